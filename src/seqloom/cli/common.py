@@ -1,0 +1,81 @@
+"""Arguments, input and output that several commands share."""
+
+import json
+import math
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from seqloom.errors import InputError
+
+Model = Annotated[str, Argument(help="A run folder or a model folder.", show_default=False)]
+Overrides = Annotated[
+    list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings to change.", show_default=False)
+]
+Input = Annotated[Path | None, Option("--input", help="A text file, in place of standard input.")]
+Encoding = Annotated[str, Option(help="The input's encoding, if it has no byte-order mark.")]
+Device = Annotated[str, Option(help="cpu, cuda, cuda:1, mps, or auto for the best one present.")]
+BatchSize = Annotated[int | None, Option(help="Examples at a time. It does not change the result.")]
+
+_WINDOW_LINES = 2000
+_WINDOW_CHARACTERS = 1_000_000
+
+
+def parsed(overrides: list[str] | None) -> dict[str, str]:
+    for item in overrides or ():
+        if "=" not in item[1:]:
+            raise InputError(f"expected KEY=VALUE with no spaces round the sign, not {item!r}")
+    return dict(item.split("=", 1) for item in overrides or ())
+
+
+def verb(model: str, name: str, device: str, overrides: dict[str, Any] | None = None) -> Any:
+    """A loaded model's method."""
+    from seqloom.tasks.store import load
+
+    task = load(model, device, {k: v for k, v in (overrides or {}).items() if v is not None})
+    if not hasattr(task, name):
+        command = name.replace("_", "-")
+        raise InputError(f"{model} is a {task.settings.task} model, which `{command}` is not for")
+    return getattr(task, name)
+
+
+def answer_lines(path: Path | None, encoding: str, answer: Callable[[list[str], int], Iterable[object]]) -> None:
+    """Print the answers to the input, which is read a window at a time; a person's, line by line."""
+    from seqloom.data.text import decode_lines, read_lines
+
+    piped = path is None or str(path) == "-"
+    if piped:
+        lines = decode_lines(sys.stdin.buffer, "standard input", encoding, cut=True)
+    else:
+        lines = read_lines(str(path), encoding, cut=True)
+    first = 1
+    for window in _windows(lines, 1 if piped and sys.stdin.isatty() else _WINDOW_LINES):
+        print("".join(f"{line}\n" for line in answer(window, first)), end="", flush=True)
+        first += len(window)
+
+
+def _windows(lines: Iterable[str], most: int) -> Iterator[list[str]]:
+    window, size = [], 0
+    for line in lines:
+        window.append(line)
+        size += len(line)
+        if len(window) == most or size > _WINDOW_CHARACTERS:
+            yield window
+            window, size = [], 0
+    if window:
+        yield window
+
+
+def print_figures(figures: Mapping[str, Any], indent: str = "") -> None:
+    width = max(map(len, figures))
+    for name, value in figures.items():
+        text = f"{value:.5g}" if isinstance(value, float) else f"{value:,}" if type(value) is int else value
+        print(f"{indent}{name:<{width}}  {text}")
+
+
+def print_json(figures: Mapping[str, Any]) -> None:
+    broken = {k: None for k, v in figures.items() if isinstance(v, float) and not math.isfinite(v)}
+    print(json.dumps({**figures, **broken}))

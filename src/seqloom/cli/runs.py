@@ -1,0 +1,93 @@
+"""Commands that make runs and look at them."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from seqloom import recipes as built_in
+from seqloom.cli.common import Overrides, parsed, print_figures
+from seqloom.errors import Interrupted
+
+if TYPE_CHECKING:
+    from seqloom.api.runs import Run
+
+Recipe = Annotated[str, Argument(help="A built-in recipe's name, or a file.", show_default=False)]
+RunPath = Annotated[Path, Argument(help="A run folder.", show_default=False)]
+
+
+def demo(out: Annotated[Path | None, Option(help="The run folder; runs/demo by default.")] = None) -> None:
+    """Train a small language model on Python's own reference text, offline."""
+    from seqloom.api import demo
+    from seqloom.tasks.store import load
+
+    run = _trained(lambda: demo.demo(out))
+    print(f"\nA sample:\n{load(run).generate('The', length=60, temperature=0.7)}")
+    print(f"\nReport: {run.path / 'report.html'}")
+
+
+def recipes(name: Annotated[str | None, Argument(help="The recipe to print.")] = None) -> None:
+    """List the recipes, or print one as TOML to start from."""
+    if name:
+        print(built_in.text_of(name), end="")
+    else:
+        print_figures(built_in.summaries())
+
+
+def check(recipe: Recipe, overrides: Overrides = None) -> None:
+    """Read the data without training, and say what was found."""
+    from seqloom.api import runs
+
+    found = runs.check(recipe, parsed(overrides))
+    for name, figures in found["splits"].items():
+        print(name)
+        shares = {k: f"{v:.2%}" for k, v in figures.items() if k.endswith("_share")}
+        shown = {k.replace("_", " "): v for k, v in (figures | shares).items() if k != "histogram"}
+        print_figures(shown, indent="  ")
+    print(f"model\n  parameters  {found['parameters']:,}")
+
+
+def train(
+    recipe: Recipe,
+    out: Annotated[Path, Option(help="The run folder to make.", show_default=False)],
+    overrides: Overrides = None,
+) -> None:
+    """Train a model."""
+    from seqloom.api import runs
+
+    _trained(lambda: runs.train(recipe, out, parsed(overrides)))
+
+
+def resume(run: RunPath, overrides: Overrides = None) -> None:
+    """Go on from a run's newest whole checkpoint."""
+    from seqloom.api import runs
+
+    _trained(lambda: runs.resume(run, parsed(overrides)))
+
+
+def average(
+    run: RunPath,
+    last: Annotated[int, Option(help="How many to average.", show_default=False)],
+    out: Annotated[Path, Option(help="The model folder to make.", show_default=False)],
+) -> None:
+    """Write the mean of a run's last checkpoints as a model folder."""
+    from seqloom.api import runs
+
+    runs.average(run, last, out)
+    print(out)
+
+
+def _trained(action: Callable[[], "Run"]) -> "Run":
+    try:
+        run = action()
+    except Interrupted as stop:
+        raise Exit(128 + stop.signal) from stop
+    if os.environ.get("RANK", "0") == "0":
+        print(f"{run.path / 'model'}, on the {'test' if run.test else 'validation'} data:")
+        print_figures(run.test or run.valid, indent="  ")
+    return run
+
+
+COMMANDS = (demo, recipes, check, train, resume, average)

@@ -1,0 +1,90 @@
+"""What the trainer sees of any task's data."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from seqloom.data.layout import Ints
+from seqloom.data.plans import ITEM, LENGTH, Plan, evaluation_plan, training_plan
+from seqloom.data.settings import BatchSettings
+from seqloom.errors import InputError, log
+
+_HELD_OUT_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Arrays for a model. Each task adds its own."""
+
+    counts: dict[str, int]
+    """What losses are divided by: `tokens`, `examples`, and whatever else the task counts."""
+    positions: int
+    """How many vectors the model holds between two of its layers."""
+
+
+class Dataset(ABC):
+    """Examples that can be planned into batches, for training or for evaluation."""
+
+    def __init__(self, batch: BatchSettings, seed: int | None, sources: dict[str, str]) -> None:
+        self.batch = batch
+        self.seed = seed
+        """None for evaluation, where nothing is shuffled or drawn anew."""
+        self.sources = sources
+        """The files that it came from, each with the digest of its content."""
+
+    @abstractmethod
+    def lengths(self, epoch: int) -> Ints:
+        """A row for each example. The last column counts its tokens."""
+
+    @abstractmethod
+    def collate(self, rows: Ints, epoch: int) -> Batch:
+        """The arrays for some rows of a plan, which do not depend on what other rows there are."""
+
+    def plan(self, epoch: int = 0) -> Plan:
+        if self.seed is None:
+            return evaluation_plan(self.lengths(0), self.batch)
+        return training_plan(self.lengths(epoch), self.batch, self.seed, epoch)
+
+    def facts(self) -> dict[str, Any]:
+        """What else `check` should say about the data."""
+        return {}
+
+    def example_lengths(self) -> Ints:
+        """The lengths of the examples as the user knows them."""
+        return self.lengths(0)[:, -1]
+
+    def describe(self) -> dict[str, Any]:
+        table, plan, lengths = self.lengths(0), self.plan(), self.example_lengths()
+        real = padded = 0
+        for rows in plan:
+            sizes = rows[:, [LENGTH]] if plan.window else table[rows[:, ITEM]]
+            real, padded = real + sizes.sum(), padded + sizes.max(0).sum() * len(sizes)
+        bins = min(int(np.ptp(lengths)) + 1, 60)
+        counts, edges = np.histogram(lengths, bins, (lengths.min() - 0.5, lengths.max() + 0.5))
+        description = {
+            "examples": len(lengths),
+            "tokens": int(table[:, -1].sum()),
+            "shortest": int(lengths.min()),
+            "median": int(np.median(lengths)),
+            "longest": int(lengths.max()),
+            "batches": plan.count,
+            "padding_share": float(1 - real / padded),
+            "histogram": {"counts": counts.tolist(), "edges": edges.tolist()},
+        }
+        if plan.buckets:
+            description["bucket_keys"] = plan.buckets.bucket_keys
+            description["bucket_counts"] = plan.buckets.bucket_counts
+            description["bucket_batch_sizes"] = plan.buckets.bucket_batch_sizes
+        return description | self.facts()
+
+
+def hold_out(count: int, unit: str, *, most: int, scattered: bool) -> tuple[Ints, Ints]:
+    """Split a corpus's examples into training and validation, the same way for every seed."""
+    if count < 2:
+        raise InputError(f"data.train has too few {unit} to hold some out; add more, or data.valid")
+    held = min(max(round(count * _HELD_OUT_SHARE), 1), most)
+    order = np.random.default_rng(0).permutation(count) if scattered else np.arange(count)
+    log.info("no data.valid: %s of the %s %s are held out for validation", f"{held:,}", f"{count:,}", unit)
+    return np.sort(order[:-held]), np.sort(order[-held:])

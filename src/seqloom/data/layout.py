@@ -1,0 +1,72 @@
+"""Two ways to lay out sequences of unequal length in one matrix, without padding.
+
+Both give `rows` and `times`: for each position of the matrix, the sequence it belongs to and
+its place in that sequence. Indices stay NumPy arrays, so using them never waits for a device.
+"""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Ints = NDArray[np.int64]
+
+
+def offsets_of(lengths: ArrayLike) -> Ints:
+    """Where each of several consecutive runs starts, followed by where the last one ends."""
+    return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
+
+
+class RowMajor:
+    """One sequence after another: the layout for attention."""
+
+    def __init__(self, lengths: ArrayLike) -> None:
+        self.lengths = np.asarray(lengths, dtype=np.int64)
+        self.offsets = offsets_of(self.lengths)
+        self.longest = int(self.lengths.max())
+        self.rows = np.repeat(np.arange(len(self.lengths)), self.lengths)
+        self.times = np.arange(len(self.rows)) - self.offsets[self.rows]
+
+    @cached_property
+    def mask(self) -> NDArray[np.bool_]:
+        """Which cells of the padded (sequence, time) grid are real."""
+        return np.arange(self.longest) < self.lengths[:, None]
+
+
+class TimeMajor:
+    """One time step after another, the longest sequences first: the layout for recurrence.
+
+    A recurrent layer keeps its *history* in a matrix with one more block in front, which holds
+    the initial state. `starts[t]` is where the state that step `t` reads begins in it.
+    """
+
+    def __init__(self, lengths: ArrayLike) -> None:
+        self.lengths = np.asarray(lengths, dtype=np.int64)
+        self.longest = int(self.lengths.max())
+        self.order = np.argsort(-self.lengths, kind="stable")
+        self.ranks = np.argsort(self.order)
+        self.times, self._places = np.nonzero(
+            np.arange(self.longest)[:, None] < self.lengths[self.order]
+        )
+        self.rows = self.order[self._places]
+        self.sizes = np.bincount(self.times, minlength=self.longest)
+        self.starts = offsets_of([len(self.lengths), *self.sizes])
+
+    @cached_property
+    def previous(self) -> Ints:
+        """For each position, the row of the history that came before it."""
+        return self.starts[self.times] + self._places
+
+    @cached_property
+    def final(self) -> Ints:
+        """For each sequence, its last row of the history."""
+        return self.starts[self.lengths] + self.ranks
+
+    @cached_property
+    def reversal(self) -> Ints:
+        """The permutation of positions that turns every sequence round; its own inverse."""
+        mirrored = self.lengths[self.rows] - self.times
+        return self.starts[mirrored] - len(self.lengths) + self._places
+
+
+Layout = RowMajor | TimeMajor

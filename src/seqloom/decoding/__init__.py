@@ -1,0 +1,1 @@
+"""Search and sampling, behind narrow step interfaces."""

@@ -1,0 +1,107 @@
+"""Writing so that a crash leaves the old or the new, never a part; and reading that back."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from seqloom.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+FORMAT = 1
+"""The version of model folders and checkpoints that this release writes."""
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a place beside `path` to make a file or folder in; then flush it and move it there."""
+    partial, old = (path.with_name(f".{path.name}.{suffix}") for suffix in ("partial", "old"))
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        remove(partial)
+        yield partial
+        for written in (*partial.rglob("*"), partial):
+            _flush(written)
+        if path.is_dir() and partial.is_dir():
+            remove(old)
+            path.rename(old)
+        partial.replace(path)
+        _flush(path.parent)
+        remove(old)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        remove(partial)
+
+
+@contextmanager
+def replacing_folder(path: Path) -> Iterator[Path]:
+    with replacing(path) as partial:
+        partial.mkdir()
+        yield partial
+
+
+@contextmanager
+def new_folder(path: PathLike) -> Iterator[Path]:
+    """As `replacing_folder`, for a place that the user named: what is there is never replaced."""
+    path = Path(path).resolve()
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise InputError(f"{path} exists and is not an empty folder; choose another place")
+    with replacing_folder(path) as partial:
+        yield partial
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(text.encode())
+
+
+def write_json(path: Path, value: Any) -> None:
+    path.write_text(json.dumps(value, indent=1) + "\n", encoding="ascii")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is damaged: {error}") from error
+
+
+class NewerFormat(InputError):
+    """A file from a later release."""
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    """A JSON object with a format version that this release understands."""
+    record = read_json(path)
+    if not isinstance(record, dict) or not isinstance(record.get("format"), int):
+        raise InputError(f"{path} is damaged: it has no format version")
+    if record["format"] > FORMAT:
+        raise NewerFormat(
+            f"{path} has format version {record['format']}, and this seqloom reads up to "
+            f"{FORMAT}; install a newer seqloom"
+        )
+    return record
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    elif os.path.lexists(path):
+        path.unlink()
+
+
+def _flush(path: Path) -> None:
+    if os.name == "nt" and path.is_dir():  # Windows cannot open a folder
+        return
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

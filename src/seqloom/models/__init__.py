@@ -1,0 +1,1 @@
+"""Plain `torch.nn` models, each a list of stages."""

@@ -1,0 +1,5 @@
+"""The fast building blocks. `LSTM` and `HMLSTM` are public, for use in any PyTorch model."""
+
+from seqloom.nn.lstm import LSTM
+
+__all__ = ["LSTM"]

@@ -1,0 +1,32 @@
+"""Moving rows between layouts."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from seqloom.data.layout import Ints, Layout
+
+
+def beside(tensor: Tensor, array: NDArray[np.generic]) -> Tensor:
+    """The array as a tensor on the same device, without waiting for that device."""
+    values = torch.from_numpy(array)
+    return values.pin_memory().to(tensor.device, non_blocking=True) if tensor.is_cuda else values.to(tensor.device)
+
+
+def take(x: Tensor, index: Ints) -> Tensor:
+    """The given rows."""
+    return x.index_select(0, beside(x, index))
+
+
+def pad(x: Tensor, layout: Layout, longest: int | None = None) -> Tensor:
+    """From one row a position to (sequence, time, ...), with zeros after each sequence's end."""
+    rows, longest = len(layout.lengths), longest or layout.longest
+    grid = x.new_zeros(rows * longest, *x.shape[1:])
+    cells = beside(x, layout.rows * longest + layout.times)
+    return grid.index_copy_(0, cells, x).unflatten(0, (rows, longest))
+
+
+def unpad(x: Tensor, layout: Layout) -> Tensor:
+    """The inverse of `pad`."""
+    return take(x.flatten(0, 1), layout.rows * x.shape[1] + layout.times)

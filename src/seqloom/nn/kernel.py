@@ -1,0 +1,114 @@
+"""Kernels written once and run two ways.
+
+A kernel loops over `each_row` and `each_block` and uses the functions below. On float32 CPU
+tensors Numba compiles it: a row is an integer, a block is 16 lanes, and the interpreter lock is
+released. On any other device or type the same source runs as tensor operations: both loops make
+one pass, with a slice that takes everything. An element read is then a view, so a kernel
+computes from it before overwriting it.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numba
+import torch
+from llvmlite import ir
+from numba.extending import intrinsic, overload, register_jitable
+from torch import Tensor
+
+from seqloom.nn import simd
+
+helper = register_jitable(forceinline=True)
+
+
+def compiles(tensor: Tensor) -> bool:
+    """Whether kernels run compiled on such a tensor."""
+    return tensor.is_cpu and tensor.dtype == torch.float32
+
+
+class Kernel:
+    """A function that changes tensors in place. Its first argument decides how it is run."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self.plain = function
+        self.compiled = numba.njit(nogil=True, cache=True, error_model="numpy")(function)
+
+    def __call__(self, first: Tensor, *rest: Any) -> None:
+        if compiles(first):
+            self.compiled(*_as_arrays((first, *rest)))
+        else:
+            self.plain(first, *rest)
+
+
+def _as_arrays(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_as_arrays, value))
+    return value.detach().numpy() if isinstance(value, Tensor) else value
+
+
+def each_row(matrix: Tensor) -> Iterable[Any]:
+    return (slice(None),)
+
+
+def each_block(matrix: Tensor) -> Iterable[Any]:
+    return (slice(None),)
+
+
+def scalar(column: Tensor, row: Any) -> Tensor:
+    """A row's entry in a one-column matrix, ready to combine with that row's blocks."""
+    return column[row]
+
+
+def total(x: Any) -> Tensor:
+    """The sum over a block's lanes, ready to combine with blocks."""
+    return x.sum(-1, keepdim=True)
+
+
+def exceeds(x: Any, y: Any) -> Tensor:
+    """1 where x > y, else 0."""
+    return (x > y).to(x.dtype)
+
+
+def exp(x: Any) -> Tensor:
+    return torch.exp(x)
+
+
+def sqrt(x: Any) -> Tensor:
+    return torch.sqrt(x)
+
+
+def sigmoid(x: Any) -> Tensor:
+    return torch.sigmoid(x)
+
+
+def tanh(x: Any) -> Tensor:
+    return torch.tanh(x)
+
+
+@intrinsic
+def _widen(_: Any, value: Any) -> Any:
+    return simd.vector(simd.vector), lambda context, builder, signature, args: args[0]
+
+
+def _total(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    zero = ir.FloatType()(0)
+    return simd.splat(builder, simd.call(builder, "vector.reduce.fadd", zero, x, result=zero.type))
+
+
+def _exceeds(builder: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
+    return builder.select(builder.fcmp_ordered(">", x, y), simd.constant(1.0), simd.constant(0.0))
+
+
+def _compile_as(function: Callable[..., Any], compiled: Callable[..., Any]) -> None:
+    overload(function, {"forceinline": True}, strict=False)(lambda *kinds: compiled)
+
+
+_compile_as(each_row, lambda matrix: range(len(matrix)))
+_compile_as(scalar, lambda column, row: _widen(column[row, 0]))
+_compile_as(sigmoid, lambda x: 1 / (1 + exp(0 - x)))
+_compile_as(tanh, lambda x: 1 - 2 / (1 + exp(x + x)))
+simd.define_blocks(each_block)
+simd.define(total, 1, _total)
+simd.define(exceeds, 2, _exceeds)
+simd.define(exp, 1, simd.exponential)
+simd.define(sqrt, 1, lambda builder, x: simd.call(builder, "sqrt", x))

@@ -1,0 +1,98 @@
+"""Matrix products of a few rows with weights that are used many times, for use inside kernels.
+
+A BLAS library rearranges the weights on every call, which for the 10 to 60 rows of one time step
+costs about as much as the arithmetic. Here they are packed once for the whole sequence.
+"""
+
+from typing import Any
+
+import numba
+import torch
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, overload
+from torch import Tensor
+
+from seqloom.nn import simd
+from seqloom.nn.kernel import compiles
+
+_TILE_ROWS = 6  # 6 x 16 sums, a row of weights and one factor fill AVX2's sixteen registers
+_LANES = simd.LANES
+
+
+def pack(weight: Tensor) -> Tensor:
+    """Prepare the right-hand side of `add_product`."""
+    if not compiles(weight):
+        return weight
+    depth, width = weight.shape
+    panels = torch.empty(-(-width // _LANES), depth, _LANES, dtype=weight.dtype)
+    _fill_panels(panels.numpy(), weight.detach().numpy())
+    return panels
+
+
+def add_product(out: Tensor, x: Tensor, packed: Tensor) -> None:
+    """out += x @ weight."""
+    out.addmm_(x, packed)
+
+
+@numba.njit(nogil=True, cache=True)
+def _fill_panels(panels: Any, weight: Any) -> None:
+    whole = weight.shape[1] // _LANES
+    for panel in range(whole):
+        columns = weight[:, panel * _LANES :]
+        for k in range(len(weight)):
+            for lane in range(_LANES):
+                panels[panel, k, lane] = columns[k, lane]
+    if whole < len(panels):
+        rest = weight[:, whole * _LANES :]
+        for k in range(len(weight)):
+            for lane in range(_LANES):
+                panels[whole, k, lane] = rest[k, lane] if lane < rest.shape[1] else 0
+
+
+@intrinsic
+def _add_tile(_: Any, out: Any, x: Any, panels: Any, panel: Any, first: Any, count: Any) -> Any:
+    """`count` rows of one panel's product, summed in registers."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        out, x, panels = (
+            context.make_array(kind)(context, builder, value)
+            for kind, value in zip(signature.args[:3], args, strict=False)
+        )
+        panel, first, count = args[3:]
+        index = first.type
+        depth = cgutils.unpack_tuple(builder, panels.shape)[1]
+        column = builder.mul(panel, index(_LANES))
+        weights = simd.address(builder, panels, [panel, index(0), index(0)])
+        weights = builder.bitcast(weights, simd.FLOATS.as_pointer())
+        for height in range(1, _TILE_ROWS + 1):
+            with builder.if_then(builder.icmp_signed("==", count, index(height))):
+                rows = [builder.add(first, index(i)) for i in range(height)]
+                inputs = [simd.address(builder, x, [row, index(0)]) for row in rows]
+                zero = ir.Constant(simd.FLOATS, None)
+                sums = [cgutils.alloca_once_value(builder, zero) for _ in rows]
+                with cgutils.for_range(builder, depth) as k:
+                    weight = builder.load(builder.gep(weights, [k.index]), align=4)
+                    for values, sum_ in zip(inputs, sums, strict=True):
+                        factor = simd.splat(builder, builder.load(builder.gep(values, [k.index])))
+                        more = simd.call(builder, "fmuladd", factor, weight, builder.load(sum_))
+                        builder.store(more, sum_)
+                for row, sum_ in zip(rows, sums, strict=True):
+                    value = builder.fadd(simd.load(builder, out, [row, column]), builder.load(sum_))
+                    simd.store(builder, out, [row, column], value)
+
+    return types.void(out, x, panels, types.int64, types.int64, types.int64), generate
+
+
+@overload(add_product, strict=False)
+def _compiled_product(*kinds: Any) -> Any:
+    def product(out: Any, x: Any, packed: Any) -> None:
+        rows = len(x)
+        tiles = -(-rows // _TILE_ROWS)
+        for panel in range(len(packed)):
+            for tile in range(tiles):
+                first = rows * tile // tiles
+                _add_tile(out, x, packed, panel, first, rows * (tile + 1) // tiles - first)
+
+    return product

@@ -1,0 +1,231 @@
+"""A vector type for Numba: 16 float32 lanes, with arithmetic and bounded loads and stores.
+
+LLVM maps it onto whatever registers the processor has, so that the speed of a kernel does not
+hang on the auto-vectoriser. Indexing a float32 array with a `Block` in its last place reads or
+writes 16 neighbours; lanes past the end of that axis read as zero and are not written. The last
+axis must be contiguous.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.imputils import RefType, iternext_impl
+from numba.extending import (
+    intrinsic,
+    lower_builtin,
+    lower_cast,
+    models,
+    overload,
+    register_model,
+    type_callable,
+)
+
+LANES = 16
+FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_INTEGERS = ir.VectorType(ir.IntType(32), LANES)
+_INDEX = ir.IntType(64)
+
+
+class Vector(types.Type):
+    """The values of one block."""
+
+    def unify(self, context: Any, other: types.Type) -> types.Type | None:
+        return self if isinstance(other, types.Float) else None  # a sum may start from 0.0
+
+
+class Block(types.Type):
+    """The index of a block's first lane."""
+
+
+class Blocks(types.SimpleIteratorType):
+    """An iterator over the blocks that cover an axis."""
+
+
+vector, block = Vector("vector"), Block("block")
+blocks = Blocks("blocks", block)
+register_model(Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, FLOATS))
+register_model(Block)(lambda manager, kind: models.PrimitiveModel(manager, kind, _INDEX))
+register_model(Blocks)(
+    lambda manager, kind: models.StructModel(
+        manager, kind, [("next", types.EphemeralPointer(types.int64)), ("stop", types.int64)]
+    )
+)
+
+
+def splat(builder: ir.IRBuilder, scalar: ir.Value) -> ir.Value:
+    """The scalar in every lane."""
+    empty = ir.Constant(ir.VectorType(scalar.type, LANES), None)
+    first = builder.insert_element(empty, scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, empty, ir.Constant(_INTEGERS, None))
+
+
+def call(builder: ir.IRBuilder, name: str, *values: ir.Value, result: ir.Type = FLOATS) -> ir.Value:
+    """Call one of LLVM's intrinsics on vectors."""
+    signature = ir.FunctionType(result, [value.type for value in values])
+    declared = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{LANES}f32")
+    return builder.call(declared, values, fastmath=("reassoc",) if "reduce" in name else ())
+
+
+def address(builder: ir.IRBuilder, array: Any, indices: list[ir.Value]) -> ir.Value:
+    """A pointer to one element of an array."""
+    strides = cgutils.unpack_tuple(builder, array.strides)
+    offset = _INDEX(0)
+    for index, stride in zip(indices[:-1], strides, strict=False):
+        offset = builder.add(offset, builder.mul(index, stride))
+    return builder.gep(cgutils.pointer_add(builder, array.data, offset), [indices[-1]])
+
+
+def load(builder: ir.IRBuilder, array: Any, indices: list[ir.Value]) -> ir.Value:
+    pointer, count = _extent(builder, array, indices)
+    lanes = cgutils.alloca_once(builder, FLOATS)
+    with builder.if_else(builder.icmp_signed(">=", count, _INDEX(LANES)), True) as (whole, tail):
+        with whole:
+            builder.store(builder.load(pointer, align=4), lanes)
+        with tail:
+            spare = cgutils.alloca_once_value(builder, ir.Constant(FLOATS, None))
+            cgutils.raw_memcpy(builder, spare, pointer, count, 4)
+            builder.store(builder.load(spare), lanes)
+    return builder.load(lanes)
+
+
+def store(builder: ir.IRBuilder, array: Any, indices: list[ir.Value], lanes: ir.Value) -> None:
+    pointer, count = _extent(builder, array, indices)
+    with builder.if_else(builder.icmp_signed(">=", count, _INDEX(LANES)), True) as (whole, tail):
+        with whole:
+            builder.store(lanes, pointer, align=4)
+        with tail:
+            cgutils.raw_memcpy(
+                builder, pointer, cgutils.alloca_once_value(builder, lanes), count, 4
+            )
+
+
+def _extent(builder: ir.IRBuilder, array: Any, indices: list[ir.Value]) -> tuple[Any, Any]:
+    """Where a block starts, and how many elements its axis has from there on."""
+    length = cgutils.unpack_tuple(builder, array.shape)[-1]
+    pointer = builder.bitcast(address(builder, array, indices), FLOATS.as_pointer())
+    return pointer, builder.sub(length, indices[-1])
+
+
+def _is_block_index(array: types.Type, index: types.Type) -> bool:
+    last = index[-1] if isinstance(index, types.BaseTuple) and len(index) else index
+    return isinstance(array, types.Array) and last == block
+
+
+def _unpack(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> tuple[Any, Any]:
+    array = context.make_array(signature.args[0])(context, builder, args[0])
+    alone = signature.args[1] == block
+    return array, [args[1]] if alone else cgutils.unpack_tuple(builder, args[1])
+
+
+@intrinsic
+def _read(_: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return load(builder, *_unpack(context, builder, signature, args))
+
+    return vector(array, index), generate
+
+
+@intrinsic
+def _write(_: Any, array: Any, index: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        store(builder, *_unpack(context, builder, signature, args), args[2])
+
+    return types.void(array, index, vector), generate
+
+
+@overload(operator.getitem, jit_options={"forceinline": True})
+def _getitem(array: Any, index: Any) -> Any:
+    def read(array: Any, index: Any) -> Any:
+        return _read(array, index)
+
+    return read if _is_block_index(array, index) else None
+
+
+@overload(operator.setitem, jit_options={"forceinline": True})
+def _setitem(array: Any, index: Any, value: Any) -> Any:
+    def write(array: Any, index: Any, value: Any) -> Any:
+        _write(array, index, value)
+
+    return write if _is_block_index(array, index) else None
+
+
+@lower_cast(types.Number, Vector)
+def _broadcast(context: Any, builder: Any, source: Any, _: Any, value: Any) -> ir.Value:
+    return splat(builder, context.cast(builder, value, source, types.float32))
+
+
+def define_blocks(function: Callable[..., Any]) -> None:
+    """Let compiled code call `function` on an array, to iterate over its last axis in blocks."""
+    type_callable(function)(lambda context: lambda array: blocks)
+
+    @lower_builtin(function, types.Array)
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array = context.make_array(signature.args[0])(context, builder, args[0])
+        state = context.make_helper(builder, blocks)
+        state.next = cgutils.alloca_once_value(builder, _INDEX(0))
+        state.stop = cgutils.unpack_tuple(builder, array.shape)[-1]
+        return state._getvalue()
+
+
+@lower_builtin("iternext", blocks)
+@iternext_impl(RefType.UNTRACKED)
+def _next_block(context: Any, builder: Any, signature: Any, args: Any, result: Any) -> None:
+    state = context.make_helper(builder, blocks, args[0])
+    first = builder.load(state.next)
+    result.set_valid(builder.icmp_signed("<", first, state.stop))
+    result.yield_(first)
+    builder.store(builder.add(first, _INDEX(LANES)), state.next)
+
+
+def define(function: Callable[..., Any], arity: int, emit: Callable[..., ir.Value]) -> None:
+    """Let compiled code call `function` on vectors; numbers among them are broadcast."""
+
+    def typer(*kinds: types.Type) -> types.Type | None:
+        fits = all(isinstance(kind, Vector | types.Number) for kind in kinds)
+        return vector if fits and vector in kinds else None
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> ir.Value:
+        pairs = zip(args, signature.args, strict=True)
+        return emit(builder, *(context.cast(builder, value, kind, vector) for value, kind in pairs))
+
+    if arity == 1:
+        type_callable(function)(lambda context: lambda x: typer(x))
+        lower_builtin(function, Vector)(lower)
+    else:
+        type_callable(function)(lambda context: lambda x, y: typer(x, y))
+        for kinds in (Vector, Vector), (Vector, types.Number), (types.Number, Vector):
+            lower_builtin(function, *kinds)(lower)
+
+
+def constant(value: float) -> ir.Constant:
+    return ir.Constant(FLOATS, [value] * LANES)
+
+
+def exponential(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    """exp(x) to about one unit in the last place, as 2^n exp(r) with |r| <= ln(2) / 2."""
+    for outside, bound in ("<", constant(-87.0)), (">", constant(87.0)):  # NaN passes through
+        x = builder.select(builder.fcmp_ordered(outside, x, bound), bound, x)
+    # Adding 1.5 x 2^23 rounds to an integer and leaves it in the low bits of the sum.
+    shifted = call(builder, "fmuladd", x, constant(1.4426950408889634), constant(12582912.0))
+    n = builder.fsub(shifted, constant(12582912.0))
+    r = call(builder, "fmuladd", n, constant(-0.693359375), x)  # ln(2), in two exact parts
+    r = call(builder, "fmuladd", n, constant(2.1219444005e-4), r)
+    series = constant(1 / 720)
+    for factorial in 120, 24, 6, 2, 1, 1:
+        series = call(builder, "fmuladd", series, r, constant(1 / factorial))
+    exponent = builder.add(builder.bitcast(shifted, _INTEGERS), _INTEGERS([127] * LANES))
+    power = builder.bitcast(builder.shl(exponent, _INTEGERS([23] * LANES)), FLOATS)
+    return builder.fmul(series, power)
+
+
+def _arithmetic(instruction: str) -> Callable[..., ir.Value]:
+    return lambda builder, x, y: getattr(builder, instruction)(x, y, flags=("contract",))
+
+
+for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    define(getattr(operator, _name), 2, _arithmetic(_instruction))
+    define(getattr(operator, f"i{_name}"), 2, _arithmetic(_instruction))

@@ -1,0 +1,41 @@
+"""The sections that every task's settings have."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from seqloom.data.settings import BatchSettings, DataSettings
+from seqloom.models.stack import Initialiser
+from seqloom.settings import Positive, Rate, Section, when
+from seqloom.training.settings import TrainerSettings
+
+Layers = Annotated[int, Field(ge=1, le=1000)]
+Width = Annotated[int, Field(ge=1, le=1_000_000)]
+OptionalWidth = Annotated[int, Field(ge=0, le=1_000_000)]
+
+
+class ModelSettings(Section):
+    layers: Layers = 2
+    """Layers in each stack."""
+    width: Width = 256
+    """Units in a layer."""
+    dropout: Rate = 0
+    """The dropout rate; 0 turns all dropout off."""
+    init: Initialiser = "default"
+    """How weight matrices start: as the model prefers, U(±s), N(0, s²), or U(±√(2s / (in + out)))."""
+    init_scale: Annotated[Positive, when("model.init", "uniform", "normal", "xavier")] = 0.1
+    """The s of `model.init`."""
+
+
+class Settings(TrainerSettings):
+    task: str
+    """The kind of model and data."""
+    data: DataSettings = DataSettings()
+    model: ModelSettings = ModelSettings()
+    batch: BatchSettings
+
+    @model_validator(mode="after")
+    def _can_divide(self) -> Self:
+        if self.train.divisor == "window" and not getattr(self.batch, "window", 0):
+            raise ValueError("train.divisor=window needs batch.window; choose tokens or examples")
+        return self

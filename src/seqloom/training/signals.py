@@ -1,0 +1,20 @@
+"""Ctrl-C and SIGTERM, turned into a flag that the loop reads between updates."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def noting_signals() -> Iterator[list[int]]:
+    """A list that the signals received are added to."""
+    received: list[int] = []
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
+    before = {number: signal.signal(number, lambda n, _: received.append(n)) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler or signal.SIG_DFL)

@@ -1,0 +1,129 @@
+"""The ranks that train together, and the few small things that they tell each other.
+
+These messages are JSON or safetensors over gloo: nothing is pickled, and no device is waited for.
+Gradients and activations travel by the engines instead.
+"""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import safetensors.torch
+import torch
+import torch.distributed as dist
+
+from seqloom.errors import InputError
+from seqloom.training.weights import Weights, to_bytes
+
+T = TypeVar("T")
+
+_PATIENCE = timedelta(hours=6)  # ranks wait this long for one that prepares data or decodes
+
+
+@dataclass(frozen=True)
+class World:
+    """Ranks form `replicas` copies of the model, each of `stages` consecutive ranks."""
+
+    rank: int = 0
+    size: int = 1
+    stages: int = 1
+
+    @property
+    def is_main(self) -> bool:
+        return self.rank == 0
+
+    @property
+    def replica(self) -> int:
+        return self.rank // self.stages
+
+    @property
+    def replicas(self) -> int:
+        return self.size // self.stages
+
+    @property
+    def stage(self) -> int:
+        return self.rank % self.stages
+
+    def share(self, value: T) -> list[T]:
+        """Every rank's value, on every rank."""
+        if self.size == 1:
+            return [value]
+        message = _as_tensor(json.dumps(value).encode())
+        sizes = self._sizes(message)
+        inbox = [torch.empty(max(sizes), dtype=torch.uint8) for _ in sizes]
+        dist.all_gather(inbox, torch.nn.functional.pad(message, (0, max(sizes) - len(message))))
+        return [json.loads(_as_bytes(m[:size])) for m, size in zip(inbox, sizes, strict=True)]
+
+    def total(self, numbers: Mapping[str, float]) -> dict[str, float]:
+        totals: Counter[str] = Counter()
+        for theirs in self.share(numbers):
+            totals.update(theirs)
+        return dict(totals)
+
+    def gather(self, tensors: Weights) -> list[Weights]:
+        """Every rank's tensors on the main rank, and nothing on the others."""
+        if self.size == 1:
+            return [tensors]
+        message = torch.empty(0) if self.is_main else _as_tensor(to_bytes(tensors))
+        sizes = self._sizes(message)
+        if not self.is_main:
+            dist.send(message, 0)
+            return []
+        gathered = [tensors]
+        for rank in range(1, self.size):
+            dist.recv(received := torch.empty(sizes[rank], dtype=torch.uint8), rank)
+            gathered.append(safetensors.torch.load(_as_bytes(received)))
+        return gathered
+
+    def whole(self, tensors: Weights) -> Weights:
+        """On the main rank, the tensors of all stages together."""
+        parts = self.gather(tensors if self.replica == 0 else {})
+        return {name: tensor for part in parts for name, tensor in part.items()}
+
+    def on_main(self, action: Callable[[], T]) -> T:
+        """Act on the main rank alone. All get its result, or its refusal."""
+        if self.size == 1:
+            return action()
+        outcome: dict[str, Any] = {}
+        if self.is_main:
+            try:
+                outcome["result"] = action()
+            except InputError as error:
+                outcome["refusal"] = str(error)
+        outcome = self.share(outcome)[0]
+        if "refusal" in outcome:
+            raise InputError(outcome["refusal"])
+        return outcome["result"]
+
+    def _sizes(self, message: torch.Tensor) -> list[int]:
+        sizes = [torch.zeros(1, dtype=torch.int64) for _ in range(self.size)]
+        dist.all_gather(sizes, torch.tensor([len(message)]))
+        return [int(size) for size in sizes]
+
+
+@contextmanager
+def joined() -> Iterator[World]:
+    """The world that `torchrun` describes in the environment, or one of a single rank."""
+    size = int(os.environ.get("WORLD_SIZE", 1))
+    if size == 1:
+        yield World()
+        return
+    backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+    dist.init_process_group(backend, timeout=_PATIENCE)
+    try:
+        yield World(dist.get_rank(), size)
+    finally:
+        dist.destroy_process_group()
+
+
+def _as_tensor(data: bytes) -> torch.Tensor:
+    return torch.frombuffer(bytearray(data), dtype=torch.uint8)
+
+
+def _as_bytes(tensor: torch.Tensor) -> bytes:
+    return tensor.numpy().tobytes()
