@@ -39,7 +39,7 @@ class When:
         return value in self.values if self.values else bool(value)
 
     def __str__(self) -> str:
-        values = " or ".join(str(value).lower() for value in self.values)
+        values = " or ".join("not set" if v is None else str(v).lower() for v in self.values)
         return f"{self.key} is {values or 'set'}"
 
 

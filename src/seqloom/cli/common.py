@@ -31,13 +31,13 @@ def parsed(overrides: list[str] | None) -> dict[str, str]:
     return dict(item.split("=", 1) for item in overrides or ())
 
 
-def verb(model: str, name: str, device: str, overrides: dict[str, Any] | None = None) -> Any:
+def verb(model: str, name: str, device: str, overrides: dict[str, Any] | None = None, command: str = "") -> Any:
     """A loaded model's method."""
     from seqloom.tasks.store import load
 
     task = load(model, device, {k: v for k, v in (overrides or {}).items() if v is not None})
     if not hasattr(task, name):
-        command = name.replace("_", "-")
+        command = command or name
         raise InputError(f"{model} is a {task.settings.task} model, which `{command}` is not for")
     return getattr(task, name)
 

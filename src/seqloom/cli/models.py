@@ -1,5 +1,7 @@
 """Commands that use a model."""
 
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -53,4 +55,63 @@ def generate(
     print(run(prompt, length=length, temperature=temperature, top_k=top_k, seed=seed))
 
 
-COMMANDS = (evaluate, score, generate)
+def translate(
+    model: Model,
+    path: Input = None,
+    beam: Annotated[int | None, Option(help="The beam size; 1 is greedy.")] = None,
+    nbest: Annotated[int, Option(help="Above 1, a line has this many translations, each followed by its score, with tabs between.")] = 1,
+    batch_size: BatchSize = None,
+    encoding: Encoding = "utf-8",
+    device: Device = "auto",
+) -> None:
+    """Translate raw text, a line for each line."""
+    run = verb(model, "nbest", device, command="translate")
+
+    def answer(lines: list[str], first: int) -> Iterator[str]:
+        for found in run(lines, nbest, beam=beam, batch_size=batch_size, first_line=first):
+            scored = nbest > 1 and (found[0].text or found[0].score)
+            yield "\t".join(f"{t.text}\t{t.score:.6f}" for t in found) if scored else found[0].text
+
+    answer_lines(path, encoding, answer)
+
+
+def segment(
+    model: Model,
+    path: Input = None,
+    plot: Annotated[Path | None, Option(help="Also draw the first lines, as .png, .svg or .pdf.")] = None,
+    encoding: Encoding = "utf-8",
+    device: Device = "auto",
+) -> None:
+    """Print a text with the boundaries that each HM-LSTM layer finds in it."""
+    run, pictures = verb(model, "segment", device), []
+
+    def answer(lines: list[str], first: int) -> list[object]:
+        found = run(lines, first_line=first)
+        pictures.extend([line.picture() for line in found if line.text][: 8 - len(pictures)])
+        return found
+
+    answer_lines(path, encoding, answer)
+    if plot:
+        from seqloom.report.pictures import save_pictures
+
+        save_pictures(pictures, plot)
+
+
+def fill_mask(
+    model: Model,
+    path: Input = None,
+    top: Annotated[int, Option(help="Candidates for each mask.")] = 5,
+    encoding: Encoding = "utf-8",
+    device: Device = "auto",
+) -> None:
+    """Print BERT's best guesses for each [MASK], with their probabilities. Tabs separate masks."""
+    run = verb(model, "fill_mask", device, command="fill-mask")
+
+    def answer(lines: list[str], first: int) -> Iterator[str]:
+        for masks in run(lines, top=top, first_line=first):
+            yield "\t".join("  ".join(f"{token} {p:.4f}" for token, p in found) for found in masks)
+
+    answer_lines(path, encoding, answer)
+
+
+COMMANDS = (evaluate, translate, score, generate, segment, fill_mask)

@@ -18,7 +18,7 @@ _HELD_OUT_SHARE = 0.05
 class Batch:
     """Arrays for a model. Each task adds its own."""
 
-    counts: dict[str, int]
+    counts: dict[str, float]
     """What losses are divided by: `tokens`, `examples`, and whatever else the task counts."""
     positions: int
     """How many vectors the model holds between two of its layers."""

@@ -65,8 +65,11 @@ class TimeMajor:
     @cached_property
     def reversal(self) -> Ints:
         """The permutation of positions that turns every sequence round; its own inverse."""
-        mirrored = self.lengths[self.rows] - self.times
-        return self.starts[mirrored] - len(self.lengths) + self._places
+        return self.positions(self.rows, self.lengths[self.rows] - 1 - self.times)
+
+    def positions(self, rows: Ints, times: Ints) -> Ints:
+        """Where these steps of these sequences lie."""
+        return self.starts[times + 1] - len(self.lengths) + self.ranks[rows]
 
 
 Layout = RowMajor | TimeMajor

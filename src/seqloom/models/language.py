@@ -34,7 +34,7 @@ class TokenHead(nn.Module):
         self.readout, self.softmax = readout, Softmax(table)
 
     def forward(self, batch: TokenBatch, flow: Flow) -> Sums:
-        return {"loss": self.softmax.loss(self.readout(flow[0]), batch.targets)[0]}
+        return {"loss": self.softmax.loss(self.readout(flow[0]), batch.targets).total}
 
 
 class LanguageModel(Stack):
@@ -44,7 +44,7 @@ class LanguageModel(Stack):
     def losses(self, batch: TokenBatch) -> Tensor:
         """The loss at each position."""
         flow, _ = self.features(batch)
-        return self.head.softmax.loss(self.head.readout(flow[0]), batch.targets)[1]
+        return self.head.softmax.loss(self.head.readout(flow[0]), batch.targets).each
 
 
 class WordModel(LanguageModel):

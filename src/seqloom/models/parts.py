@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from seqloom.data.layout import Ints
 from seqloom.nn.indexing import beside
-from seqloom.nn.loss import best_classes, linear_cross_entropy
+from seqloom.nn.loss import Loss, linear_cross_entropy
 
 
 def table(entries: int, width: int, std: float) -> nn.Parameter:
@@ -37,10 +37,5 @@ class Softmax(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return F.linear(x, self.table, self.bias)
 
-    def loss(self, x: Tensor, targets: Ints, smoothing: float = 0.0) -> tuple[Tensor, Tensor]:
-        """The differentiable sum, and each row's unsmoothed loss."""
+    def loss(self, x: Tensor, targets: Ints, smoothing: float = 0.0) -> Loss:
         return linear_cross_entropy(x, self.table, self.bias, beside(x, targets), smoothing)
-
-    def correct(self, x: Tensor, targets: Ints) -> Tensor:
-        """How many rows have their target as the likeliest class."""
-        return (best_classes(x, self.table, self.bias) == beside(x, targets)).sum()

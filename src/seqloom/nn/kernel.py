@@ -64,6 +64,20 @@ def total(x: Any) -> Tensor:
     return x.sum(-1, keepdim=True)
 
 
+def highest(x: Any) -> Tensor:
+    """The maximum over a block's lanes, ready to combine with blocks."""
+    return x.amax(-1, keepdim=True)
+
+
+def across_rows(x: Any) -> Tensor:
+    """What these rows add to a sum over all rows."""
+    return x.sum(0)
+
+
+def larger(x: Any, y: Any) -> Tensor:
+    return x.clamp_min(y)
+
+
 def exceeds(x: Any, y: Any) -> Tensor:
     """1 where x > y, else 0."""
     return (x > y).to(x.dtype)
@@ -95,6 +109,10 @@ def _total(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     return simd.splat(builder, simd.call(builder, "vector.reduce.fadd", zero, x, result=zero.type))
 
 
+def _highest(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    return simd.splat(builder, simd.call(builder, "vector.reduce.fmax", x, result=ir.FloatType()))
+
+
 def _exceeds(builder: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
     return builder.select(builder.fcmp_ordered(">", x, y), simd.constant(1.0), simd.constant(0.0))
 
@@ -109,6 +127,9 @@ _compile_as(sigmoid, lambda x: 1 / (1 + exp(0 - x)))
 _compile_as(tanh, lambda x: 1 - 2 / (1 + exp(x + x)))
 simd.define_blocks(each_block)
 simd.define(total, 1, _total)
+simd.define(highest, 1, _highest)
+simd.define(across_rows, 1, lambda builder, x: x)
+simd.define(larger, 2, lambda builder, x, y: builder.select(builder.fcmp_ordered(">", x, y), x, y))
 simd.define(exceeds, 2, _exceeds)
 simd.define(exp, 1, simd.exponential)
 simd.define(sqrt, 1, lambda builder, x: simd.call(builder, "sqrt", x))

@@ -1,49 +1,70 @@
 """The output layer and its cross-entropy, a few rows at a time, so the logits never exist whole."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from seqloom.nn.kernel import Kernel, each_block, each_row, exp, scalar, total
+from seqloom.nn.kernel import Kernel, across_rows, each_block, each_row, exceeds, exp, highest, larger, scalar, total
 
-_CPU_ROWS = 384  # enough for full speed in the products, while the logits stay in the cache
+_LOGITS = 6_000_000  # in one chunk on the CPU
 _DEVICE_ROWS = 8192
+
+
+class Loss(NamedTuple):
+    total: Tensor
+    """The smoothed loss, summed over rows. Only this is differentiable."""
+    each: Tensor
+    """Each row's unsmoothed loss."""
+    correct: Tensor
+    """Whether each row's target is likelier than every other class."""
 
 
 def linear_cross_entropy(
     x: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, smoothing: float = 0.0
-) -> tuple[Tensor, Tensor]:
-    """The cross-entropy of `x @ weight.T + bias` against `targets`.
-
-    Returns the smoothed loss summed over rows, which is differentiable, and each row's
-    unsmoothed loss, which is not.
-    """
-    return _Chunked.apply(x, weight, bias, targets, smoothing, torch.is_grad_enabled())
+) -> Loss:
+    """The cross-entropy of `x @ weight.T + bias` against `targets`."""
+    return Loss(*_Chunked.apply(x, weight, bias, targets, smoothing, torch.is_grad_enabled()))
 
 
-@torch.no_grad()
-def best_classes(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """Each row's class with the highest logit."""
-    chunks = x.split(_CPU_ROWS if x.is_cpu else _DEVICE_ROWS)
-    return torch.cat([torch.addmm(bias, chunk, weight.T).argmax(1) for chunk in chunks])
+def _chunks(rows: Tensor, classes: int) -> tuple[Tensor, ...]:
+    """Equal parts, large enough that preparing the weights for each product is a small cost."""
+    most = max(_LOGITS // classes, 256) if rows.is_cpu else _DEVICE_ROWS
+    return rows.tensor_split(max(1, -(-len(rows) // most)))
 
 
 @Kernel
-def _softmax(logits: Tensor, peaks: Tensor, sums: Tensor, floor: float) -> None:
-    """Turn logits into probabilities less `floor`, leaving each row's normaliser in `sums`."""
+def _softmax(
+    logits: Tensor, bias: Tensor, chosen: Tensor, figures: tuple[Tensor, ...], floor: float, d_bias: Tensor
+) -> None:
+    """Turn products into probabilities less `floor`, visiting each row while it is in the cache.
+
+    Logits are measured from the target's, so the peak is never below the 0 of an unused lane.
+    """
+    peaks, masses, sums, beaten = figures
     for r in each_row(logits):
-        peak = scalar(peaks, r)
+        target = scalar(chosen, r)
+        peak: Any = 0.0
+        mass: Any = 0.0
+        sum_: Any = 0.0
+        lower: Any = 0.0
+        for u in each_block(logits):
+            logits[r, u] = (logits[r, u] + bias[u]) - target
+        for u in each_block(logits):
+            lower = lower + exceeds(0 - logits[r, u], 0)
+            peak, sum_ = larger(logits[r, u], peak), sum_ + logits[r, u]
+        peak = highest(peak)
         for u in each_block(logits):
             logits[r, u] = exp(logits[r, u] - peak)
-        mass: Any = 0.0
-        for u in each_block(logits):
             mass = mass + logits[r, u]
-        for u in each_block(sums):
-            sums[r, u] = total(mass)
-        share = 1 / scalar(sums, r)
+        mass = total(mass)
+        share = 1 / mass
         for u in each_block(logits):
             logits[r, u] = logits[r, u] * share - floor
+            d_bias[u] += across_rows(logits[r, u])
+        for u in each_block(peaks):
+            peaks[r, u], masses[r, u] = peak, mass
+            sums[r, u], beaten[r, u] = total(sum_), total(lower)
 
 
 class _Chunked(torch.autograd.Function):
@@ -58,33 +79,33 @@ class _Chunked(torch.autograd.Function):
         targets: Tensor,
         smoothing: float,
         differentiate: bool,
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, Tensor, Tensor]:
         x = x.to(weight.dtype)
-        chunks = max(1, -(-len(x) // (_CPU_ROWS if x.is_cpu else _DEVICE_ROWS)))
-        losses, smoothed = [], x.new_zeros(())
+        classes, losses, wins, smoothed = len(weight), [], [], x.new_zeros(())
         d_x, d_weight, d_bias = [], None, torch.zeros_like(bias)
-        for rows, wanted in zip(x.tensor_split(chunks), targets[:, None].tensor_split(chunks), strict=True):
-            logits = torch.addmm(bias, rows, weight.T).to(weight.dtype)
-            chosen, peaks = logits.gather(1, wanted), logits.amax(1, keepdim=True)
-            if smoothing:
-                smoothed += smoothing * (chosen[:, 0] - logits.mean(1)).sum()
-            sums = torch.empty_like(peaks)
-            _softmax(logits, peaks, sums, smoothing / len(weight))
-            losses.append((sums.log() + (peaks - chosen))[:, 0])
+        for rows, wanted in zip(_chunks(x, classes), _chunks(targets[:, None], classes), strict=True):
+            logits = (rows @ weight.T).to(weight.dtype)
+            chosen = logits.gather(1, wanted) + bias[wanted]
+            peaks, masses, sums, beaten = figures = tuple(torch.empty_like(chosen) for _ in range(4))
+            _softmax(logits, bias, chosen, figures, smoothing / classes, d_bias)
+            losses.append((masses.log() + peaks)[:, 0])
+            wins.append(beaten[:, 0] == classes - 1)
+            smoothed -= sums.sum() * (smoothing / classes)
             if differentiate:
-                d_logits = logits.scatter_add_(1, wanted, torch.full_like(peaks, smoothing - 1))
-                d_x.append((d_logits @ weight).to(weight.dtype))
-                d_weight = _accumulate(d_weight, d_logits.T, rows)
-                d_bias += d_logits.sum(0)
+                hits = torch.full_like(chosen, smoothing - 1)
+                logits.scatter_add_(1, wanted, hits)
+                d_bias.index_add_(0, wanted[:, 0], hits[:, 0])
+                d_x.append((logits @ weight).to(weight.dtype))
+                d_weight = _accumulate(d_weight, logits.T, rows)
         if differentiate:
             ctx.save_for_backward(torch.cat(d_x), d_weight, d_bias)
-        each = torch.cat(losses)
-        ctx.mark_non_differentiable(each)
-        return each.sum() + smoothed, each
+        each, correct = torch.cat(losses), torch.cat(wins)
+        ctx.mark_non_differentiable(each, correct)
+        return each.sum() + smoothed, each, correct
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, scale: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, scale: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
         return *(gradient * scale for gradient in ctx.saved_tensors), None, None, None
 
 

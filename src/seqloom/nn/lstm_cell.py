@@ -135,8 +135,9 @@ class Recurrence(torch.autograd.Function):
         packed = pack(recurrent.T), None if projection is None else pack(projection.T)
         _forward(gates, cells, hidden, outputs, *packed, peepholes, layout.starts, layout.sizes)
         ctx.layout = layout
+        unprojected = None if projection is None else hidden
         ctx.save_for_backward(
-            x, gates, cells, hidden, outputs, incoming, recurrent, projection, peepholes
+            x, gates, cells, unprojected, outputs, incoming, recurrent, projection, peepholes
         )
         return outputs, cells
 

@@ -31,9 +31,9 @@ def pack(weight: Tensor) -> Tensor:
     return panels
 
 
-def add_product(out: Tensor, x: Tensor, packed: Tensor) -> None:
-    """out += x @ weight."""
-    out.addmm_(x, packed)
+def add_product(out: Tensor, x: Tensor, weight: Tensor) -> None:
+    """out += x @ weight. The weight is packed, or has contiguous rows of whole blocks."""
+    out.addmm_(x, weight)
 
 
 @numba.njit(nogil=True, cache=True)
@@ -52,47 +52,51 @@ def _fill_panels(panels: Any, weight: Any) -> None:
 
 
 @intrinsic
-def _add_tile(_: Any, out: Any, x: Any, panels: Any, panel: Any, first: Any, count: Any) -> Any:
+def _add_tile(_: Any, out: Any, x: Any, weight: Any, panel: Any, first: Any, count: Any) -> Any:
     """`count` rows of one panel's product, summed in registers."""
+    packed = weight.ndim == 3
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        out, x, panels = (
+        out, x, weight = (
             context.make_array(kind)(context, builder, value)
             for kind, value in zip(signature.args[:3], args, strict=False)
         )
         panel, first, count = args[3:]
-        index = first.type
-        depth = cgutils.unpack_tuple(builder, panels.shape)[1]
+        index, zero = first.type, ir.Constant(simd.FLOATS, None)
         column = builder.mul(panel, index(_LANES))
-        weights = simd.address(builder, panels, [panel, index(0), index(0)])
-        weights = builder.bitcast(weights, simd.FLOATS.as_pointer())
+        depth = cgutils.unpack_tuple(builder, weight.shape)[-2]
+        stride = cgutils.unpack_tuple(builder, x.strides)[1]
+
+        def weights_at(k: ir.Value) -> ir.Value:
+            start = simd.address(builder, weight, [panel, k, index(0)] if packed else [k, column])
+            return builder.load(builder.bitcast(start, simd.FLOATS.as_pointer()), align=4)
+
         for height in range(1, _TILE_ROWS + 1):
             with builder.if_then(builder.icmp_signed("==", count, index(height))):
                 rows = [builder.add(first, index(i)) for i in range(height)]
                 inputs = [simd.address(builder, x, [row, index(0)]) for row in rows]
-                zero = ir.Constant(simd.FLOATS, None)
                 sums = [cgutils.alloca_once_value(builder, zero) for _ in rows]
                 with cgutils.for_range(builder, depth) as k:
-                    weight = builder.load(builder.gep(weights, [k.index]), align=4)
-                    for values, sum_ in zip(inputs, sums, strict=True):
-                        factor = simd.splat(builder, builder.load(builder.gep(values, [k.index])))
-                        more = simd.call(builder, "fmuladd", factor, weight, builder.load(sum_))
-                        builder.store(more, sum_)
+                    weights, offset = weights_at(k.index), builder.mul(k.index, stride)
+                    for start, sum_ in zip(inputs, sums, strict=True):
+                        factor = builder.load(cgutils.pointer_add(builder, start, offset))
+                        terms = simd.splat(builder, factor), weights, builder.load(sum_)
+                        builder.store(simd.call(builder, "fmuladd", *terms), sum_)
                 for row, sum_ in zip(rows, sums, strict=True):
                     value = builder.fadd(simd.load(builder, out, [row, column]), builder.load(sum_))
                     simd.store(builder, out, [row, column], value)
 
-    return types.void(out, x, panels, types.int64, types.int64, types.int64), generate
+    return types.void(out, x, weight, types.int64, types.int64, types.int64), generate
 
 
 @overload(add_product, strict=False)
 def _compiled_product(*kinds: Any) -> Any:
-    def product(out: Any, x: Any, packed: Any) -> None:
+    def product(out: Any, x: Any, weight: Any) -> None:
         rows = len(x)
         tiles = -(-rows // _TILE_ROWS)
-        for panel in range(len(packed)):
+        for panel in range(-(-out.shape[1] // _LANES)):
             for tile in range(tiles):
                 first = rows * tile // tiles
-                _add_tile(out, x, packed, panel, first, rows * (tile + 1) // tiles - first)
+                _add_tile(out, x, weight, panel, first, rows * (tile + 1) // tiles - first)
 
     return product

@@ -39,6 +39,8 @@ class Picture:
     columns: list[str] | str
     """A label for each column, or one for the axis."""
     rows: list[str] | str
+    cells: list[list[str]] | None = None
+    """Text to write in each cell."""
 
 
 @dataclass(frozen=True)

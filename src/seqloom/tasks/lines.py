@@ -1,9 +1,15 @@
-"""The input of the verbs that answer line for line."""
+"""For the verbs that answer line for line."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
+import numpy as np
+
+from seqloom.data.layout import Ints
+from seqloom.data.plans import similar_lengths
 from seqloom.data.text import tidy
 from seqloom.errors import InputError, log
+from seqloom.tasks.base import Task
 
 
 def tidied(lines: Iterable[str]) -> list[str]:
@@ -18,3 +24,17 @@ def within_limit(encoded: list[list[int]], limit: int, first_line: int, name: st
         if len(ids) > limit:
             log.warning("%sline %d has %d tokens; cut to %d", name and f"{name}, ", number, len(ids), limit)
     return [ids[:limit] for ids in encoded]
+
+
+def log_probabilities(task: Task, lengths: Sequence[Any], batch_of: Callable[[Ints], Any]) -> list[float]:
+    """Each example's log-probability, from a model that gives the `losses` of a batch's positions."""
+
+    def run(items: Ints) -> Any:
+        batch = batch_of(items)
+        return np.bincount(batch.layout.rows, task.model.losses(batch).cpu().numpy())
+
+    scores, groups = np.zeros(len(lengths)), similar_lengths(lengths, task.settings.batch.eval_size)
+    with task.inference() as lanes:
+        for items, losses in zip(groups, lanes.map(run, groups), strict=True):
+            scores[items] = -losses
+    return scores.tolist()

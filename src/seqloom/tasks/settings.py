@@ -27,6 +27,21 @@ class ModelSettings(Section):
     """The s of `model.init`."""
 
 
+class AttentionShape(ModelSettings):
+    heads: Layers = 4
+    """Attention heads. The CPU is fastest when `model.width` / `model.heads` is a multiple of 16."""
+    ffn: Width = 1024
+    """Units in each feed-forward block."""
+    attention_dropout: bool = True
+    """Drop out attention weights too."""
+
+    @model_validator(mode="after")
+    def _has_whole_heads(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"model.width={self.width} must be a multiple of model.heads={self.heads}")
+        return self
+
+
 class Settings(TrainerSettings):
     task: str
     """The kind of model and data."""

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from typing import Any
 
+import torch
+
 from seqloom.data.dataset import Dataset
 from seqloom.data.plans import Plan, evaluation_plan
 from seqloom.errors import InputError, Interrupted, log
@@ -175,7 +177,7 @@ class Trainer:
         metrics = self.job.metrics(self.engine.evaluate(dataset))
         if not math.isfinite(float(metrics["loss"])):
             return metrics
-        with self.engine.assembled():
+        with self.engine.assembled(), torch.no_grad():
             return metrics | self.world.on_main(decode)
 
     def _checkpoint(self) -> None:

@@ -1,12 +1,19 @@
 """The trainer's settings, which every task has."""
 
+from os import PathLike
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from seqloom.settings import Amount, Count, Location, Positive, Rate, Section, Share, Whole, when
+from seqloom.settings import Amount, Count, Positive, Rate, Section, Share, Whole, when
 
 _DEFAULT_RATES = {"sgd": 1.0, "speech-sgd": 1.0, "muon": 0.005}
+
+
+def _path_or_name(value: Any) -> Any:
+    exists = value and isinstance(value, str | PathLike) and Path(value).exists()
+    return str(Path(value).absolute()) if exists else value or None
 
 
 class TrainSettings(Section):
@@ -42,7 +49,7 @@ class TrainSettings(Section):
     `checkpoint.snapshots` validations' weights."""
     average_epochs: Annotated[Positive, when("train.final", "running-average")] = 5
     """The last epochs, over whose updates the running average is taken."""
-    init_from: Location = None
+    init_from: Annotated[str | None, BeforeValidator(_path_or_name)] = None
     """A model to fine-tune. Its shape and vocabulary replace the recipe's."""
     device: str = "auto"
     """`cpu`, `cuda`, `cuda:1`, `mps`, or `auto` for the best one present."""

@@ -6,13 +6,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from seqloom.data import dataset
 from seqloom.data.cache import digest
-from seqloom.data.plans import similar_lengths
 from seqloom.data.settings import StreamSettings, VocabularySize
 from seqloom.data.text import tidy
 from seqloom.data.vocabulary import END, KINDS, UNKNOWN, Vocabulary, learn_vocabulary
@@ -23,7 +21,7 @@ from seqloom.models.stack import State
 from seqloom.settings import Section, when
 from seqloom.tasks.base import Showcase, Task, exp
 from seqloom.tasks.language.corpus import TokenStream, batch_of, encode_lines, reading
-from seqloom.tasks.lines import tidied, within_limit
+from seqloom.tasks.lines import log_probabilities, tidied, within_limit
 from seqloom.tasks.settings import Settings
 from seqloom.training.job import Metrics
 from seqloom.training.settings import TrainSettings
@@ -106,17 +104,8 @@ class LanguageTask(Task[S, LanguageModel]):
     def score(self, lines: Iterable[str], *, first_line: int = 1) -> list[float]:
         """Each line's log-probability in nats, its end included, from a fresh state."""
         encoded = self.encode(lines, first_line)
-
-        def run(items: Any) -> Any:
-            batch = batch_of([encoded[item] for item in items])
-            return np.bincount(batch.layout.rows, self.model.losses(batch).cpu().numpy())
-
-        scores = np.zeros(len(encoded))
-        groups = similar_lengths([len(ids) for ids in encoded], self.settings.batch.eval_size)
-        with self.inference() as lanes:
-            for items, losses in zip(groups, lanes.map(run, groups), strict=True):
-                scores[items] = -losses
-        return scores.tolist()
+        lengths = [len(ids) for ids in encoded]
+        return log_probabilities(self, lengths, lambda items: batch_of([encoded[i] for i in items]))
 
     def generate(
         self,

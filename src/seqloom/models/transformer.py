@@ -1,0 +1,110 @@
+"""The Transformer for translation. Its flow is (target, source)."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from seqloom.data.layout import Ints, RowMajor
+from seqloom.models.blocks import BlockShape, CrossAttention, FeedForward, SelfAttention, sinusoids
+from seqloom.models.parts import look_up, table
+from seqloom.models.stack import Flow
+from seqloom.models.translation import Decoder, PairBatch, TargetHead, TranslationModel
+from seqloom.nn.attention import attention_weights
+from seqloom.nn.dropout import dropout
+from seqloom.nn.indexing import beside
+
+
+class Embedding(nn.Module):
+    def __init__(self, table: nn.Parameter, shape: BlockShape, paired: bool, normed: bool) -> None:
+        super().__init__()
+        self.table, self.shape, self.paired, self.norm = table, shape, paired, shape.norm(normed)
+
+    def forward(self, ids: Ints, times: Ints) -> Tensor:
+        width, length = self.shape.width, (int(times.max()) // 256 + 1) * 256
+        positions = beside(self.table, sinusoids(length, width, self.paired)[times])
+        x = positions.add(look_up(self.table, ids), alpha=width**0.5)
+        return self.norm(dropout(x, self.shape.dropout, self.training))
+
+
+class Entry(nn.Module):
+    def __init__(self, source: Embedding, target: Embedding) -> None:
+        super().__init__()
+        self.source, self.target = source, target
+
+    def forward(self, batch: PairBatch) -> Flow:
+        return self.target(batch.inputs, batch.layout.times), self.source(batch.source, batch.source_layout.times)
+
+
+class EncoderLayer(nn.Module):
+    def __init__(self, shape: BlockShape, last: bool) -> None:
+        super().__init__()
+        self.attention, self.feed_forward = SelfAttention(shape), FeedForward(shape)
+        self.norm = shape.norm(last and shape.pre_norm)
+
+    def forward(self, batch: PairBatch, flow: Flow, _: None) -> tuple[Flow, None]:
+        y, x = flow
+        return (y, self.norm(self.feed_forward(self.attention(x, batch.source_layout)))), None
+
+
+class DecoderLayer(nn.Module):
+    def __init__(self, shape: BlockShape) -> None:
+        super().__init__()
+        self.attention, self.cross = SelfAttention(shape), CrossAttention(shape)
+        self.feed_forward = FeedForward(shape)
+
+    def forward(self, batch: PairBatch, flow: Flow, _: None) -> tuple[Flow, None]:
+        y, memory = flow
+        y = self.attention(y, batch.layout, causal=True)
+        y = self.cross(y, self.cross.key_value(memory), batch.layout, batch.source_layout)
+        return (self.feed_forward(y), memory), None
+
+
+class Transformer(TranslationModel):
+    entry: Entry
+
+    def __init__(
+        self, tokens: int, shape: BlockShape, *, layers: int, tied: bool, smoothing: float, paired: bool, input_norm: bool
+    ) -> None:
+        first = table(tokens, shape.width, std=shape.width**-0.5)
+        second, third = (first if tied else table(tokens, shape.width, shape.width**-0.5) for _ in range(2))
+        super().__init__(
+            Entry(Embedding(first, shape, paired, input_norm), Embedding(second, shape, paired, input_norm)),
+            [
+                *(EncoderLayer(shape, last=index == layers - 1) for index in range(layers)),
+                *(DecoderLayer(shape) for _ in range(layers)),
+            ],
+            TargetHead(shape.norm(shape.pre_norm), third, smoothing),
+            flow_width=shape.width,
+        )
+        self.shape = shape
+
+    def decoder(self, batch: PairBatch) -> Decoder:
+        (_, memory), sources = self.encode(batch), batch.source_layout
+        layers: list[Any] = list(self.layers)[self.depth :]
+        memories = [layer.cross.key_value(memory) for layer in layers]
+        caches = [memory.new_empty(len(sources.lengths), 0, 2 * self.shape.width) for _ in layers]
+
+        def step(tokens: Ints, parents: Ints, owners: Ints) -> Tensor:
+            rows, time = len(tokens), caches[0].shape[1]
+            newest, so_far = RowMajor(np.ones(rows)), RowMajor(np.full(rows, time + 1))
+            by_sentence = RowMajor(np.bincount(owners, minlength=len(sources.lengths)))
+            y = self.entry.target(tokens, np.full(rows, time))
+            for index, layer in enumerate(layers):
+                cache = y.new_empty(rows, time + 1, caches[index].shape[2])
+                torch.index_select(caches[index], 0, beside(y, parents), out=cache[:, :time])
+                caches[index] = cache
+                y = layer.attention.step(y, cache, newest, so_far)
+                y = layer.feed_forward(layer.cross(y, memories[index], by_sentence, sources))
+            return self.head.logits(y)
+
+        return step
+
+    def alignment(self, batch: PairBatch) -> Tensor:
+        """The mean over the last layer's heads."""
+        (y, memory), _ = self.through(range(len(self.layers) - 1), batch, self.entry(batch), {})
+        last: Any = self.layers[-1]
+        q = last.cross.query(last.cross.enter(last.attention(y, batch.layout, causal=True)))
+        k, _ = last.cross.key_value(memory).chunk(2, dim=1)
+        return attention_weights(q, k, batch.layout, batch.source_layout, self.shape.heads)[0].mean(0)

@@ -1,0 +1,1 @@
+"""Translation, with a Transformer or with GNMT."""
