@@ -15,7 +15,10 @@ from seqloom.nn.loss import linear_cross_entropy
 from seqloom.nn.lstm import LSTMLayer
 
 LENGTHS = [3, 9, 1, 9, 0, 6, 2, 5]
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
+]
 # float32 on the CPU runs the compiled kernels; everything else runs the same source as tensor operations.
 everywhere = pytest.mark.parametrize("device", DEVICES)
 both_ways = pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -32,7 +35,8 @@ def assert_same(fast, plain, inputs, tolerance=2e-4):
         tolerance = 1e-9
     mix = [torch.randn_like(output) for output in plain]
     found, wanted = (
-        (*outputs, *torch.autograd.grad(outputs, inputs, mix, materialize_grads=True)) for outputs in (fast, plain)
+        (*outputs, *torch.autograd.grad(outputs, inputs, mix, materialize_grads=True))
+        for outputs in (fast, plain)
     )
     assert_close(found, wanted, rtol=tolerance, atol=tolerance)
 
@@ -56,28 +60,62 @@ def stepwise(layer, x, layout, state):
             own[time], current = layer.step(grid[row, time][None], current)
         outputs.append(own)
         finals.append(current)
-    return torch.cat([outputs[r][t] for r, t in zip(layout.rows, layout.times, strict=True)]), torch.cat(finals)
+    return torch.cat(
+        [outputs[r][t] for r, t in zip(layout.rows, layout.times, strict=True)]
+    ), torch.cat(finals)
 
 
 @everywhere
 @both_ways
-@pytest.mark.parametrize("options", [{}, {"reverse": True}, {"proj_size": 9}, {"peepholes": True}, {"proj_size": 16, "peepholes": True}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"reverse": True},
+        {"proj_size": 9},
+        {"peepholes": True},
+        {"proj_size": 16, "peepholes": True},
+    ],
+)
 def test_lstm_layer_matches_single_steps(options, dtype, device):
     layer, layout = randomised(LSTMLayer(7, 21, **options), device, dtype), TimeMajor(LENGTHS)
-    x, state = (leaf(*shape, device=device, dtype=dtype) for shape in [(sum(LENGTHS), 7), (8, layer.state_size)])
-    assert_same(layer(x, layout, state), stepwise(layer, x, layout, state), [x, state, *layer.parameters()], 2e-3 if x.is_cuda else 2e-4)
+    x, state = (
+        leaf(*shape, device=device, dtype=dtype)
+        for shape in [(sum(LENGTHS), 7), (8, layer.state_size)]
+    )
+    assert_same(
+        layer(x, layout, state),
+        stepwise(layer, x, layout, state),
+        [x, state, *layer.parameters()],
+        2e-3 if x.is_cuda else 2e-4,
+    )
 
 
 @pytest.mark.parametrize("projection", [0, 5])
 def test_pytorchs_operator_is_driven_correctly(projection):
-    layer, layout = randomised(LSTMLayer(7, 12, projection), "cpu", torch.float64), TimeMajor(LENGTHS)
-    x, state = leaf(sum(LENGTHS), 7, dtype=torch.float64), leaf(8, layer.state_size, dtype=torch.float64)
-    assert_same(layer.fused(x, layout, state), layer.tuned(x, layout, state), [x, state, *layer.parameters()])
+    layer, layout = (
+        randomised(LSTMLayer(7, 12, projection), "cpu", torch.float64),
+        TimeMajor(LENGTHS),
+    )
+    x, state = (
+        leaf(sum(LENGTHS), 7, dtype=torch.float64),
+        leaf(8, layer.state_size, dtype=torch.float64),
+    )
+    assert_same(
+        layer.fused(x, layout, state),
+        layer.tuned(x, layout, state),
+        [x, state, *layer.parameters()],
+    )
 
 
-@pytest.mark.parametrize("options", [{}, {"proj_size": 5}, {"bidirectional": True, "batch_first": True}])
+@pytest.mark.parametrize(
+    "options", [{}, {"proj_size": 5}, {"bidirectional": True, "batch_first": True}]
+)
 def test_public_lstm_matches_torch(options):
-    ours, theirs = randomised(seqloom.nn.LSTM(6, 10, 2, **options), "cpu", torch.float32), torch.nn.LSTM(6, 10, 2, **options)
+    ours, theirs = (
+        randomised(seqloom.nn.LSTM(6, 10, 2, **options), "cpu", torch.float32),
+        torch.nn.LSTM(6, 10, 2, **options),
+    )
     weights = {}
     for layer, names in zip(ours.layers, theirs._all_weights, strict=True):
         own = layer.incoming, layer.recurrent, layer.bias, torch.zeros(40), layer.projection
@@ -88,7 +126,11 @@ def test_public_lstm_matches_torch(options):
     packed = pack_padded_sequence(x, lengths, first, enforce_sorted=False)
     wanted, final = torch.func.functional_call(theirs, weights, (packed, state))
     y, found = ours(x, state, lengths)
-    assert_same((y, *found), (pad_packed_sequence(wanted, first, total_length=8)[0], *final), [x, *state, *ours.parameters()])
+    assert_same(
+        (y, *found),
+        (pad_packed_sequence(wanted, first, total_length=8)[0], *final),
+        [x, *state, *ours.parameters()],
+    )
 
 
 def test_public_lstm_refuses_lengths_that_do_not_fit():
@@ -98,9 +140,13 @@ def test_public_lstm_refuses_lengths_that_do_not_fit():
 
 @everywhere
 @both_ways
-@pytest.mark.parametrize(("layers", "layer_norm", "slope"), [(3, False, 1.0), (3, True, 2.5), (1, False, 1.0)])
+@pytest.mark.parametrize(
+    ("layers", "layer_norm", "slope"), [(3, False, 1.0), (3, True, 2.5), (1, False, 1.0)]
+)
 def test_hmlstm_matches_its_reference(layers, layer_norm, slope, dtype, device):
-    cells = randomised(seqloom.nn.HMLSTM(7, 19, layers, layer_norm=layer_norm, slope=slope), device, dtype)
+    cells = randomised(
+        seqloom.nn.HMLSTM(7, 19, layers, layer_norm=layer_norm, slope=slope), device, dtype
+    )
     layout, x = TimeMajor(LENGTHS), leaf(sum(LENGTHS), 7, device=device, dtype=dtype)
     state = cells.tuned(torch.randn_like(x), layout)[2].detach()
     state[4] = state[0]  # a zero state would be normalised, which magnifies rounding
@@ -135,7 +181,9 @@ def test_the_cap_shortens_only_the_boundary_weights():
     before = [weight.clone() for weight in cells.links]
     cells.cap_boundary_weights(0.1)
     assert_close(torch.cat([cells.links[k][-1] for k in range(3)]).norm(), torch.tensor(0.1))
-    assert all(torch.equal(old[:32], new[:32]) for old, new in zip(before, cells.links, strict=True))
+    assert all(
+        torch.equal(old[:32], new[:32]) for old, new in zip(before, cells.links, strict=True)
+    )
 
 
 def test_gate_blocks_start_independent():
@@ -148,28 +196,44 @@ def test_gate_blocks_start_independent():
 @everywhere
 @both_ways
 @pytest.mark.parametrize("smoothing", [0.0, 0.1])
-@pytest.mark.parametrize(("rows", "classes", "shift"), [(5, 7, 0), (5, 37, -200), (600, 25_000, 0), (0, 7, 0)])
+@pytest.mark.parametrize(
+    ("rows", "classes", "shift"), [(5, 7, 0), (5, 37, -200), (600, 25_000, 0), (0, 7, 0)]
+)
 def test_chunked_loss_matches_cross_entropy(rows, classes, shift, smoothing, dtype, device):
-    x, weight, bias = (leaf(*shape, device=device, dtype=dtype) for shape in [(rows, 4), (classes, 4), (classes,)])
+    x, weight, bias = (
+        leaf(*shape, device=device, dtype=dtype) for shape in [(rows, 4), (classes, 4), (classes,)]
+    )
     bias.data += shift
     targets, logits = torch.randint(classes, (rows,), device=device), F.linear(x, weight, bias)
     targets[::2] = logits.argmax(1)[::2]
     total, each, correct = linear_cross_entropy(x, weight, bias, targets, smoothing)
     assert_close(each, F.cross_entropy(logits, targets, reduction="none"), rtol=1e-4, atol=1e-4)
     assert torch.equal(correct, logits.argmax(1) == targets)
-    assert_same((total,), (F.cross_entropy(logits, targets, reduction="sum", label_smoothing=smoothing),), [x, weight, bias])
+    assert_same(
+        (total,),
+        (F.cross_entropy(logits, targets, reduction="sum", label_smoothing=smoothing),),
+        [x, weight, bias],
+    )
 
 
 def test_a_logit_that_is_not_finite_shows_in_the_loss():
     weight = torch.ones(20, 2)
     weight[3, 0] = torch.nan
-    assert linear_cross_entropy(torch.ones(1, 2), weight, torch.zeros(20), torch.tensor([0]))[0].isnan()
+    assert linear_cross_entropy(torch.ones(1, 2), weight, torch.zeros(20), torch.tensor([0]))[
+        0
+    ].isnan()
 
 
-@pytest.mark.parametrize(("queries", "keys", "causal"), [([3, 17, 1], [3, 17, 1], True), ([2, 0, 20], [33, 4, 16], False)])
+@pytest.mark.parametrize(
+    ("queries", "keys", "causal"),
+    [([3, 17, 1], [3, 17, 1], True), ([2, 0, 20], [33, 4, 16], False)],
+)
 def test_attention_matches_pytorchs(queries, keys, causal):
     q, pairs = leaf(sum(queries), 64), leaf(sum(keys), 128)
-    fast, plain = (f(q, *pairs.chunk(2, 1), RowMajor(queries), RowMajor(keys), 2, causal) for f in (attend, attend_padded))
+    fast, plain = (
+        f(q, *pairs.chunk(2, 1), RowMajor(queries), RowMajor(keys), 2, causal)
+        for f in (attend, attend_padded)
+    )
     assert_same((fast,), (plain,), [q, pairs])
 
 
@@ -187,7 +251,9 @@ def test_attention_dropout_is_unbiased_and_has_the_gradient_of_its_mask(dtype):
     assert abs(mixed.mean() - 1) < 0.08
     mix, directions = torch.randn_like(q), [torch.randn_like(q) * 1e-2 for _ in inputs]
     gradients = torch.autograd.grad(run(*inputs), inputs, mix)
-    up, down = (run(*(x + sign * d for x, d in zip(inputs, directions, strict=True))) for sign in (1, -1))
+    up, down = (
+        run(*(x + sign * d for x, d in zip(inputs, directions, strict=True))) for sign in (1, -1)
+    )
     predicted = sum((g * d).sum() for g, d in zip(gradients, directions, strict=True))
     assert_close(((up - down) * mix).sum() / 2, predicted, rtol=0.01, atol=1e-3)
 

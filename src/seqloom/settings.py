@@ -91,7 +91,9 @@ class Section(BaseModel):
     def flat(self) -> Flat:
         """The keys that are set and act."""
         idle, values = self.idle(), flatten(self.model_dump(mode="json"))
-        return {key: value for key, value in values.items() if value is not None and key not in idle}
+        return {
+            key: value for key, value in values.items() if value is not None and key not in idle
+        }
 
 
 def flatten(tables: Mapping[str, Any]) -> Flat:

@@ -29,9 +29,28 @@ from seqloom.training.world import World, joined
 Overrides = Mapping[str, Any] | None
 
 _TRAINING_COPIES = 4  # the weights, their gradients and two moments
-_FIXED = ("model.", "vocab.", "batch.", "features.", "masking.", "data.", "optimizer.name", "schedule.name",
-          "train.seed", "train.metric", "train.init_from")
-_FREE = ("model.dropout", "batch.eval_size", "data.train", "data.valid", "data.test", "data.allow_commands")
+_FIXED = (
+    "model.",
+    "vocab.",
+    "batch.",
+    "features.",
+    "masking.",
+    "augment.",
+    "data.",
+    "optimizer.name",
+    "schedule.name",
+    "train.seed",
+    "train.metric",
+    "train.init_from",
+)
+_FREE = (
+    "model.dropout",
+    "batch.eval_size",
+    "data.train",
+    "data.valid",
+    "data.test",
+    "data.allow_commands",
+)
 
 
 @dataclass(frozen=True)
@@ -72,7 +91,12 @@ def resume(run: PathLike, overrides: Overrides = None) -> Run:
     after = settings.flat()
     changed = [key for key in before | after if before.get(key) != after.get(key)]
     fixed = [key for key in changed if key.startswith(_FIXED) and key not in _FREE]
-    refuse([f"{key} cannot change in a resume; fine-tune with train.init_from instead" for key in fixed])
+    refuse(
+        [
+            f"{key} cannot change in a resume; fine-tune with train.init_from instead"
+            for key in fixed
+        ]
+    )
     with _working_in(folder) as world:
         return _resume(folder, settings, world)
 
@@ -114,7 +138,9 @@ def _resume(run: RunFolder, settings: Settings, world: World) -> Run:
     for name in "train", "valid":
         then, now = recorded[name]["sources"], splits.named()[name].sources
         if list(then.values()) != list(now.values()):
-            files = [path for path, digest in now.items() if digest not in then.values()] or list(then)
+            files = [path for path, digest in now.items() if digest not in then.values()] or list(
+                then
+            )
             raise InputError(
                 f"{files[0]} is not what this run started with; restore it, or fine-tune on the "
                 f"new data with train.init_from={run.path}"
@@ -131,7 +157,9 @@ def _fit(task: Task, splits: Splits, run: RunFolder, world: World, resuming: boo
 
     def record() -> None:
         if not resuming:
-            described = {n: d.describe() | {"sources": d.sources} for n, d in splits.named().items()}
+            described = {
+                n: d.describe() | {"sources": d.sources} for n, d in splits.named().items()
+            }
             with replacing_folder(run.assets) as folder:
                 task.save_assets(folder)
                 write_json(folder / run.data.name, described)
@@ -159,7 +187,9 @@ def _is_restart(run: RunFolder, settings: Settings) -> bool:
     restarts = int(os.environ.get("TORCHELASTIC_MAX_RESTARTS", 0))
     if restarts and run.config.read_text(encoding="utf-8") == as_toml(settings):
         return True
-    raise InputError(f"{run.path} already holds a run; use `seqloom resume {run.path}` or another --out")
+    raise InputError(
+        f"{run.path} already holds a run; use `seqloom resume {run.path}` or another --out"
+    )
 
 
 @contextmanager

@@ -13,7 +13,8 @@ from seqloom.errors import InputError
 
 Model = Annotated[str, Argument(help="A run folder or a model folder.", show_default=False)]
 Overrides = Annotated[
-    list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings to change.", show_default=False)
+    list[str] | None,
+    Argument(metavar="[KEY=VALUE]...", help="Settings to change.", show_default=False),
 ]
 Input = Annotated[Path | None, Option("--input", help="A text file, in place of standard input.")]
 Encoding = Annotated[str, Option(help="The input's encoding, if it has no byte-order mark.")]
@@ -31,7 +32,9 @@ def parsed(overrides: list[str] | None) -> dict[str, str]:
     return dict(item.split("=", 1) for item in overrides or ())
 
 
-def verb(model: str, name: str, device: str, overrides: dict[str, Any] | None = None, command: str = "") -> Any:
+def verb(
+    model: str, name: str, device: str, overrides: dict[str, Any] | None = None, command: str = ""
+) -> Any:
     """A loaded model's method."""
     from seqloom.tasks.store import load
 
@@ -42,7 +45,9 @@ def verb(model: str, name: str, device: str, overrides: dict[str, Any] | None = 
     return getattr(task, name)
 
 
-def answer_lines(path: Path | None, encoding: str, answer: Callable[[list[str], int], Iterable[object]]) -> None:
+def answer_lines(
+    path: Path | None, encoding: str, answer: Callable[[list[str], int], Iterable[object]]
+) -> None:
     """Print the answers to the input, which is read a window at a time; a person's, line by line."""
     from seqloom.data.text import decode_lines, read_lines
 
@@ -72,7 +77,13 @@ def _windows(lines: Iterable[str], most: int) -> Iterator[list[str]]:
 def print_figures(figures: Mapping[str, Any], indent: str = "") -> None:
     width = max(map(len, figures))
     for name, value in figures.items():
-        text = f"{value:.5g}" if isinstance(value, float) else f"{value:,}" if type(value) is int else value
+        text = (
+            f"{value:.5g}"
+            if isinstance(value, float)
+            else f"{value:,}"
+            if type(value) is int
+            else value
+        )
         print(f"{indent}{name:<{width}}  {text}")
 
 

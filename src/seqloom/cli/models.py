@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from seqloom.cli.common import (
     BatchSize,
@@ -32,19 +32,31 @@ def evaluate(
 ) -> None:
     """Print the task's metrics."""
     settings = {"data.encoding": encoding} | parsed(overrides)
-    (print_json if json else print_figures)(verb(model, "evaluate", device, settings)(data, batch_size))
+    (print_json if json else print_figures)(
+        verb(model, "evaluate", device, settings)(data, batch_size)
+    )
 
 
-def score(model: Model, path: Input = None, batch_size: BatchSize = None, encoding: Encoding = "utf-8", device: Device = "auto") -> None:
+def score(
+    model: Model,
+    path: Input = None,
+    batch_size: BatchSize = None,
+    encoding: Encoding = "utf-8",
+    device: Device = "auto",
+) -> None:
     """Print each line's log-probability. For translation a line is source, tab, target."""
     run = verb(model, "score", device, {"batch.eval_size": batch_size})
-    answer_lines(path, encoding, lambda lines, first: (f"{s:.6f}" for s in run(lines, first_line=first)))
+    answer_lines(
+        path, encoding, lambda lines, first: (f"{s:.6f}" for s in run(lines, first_line=first))
+    )
 
 
 def generate(
     model: Model,
     prompt: Annotated[str, Option(help="The text to go on from.")] = "",
-    length: Annotated[int | None, Option(help="Tokens to draw: 100 words or 400 characters.")] = None,
+    length: Annotated[
+        int | None, Option(help="Tokens to draw: 100 words or 400 characters.")
+    ] = None,
     temperature: Annotated[float, Option(help="Lower is safer; 0 takes the likeliest.")] = 1.0,
     top_k: Annotated[int, Option(help="Above 0, draw among only this many.")] = 0,
     seed: Annotated[int, Option(help="The same seed gives the same text.")] = 0,
@@ -59,7 +71,12 @@ def translate(
     model: Model,
     path: Input = None,
     beam: Annotated[int | None, Option(help="The beam size; 1 is greedy.")] = None,
-    nbest: Annotated[int, Option(help="Above 1, a line has this many translations, each followed by its score, with tabs between.")] = 1,
+    nbest: Annotated[
+        int,
+        Option(
+            help="Above 1, a line has this many translations, each followed by its score, with tabs between."
+        ),
+    ] = 1,
     batch_size: BatchSize = None,
     encoding: Encoding = "utf-8",
     device: Device = "auto",
@@ -78,7 +95,9 @@ def translate(
 def segment(
     model: Model,
     path: Input = None,
-    plot: Annotated[Path | None, Option(help="Also draw the first lines, as .png, .svg or .pdf.")] = None,
+    plot: Annotated[
+        Path | None, Option(help="Also draw the first lines, as .png, .svg or .pdf.")
+    ] = None,
     encoding: Encoding = "utf-8",
     device: Device = "auto",
 ) -> None:
@@ -114,4 +133,50 @@ def fill_mask(
     answer_lines(path, encoding, answer)
 
 
-COMMANDS = (evaluate, translate, score, generate, segment, fill_mask)
+def forward(
+    model: Model,
+    features: Annotated[
+        str, Option(help="A Kaldi rspecifier, such as scp:feats.scp.", show_default=False)
+    ],
+    output: Annotated[
+        str,
+        Option(
+            help="A Kaldi wspecifier, such as ark:- or ark,scp:out.ark,out.scp.", show_default=False
+        ),
+    ],
+    overrides: Overrides = None,
+    cmvn: Annotated[
+        str | None, Option(help="For a model normalised by speaker: the statistics.")
+    ] = None,
+    utt2spk: Annotated[
+        str | None, Option(help="For such a model: each utterance's speaker.")
+    ] = None,
+    device: Device = "auto",
+) -> None:
+    """Write an acoustic model's log-likelihoods for Kaldi's decoders."""
+    verb(model, "forward", device, parsed(overrides))(features, output, cmvn, utt2spk)
+
+
+def transcribe(
+    model: Model,
+    files: Annotated[list[Path], Argument(help="WAV or FLAC files.", exists=True, dir_okay=False)],
+    device: Device = "auto",
+) -> None:
+    """Print a line of text for each audio file, from a CTC model."""
+    print(*verb(model, "transcribe", device)(files), sep="\n")
+
+
+def export(
+    model: Model,
+    to: Annotated[str, Option(help="ctranslate2, transformers or onnx.", show_default=False)],
+    out: Annotated[Path, Option(help="The folder to make.", show_default=False)],
+    int8: Annotated[bool, Option("--int8", help="For ctranslate2: store 8-bit weights.")] = False,
+) -> None:
+    """Convert a model for the runtime that it will be deployed on."""
+    from seqloom.export import export_model
+
+    export_model(model, to, out, int8=int8)
+    print(out)
+
+
+COMMANDS = (evaluate, translate, score, generate, segment, forward, transcribe, fill_mask, export)

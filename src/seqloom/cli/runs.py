@@ -18,7 +18,9 @@ Recipe = Annotated[str, Argument(help="A built-in recipe's name, or a file.", sh
 RunPath = Annotated[Path, Argument(help="A run folder.", show_default=False)]
 
 
-def demo(out: Annotated[Path | None, Option(help="The run folder; runs/demo by default.")] = None) -> None:
+def demo(
+    out: Annotated[Path | None, Option(help="The run folder; runs/demo by default.")] = None,
+) -> None:
     """Train a small language model on Python's own reference text, offline."""
     from seqloom.api import demo
     from seqloom.tasks.store import load
@@ -79,6 +81,37 @@ def average(
     print(out)
 
 
+def report(
+    runs: Annotated[
+        list[Path], Argument(help="One run folder, or several to compare.", show_default=False)
+    ],
+    out: Annotated[
+        Path | None, Option(help="The page to write; the first run's report.html by default.")
+    ] = None,
+) -> None:
+    """Write one self-contained HTML page about a run."""
+    from seqloom.report import write_report
+
+    print(write_report(runs, out))
+
+
+def download(
+    name: Annotated[
+        str, Argument(help="ptb, shakespeare, wikitext2, multi30k or fsdd.", show_default=False)
+    ],
+    to: Annotated[Path, Option(help="The data set gets a folder of its name in here.")] = Path(
+        "data"
+    ),
+) -> None:
+    """Fetch a public data set against its checksums, and show its terms."""
+    from seqloom.data.downloads import fetch, find_public
+
+    public = find_public(name)
+    print(f"Credit: {public.credit}\nTerms: {public.terms}", flush=True)
+    folder = fetch(public, to)
+    print(f"Saved in {folder}. Next:\n\n{public.command(folder)}")
+
+
 def _trained(action: Callable[[], "Run"]) -> "Run":
     try:
         run = action()
@@ -90,4 +123,4 @@ def _trained(action: Callable[[], "Run"]) -> "Run":
     return run
 
 
-COMMANDS = (demo, recipes, check, train, resume, average)
+COMMANDS = (demo, recipes, download, check, train, resume, average, report)

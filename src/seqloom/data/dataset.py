@@ -1,6 +1,7 @@
 """What the trainer sees of any task's data."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,10 @@ class Batch:
     """What losses are divided by: `tokens`, `examples`, and whatever else the task counts."""
     positions: int
     """How many vectors the model holds between two of its layers."""
+
+    def chunks(self, count: int) -> Sequence["Batch"]:
+        """The batch as at most that many stretches of time, each with all the rows."""
+        return [self]
 
 
 class Dataset(ABC):
@@ -65,7 +70,7 @@ class Dataset(ABC):
         counts, edges = np.histogram(lengths, bins, (lengths.min() - 0.5, lengths.max() + 0.5))
         description = {
             "examples": len(lengths),
-            "tokens": int(table[:, -1].sum()),
+            "tokens": int(lengths.sum()),
             "shortest": int(lengths.min()),
             "median": int(np.median(lengths)),
             "longest": int(lengths.max()),
@@ -86,5 +91,10 @@ def hold_out(count: int, unit: str, *, most: int, scattered: bool) -> tuple[Ints
         raise InputError(f"data.train has too few {unit} to hold some out; add more, or data.valid")
     held = min(max(round(count * _HELD_OUT_SHARE), 1), most)
     order = np.random.default_rng(0).permutation(count) if scattered else np.arange(count)
-    log.info("no data.valid: %s of the %s %s are held out for validation", f"{held:,}", f"{count:,}", unit)
+    log.info(
+        "no data.valid: %s of the %s %s are held out for validation",
+        f"{held:,}",
+        f"{count:,}",
+        unit,
+    )
     return np.sort(order[:-held]), np.sort(order[-held:])

@@ -65,7 +65,9 @@ def _paragraphs(path: str, encoding: str, layout: str, field: str) -> Iterator[s
     for number, after in enumerate(lines, 1):
         if layout == "jsonl":
             yield None
-            yield from _record_text(line, field, f"{path}, line {number}").split("\n") if line else ()
+            yield from (
+                _record_text(line, field, f"{path}, line {number}").split("\n") if line else ()
+            )
         elif layout == "wikitext":
             if _is_title(before, line, after):
                 yield None
@@ -86,9 +88,17 @@ def _record_text(line: str, field: str, where: str) -> str:
     try:
         record = json.loads(line)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{where}: not one JSON record ({error}); data.layout names other layouts") from error
-    fields = {key.strip().lower(): value for key, value in record.items()} if isinstance(record, dict) else {}
+        raise InputError(
+            f"{where}: not one JSON record ({error}); data.layout names other layouts"
+        ) from error
+    fields = (
+        {key.strip().lower(): value for key, value in record.items()}
+        if isinstance(record, dict)
+        else {}
+    )
     text = record if isinstance(record, str) else fields.get(field.lower())
     if not isinstance(text, str):
-        raise InputError(f"{where}: the record has no text under {field!r}; name the key with data.field")
+        raise InputError(
+            f"{where}: the record has no text under {field!r}; name the key with data.field"
+        )
     return tidy(text.encode(errors="replace").decode())

@@ -37,7 +37,9 @@ def training_plan(lengths: Ints, batch: BatchSettings, seed: int, epoch: int) ->
     """`lengths` has a row for each example; its last column counts the tokens that are scored."""
     random = np.random.default_rng([seed, epoch])
     if isinstance(batch, StreamSettings) and batch.window:
-        return stream_plan(lengths[:, -1], random.permutation(len(lengths)), batch.streams, batch.window)
+        return stream_plan(
+            lengths[:, -1], random.permutation(len(lengths)), batch.streams, batch.window
+        )
     if batch.buckets:
         sampler = _bucket_sampler(lengths, batch, seed)
         return _whole(lengths, sampler.batches(epoch), sampler)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TimeElapsedColumn
 
-from seqloom.data.layout import Ints, Layout, offsets_of
+from seqloom.data.layout import Ints, offsets_of
 from seqloom.files import read_json, write_json
 
 T = TypeVar("T")
@@ -35,10 +35,6 @@ class Sequences:
 
     def __getitem__(self, index: int) -> NDArray[Any]:
         return self.values[self.offsets[index] : self.offsets[index + 1]]
-
-    def gather(self, items: Ints, layout: Layout) -> NDArray[Any]:
-        """The beginnings of the given sequences, in a layout."""
-        return self.values[self.offsets[items][layout.rows] + layout.times]
 
 
 class Writer:

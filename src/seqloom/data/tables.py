@@ -20,14 +20,20 @@ def read_table(
     A first row with one of the names in `left` and one in `right` is a header, and if it has
     them the other way round the columns are swapped. Faulty rows are reported together at the end.
     """
-    quoted = _is_quoted([cell for _, cells in islice(_rows(path, encoding), _SAMPLE_ROWS) for cell in cells])
+    quoted = _is_quoted(
+        [cell for _, cells in islice(_rows(path, encoding), _SAMPLE_ROWS) for cell in cells]
+    )
     problems, order = [], 1
     for index, (number, cells) in enumerate(_rows(path, encoding)):
         if quoted:
-            cells = [c[1:-1].replace('""', '"').strip() if _QUOTED.fullmatch(c) else c for c in cells]
+            cells = [
+                c[1:-1].replace('""', '"').strip() if _QUOTED.fullmatch(c) else c for c in cells
+            ]
         if len(cells) < 2 or any(cells[2:]):
             hint = "; save it with tabs between the columns" if len(cells) == 1 else ""
-            problems.append(f"{path}, line {number}: expected 2 tab-separated columns, found {len(cells)}{hint}")
+            problems.append(
+                f"{path}, line {number}: expected 2 tab-separated columns, found {len(cells)}{hint}"
+            )
             if len(problems) == 1000:
                 break
             continue

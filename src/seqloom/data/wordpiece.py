@@ -25,10 +25,14 @@ class WordPieces(Vocabulary):
         tokenizer.no_truncation()
         tokenizer.add_special_tokens([marker for marker in MARKERS if marker in entries])
         self.tokenizer = tokenizer
-        self.symbols = [tokenizer.id_to_token(index) or "" for index in range(max(entries.values()) + 1)]
+        self.symbols = [
+            tokenizer.id_to_token(index) or "" for index in range(max(entries.values()) + 1)
+        ]
         self.start, self.separator, self.mask = (entries[marker] for marker in MARKERS[2:])
         self.unknown = entries["[UNK]"]
-        self.special = sorted(i for i, token in tokenizer.get_added_tokens_decoder().items() if token.special)
+        self.special = sorted(
+            i for i, token in tokenizer.get_added_tokens_decoder().items() if token.special
+        )
 
     @classmethod
     def learn(cls, lines: Iterable[str], size: int, lower_case: bool) -> "WordPieces":
@@ -36,7 +40,9 @@ class WordPieces(Vocabulary):
         text = [line.replace("<unk>", " ") for line in sample(lines)]
 
         def words(line: str) -> list[str]:
-            pieces = tokenizer.pre_tokenizer.pre_tokenize_str(tokenizer.normalizer.normalize_str(line))
+            pieces = tokenizer.pre_tokenizer.pre_tokenize_str(
+                tokenizer.normalizer.normalize_str(line)
+            )
             return [piece for piece, _ in pieces]
 
         # The trainer numbers the characters in an order that changes from run to run, and breaks
@@ -55,7 +61,9 @@ class WordPieces(Vocabulary):
         )
         tokenizer.train_from_iterator(text, trainer)
         entries = tokenizer.get_vocab()
-        return cls(_tokenizer(sorted(entries, key=entries.get), lower_case), "the learned vocabulary")
+        return cls(
+            _tokenizer(sorted(entries, key=entries.get), lower_case), "the learned vocabulary"
+        )
 
     @classmethod
     def read(cls, path: Path, lower_case: bool = True) -> "WordPieces":
@@ -72,7 +80,10 @@ class WordPieces(Vocabulary):
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
         known = [line.replace("<unk>", "[UNK]") for line in lines]
-        return [encoding.ids for encoding in self.tokenizer.encode_batch(known, add_special_tokens=False)]
+        return [
+            encoding.ids
+            for encoding in self.tokenizer.encode_batch(known, add_special_tokens=False)
+        ]
 
     def decode(self, ids: Sequence[int]) -> str:
         return " ".join(self.symbols[index] for index in ids).replace(" ##", "")

@@ -27,7 +27,9 @@ class Hypothesis:
     score: float
 
 
-def beam_search(step: Step, limits: Ints, beam: int, alpha: float = 0.0, k: float = 5.0) -> list[list[Hypothesis]]:
+def beam_search(
+    step: Step, limits: Ints, beam: int, alpha: float = 0.0, k: float = 5.0
+) -> list[list[Hypothesis]]:
     """Each sentence's hypotheses, best first: at least one token long, and at most its limit.
 
     A hypothesis of t tokens scores its log-probability over ((k + t) / (k + 1)) ** alpha. Finished
@@ -61,7 +63,11 @@ def beam_search(step: Step, limits: Ints, beam: int, alpha: float = 0.0, k: floa
         history = np.concatenate([history[chosen[:2]], offered[chosen][..., None]], axis=2)
         live = (history[..., -1] != END) & np.isfinite(scores) & (length < limits[:, None])
     return [
-        [Hypothesis(ids[ids != END].tolist(), float(s)) for ids, s in zip(*found, strict=True) if s > -np.inf]
+        [
+            Hypothesis(ids[ids != END].tolist(), float(s))
+            for ids, s in zip(*found, strict=True)
+            if s > -np.inf
+        ]
         for found in zip(history, scores, strict=True)
     ]
 

@@ -63,8 +63,15 @@ class Layer(nn.Module):
 class Heads(nn.Module):
     def __init__(self, words: nn.Parameter, shape: BlockShape, next_sentence: bool) -> None:
         super().__init__()
-        self.transform, self.norm, self.words = linear(shape.width, shape.width), shape.norm(), Softmax(words)
-        self.pooler, self.order = linear(shape.width, shape.width), Softmax(table(2, shape.width, _STD))
+        self.transform, self.norm, self.words = (
+            linear(shape.width, shape.width),
+            shape.norm(),
+            Softmax(words),
+        )
+        self.pooler, self.order = (
+            linear(shape.width, shape.width),
+            Softmax(table(2, shape.width, _STD)),
+        )
         for module in self.pooler, self.order:  # kept even when not trained, as exports need them
             module.requires_grad_(next_sentence)
 
@@ -91,7 +98,9 @@ class Bert(Stack):
     head: Heads
     terms = {"loss": "chosen", "order_loss": "pairs"}  # noqa: RUF012
 
-    def __init__(self, tokens: int, shape: BlockShape, *, layers: int, positions: int, next_sentence: bool) -> None:
+    def __init__(
+        self, tokens: int, shape: BlockShape, *, layers: int, positions: int, next_sentence: bool
+    ) -> None:
         entry = Entry(tokens, positions, shape)
         head = Heads(entry.word_table, shape, next_sentence)
         super().__init__(entry, (Layer(shape) for _ in range(layers)), head, flow_width=shape.width)
@@ -99,4 +108,6 @@ class Bert(Stack):
         if not entry.position_table.is_meta:
             # Neighbours that start out alike let attention find them much sooner.
             waves = sinusoids(positions, shape.width, True)
-            entry.position_table.data.copy_(torch.from_numpy(waves - np.mean(waves, axis=0)) * 3 * _STD)
+            entry.position_table.data.copy_(
+                torch.from_numpy(waves - np.mean(waves, axis=0)) * 3 * _STD
+            )

@@ -19,7 +19,9 @@ from seqloom.nn.dropout import dropout
 def sinusoids(length: int, width: int, paired: bool) -> NDArray[np.float32]:
     """Sines in the even columns and cosines in the odd. The paper gives each pair one frequency."""
     columns = np.arange(width)
-    angles = np.arange(length)[:, None] / 10000 ** (2 * (columns // 2 if paired else columns) / width)
+    angles = np.arange(length)[:, None] / 10000 ** (
+        2 * (columns // 2 if paired else columns) / width
+    )
     return np.where(columns % 2, np.cos(angles), np.sin(angles)).astype(np.float32)
 
 
@@ -58,7 +60,15 @@ class Attention(Sublayer):
     def __init__(self, shape: BlockShape) -> None:
         super().__init__(shape, shape.width, shape.attention_bias)
 
-    def mix(self, q: Tensor, k: Tensor, v: Tensor, queries: RowMajor, keys: RowMajor, causal: bool = False) -> Tensor:
+    def mix(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        queries: RowMajor,
+        keys: RowMajor,
+        causal: bool = False,
+    ) -> Tensor:
         rate = self.shape.attention_dropout if self.training else 0.0
         return attend(q, k, v, queries, keys, self.shape.heads, causal, rate)
 

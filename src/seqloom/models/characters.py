@@ -32,13 +32,25 @@ class GatedReadout(nn.Module):
 class CharacterHead(TokenHead):
     def forward(self, batch: TokenBatch, flow: Flow) -> Sums:
         fired = flow[1].sum(0) if len(flow) > 1 else ()
-        return super().forward(batch, flow) | {f"boundaries_{n}": count for n, count in enumerate(fired, 1)}
+        return super().forward(batch, flow) | {
+            f"boundaries_{n}": count for n, count in enumerate(fired, 1)
+        }
 
 
 class CharacterModel(LanguageModel):
-    def __init__(self, stack: Iterable[nn.Module], symbols: int, layers: int, width: int, embedding: int, readout: int) -> None:
+    def __init__(
+        self,
+        stack: Iterable[nn.Module],
+        symbols: int,
+        layers: int,
+        width: int,
+        embedding: int,
+        readout: int,
+    ) -> None:
         entry = TokenEntry(table(symbols, embedding, std=embedding**-0.5), dropout=0.0)
-        head = CharacterHead(GatedReadout(layers, width, readout), table(symbols, readout, std=readout**-0.5))
+        head = CharacterHead(
+            GatedReadout(layers, width, readout), table(symbols, readout, std=readout**-0.5)
+        )
         super().__init__(entry, stack, head, flow_width=layers * width)
 
 
@@ -56,8 +68,13 @@ class BaselineLayer(RecurrentLayer):
 
 
 class BaselineModel(CharacterModel):
-    def __init__(self, symbols: int, *, layers: int, width: int, embedding: int, readout: int, dropout: float) -> None:
-        stack = (BaselineLayer(width if index else embedding, width, dropout, not index) for index in range(layers))
+    def __init__(
+        self, symbols: int, *, layers: int, width: int, embedding: int, readout: int, dropout: float
+    ) -> None:
+        stack = (
+            BaselineLayer(width if index else embedding, width, dropout, not index)
+            for index in range(layers)
+        )
         super().__init__(stack, symbols, layers, width, embedding, readout)
 
 
@@ -74,7 +91,9 @@ class HierarchyLayer(nn.Module):
 
 
 class HierarchicalModel(CharacterModel):
-    indivisible = "each HM-LSTM layer reads the one above it at every step; model.cell=lstm can be split"
+    indivisible = (
+        "each HM-LSTM layer reads the one above it at every step; model.cell=lstm can be split"
+    )
 
     def __init__(
         self,
@@ -91,7 +110,9 @@ class HierarchicalModel(CharacterModel):
         boundary_norm: float,
     ) -> None:
         cells = HMLSTM(embedding, width, layers, layer_norm=layer_norm)
-        super().__init__([HierarchyLayer(cells, dropout)], symbols, layers, width, embedding, readout)
+        super().__init__(
+            [HierarchyLayer(cells, dropout)], symbols, layers, width, embedding, readout
+        )
         self.final_slope, self.slope_epochs, self.boundary_norm = slope, slope_epochs, boundary_norm
 
     @property

@@ -63,18 +63,25 @@ class AttendingLayer(nn.Module):
         values = take(x, sources.positions(order[layout.rows], layout.times))
         return Memory(values @ self.query.weight, values, layout)
 
-    def step(self, y: Tensor, context: Tensor, state: Tensor, memory: Memory, owners: Ints) -> tuple[Tensor, Tensor, Tensor]:
+    def step(
+        self, y: Tensor, context: Tensor, state: Tensor, memory: Memory, owners: Ints
+    ) -> tuple[Tensor, Tensor, Tensor]:
         output, state = self.lstm.step(torch.cat([y, context], dim=1), state)
         queries = RowMajor(np.bincount(owners, minlength=len(memory.layout.lengths)))
         return output, attend(output, memory.keys, memory.values, queries, memory.layout), state
 
     def forward(self, batch: PairBatch, flow: Flow, _: None) -> tuple[Flow, None]:
         (y, x, state, *states), layout = flow, batch.layout
-        memory, state = self.remember(x, batch.source_layout, layout.order), take(state, layout.order)
+        memory, state = (
+            self.remember(x, batch.source_layout, layout.order),
+            take(state, layout.order),
+        )
         outputs, contexts = [], [x.new_zeros(len(state), x.shape[1])]
         for tokens in y.split(layout.sizes.tolist()):
             rows = len(tokens)
-            output, context, state = self.step(tokens, contexts[-1][:rows], state[:rows], memory, np.arange(rows))
+            output, context, state = self.step(
+                tokens, contexts[-1][:rows], state[:rows], memory, np.arange(rows)
+            )
             outputs.append(output)
             contexts.append(context)
         return (torch.cat(outputs), torch.cat(contexts[1:]), *states), None
@@ -118,7 +125,10 @@ class GNMT(TranslationModel):
             recurrent = RecurrentLayer(inputs, width, dropout, bidirectional=index < bidirectional)
             encoder.append(EncoderLayer(recurrent, residual and index > bidirectional))
             inputs = recurrent.outputs
-        upper = (DecoderLayer(RecurrentLayer(2 * width, width, dropout), residual) for _ in range(layers - 1))
+        upper = (
+            DecoderLayer(RecurrentLayer(2 * width, width, dropout), residual)
+            for _ in range(layers - 1)
+        )
         super().__init__(
             Entry(first, second, dropout if embedding_dropout else 0.0),
             [*encoder, AttendingLayer(width), *upper],
@@ -138,7 +148,9 @@ class GNMT(TranslationModel):
         def step(tokens: Ints, parents: Ints, owners: Ints) -> Tensor:
             nonlocal context
             y = look_up(self.entry.target_table, tokens)
-            y, context, states[0] = first.step(y, take(context, parents), take(states[0], parents), memory, owners)
+            y, context, states[0] = first.step(
+                y, take(context, parents), take(states[0], parents), memory, owners
+            )
             for index, layer in enumerate(upper, 1):
                 y, states[index] = layer.step(y, context, take(states[index], parents))
             return self.head.logits(y)
@@ -150,4 +162,6 @@ class GNMT(TranslationModel):
         flow = self.encode(batch)
         memory = first.remember(flow[1], batch.source_layout, np.arange(1))
         (outputs, *_), _ = first(batch, flow, None)
-        return attention_weights(outputs, memory.keys, RowMajor([len(outputs)]), memory.layout)[0, 0]
+        return attention_weights(outputs, memory.keys, RowMajor([len(outputs)]), memory.layout)[
+            0, 0
+        ]

@@ -40,6 +40,7 @@ class TokenHead(nn.Module):
 class LanguageModel(Stack):
     entry: TokenEntry
     head: TokenHead
+    runs_forward_in_time = True
 
     def losses(self, batch: TokenBatch) -> Tensor:
         """The loss at each position."""
@@ -60,10 +61,15 @@ class WordModel(LanguageModel):
         embedding_dropout: bool,
     ) -> None:
         inputs = table(words, embedding, std=0.05)
-        narrow = linear(width, embedding, bias=False) if tied and embedding != width else nn.Identity()
+        narrow = (
+            linear(width, embedding, bias=False) if tied and embedding != width else nn.Identity()
+        )
         super().__init__(
             TokenEntry(inputs, dropout if embedding_dropout else 0.0),
-            [RecurrentLayer(width if index else embedding, width, dropout) for index in range(layers)],
+            [
+                RecurrentLayer(width if index else embedding, width, dropout)
+                for index in range(layers)
+            ],
             TokenHead(narrow, inputs if tied else table(words, width, std=0.05)),
             flow_width=width,
         )

@@ -1,7 +1,9 @@
 """What the stacked LSTM models share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,6 +17,20 @@ from seqloom.nn.lstm import LSTMLayer
 @dataclass(frozen=True)
 class RecurrentBatch(Batch):
     layout: TimeMajor
+
+    def chunks(self, count: int) -> list[Self]:
+        """For the batches whose arrays all have a row for each position."""
+        whole, found = self.layout, []
+        arrays = {
+            name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)
+        }
+        size = -(-whole.longest // count)
+        for first in range(0, whole.longest, size):
+            layout = TimeMajor((whole.lengths - first).clip(0, size))
+            places = whole.positions(layout.rows, layout.times + first)
+            own: dict[str, Any] = {name: array[places] for name, array in arrays.items()}
+            found.append(replace(self, positions=len(places), layout=layout, **own))
+        return found
 
 
 class RecurrentLayer(nn.Module):
@@ -31,11 +47,15 @@ class RecurrentLayer(nn.Module):
     ) -> None:
         super().__init__()
         self.lstm = LSTMLayer(inputs, width, projection, peepholes)
-        self.reverse = LSTMLayer(inputs, width, projection, peepholes, True) if bidirectional else None
+        self.reverse = (
+            LSTMLayer(inputs, width, projection, peepholes, True) if bidirectional else None
+        )
         self.dropout = dropout
         self.outputs = (projection or width) * (2 if bidirectional else 1)
 
-    def run(self, x: Tensor, layout: TimeMajor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def run(
+        self, x: Tensor, layout: TimeMajor, state: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """The outputs and the final state; with two directions, the backward one's."""
         y, state = self.lstm(x, layout, state)
         if self.reverse is not None:
@@ -43,6 +63,8 @@ class RecurrentLayer(nn.Module):
             y = torch.cat([y, backward], dim=1)
         return dropout(y, self.dropout, self.training), state
 
-    def forward(self, batch: RecurrentBatch, flow: Flow, state: Tensor | None) -> tuple[Flow, Tensor]:
+    def forward(
+        self, batch: RecurrentBatch, flow: Flow, state: Tensor | None
+    ) -> tuple[Flow, Tensor]:
         y, state = self.run(flow[0], batch.layout, state)
         return (y,), state

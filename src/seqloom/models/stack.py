@@ -34,7 +34,12 @@ class Stack(nn.Module):
     indivisible: ClassVar[str] = ""
     """Why the layers cannot be put on several devices, if that is so."""
 
-    def __init__(self, entry: nn.Module, layers: Iterable[nn.Module], head: nn.Module, flow_width: int) -> None:
+    runs_forward_in_time = False
+    """Whether a batch can be run a chunk of time after another, with the state passed on."""
+
+    def __init__(
+        self, entry: nn.Module, layers: Iterable[nn.Module], head: nn.Module, flow_width: int
+    ) -> None:
         super().__init__()
         self.entry, self.layers, self.head = entry, nn.ModuleList(layers), head
         self.flow_width = flow_width
@@ -48,7 +53,9 @@ class Stack(nn.Module):
         """What the head would be given."""
         return self.through(range(len(self.layers)), batch, self.entry(batch), state or {})
 
-    def through(self, layers: Iterable[int], batch: Batch, flow: Flow, state: State) -> tuple[Flow, State]:
+    def through(
+        self, layers: Iterable[int], batch: Batch, flow: Flow, state: State
+    ) -> tuple[Flow, State]:
         """Pass a flow through some of the layers."""
         after = {}
         for index in layers:

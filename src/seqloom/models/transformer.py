@@ -34,7 +34,9 @@ class Entry(nn.Module):
         self.source, self.target = source, target
 
     def forward(self, batch: PairBatch) -> Flow:
-        return self.target(batch.inputs, batch.layout.times), self.source(batch.source, batch.source_layout.times)
+        return self.target(batch.inputs, batch.layout.times), self.source(
+            batch.source, batch.source_layout.times
+        )
 
 
 class EncoderLayer(nn.Module):
@@ -65,12 +67,25 @@ class Transformer(TranslationModel):
     entry: Entry
 
     def __init__(
-        self, tokens: int, shape: BlockShape, *, layers: int, tied: bool, smoothing: float, paired: bool, input_norm: bool
+        self,
+        tokens: int,
+        shape: BlockShape,
+        *,
+        layers: int,
+        tied: bool,
+        smoothing: float,
+        paired: bool,
+        input_norm: bool,
     ) -> None:
         first = table(tokens, shape.width, std=shape.width**-0.5)
-        second, third = (first if tied else table(tokens, shape.width, shape.width**-0.5) for _ in range(2))
+        second, third = (
+            first if tied else table(tokens, shape.width, shape.width**-0.5) for _ in range(2)
+        )
         super().__init__(
-            Entry(Embedding(first, shape, paired, input_norm), Embedding(second, shape, paired, input_norm)),
+            Entry(
+                Embedding(first, shape, paired, input_norm),
+                Embedding(second, shape, paired, input_norm),
+            ),
             [
                 *(EncoderLayer(shape, last=index == layers - 1) for index in range(layers)),
                 *(DecoderLayer(shape) for _ in range(layers)),
@@ -107,4 +122,6 @@ class Transformer(TranslationModel):
         last: Any = self.layers[-1]
         q = last.cross.query(last.cross.enter(last.attention(y, batch.layout, causal=True)))
         k, _ = last.cross.key_value(memory).chunk(2, dim=1)
-        return attention_weights(q, k, batch.layout, batch.source_layout, self.shape.heads)[0].mean(0)
+        return attention_weights(q, k, batch.layout, batch.source_layout, self.shape.heads)[0].mean(
+            0
+        )

@@ -31,7 +31,14 @@ def attend(
 
 
 def attend_padded(
-    q: Tensor, k: Tensor, v: Tensor, queries: RowMajor, keys: RowMajor, heads: int = 1, causal: bool = False, rate: float = 0.0
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    queries: RowMajor,
+    keys: RowMajor,
+    heads: int = 1,
+    causal: bool = False,
+    rate: float = 0.0,
 ) -> Tensor:
     """The same on padded copies: the reference, and the path for other devices and types."""
     if rate and q.is_cpu:  # PyTorch would draw the mask from a generator that all lanes share
@@ -44,7 +51,9 @@ def attend_padded(
     return unpad(mixed.transpose(1, 2), queries).flatten(1)
 
 
-def attention_weights(q: Tensor, k: Tensor, queries: RowMajor, keys: RowMajor, heads: int = 1, causal: bool = False) -> Tensor:
+def attention_weights(
+    q: Tensor, k: Tensor, queries: RowMajor, keys: RowMajor, heads: int = 1, causal: bool = False
+) -> Tensor:
     """As (sequence, head, query, key)."""
     scores = _by_head(q, queries, heads) @ _by_head(k, keys, heads).mT / (q.shape[1] / heads) ** 0.5
     visible = np.tri(keys.longest, dtype=bool) if causal else keys.mask[:, None, None]
@@ -60,8 +69,16 @@ class _Ragged(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, q: Tensor, k: Tensor, v: Tensor, queries: RowMajor, keys: RowMajor,
-        heads: int, causal: bool, rate: float, differentiate: bool,
+        ctx: Any,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        queries: RowMajor,
+        keys: RowMajor,
+        heads: int,
+        causal: bool,
+        rate: float,
+        differentiate: bool,
     ) -> Tensor:
         q, k, v = (x if x.stride(1) == 1 else x.contiguous() for x in (q, k, v))
         cells = queries.lengths * (-(-keys.lengths // LANES) * LANES)
@@ -70,7 +87,9 @@ class _Ragged(torch.autograd.Function):
         kept = dropout(torch.ones_like(weights), rate) if rate else weights[:0]
         out = q.new_zeros(q.shape)
         ctx.shape = queries.offsets, keys.offsets, heads
-        _kernels().forward(*_arrays(out, q, k, v), weights.numpy(), kept.numpy(), *ctx.shape, causal, keep_all)
+        _kernels().forward(
+            *_arrays(out, q, k, v), weights.numpy(), kept.numpy(), *ctx.shape, causal, keep_all
+        )
         ctx.save_for_backward(q, k, v, weights, kept)
         return out
 
@@ -79,7 +98,12 @@ class _Ragged(torch.autograd.Function):
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
         q, k, v, weights, kept = ctx.saved_tensors
         gradients = [x.new_zeros(x.shape) for x in (q, k, v)]
-        _kernels().backward(*_arrays(*gradients, d_out.contiguous(), q, k, v), weights.numpy(), kept.numpy(), *ctx.shape)
+        _kernels().backward(
+            *_arrays(*gradients, d_out.contiguous(), q, k, v),
+            weights.numpy(),
+            kept.numpy(),
+            *ctx.shape,
+        )
         return *gradients, *[None] * 6
 
 

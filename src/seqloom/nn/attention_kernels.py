@@ -57,8 +57,17 @@ _MATRIX, _FLAT, _SHAPE = "f4[:, :], ", "f4[::1], ", "i8[::1], i8[::1], i8"
 
 @numba.njit(f"void({_MATRIX * 4}{_FLAT * 2}{_SHAPE}, b1, b1)", nogil=True, cache=True)
 def forward(
-    out: Any, q: Any, k: Any, v: Any, weights: Any, kept: Any,
-    q_offsets: Any, k_offsets: Any, heads: int, causal: bool, keep_all: bool,
+    out: Any,
+    q: Any,
+    k: Any,
+    v: Any,
+    weights: Any,
+    kept: Any,
+    q_offsets: Any,
+    k_offsets: Any,
+    heads: int,
+    causal: bool,
+    keep_all: bool,
 ) -> None:
     size, longest = q.shape[1] // heads, _padded(np.diff(k_offsets).max())
     spare = np.empty(size * longest, np.float32)
@@ -86,8 +95,18 @@ def forward(
 
 @numba.njit(f"void({_MATRIX * 7}{_FLAT * 2}{_SHAPE})", nogil=True, cache=True)
 def backward(
-    d_q: Any, d_k: Any, d_v: Any, d_out: Any, q: Any, k: Any, v: Any, weights: Any, kept: Any,
-    q_offsets: Any, k_offsets: Any, heads: int,
+    d_q: Any,
+    d_k: Any,
+    d_v: Any,
+    d_out: Any,
+    q: Any,
+    k: Any,
+    v: Any,
+    weights: Any,
+    kept: Any,
+    q_offsets: Any,
+    k_offsets: Any,
+    heads: int,
 ) -> None:
     size, longest = q.shape[1] // heads, _padded(np.diff(k_offsets).max())
     spare = np.empty(size * longest, np.float32)

@@ -44,7 +44,8 @@ class HMLSTM(nn.Module):
         links = [units[link // 3] for link in range(3 * num_layers - 1)]
         self.biases = nn.ParameterList(torch.zeros(count) for count in units)
         self.links = nn.ParameterList(
-            torch.empty(count, input_size if link == 1 else hidden_size) for link, count in enumerate(links)
+            torch.empty(count, input_size if link == 1 else hidden_size)
+            for link, count in enumerate(links)
         )
         self.gains = nn.ParameterList(torch.ones(count) for count in links if layer_norm)
         for weight in self.links:
@@ -60,19 +61,32 @@ class HMLSTM(nn.Module):
         y, z = (pad(result, layout, padded.shape[1]) for result in results)
         return (y, z, state) if self.batch_first else (y.transpose(0, 1), z.transpose(0, 1), state)
 
-    def tuned(self, x: Tensor, layout: TimeMajor, state: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    def tuned(
+        self, x: Tensor, layout: TimeMajor, state: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """As `forward`, with a row for each position of `layout`."""
         x, rows = x.to(self.biases[0].dtype), len(layout.lengths)
         given = *self._initial(x, layout, state), *self.biases, *self.links, *self.gains
         with torch.autocast(x.device.type, enabled=False):
             histories = Hierarchy.apply(layout, float(self.slope), len(self.biases), x, *given)
         y, z = (torch.cat(histories[part::3], dim=1)[rows:] for part in (0, 2))
-        return y, z[:, :-1], torch.cat([take(history, layout.final) for history in histories], dim=1)
+        return (
+            y,
+            z[:, :-1],
+            torch.cat([take(history, layout.final) for history in histories], dim=1),
+        )
 
-    def reference(self, x: Tensor, layout: TimeMajor, state: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    def reference(
+        self, x: Tensor, layout: TimeMajor, state: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """As `tuned`, in ordinary autograd operations."""
         initial = self._initial(x, layout, state)
-        old, ended, outputs, boundaries = [initial[k : k + 3] for k in range(0, len(initial), 3)], [], [], []
+        old, ended, outputs, boundaries = (
+            [initial[k : k + 3] for k in range(0, len(initial), 3)],
+            [],
+            [],
+            [],
+        )
         for inputs in x.split(layout.sizes.tolist()):
             rows = len(inputs)
             if rows < len(old[0][0]):
@@ -81,7 +95,9 @@ class HMLSTM(nn.Module):
             old = self._step(inputs, old)
             outputs.append(torch.cat([h for h, _, _ in old], dim=1))
             boundaries.append(torch.cat([z for _, _, z in old], dim=1))
-        final = torch.cat([torch.cat([part for layer in old for part in layer], dim=1), *ended[::-1]])
+        final = torch.cat(
+            [torch.cat([part for layer in old for part in layer], dim=1), *ended[::-1]]
+        )
         return torch.cat(outputs), torch.cat(boundaries)[:, :-1], take(final, layout.ranks)
 
     @torch.no_grad()
@@ -107,7 +123,9 @@ class HMLSTM(nn.Module):
                 levels = new if current else old
                 product = F.linear(levels[source][0], self.links[link])
                 if self.gains:
-                    product = F.layer_norm(product, product.shape[1:], self.gains[link], eps=EPSILON)
+                    product = F.layer_norm(
+                        product, product.shape[1:], self.gains[link], eps=EPSILON
+                    )
                 s = s + (product * levels[masker][2] if masker else product)
             i, f, g, o, *boundary = s.split(size, dim=1)
             (h, c, flushed), fed = old[layer + 1], new[layer][2]

@@ -13,7 +13,18 @@ from torch import Tensor
 
 from seqloom.data.layout import Ints, TimeMajor
 from seqloom.nn.indexing import take
-from seqloom.nn.kernel import Kernel, each_block, each_row, exceeds, helper, scalar, sigmoid, sqrt, tanh, total
+from seqloom.nn.kernel import (
+    Kernel,
+    each_block,
+    each_row,
+    exceeds,
+    helper,
+    scalar,
+    sigmoid,
+    sqrt,
+    tanh,
+    total,
+)
 from seqloom.nn.lstm_cell import history, split_gates, step_slices
 from seqloom.nn.product import add_product, pack
 
@@ -31,7 +42,9 @@ def wiring(link: int) -> tuple[int, int, bool]:
 
 
 @helper
-def _add_link(s: Tensor, product: Tensor, mask: Tensor, scale: Tensor, gains: Tensors | None, link: int) -> None:
+def _add_link(
+    s: Tensor, product: Tensor, mask: Tensor, scale: Tensor, gains: Tensors | None, link: int
+) -> None:
     """s += mask * product. With gains, the product is first normalised in place."""
     for r in each_row(s):
         on = scalar(mask, r)
@@ -58,7 +71,14 @@ def _add_link(s: Tensor, product: Tensor, mask: Tensor, scale: Tensor, gains: Te
 
 @helper
 def _link_gradients(
-    d_product: Tensor, d_mask: Tensor, d_s: Tensor, product: Tensor, mask: Tensor, scale: Tensor, gains: Tensors | None, link: int
+    d_product: Tensor,
+    d_mask: Tensor,
+    d_s: Tensor,
+    product: Tensor,
+    mask: Tensor,
+    scale: Tensor,
+    gains: Tensors | None,
+    link: int,
 ) -> None:
     for r in each_row(d_s):
         on = scalar(mask, r)
@@ -82,8 +102,17 @@ def _link_gradients(
 
 @Kernel
 def _forward(
-    first: Tensor, s: Tensors, h: Tensors, c: Tensors, z: Tensors, products: Tensors, scales: Tensors,
-    weights: Tensors, gains: Tensors | None, starts: Ints, sizes: Ints,
+    first: Tensor,
+    s: Tensors,
+    h: Tensors,
+    c: Tensors,
+    z: Tensors,
+    products: Tensors,
+    scales: Tensors,
+    weights: Tensors,
+    gains: Tensors | None,
+    starts: Ints,
+    sizes: Ints,
 ) -> None:
     size = first.shape[1]
     for t in range(len(sizes)):
@@ -96,8 +125,18 @@ def _forward(
                 add_product(products[link][at], h[source][when], weights[link])
                 _add_link(gates, products[link][at], z[masker][when], scales[link][at], gains, link)
             i, f, g, o = split_gates(gates, size)
-            h_old, h_new, c_old, c_new = h[level][before], h[level][now], c[level][before], c[level][now]
-            flushed, fed, fired, boundary = z[level][before], z[layer][now], z[level][now], gates[:, 4 * size :]
+            h_old, h_new, c_old, c_new = (
+                h[level][before],
+                h[level][now],
+                c[level][before],
+                c[level][now],
+            )
+            flushed, fed, fired, boundary = (
+                z[level][before],
+                z[layer][now],
+                z[level][now],
+                gates[:, 4 * size :],
+            )
             for r in each_row(gates):
                 update = (1 - scalar(flushed, r)) * scalar(fed, r)
                 copy = (1 - scalar(flushed, r)) - update
@@ -105,7 +144,9 @@ def _forward(
                     i[r, u], f[r, u] = sigmoid(i[r, u]), sigmoid(f[r, u])
                     g[r, u], o[r, u] = tanh(g[r, u]), sigmoid(o[r, u])
                 for u in each_block(c_new):
-                    c_new[r, u] = (copy + update * f[r, u]) * c_old[r, u] + (1 - copy) * i[r, u] * g[r, u]
+                    c_new[r, u] = (copy + update * f[r, u]) * c_old[r, u] + (1 - copy) * i[
+                        r, u
+                    ] * g[r, u]
                     h_new[r, u] = copy * h_old[r, u] + (1 - copy) * o[r, u] * tanh(c_new[r, u])
                 if level < len(s):
                     for u in each_block(fired):
@@ -114,9 +155,23 @@ def _forward(
 
 @Kernel
 def _backward(
-    first: Tensor, d_s: Tensors, d_h: Tensors, d_c: Tensors, d_z: Tensors, d_products: Tensors,
-    s: Tensors, h: Tensors, c: Tensors, z: Tensors, products: Tensors, scales: Tensors,
-    weights: Tensors, gains: Tensors | None, slope: float, starts: Ints, sizes: Ints,
+    first: Tensor,
+    d_s: Tensors,
+    d_h: Tensors,
+    d_c: Tensors,
+    d_z: Tensors,
+    d_products: Tensors,
+    s: Tensors,
+    h: Tensors,
+    c: Tensors,
+    z: Tensors,
+    products: Tensors,
+    scales: Tensors,
+    weights: Tensors,
+    gains: Tensors | None,
+    slope: float,
+    starts: Ints,
+    sizes: Ints,
 ) -> None:
     size = first.shape[1]
     for t in range(len(sizes) - 1, -1, -1):
@@ -127,7 +182,12 @@ def _backward(
             d_i, d_f, d_g, d_o = split_gates(d_gates, size)
             boundary, d_boundary = gates[:, 4 * size :], d_gates[:, 4 * size :]
             h_old, c_old, c_new = h[level][before], c[level][before], c[level][now]
-            d_h_old, d_h_new, d_c_old, d_c_new = d_h[level][before], d_h[level][now], d_c[level][before], d_c[level][now]
+            d_h_old, d_h_new, d_c_old, d_c_new = (
+                d_h[level][before],
+                d_h[level][now],
+                d_c[level][before],
+                d_c[level][now],
+            )
             d_flushed, d_fed, d_fired = d_z[level][before], d_z[layer][now], d_z[level][now]
             for r in each_row(gates):
                 stay, fed = 1 - scalar(z[level][before], r), scalar(z[layer][now], r)
@@ -158,7 +218,14 @@ def _backward(
                 source, masker, current = wiring(link)
                 when, d_product = now if current else before, d_products[link][at]
                 _link_gradients(
-                    d_product, d_z[masker][when], d_gates, products[link][at], z[masker][when], scales[link][at], gains, link
+                    d_product,
+                    d_z[masker][when],
+                    d_gates,
+                    products[link][at],
+                    z[masker][when],
+                    scales[link][at],
+                    gains,
+                    link,
                 )
                 add_product(d_h[source][when], d_product, weights[link])
 
@@ -167,7 +234,9 @@ class Hierarchy(torch.autograd.Function):
     """From the input and the initial (h, c, z) of each layer, to each layer's three histories."""
 
     @staticmethod
-    def forward(ctx: Any, layout: TimeMajor, slope: float, layers: int, x: Tensor, *rest: Tensor) -> Tensors:
+    def forward(
+        ctx: Any, layout: TimeMajor, slope: float, layers: int, x: Tensor, *rest: Tensor
+    ) -> Tensors:
         initial, biases = rest[: 3 * layers], rest[3 * layers : 4 * layers]
         weights, gains = rest[4 * layers : 7 * layers - 1], rest[7 * layers - 1 :] or None
         rows, positions = len(layout.lengths), len(x)
@@ -189,9 +258,13 @@ class Hierarchy(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *incoming: Tensor) -> tuple[Tensor | None, ...]:
         saved, layout, rows = iter(ctx.saved_tensors), ctx.layout, len(ctx.layout.lengths)
-        s, h, c, z, products, scales, weights, gains = (tuple(next(saved) for _ in range(n)) for n in ctx.counts)
+        s, h, c, z, products, scales, weights, gains = (
+            tuple(next(saved) for _ in range(n)) for n in ctx.counts
+        )
         d_histories = [d.clone(memory_format=torch.contiguous_format) for d in incoming]
-        d_h, d_c, d_z = ((torch.zeros_like(own[0]), *d_histories[k::3]) for k, own in enumerate((h, c, z)))
+        d_h, d_c, d_z = (
+            (torch.zeros_like(own[0]), *d_histories[k::3]) for k, own in enumerate((h, c, z))
+        )
         d_s, d_products = tuple(map(torch.empty_like, s)), tuple(map(torch.empty_like, products))
         _backward(
             *(h[1], d_s, d_h, d_c, d_z, d_products, s, h, c, z, products, scales),
@@ -200,9 +273,14 @@ class Hierarchy(torch.autograd.Function):
         d_weights, d_gains = [], []
         for link, d_product in enumerate(d_products):
             source, masker, current = wiring(link)
-            read, mask = (own[rows:] if current else take(own, layout.previous) for own in (h[source], z[masker]))
+            read, mask = (
+                own[rows:] if current else take(own, layout.previous)
+                for own in (h[source], z[masker])
+            )
             d_weights.append(d_product.T @ read)
             if gains:
-                d_gains.append(mask[:, 0] @ torch.mul(d_s[link // 3], products[link], out=d_product))
+                d_gains.append(
+                    mask[:, 0] @ torch.mul(d_s[link // 3], products[link], out=d_product)
+                )
         d_initial, d_biases = (d[:rows] for d in d_histories), (d.sum(0) for d in d_s)
         return None, None, None, d_h[0][rows:], *d_initial, *d_biases, *d_weights, *d_gains

@@ -5,7 +5,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from seqloom.nn.kernel import Kernel, across_rows, each_block, each_row, exceeds, exp, highest, larger, scalar, total
+from seqloom.nn.kernel import (
+    Kernel,
+    across_rows,
+    each_block,
+    each_row,
+    exceeds,
+    exp,
+    highest,
+    larger,
+    scalar,
+    total,
+)
 
 _LOGITS = 6_000_000  # in one chunk on the CPU
 _DEVICE_ROWS = 8192
@@ -35,7 +46,12 @@ def _chunks(rows: Tensor, classes: int) -> tuple[Tensor, ...]:
 
 @Kernel
 def _softmax(
-    logits: Tensor, bias: Tensor, chosen: Tensor, figures: tuple[Tensor, ...], floor: float, d_bias: Tensor
+    logits: Tensor,
+    bias: Tensor,
+    chosen: Tensor,
+    figures: tuple[Tensor, ...],
+    floor: float,
+    d_bias: Tensor,
 ) -> None:
     """Turn products into probabilities less `floor`, visiting each row while it is in the cache.
 
@@ -83,10 +99,14 @@ class _Chunked(torch.autograd.Function):
         x = x.to(weight.dtype)
         classes, losses, wins, smoothed = len(weight), [], [], x.new_zeros(())
         d_x, d_weight, d_bias = [], None, torch.zeros_like(bias)
-        for rows, wanted in zip(_chunks(x, classes), _chunks(targets[:, None], classes), strict=True):
+        for rows, wanted in zip(
+            _chunks(x, classes), _chunks(targets[:, None], classes), strict=True
+        ):
             logits = (rows @ weight.T).to(weight.dtype)
             chosen = logits.gather(1, wanted) + bias[wanted]
-            peaks, masses, sums, beaten = figures = tuple(torch.empty_like(chosen) for _ in range(4))
+            peaks, masses, sums, beaten = figures = tuple(
+                torch.empty_like(chosen) for _ in range(4)
+            )
             _softmax(logits, bias, chosen, figures, smoothing / classes, d_bias)
             losses.append((masses.log() + peaks)[:, 0])
             wins.append(beaten[:, 0] == classes - 1)

@@ -23,6 +23,8 @@ def find_task(name: object) -> "type[Task]":
     """The task's class. It is imported only now, so that no task pays for another's libraries."""
     known = str(name).strip().lower()
     if known not in TASKS:
-        raise InputError(f"task must be one of {', '.join(TASKS)}, not {name!r}{suggestion(known, TASKS)}")
+        raise InputError(
+            f"task must be one of {', '.join(TASKS)}, not {name!r}{suggestion(known, TASKS)}"
+        )
     module, _, attribute = TASKS[known].partition(":")
     return getattr(import_module(f"seqloom.tasks.{module}"), attribute)

@@ -26,7 +26,14 @@ from seqloom.training.world import World
 S = TypeVar("S", bound=Settings)
 M = TypeVar("M", bound=Stack)
 
-PRIVATE_KEYS = ("data.train", "data.valid", "data.test", "data.allow_commands", "train.init_from", "vocab.file")
+PRIVATE_KEYS = (
+    "data.train",
+    "data.valid",
+    "data.test",
+    "data.allow_commands",
+    "train.init_from",
+    "vocab.file",
+)
 """Settings that point outside a model folder, and so are never stored in one or read from one."""
 
 
@@ -90,7 +97,7 @@ class Task(ABC, Generic[S, M]):
     def showcase(self, dataset: Any) -> Showcase: ...
 
     def metrics(self, sums: Mapping[str, float]) -> Metrics:
-        return {"loss": sums["loss"] / sums["tokens"], "tokens": int(sums["tokens"])}
+        return {"loss": sums["loss"] / max(sums["tokens"], 1), "tokens": int(sums["tokens"])}
 
     def decode_all(self, dataset: Any, lanes: Lanes, final: bool) -> tuple[Metrics, list[str]]:
         return {}, []
@@ -113,7 +120,9 @@ class Task(ABC, Generic[S, M]):
         for name, path in ("train", self.training_path), ("valid", data.valid), ("test", data.test):
             try:
                 if name == "train":
-                    found["train"], found["valid"] = self.read_training(self.training_path, not data.valid)
+                    found["train"], found["valid"] = self.read_training(
+                        self.training_path, not data.valid
+                    )
                 elif path:
                     found[name] = self.read(path)
             except InputError as error:
@@ -144,7 +153,9 @@ class Task(ABC, Generic[S, M]):
             return sum(weight.numel() for weight in self.make_model().parameters())
 
     def save(self, folder: Path) -> None:
-        settings = {key: value for key, value in self.settings.flat().items() if key not in PRIVATE_KEYS}
+        settings = {
+            key: value for key, value in self.settings.flat().items() if key not in PRIVATE_KEYS
+        }
         write_json(folder / "model.json", {"format": FORMAT, "settings": settings})
         (folder / "model.safetensors").write_bytes(to_bytes(weights_of(self.model)))
         self.save_assets(folder)

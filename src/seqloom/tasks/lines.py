@@ -19,14 +19,20 @@ def tidied(lines: Iterable[str]) -> list[str]:
     return [tidy(line.rstrip("\r\n")) for line in lines]
 
 
-def within_limit(encoded: list[list[int]], limit: int, first_line: int, name: str = "") -> list[list[int]]:
+def within_limit(
+    encoded: list[list[int]], limit: int, first_line: int, name: str = ""
+) -> list[list[int]]:
     for number, ids in enumerate(encoded, first_line):
         if len(ids) > limit:
-            log.warning("%sline %d has %d tokens; cut to %d", name and f"{name}, ", number, len(ids), limit)
+            log.warning(
+                "%sline %d has %d tokens; cut to %d", name and f"{name}, ", number, len(ids), limit
+            )
     return [ids[:limit] for ids in encoded]
 
 
-def log_probabilities(task: Task, lengths: Sequence[Any], batch_of: Callable[[Ints], Any]) -> list[float]:
+def log_probabilities(
+    task: Task, lengths: Sequence[Any], batch_of: Callable[[Ints], Any]
+) -> list[float]:
     """Each example's log-probability, from a model that gives the `losses` of a batch's positions."""
 
     def run(items: Ints) -> Any:

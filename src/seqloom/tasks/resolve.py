@@ -59,7 +59,13 @@ def resolve(recipe: Flat, overrides: Mapping[str, Any] | None = None) -> Setting
         raise InputError("the task comes with the recipe; choose another from `seqloom recipes`")
     kind = find_task(recipe.get("task")).settings_class
     fields = dict(kind.fields())
-    refuse([f"{key} is not a setting of {recipe['task']}{suggestion(key, fields)}" for key in recipe | given if key not in fields])
+    refuse(
+        [
+            f"{key} is not a setting of {recipe['task']}{suggestion(key, fields)}"
+            for key in recipe | given
+            if key not in fields
+        ]
+    )
     given = {key: _parsed(value, fields[key].annotation) for key, value in given.items()}
     merged = _without_replaced(recipe, given) | given | {"task": recipe["task"].strip().lower()}
     try:
@@ -98,7 +104,11 @@ def _without_replaced(recipe: Flat, given: Flat) -> Flat:
         name = f"{section}.name"
         if name in given and str(given[name]).lower() != recipe.get(name):
             replaced |= {key for key in recipe if key.startswith(f"{section}.")}
-    if "batch.window" in replaced and not given.get("batch.window") and recipe.get("train.divisor") == "window":
+    if (
+        "batch.window" in replaced
+        and not given.get("batch.window")
+        and recipe.get("train.divisor") == "window"
+    ):
         replaced.add("train.divisor")
     return {key: value for key, value in recipe.items() if key not in replaced}
 
@@ -118,7 +128,10 @@ def _parsed(value: Any, annotation: Any) -> Any:
 
 
 def _explained(problem: Any, values: Flat) -> tuple[str, str]:
-    key, message = ".".join(map(str, problem["loc"][:2])), problem["msg"].removeprefix("Value error, ")
+    key, message = (
+        ".".join(map(str, problem["loc"][:2])),
+        problem["msg"].removeprefix("Value error, "),
+    )
     if key not in values:
         return message, f"{key}: {message}" if problem["type"] == "missing" else message
     return key, f"{key}={str(values[key])[:80]}: {message[0].lower()}{message[1:]}"

@@ -38,7 +38,9 @@ class AttentionShape(ModelSettings):
     @model_validator(mode="after")
     def _has_whole_heads(self) -> Self:
         if self.width % self.heads:
-            raise ValueError(f"model.width={self.width} must be a multiple of model.heads={self.heads}")
+            raise ValueError(
+                f"model.width={self.width} must be a multiple of model.heads={self.heads}"
+            )
         return self
 
 

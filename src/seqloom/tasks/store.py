@@ -36,7 +36,9 @@ def open_model(model: PathLike, overrides: Flat | None = None) -> Task:
         if run.model.is_dir():
             return _from_folder(run.model, recipe, overrides)
         if not (checkpoint := newest_checkpoint(run)):
-            raise InputError(f"{path} has no model and no checkpoint yet; `seqloom resume` trains it")
+            raise InputError(
+                f"{path} has no model and no checkpoint yet; `seqloom resume` trains it"
+            )
         log.warning("%s is not finished; using %s", path, checkpoint.path)
         weights = checkpoint.tensors("model")
         return assemble(resolve(recipe, overrides), run.assets, weights, checkpoint.path)
@@ -81,4 +83,6 @@ def _from_folder(folder: Path, run_recipe: Flat, overrides: Flat | None) -> Task
 def _stay_inside(folder: Path) -> None:
     for path in folder.iterdir() if folder.is_dir() else ():
         if path.is_symlink() and not path.resolve().is_relative_to(folder.resolve()):
-            raise InputError(f"{path} is a link that leaves the model folder; put the file itself there")
+            raise InputError(
+                f"{path} is a link that leaves the model folder; put the file itself there"
+            )

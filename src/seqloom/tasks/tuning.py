@@ -16,7 +16,9 @@ def adopt(source: Task, recipe: Flat, overrides: Flat) -> Task:
     """The task of the recipe, with the source's shape and assets but no weights yet."""
     theirs = source.settings.flat()
     if theirs["task"] != recipe["task"]:
-        raise InputError(f"train.init_from is a {theirs['task']} model, but the recipe is for {recipe['task']}")
+        raise InputError(
+            f"train.init_from is a {theirs['task']} model, but the recipe is for {recipe['task']}"
+        )
 
     def inherited(key: str) -> bool:
         return key.startswith(_INHERITED) and key != "model.dropout"

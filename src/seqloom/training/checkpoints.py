@@ -6,7 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from seqloom.errors import InputError, log
-from seqloom.files import FORMAT, NewerFormat, read_versioned, remove, replacing, replacing_folder, write_json
+from seqloom.files import (
+    FORMAT,
+    NewerFormat,
+    read_versioned,
+    remove,
+    replacing,
+    replacing_folder,
+    write_json,
+)
 from seqloom.training.folder import RunFolder, by_step, step_name
 from seqloom.training.weights import Weights, read_weights, to_bytes
 
@@ -25,7 +33,9 @@ class Checkpoint:
         return read_weights(self.path / f"{part}.safetensors") if present else {}
 
 
-def write_checkpoint(run: RunFolder, step: int, record: dict[str, Any], tensors: dict[str, Weights], keep: int) -> None:
+def write_checkpoint(
+    run: RunFolder, step: int, record: dict[str, Any], tensors: dict[str, Weights], keep: int
+) -> None:
     checksums = {}
     with replacing_folder(run.checkpoints / step_name(step)) as folder:
         for part, weights in tensors.items():
@@ -50,7 +60,9 @@ def newest_checkpoint(run: RunFolder) -> Checkpoint | None:
         if checkpoint := _open(path):
             return checkpoint
     if paths:
-        raise InputError(f"every checkpoint in {run.checkpoints} is damaged; delete them to start again")
+        raise InputError(
+            f"every checkpoint in {run.checkpoints} is damaged; delete them to start again"
+        )
     return None
 
 

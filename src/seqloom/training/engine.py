@@ -12,7 +12,9 @@ from seqloom.data.plans import Plan
 from seqloom.models.stack import Stack, Sums
 from seqloom.nn.dropout import seeded
 from seqloom.training.lanes import Lanes
-from seqloom.training.parts import Carried, Part, added, numbers
+from seqloom.training.parts import Carried, Part
+from seqloom.training.placement import Spread
+from seqloom.training.tallies import added, numbers
 from seqloom.training.weights import Weights, weights_of
 from seqloom.training.world import World
 
@@ -25,10 +27,17 @@ Key = tuple[int, ...]
 
 class Engine:
     def __init__(
-        self, model: Stack, lanes: Lanes, world: World, accumulate: int = 1, precision: str = "float32"
+        self,
+        model: Stack,
+        lanes: Lanes,
+        world: World,
+        accumulate: int = 1,
+        precision: str = "float32",
+        spread: Spread | None = None,
     ) -> None:
         self.model, self.lanes, self.world = model, lanes, world
-        self.part_count = accumulate * lanes.count
+        self._spread, self._together = spread, spread.together if spread else 1
+        self.part_count = accumulate * lanes.count * self._together
         self.lowered = getattr(torch, precision) if precision.endswith("16") else None
         self.weights: Weights = weights_of(model)
         """The tensors that this rank holds."""
@@ -45,21 +54,23 @@ class Engine:
 
     def gradients(self, parts: Sequence[Part], factors: Factors, key: Key) -> list[Weights]:
         """Run the parts. The gradient over all ranks is the sum of the sets returned."""
-        parameters = self.parameters
+        parameters, groups = self.parameters, self.groups(parts)
 
         def run(lane: int) -> Weights:
             summed: list[Tensor] = []
-            for index in range(lane, len(parts), self.lanes.count):
+            for index in range(lane, len(groups), self.lanes.count):
                 with self.random(key, index):
-                    objective = self.objective(self.forward(parts[index]), factors)
-                found = torch.autograd.grad(objective, list(parameters.values()), materialize_grads=True)
+                    objective = self.objective_of(groups[index], factors)
+                found = torch.autograd.grad(
+                    objective, list(parameters.values()), materialize_grads=True
+                )
                 if summed:
                     torch._foreach_add_(summed, found)
                 else:
                     summed = [gradient.contiguous() for gradient in found]
             return dict(zip(parameters, summed, strict=True))
 
-        return self.lanes.map(run, range(min(self.lanes.count, len(parts))))
+        return self.lanes.map(run, range(min(self.lanes.count, len(groups))))
 
     def run(self, parts: Sequence[Part]) -> None:
         """Run the parts without gradients."""
@@ -67,9 +78,24 @@ class Engine:
 
     def forward(self, part: Part) -> Sums:
         with self.autocast():
-            sums, after = self.model(part.batch, part.before)
+            sums, after = (self._spread or self.model)(part.batch, part.before)
         part.record(sums, after)
         return sums
+
+    def groups(self, parts: Sequence[Part]) -> list[Sequence[Part]]:
+        """The parts that share a backward pass."""
+        return [
+            parts[first : first + self._together] for first in range(0, len(parts), self._together)
+        ]
+
+    def objective_of(self, parts: Sequence[Part], factors: Factors) -> Tensor:
+        return self.objective(added(map(self.forward, parts)), factors)
+
+    def accumulated(self) -> Weights:
+        """The gradients that `backward` has left on the parameters."""
+        return {
+            n: torch.zeros_like(w) if w.grad is None else w.grad for n, w in self.parameters.items()
+        }
 
     def squared_norm(self, squares: Weights) -> Tensor:
         """The sum over the whole model, given a number for each of this rank's parameters."""
@@ -78,7 +104,11 @@ class Engine:
     @contextmanager
     def assembled(self) -> Iterator[None]:
         """While this is entered, the main rank holds the whole model on one device."""
+        if self._spread:
+            self.model.to(self.device)
         yield
+        if self._spread:
+            self._spread.place()
 
     @torch.no_grad()
     def evaluate(self, dataset: Dataset, plan: Plan | None = None) -> dict[str, float]:

@@ -32,4 +32,6 @@ class Splits:
     test: Dataset | None
 
     def named(self) -> dict[str, Dataset]:
-        return {"train": self.train, "valid": self.valid} | ({"test": self.test} if self.test else {})
+        return {"train": self.train, "valid": self.valid} | (
+            {"test": self.test} if self.test else {}
+        )

@@ -18,12 +18,12 @@ from seqloom.training.folder import RunFolder, by_step, step_name
 from seqloom.training.job import Job, Metrics, Splits
 from seqloom.training.journal import Journal, read_events
 from seqloom.training.machine import is_out_of_memory
-from seqloom.training.parts import numbers
 from seqloom.training.progress import Display
 from seqloom.training.schedules import Verdict
 from seqloom.training.settings import TrainerSettings
 from seqloom.training.signals import noting_signals
 from seqloom.training.state import TrainingState
+from seqloom.training.tallies import numbers
 from seqloom.training.weights import assign, copy_of, fold_in, mean_of, read_weights
 
 
@@ -46,7 +46,9 @@ class Trainer:
         self._journal_offset = checkpoint.record["journal"]
         self._saved_step = self.state.position.step
         self._begin_epoch()
-        ended = self.world.on_main(lambda: any(e["event"] == "end" for e in read_events(self.run)[-1:]))
+        ended = self.world.on_main(
+            lambda: any(e["event"] == "end" for e in read_events(self.run)[-1:])
+        )
         if ended and self.run.model.is_dir() and (reason := self._reason_to_end()):
             raise InputError(f"{self.run.path} is finished: {reason}")
 
@@ -58,14 +60,18 @@ class Trainer:
             with noting_signals() as signals:
                 started = time.monotonic() - at.elapsed
                 while True:
-                    reports = self.world.share((time.monotonic() - started, max(signals, default=0)))
+                    reports = self.world.share(
+                        (time.monotonic() - started, max(signals, default=0))
+                    )
                     at.elapsed, signal = reports[0][0], max(signal for _, signal in reports)
                     if signal or self._reason_to_end():
                         break
                     self._advance()
                 self._checkpoint()
             if signal:
-                log.warning("stopped at step %d; go on with: seqloom resume %s", at.step, self.run.path)
+                log.warning(
+                    "stopped at step %d; go on with: seqloom resume %s", at.step, self.run.path
+                )
                 raise Interrupted(signal)
             self._finish()
 
@@ -105,7 +111,7 @@ class Trainer:
         parts = engine.split(self.splits.train, rows, at.epoch, state.carried)
         counts = self.world.total(engine.counts(parts))
         nominal = len(rows) * self._plan.window or counts["tokens"]
-        divisor = (counts | {"window": nominal})[self.train.divisor]
+        divisor = max((counts | {"window": nominal})[self.train.divisor], 1)
         divisors, scale = counts | {"tokens": divisor}, state.optimizer.loss_scale
         factors = {name: scale / max(divisors[count], 1) for name, count in model.terms.items()}
         before, after = self._spent()
@@ -131,7 +137,12 @@ class Trainer:
         sums = self.world.total(numbers(part.sums for part in parts)) if logged else {}
         at.seconds += time.perf_counter() - begun
         if logged:
-            totals = {"tokens": at.tokens, "seconds": at.seconds, "lr": lr, "grad_norm": float(norm)}
+            totals = {
+                "tokens": at.tokens,
+                "seconds": at.seconds,
+                "lr": lr,
+                "grad_norm": float(norm),
+            }
             self._log("train", self.job.metrics(counts | sums) | totals | self._epoch_facts)
         return all(map(math.isfinite, sums.values()))
 
@@ -239,7 +250,12 @@ class Trainer:
 
     def _log(self, kind: str, figures: dict[str, Any]) -> None:
         at = self.state.position
-        event = {"event": kind, "step": at.step, **figures, "epoch": at.counted_epochs + (at.batch > 0)}
+        event = {
+            "event": kind,
+            "step": at.step,
+            **figures,
+            "epoch": at.counted_epochs + (at.batch > 0),
+        }
         if self._journal and self._display:
             self._journal.write(event)
             self._display.event(event)

@@ -78,7 +78,18 @@ class Optimizer:
             for (rule, decays), group in alike.items():
                 decay = self.settings.weight_decay * unit * decays
                 tensors = [self.parameters[n] for n in group], [gradients[n] for n in group]
-                rule(Step(self.settings, self.counters.updates, lr, decay, fill, group, *tensors, self.state))
+                rule(
+                    Step(
+                        self.settings,
+                        self.counters.updates,
+                        lr,
+                        decay,
+                        fill,
+                        group,
+                        *tensors,
+                        self.state,
+                    )
+                )
 
         shares = self.engine.lanes.map(prepare, self._shares)
         norm = self.engine.squared_norm({n: s for share in shares for n, s in share.items()}).sqrt()

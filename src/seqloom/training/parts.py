@@ -1,9 +1,7 @@
 """Sharing a planned batch among ranks and micro-batches, with the state that its rows carry."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import torch
@@ -74,15 +72,3 @@ class Carried:
             if (state := whole.get(str(layer))) is not None:
                 others = torch.arange(len(state)) % self.world.replicas != self.world.replica
                 self.state[layer] = state.masked_fill(others[:, None], 0).to(home)
-
-
-def added(tallies: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-    totals: Counter[str] = Counter()
-    for tally in tallies:
-        totals.update(tally)
-    return dict(totals)
-
-
-def numbers(tallies: Iterable[Mapping[str, Any]]) -> dict[str, float]:
-    """Sums as Python numbers. This waits for the device."""
-    return added({name: float(value) for name, value in tally.items()} for tally in tallies)

@@ -15,7 +15,13 @@ class Display:
     def __init__(self) -> None:
         self._console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
         columns = BarColumn(bar_width=16), TaskProgressColumn(), "{task.description}"
-        self._bar = Progress(*columns, console=self._console, transient=True, auto_refresh=False, redirect_stdout=False)
+        self._bar = Progress(
+            *columns,
+            console=self._console,
+            transient=True,
+            auto_refresh=False,
+            redirect_stdout=False,
+        )
         self._task = self._bar.add_task("starting", total=1)
         self._shown = float("-inf")
         self._first: tuple[float, float] | None = None

@@ -74,7 +74,11 @@ def adam(step: Step) -> None:
 
 def bert_adam(step: Step) -> None:
     """AdamW without the correction of its moments' bias."""
-    means, squares, (first, second) = step.moments("mean"), step.moments("square"), step.settings.betas
+    means, squares, (first, second) = (
+        step.moments("mean"),
+        step.moments("square"),
+        step.settings.betas,
+    )
     torch._foreach_lerp_(means, step.gradients, 1 - first)
     torch._foreach_mul_(squares, second)
     torch._foreach_addcmul_(squares, step.gradients, step.gradients, 1 - second)
@@ -100,7 +104,9 @@ def muon(step: Step) -> None:
     for (shape, _), pairs in alike.items():
         updates = orthogonalise(torch.stack([direction for _, direction in pairs]))
         for (weight, _), update in zip(pairs, updates, strict=True):
-            weight.mul_(1 - step.lr * step.decay).add_(update, alpha=-step.lr * 0.2 * shape[1] ** 0.5)
+            weight.mul_(1 - step.lr * step.decay).add_(
+                update, alpha=-step.lr * 0.2 * shape[1] ** 0.5
+            )
 
 
 def orthogonalise(wide: Tensor) -> Tensor:

@@ -69,7 +69,9 @@ class TrainingState:
 
         def own(part: str) -> Weights:
             tensors = checkpoint.tensors(part)
-            return {n: tensors[n].to(w.dtype, copy=True) for n, w in engine.weights.items() if tensors}
+            return {
+                n: tensors[n].to(w.dtype, copy=True) for n, w in engine.weights.items() if tensors
+            }
 
         assign(engine.weights, checkpoint.tensors("model"), checkpoint.path)
         self.optimizer.restore(checkpoint.tensors("optimizer"))

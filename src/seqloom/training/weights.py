@@ -27,7 +27,9 @@ def assign(live: Weights, values: Mapping[str, Tensor], origin: object = "the we
     """Overwrite live tensors in place, so that ties hold."""
     wrong = [n for n, t in live.items() if n not in values or values[n].shape != t.shape]
     if wrong:
-        raise InputError(f"{origin}: missing, or not of the shape that the settings give: {some(wrong)}")
+        raise InputError(
+            f"{origin}: missing, or not of the shape that the settings give: {some(wrong)}"
+        )
     for name, tensor in live.items():
         tensor.copy_(values[name])
 

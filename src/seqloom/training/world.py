@@ -6,7 +6,6 @@ Gradients and activations travel by the engines instead.
 
 import json
 import os
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ import torch
 import torch.distributed as dist
 
 from seqloom.errors import InputError
+from seqloom.training.tallies import added
 from seqloom.training.weights import Weights, to_bytes
 
 T = TypeVar("T")
@@ -60,10 +60,7 @@ class World:
         return [json.loads(_as_bytes(m[:size])) for m, size in zip(inbox, sizes, strict=True)]
 
     def total(self, numbers: Mapping[str, float]) -> dict[str, float]:
-        totals: Counter[str] = Counter()
-        for theirs in self.share(numbers):
-            totals.update(theirs)
-        return dict(totals)
+        return added(self.share(numbers))
 
     def gather(self, tensors: Weights) -> list[Weights]:
         """Every rank's tensors on the main rank, and nothing on the others."""
@@ -114,9 +111,13 @@ def joined() -> Iterator[World]:
         yield World()
         return
     backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
-    dist.init_process_group(backend, timeout=_PATIENCE)
+    store, rank, size = next(dist.rendezvous("env://", timeout=_PATIENCE))
+    # The store outlives a restart, and still holds the addresses of the ranks that died.
+    attempt = (store.add("seqloom/arrivals", 1) - 1) // size
+    own = dist.PrefixStore(f"seqloom/{attempt}", store)
+    dist.init_process_group(backend, store=own, rank=rank, world_size=size, timeout=_PATIENCE)
     try:
-        yield World(dist.get_rank(), size)
+        yield World(rank, size)
     finally:
         dist.destroy_process_group()
 

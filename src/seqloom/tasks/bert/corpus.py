@@ -27,7 +27,10 @@ class Shards:
     def __init__(self, path: str, data: DocumentData) -> None:
         self.path, self.data = path, data
         self.sources = {file: digest(file) for file in find_shards(path)}
-        self.layouts = [detect_layout(f, data.encoding) if data.layout == "auto" else data.layout for f in self.sources]
+        self.layouts = [
+            detect_layout(f, data.encoding) if data.layout == "auto" else data.layout
+            for f in self.sources
+        ]
         self.origin = [list(self.sources.values()), self.layouts, data.encoding, data.field]
 
     def sentences(self) -> Iterator[tuple[bool, str]]:
@@ -94,7 +97,9 @@ class Masker:
         fate, others = random.random(len(chosen)), random.choice(self.ordinary, len(chosen))
         return chosen, np.where(fate < 0.8, self.mask, np.where(fate < 0.9, ids[chosen], others))
 
-    def _whole_words(self, ids: Ints, eligible: Ints, wanted: int, random: np.random.Generator) -> Ints:
+    def _whole_words(
+        self, ids: Ints, eligible: Ints, wanted: int, random: np.random.Generator
+    ) -> Ints:
         starts = ~self.continues[ids[eligible]] | (np.diff(eligible, prepend=-2) > 1)
         words, chosen = np.split(eligible, np.flatnonzero(starts)[1:]), list[int]()
         for index in random.permutation(len(words)):
@@ -107,10 +112,20 @@ class MaskedText(Dataset):
     """Sequences and masks are drawn anew each epoch in training, and once for all in evaluation."""
 
     def __init__(
-        self, text: Documents, vocabulary: WordPieces, surprisals: NDArray[Any] | None, settings: BertSettings, seed: int | None
+        self,
+        text: Documents,
+        vocabulary: WordPieces,
+        surprisals: NDArray[Any] | None,
+        settings: BertSettings,
+        seed: int | None,
     ) -> None:
         super().__init__(settings.batch, seed, text.shards.sources)
-        self.text, self.vocabulary, self.surprisals, self.data = text, vocabulary, surprisals, settings.data
+        self.text, self.vocabulary, self.surprisals, self.data = (
+            text,
+            vocabulary,
+            surprisals,
+            settings.data,
+        )
         self.masker = Masker(vocabulary, settings.masking)
         self._drawn: dict[int, Ints] = {}
 
@@ -124,7 +139,9 @@ class MaskedText(Dataset):
                 paired=self.data.next_sentence,
                 seed=f"{self.seed} {epoch}",
             )
-            self._drawn = {other: self._drawn[other] for other in self._drawn if other == 0} | {epoch: rows}
+            self._drawn = {other: self._drawn[other] for other in self._drawn if other == 0} | {
+                epoch: rows
+            }
         return self._drawn[epoch]
 
     def lengths(self, epoch: int) -> Ints:
@@ -137,14 +154,21 @@ class MaskedText(Dataset):
         drawn, sequences, picks = self.sequences(epoch)[rows[:, ITEM]], [], []
         for item, (a_start, a_end, b_start, b_end, label) in zip(rows[:, ITEM], drawn, strict=True):
             second = () if label == SINGLE else (self.text.ids[b_start:b_end], separator)
-            sequences.append(np.concatenate([start, self.text.ids[a_start:a_end], separator, *second]))
+            sequences.append(
+                np.concatenate([start, self.text.ids[a_start:a_end], separator, *second])
+            )
             position = [item] if self.seed is None else [self.seed, epoch, item, 1]
             picks.append(self.masker(sequences[-1], np.random.default_rng(position)))
         layout, ids = RowMajor([len(ids) for ids in sequences]), np.concatenate(sequences)
-        chosen = np.concatenate([places + at for (places, _), at in zip(picks, layout.offsets, strict=False)])
+        chosen = np.concatenate(
+            [places + at for (places, _), at in zip(picks, layout.offsets, strict=False)]
+        )
         targets = ids[chosen]
         ids[chosen] = np.concatenate([inputs for _, inputs in picks])
-        hidden, paired = np.flatnonzero(ids[chosen] == self.vocabulary.mask), np.flatnonzero(drawn[:, LABEL] != SINGLE)
+        hidden, paired = (
+            np.flatnonzero(ids[chosen] == self.vocabulary.mask),
+            np.flatnonzero(drawn[:, LABEL] != SINGLE),
+        )
         segments = layout.times >= (drawn[:, A_END] - drawn[:, A_START] + 2)[layout.rows]
         counts: dict[str, Any] = {
             "tokens": len(ids),
@@ -157,7 +181,18 @@ class MaskedText(Dataset):
         if self.surprisals is not None:
             counts["unigram_loss"] = float(self.surprisals[targets[hidden]].sum())
         labels = drawn[paired, LABEL]
-        return MaskedBatch(counts, len(ids), layout, ids, segments.astype(np.int64), chosen, targets, hidden, paired, labels)
+        return MaskedBatch(
+            counts,
+            len(ids),
+            layout,
+            ids,
+            segments.astype(np.int64),
+            chosen,
+            targets,
+            hidden,
+            paired,
+            labels,
+        )
 
     def facts(self) -> dict[str, Any]:
         documents, counts = self.text.documents, self.text.counts(len(self.vocabulary))

@@ -50,7 +50,13 @@ _NAMES = {
     r"head\.order\.table": "cls.seq_relationship.weight",
     r"head\.order": "cls.seq_relationship",
 }
-_FILES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json", "vocab.txt"]
+_FILES = [
+    "config.json",
+    "model.safetensors",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "vocab.txt",
+]
 
 
 def their_names(name: str) -> list[str]:
@@ -63,18 +69,32 @@ def their_names(name: str) -> list[str]:
 def open_pretrained(name: str, overrides: Flat | None) -> BertTask:
     folder = Path(name) if Path(name).is_dir() else _download(name)
     config = _read_object(folder / "config.json")
-    refuse([f"{name}: {key} is {config[key]!r}, and only {value!r} is supported" for key, value in FIXED.items() if config.get(key, value) != value])
+    refuse(
+        [
+            f"{name}: {key} is {config[key]!r}, and only {value!r} is supported"
+            for key, value in FIXED.items()
+            if config.get(key, value) != value
+        ]
+    )
     if not (folder / "model.safetensors").is_file():
         raise InputError(f"{name} has no model.safetensors; pickled weights are never opened")
-    recipe = read_recipe("bert-base") | {ours: config[theirs] for ours, theirs in SHAPE.items() if theirs in config}
-    recipe["data.max_length"] = min(recipe["data.max_length"], config.get("max_position_embeddings", 512))
+    recipe = read_recipe("bert-base") | {
+        ours: config[theirs] for ours, theirs in SHAPE.items() if theirs in config
+    }
+    recipe["data.max_length"] = min(
+        recipe["data.max_length"], config.get("max_position_embeddings", 512)
+    )
     options = folder / "tokenizer_config.json"
-    recipe["vocab.lower_case"] = (_read_object(options) if options.is_file() else {}).get("do_lower_case", True)
+    recipe["vocab.lower_case"] = (_read_object(options) if options.is_file() else {}).get(
+        "do_lower_case", True
+    )
     task = BertTask(resolve(recipe, overrides))  # type: ignore[arg-type]
     pieces = folder / ("tokenizer.json" if (folder / "tokenizer.json").is_file() else "vocab.txt")
     task.vocabulary = WordPieces.read(pieces, task.settings.vocab.lower_case)
 
-    stored = {_modern(key): value for key, value in read_weights(folder / "model.safetensors").items()}
+    stored = {
+        _modern(key): value for key, value in read_weights(folder / "model.safetensors").items()
+    }
     live, found = weights_of(task.build().model), {}
     for ours in live:
         if all(theirs in stored for theirs in their_names(ours)):
@@ -82,7 +102,9 @@ def open_pretrained(name: str, overrides: Flat | None) -> BertTask:
     for padded in {"entry.word_table", "head.words.bias"} & set(found):
         found[padded] = found[padded][: len(task.vocabulary)]
     if fresh := [ours for ours in live if ours.startswith("head.") and ours not in found]:
-        log.warning("%s lacks some pre-training heads, which start untrained: %s", name, some(fresh))
+        log.warning(
+            "%s lacks some pre-training heads, which start untrained: %s", name, some(fresh)
+        )
     assign({ours: tensor for ours, tensor in live.items() if ours not in fresh}, found, name)
     return task
 
@@ -95,7 +117,9 @@ def _read_object(path: Path) -> dict[str, Any]:
 
 
 def _modern(key: str) -> str:
-    key = key.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias")
+    key = key.replace("LayerNorm.gamma", "LayerNorm.weight").replace(
+        "LayerNorm.beta", "LayerNorm.bias"
+    )
     return key if key.startswith(("bert.", "cls.")) else f"bert.{key}"
 
 
@@ -105,4 +129,6 @@ def _download(name: str) -> Path:
         return Path(hub.snapshot_download(name, allow_patterns=_FILES))
     except Exception as error:  # its errors come from whichever HTTP library it is built on
         reason = str(error).strip().partition("\n")[0]
-        raise InputError(f"{name} is not a folder here, and Hugging Face did not supply it: {reason}") from error
+        raise InputError(
+            f"{name} is not a folder here, and Hugging Face did not supply it: {reason}"
+        ) from error

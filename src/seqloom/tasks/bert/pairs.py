@@ -16,7 +16,9 @@ SINGLE = -1
 Row = tuple[int, int, int, int, int]
 
 
-def draw_sequences(sentences: Ints, documents: Ints, *, longest: int, short_share: float, paired: bool, seed: str) -> Ints:
+def draw_sequences(
+    sentences: Ints, documents: Ints, *, longest: int, short_share: float, paired: bool, seed: str
+) -> Ints:
     """A row for each sequence: the token offsets of its two parts, and its label.
 
     `sentences` holds token offsets and `documents` sentence offsets, each with its end.
@@ -27,9 +29,15 @@ def draw_sequences(sentences: Ints, documents: Ints, *, longest: int, short_shar
         target = chance.randint(2, room) if chance.random() < short_share else room
         cuts = _cuts(sentences, documents, document)
         if paired:
-            rows = (_trimmed(row, room, chance) for row in _pairs(cuts, sentences, documents, document, target, chance))
+            rows = (
+                _trimmed(row, room, chance)
+                for row in _pairs(cuts, sentences, documents, document, target, chance)
+            )
         else:
-            rows = ((start, min(start + target, cuts[-1]), 0, 0, SINGLE) for start in range(cuts[0], cuts[-1], target))
+            rows = (
+                (start, min(start + target, cuts[-1]), 0, 0, SINGLE)
+                for start in range(cuts[0], cuts[-1], target)
+            )
         for row in rows:
             found.extend(row)
     return np.frombuffer(found, np.int64).reshape(-1, 5)
@@ -39,7 +47,14 @@ def _cuts(sentences: Ints, documents: Ints, document: int) -> list[int]:
     return sentences[documents[document] : documents[document + 1] + 1].tolist()
 
 
-def _pairs(cuts: list[int], sentences: Ints, documents: Ints, document: int, target: int, chance: random.Random) -> Iterator[Row]:
+def _pairs(
+    cuts: list[int],
+    sentences: Ints,
+    documents: Ints,
+    document: int,
+    target: int,
+    chance: random.Random,
+) -> Iterator[Row]:
     first, others = 0, len(documents) - 2
     while first < len(cuts) - 1:
         end = min(bisect_left(cuts, cuts[first] + target), len(cuts) - 1)
@@ -50,7 +65,9 @@ def _pairs(cuts: list[int], sentences: Ints, documents: Ints, document: int, tar
             other += other >= document
             low, high = int(documents[other]), int(documents[other + 1])
             start = chance.randrange(low, high)
-            stop = bisect_left(sentences, sentences[start] + target - (a[1] - a[0]), start + 1, high)
+            stop = bisect_left(
+                sentences, sentences[start] + target - (a[1] - a[0]), start + 1, high
+            )
             yield *a, int(sentences[start]), int(sentences[stop]), 1
             first = middle
         else:

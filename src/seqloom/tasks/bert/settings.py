@@ -68,5 +68,7 @@ class BertSettings(Settings):
     @model_validator(mode="after")
     def _fits_the_model(self) -> Self:
         if self.data.max_length > self.model.positions:
-            raise ValueError(f"data.max_length must be at most model.positions={self.model.positions}")
+            raise ValueError(
+                f"data.max_length must be at most model.positions={self.model.positions}"
+            )
         return self

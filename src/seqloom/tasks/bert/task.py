@@ -54,24 +54,40 @@ class BertTask(Task[BertSettings, Bert]):
     def load_assets(self, folder: Path) -> None:
         self.vocabulary = WordPieces.read(folder / "tokenizer.json")
         if (folder / "unigram.safetensors").exists():
-            self.surprisals = read_weights(folder / "unigram.safetensors")["surprisals"].numpy().copy()
+            self.surprisals = (
+                read_weights(folder / "unigram.safetensors")["surprisals"].numpy().copy()
+            )
 
     def save_assets(self, folder: Path) -> None:
         self.vocabulary.save(folder)
         if self.surprisals is not None:
-            (folder / "unigram.safetensors").write_bytes(to_bytes({"surprisals": torch.from_numpy(self.surprisals)}))
+            (folder / "unigram.safetensors").write_bytes(
+                to_bytes({"surprisals": torch.from_numpy(self.surprisals)})
+            )
 
     def make_model(self) -> Bert:
         shape = self.settings.model
         blocks = BlockShape(
-            *(shape.width, shape.heads, shape.ffn, shape.dropout, shape.dropout * shape.attention_dropout),
+            *(
+                shape.width,
+                shape.heads,
+                shape.ffn,
+                shape.dropout,
+                shape.dropout * shape.attention_dropout,
+            ),
             pre_norm=False,
             attention_bias=True,
             activation=F.gelu,
             epsilon=shape.epsilon,
         )
         paired = self.settings.data.next_sentence
-        return Bert(len(self.vocabulary), blocks, layers=shape.layers, positions=shape.positions, next_sentence=paired)
+        return Bert(
+            len(self.vocabulary),
+            blocks,
+            layers=shape.layers,
+            positions=shape.positions,
+            next_sentence=paired,
+        )
 
     def read(self, path: str) -> MaskedText:
         return self._masked(Shards(path, self.settings.data).encode(self.vocabulary), None)
@@ -104,13 +120,23 @@ class BertTask(Task[BertSettings, Bert]):
             "next_sentence_accuracy": ("order_correct", "pairs"),
             "unknown_share": ("unknown", "tokens"),
         }
-        found: Metrics = {"loss": sums["loss"] / chosen, "tokens": int(sums["tokens"]), "masked_accuracy": 0.0}
-        return found | {name: sums[a] / sums[b] for name, (a, b) in ratios.items() if a in sums and sums[b]}
+        found: Metrics = {
+            "loss": sums["loss"] / chosen,
+            "tokens": int(sums["tokens"]),
+            "masked_accuracy": 0.0,
+        }
+        return found | {
+            name: sums[a] / sums[b] for name, (a, b) in ratios.items() if a in sums and sums[b]
+        }
 
-    def fill_mask(self, lines: Iterable[str], *, top: int = 5, first_line: int = 1) -> list[list[list[Candidate]]]:
+    def fill_mask(
+        self, lines: Iterable[str], *, top: int = 5, first_line: int = 1
+    ) -> list[list[list[Candidate]]]:
         """For each line, for each `[MASK]` in it, the likeliest tokens with their probabilities."""
         require_within("the number of candidates", top, 1, len(self.vocabulary))
-        encoded = within_limit(self.vocabulary.encode(tidied(lines)), self.settings.model.positions - 2, first_line)
+        encoded = within_limit(
+            self.vocabulary.encode(tidied(lines)), self.settings.model.positions - 2, first_line
+        )
         for number, ids in enumerate(encoded, first_line):
             if ids and self.vocabulary.mask not in ids:
                 log.warning("line %d has no [MASK]", number)
@@ -119,19 +145,27 @@ class BertTask(Task[BertSettings, Bert]):
     def showcase(self, dataset: MaskedText) -> Showcase:
         text, originals, masked = dataset.text, [], []
         for sentence in range(text.documents[0], min(text.documents[-1], text.documents[0] + 200)):
-            ids = text.ids[text.sentences[sentence] : text.sentences[sentence + 1]][: min(40, self.settings.model.positions - 2)].tolist()
+            ids = text.ids[text.sentences[sentence] : text.sentences[sentence + 1]][
+                : min(40, self.settings.model.positions - 2)
+            ].tolist()
             middle = len(ids) // 2
             if len(masked) < 6 and ids[middle] not in self.vocabulary.special:
                 originals.append(self.vocabulary.symbols[ids[middle]])
                 masked.append([*ids[:middle], self.vocabulary.mask, *ids[middle + 1 :]])
         guesses = [found[0] for found in self._fill(masked, min(5, len(self.vocabulary)))]
         samples = [
-            (self.vocabulary.decode(ids), original, "  ".join(f"{c.token} {c.probability:.2f}" for c in found))
+            (
+                self.vocabulary.decode(ids),
+                original,
+                "  ".join(f"{c.token} {c.probability:.2f}" for c in found),
+            )
             for ids, original, found in zip(masked, originals, guesses, strict=True)
         ]
         values = np.array([[candidate.probability for candidate in found] for found in guesses])
         cells = [[candidate.token for candidate in found] for found in guesses]
-        picture = Picture("The five best guesses for each hidden token", values, "rank", originals, cells)
+        picture = Picture(
+            "The five best guesses for each hidden token", values, "rank", originals, cells
+        )
         return Showcase(("Input", "Hidden", "Guesses"), samples, picture if masked else None)
 
     def _masked(self, text: Documents, seed: int | None) -> MaskedText:
@@ -145,15 +179,29 @@ class BertTask(Task[BertSettings, Bert]):
 
         def run(items: Any) -> None:
             layout = RowMajor([len(encoded[item]) + 2 for item in items])
-            ids = np.array([t for item in items for t in (vocabulary.start, *encoded[item], vocabulary.separator)])
+            ids = np.array(
+                [
+                    t
+                    for item in items
+                    for t in (vocabulary.start, *encoded[item], vocabulary.separator)
+                ]
+            )
             chosen = np.flatnonzero(ids == vocabulary.mask)
-            batch = MaskedBatch({}, len(ids), layout, ids, np.zeros_like(ids), chosen, none, none, none, none)
+            batch = MaskedBatch(
+                {}, len(ids), layout, ids, np.zeros_like(ids), chosen, none, none, none, none
+            )
             (x,), _ = self.model.features(batch)
-            for row, vector in zip(layout.rows[chosen], self.model.head.at_chosen(batch, x), strict=True):
+            for row, vector in zip(
+                layout.rows[chosen], self.model.head.at_chosen(batch, x), strict=True
+            ):
                 probabilities, tokens = self.model.head.words(vector).softmax(0).topk(top)
                 best = zip(tokens.tolist(), probabilities.tolist(), strict=True)
-                found[items[row]].append([Candidate(vocabulary.symbols[token], p) for token, p in best])
+                found[items[row]].append(
+                    [Candidate(vocabulary.symbols[token], p) for token, p in best]
+                )
 
         with self.inference() as lanes:
-            lanes.map(run, similar_lengths([len(ids) for ids in encoded], self.settings.batch.eval_size))
+            lanes.map(
+                run, similar_lengths([len(ids) for ids in encoded], self.settings.batch.eval_size)
+            )
         return found

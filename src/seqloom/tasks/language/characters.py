@@ -62,14 +62,19 @@ class Segmentation:
         """The text, with a mark after each boundary: `|` from layer 1, `‖` from 2, `|3|` and so on."""
         marks = ["|", "‖", *(f"|{layer}|" for layer in range(3, len(self.boundaries) + 1))]
         return "".join(
-            character + "".join(mark for mark, fired in zip(marks, self.boundaries, strict=False) if fired[place])
+            character
+            + "".join(
+                mark for mark, fired in zip(marks, self.boundaries, strict=False) if fired[place]
+            )
             for place, character in enumerate(self.text)
         )
 
     def picture(self) -> Picture:
         layers = [f"layer {layer}" for layer in range(len(self.boundaries), 0, -1)]
         values = np.array(self.boundaries[::-1], dtype=float).reshape(len(layers), -1)
-        return Picture("Where each layer ends a segment", values[:, :_SHOWN], list(self.text[:_SHOWN]), layers)
+        return Picture(
+            "Where each layer ends a segment", values[:, :_SHOWN], list(self.text[:_SHOWN]), layers
+        )
 
 
 class CharacterTask(LanguageTask[CharacterSettings]):
@@ -86,19 +91,36 @@ class CharacterTask(LanguageTask[CharacterSettings]):
     def make_model(self) -> CharacterModel:
         shape, symbols = self.settings.model, len(self.vocabulary)
         if shape.cell == "lstm":
-            return BaselineModel(symbols, **shape.model_dump(include={"layers", "width", "embedding", "readout", "dropout"}))
-        return HierarchicalModel(symbols, **shape.model_dump(exclude={"cell", "init", "init_scale"}))
+            return BaselineModel(
+                symbols,
+                **shape.model_dump(include={"layers", "width", "embedding", "readout", "dropout"}),
+            )
+        return HierarchicalModel(
+            symbols, **shape.model_dump(exclude={"cell", "init", "init_scale"})
+        )
 
     def metrics(self, sums: Mapping[str, float]) -> Metrics:
         tokens = sums["tokens"]
-        rates = {k.replace("boundaries", "boundary_rate"): v / tokens for k, v in sums.items() if "boundaries" in k}
-        return super().metrics(sums) | {"bits_per_character": sums["loss"] / tokens / math.log(2)} | rates
+        rates = {
+            k.replace("boundaries", "boundary_rate"): v / tokens
+            for k, v in sums.items()
+            if "boundaries" in k
+        }
+        return (
+            super().metrics(sums)
+            | {"bits_per_character": sums["loss"] / tokens / math.log(2)}
+            | rates
+        )
 
     def cost(self, metrics: Metrics) -> float:
         for name, rate in metrics.items():
             if name.startswith("boundary_rate") and not 0.001 < float(rate) < 0.999:
                 habit = "always" if float(rate) > 0.5 else "never"
-                log.warning("layer %s %s fires on the validation data, so it finds no segments", name.rpartition("_")[2], habit)
+                log.warning(
+                    "layer %s %s fires on the validation data, so it finds no segments",
+                    name.rpartition("_")[2],
+                    habit,
+                )
         return super().cost(metrics)
 
     def continued(self, prompt: str, tokens: list[int]) -> str:
@@ -107,7 +129,9 @@ class CharacterTask(LanguageTask[CharacterSettings]):
     def segment(self, lines: Iterable[str], *, first_line: int = 1) -> list[Segmentation]:
         """The boundaries in each line, read from a fresh state."""
         if not self._has_boundaries:
-            raise InputError("only model.cell=hmlstm with two or more layers has boundaries to show")
+            raise InputError(
+                "only model.cell=hmlstm with two or more layers has boundaries to show"
+            )
         lines, found = self._stripped(lines), []
         with self.inference():
             for line, ids in zip(lines, self.encode(lines, first_line), strict=True):
@@ -119,7 +143,9 @@ class CharacterTask(LanguageTask[CharacterSettings]):
         samples = super().showcase(dataset)
         if not self._has_boundaries:
             return samples
-        line = max(self.vocabulary.decode(dataset.ids[:2000].tolist()).split("\n"), key=len)[:_SHOWN]
+        line = max(self.vocabulary.decode(dataset.ids[:2000].tolist()).split("\n"), key=len)[
+            :_SHOWN
+        ]
         return Showcase(samples.headings, samples.samples, self.segment([line or " "])[0].picture())
 
     @property

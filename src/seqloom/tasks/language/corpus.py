@@ -21,7 +21,9 @@ SEGMENT = 4096
 """Evaluation restarts the state after this many tokens, whatever its batch size."""
 
 
-def encode_lines(lines: Iterable[str], vocabulary: Vocabulary, path: str, rules: Any) -> tuple[Sequences, dict[str, str]]:
+def encode_lines(
+    lines: Iterable[str], vocabulary: Vocabulary, path: str, rules: Any
+) -> tuple[Sequences, dict[str, str]]:
     """The lines of the file at `path`, as `rules` made them, and that file's digest."""
 
     def build(folder: Path) -> None:
@@ -94,5 +96,9 @@ def _stretches(ids: NDArray[Any], starts: Ints, lengths: Ints) -> TokenBatch:
     layout = TimeMajor(lengths)
     places = (starts[layout.rows] + layout.times) % len(ids)
     inputs, targets = ids[places - 1].astype(np.int64), ids[places].astype(np.int64)
-    counts = {"tokens": len(places), "examples": len(lengths), "unknown": int((targets == UNKNOWN).sum())}
+    counts = {
+        "tokens": len(places),
+        "examples": len(lengths),
+        "unknown": int((targets == UNKNOWN).sum()),
+    }
     return TokenBatch(counts, len(places), layout, inputs, targets)

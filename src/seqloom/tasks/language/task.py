@@ -90,7 +90,9 @@ class LanguageTask(Task[S, LanguageModel]):
             cut = int(lines[:kept].sum())
             valid = TokenStream(ids[cut:], lines[kept:], batch, None, whole.sources)
             ids, lines = ids[:cut], lines[:kept]
-        return TokenStream(ids, lines, batch, self.settings.train.seed, whole.sources, batch.rotate), valid
+        return TokenStream(
+            ids, lines, batch, self.settings.train.seed, whole.sources, batch.rotate
+        ), valid
 
     def metrics(self, sums: Mapping[str, float]) -> Metrics:
         return super().metrics(sums) | {
@@ -99,7 +101,9 @@ class LanguageTask(Task[S, LanguageModel]):
         }
 
     def showcase(self, dataset: TokenStream) -> Showcase:
-        return Showcase(("Sampled text",), [(self.generate(temperature=0.8, seed=s),) for s in range(3)])
+        return Showcase(
+            ("Sampled text",), [(self.generate(temperature=0.8, seed=s),) for s in range(3)]
+        )
 
     def score(self, lines: Iterable[str], *, first_line: int = 1) -> list[float]:
         """Each line's log-probability in nats, its end included, from a fresh state."""

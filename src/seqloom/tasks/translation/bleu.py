@@ -43,17 +43,23 @@ def bleu(
     if mode not in _TOKENISERS:
         raise InputError(f"the BLEU mode must be one of {', '.join(_TOKENISERS)}, not {mode!r}")
     if not references or any(isinstance(lines, str) for lines in (hypotheses, *references)):
-        raise InputError("give a list of hypotheses, and a list with one or more lists of references")
+        raise InputError(
+            "give a list of hypotheses, and a list with one or more lists of references"
+        )
     for index, lines in enumerate(references):
         if len(lines) != len(hypotheses) or not lines:
-            raise InputError(f"there are {len(hypotheses)} hypotheses, and {len(lines)} references in set {index}")
+            raise InputError(
+                f"there are {len(hypotheses)} hypotheses, and {len(lines)} references in set {index}"
+            )
     prepare = _tweaked if mode == "tweaked" else str
     found, *wanted = (list(map(prepare, lines)) for lines in (hypotheses, *references))
     metric = BLEU(lower_case, force=True, tokenize=_TOKENISERS[mode], smooth_method="none")
     result = metric.corpus_score(found, wanted)
     signature = str(metric.get_signature()) + ("|mode:tweaked" if mode == "tweaked" else "")
     texts = list(hypotheses), [list(lines) for lines in references], lower_case
-    return Bleu(result.score, result.precisions, result.bp, result.sys_len, result.ref_len, signature, texts)
+    return Bleu(
+        result.score, result.precisions, result.bp, result.sys_len, result.ref_len, signature, texts
+    )
 
 
 def _tweaked(line: str) -> str:

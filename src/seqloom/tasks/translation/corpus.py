@@ -23,7 +23,16 @@ from seqloom.tasks.translation.settings import PairData
 
 _LANGUAGES = "english german french spanish italian dutch portuguese russian chinese japanese deutsch".split()
 _SOURCE_NAMES = ("source", "src", "input", "original", "source text", "source_text")
-_TARGET_NAMES = ("target", "tgt", "trg", "output", "translation", "reference", "target text", "target_text")
+_TARGET_NAMES = (
+    "target",
+    "tgt",
+    "trg",
+    "output",
+    "translation",
+    "reference",
+    "target text",
+    "target_text",
+)
 
 
 class ParallelText:
@@ -31,14 +40,23 @@ class ParallelText:
 
     def __init__(self, path: str, data: PairData) -> None:
         self.path, self.data = path, data
-        if kind_of(path) in (".tsv", ".tab") or (Path(path).is_file() and not self._find(data.source)):
+        if kind_of(path) in (".tsv", ".tab") or (
+            Path(path).is_file() and not self._find(data.source)
+        ):
             self.files = [path]
         elif not data.source or not data.target:
             raise InputError(f"set data.source and data.target, the suffixes that complete {path}")
         else:
-            self.files = [self._find(suffix) or f"{path}.{suffix}" for suffix in (data.source, data.target)]
+            self.files = [
+                self._find(suffix) or f"{path}.{suffix}" for suffix in (data.source, data.target)
+            ]
         self.sources = {file: digest(file) for file in self.files}
-        self.origin = [list(map(self.sources.get, self.files)), data.encoding, data.source, data.target]
+        self.origin = [
+            list(map(self.sources.get, self.files)),
+            data.encoding,
+            data.source,
+            data.target,
+        ]
 
     def pairs(self) -> Iterator[tuple[int, str, str]]:
         """Each pair with its line number."""
@@ -52,12 +70,19 @@ class ParallelText:
     def references(self) -> list[list[str]]:
         """The targets, and the further references in PREFIX.TARGET.1, .2 and so on."""
         numbered = (self._find(f"{self.data.target}.{number}") for number in count(1))
-        more = [[line for _, line in self._aligned([self.files[0], str(file)])] for file in takewhile(bool, numbered)]
+        more = [
+            [line for _, line in self._aligned([self.files[0], str(file)])]
+            for file in takewhile(bool, numbered)
+        ]
         return [[target for _, _, target in self.pairs()], *more]
 
     def encode(self, vocabulary: Vocabulary) -> "Encoded":
         def build(folder: Path) -> None:
-            with writing(folder / "source") as sources, writing(folder / "target") as targets, writing(folder / "lines") as lines:
+            with (
+                writing(folder / "source") as sources,
+                writing(folder / "target") as targets,
+                writing(folder / "lines") as lines,
+            ):
                 for chunk in chunks(watched(self.pairs(), f"Reading {Path(self.path).name}")):
                     numbers, left, right = zip(*chunk, strict=True)
                     lines.extend([numbers])
@@ -104,7 +129,14 @@ class Encoded:
 
 
 class Pairs(Dataset):
-    def __init__(self, encoded: Encoded, items: Ints, layout: type[Layout], batch: BatchSettings, seed: int | None) -> None:
+    def __init__(
+        self,
+        encoded: Encoded,
+        items: Ints,
+        layout: type[Layout],
+        batch: BatchSettings,
+        seed: int | None,
+    ) -> None:
         super().__init__(batch, seed, encoded.text.sources)
         self.encoded, self.items, self.layout = encoded, items, layout
         self._lengths = encoded.lengths[items]
@@ -129,10 +161,16 @@ class Pairs(Dataset):
         return {"source_tokens": int(self._lengths[:, 0].sum()), "unknown_share": 1 - known}
 
 
-def batch_of(layout: type[Layout], sources: Sequence[Sequence[int]], targets: Sequence[Sequence[int]]) -> PairBatch:
+def batch_of(
+    layout: type[Layout], sources: Sequence[Sequence[int]], targets: Sequence[Sequence[int]]
+) -> PairBatch:
     def flat(sentences: Sequence[Sequence[int]]) -> tuple[Any, Ints, Ints]:
         lengths = np.array([len(ids) + 1 for ids in sentences])
-        return np.array([t for ids in sentences for t in (*ids, END)]), offsets_of(lengths)[:-1], lengths
+        return (
+            np.array([t for ids in sentences for t in (*ids, END)]),
+            offsets_of(lengths)[:-1],
+            lengths,
+        )
 
     return _batch(layout, flat(sources), flat(targets))
 
@@ -145,5 +183,12 @@ def _batch(kind: Any, source: tuple[Any, Ints, Ints], target: tuple[Any, Ints, I
     sources = source[0][source[1][source_layout.rows] + source_layout.times].astype(np.int64)
     inputs, targets = target[0][places - 1].astype(np.int64), target[0][places].astype(np.int64)
     unknown = int((sources == UNKNOWN).sum() + (targets == UNKNOWN).sum())
-    counts = {"tokens": len(targets), "examples": len(layout.lengths), "sources": len(sources), "unknown": unknown}
-    return PairBatch(counts, len(sources) + len(targets), source_layout, sources, layout, inputs, targets)
+    counts = {
+        "tokens": len(targets),
+        "examples": len(layout.lengths),
+        "sources": len(sources),
+        "unknown": unknown,
+    }
+    return PairBatch(
+        counts, len(sources) + len(targets), source_layout, sources, layout, inputs, targets
+    )

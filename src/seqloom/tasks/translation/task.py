@@ -60,7 +60,12 @@ class TranslationTask(Task[S, TranslationModel]):
     def read(self, path: str) -> Pairs:
         encoded = ParallelText(path, self.settings.data).encode(self.vocabulary)
         long = encoded.line_numbers[encoded.lengths.max(1) > PAIR_LIMIT + 1]
-        refuse([f"{path}, line {n}: longer than {PAIR_LIMIT:,} tokens; split it into sentences" for n in long])
+        refuse(
+            [
+                f"{path}, line {n}: longer than {PAIR_LIMIT:,} tokens; split it into sentences"
+                for n in long
+            ]
+        )
         encoded.text.references()  # so that a faulty further reference is named before training
         return self._pairs(encoded, np.arange(len(encoded.source)), None)
 
@@ -68,10 +73,15 @@ class TranslationTask(Task[S, TranslationModel]):
         encoded = ParallelText(path, self.settings.data).encode(self.vocabulary)
         lengths, limit = encoded.lengths - 1, self.settings.data.max_length
         blank, long = lengths.min(1) == 0, lengths.max(1) > limit
-        for faulty, fault in (blank, "a blank side"), (long, f"more than data.max_length={limit} tokens"):
+        for faulty, fault in (
+            (blank, "a blank side"),
+            (long, f"more than data.max_length={limit} tokens"),
+        ):
             if faulty.any():
                 lines = some(encoded.line_numbers[faulty].tolist())
-                log.warning("%s: left out %d pairs with %s (lines %s)", path, faulty.sum(), fault, lines)
+                log.warning(
+                    "%s: left out %d pairs with %s (lines %s)", path, faulty.sum(), fault, lines
+                )
         items, valid = np.flatnonzero(~blank & ~long), None
         if not len(items):
             raise InputError(f"{path}: every pair is blank or longer than data.max_length={limit}")
@@ -96,23 +106,39 @@ class TranslationTask(Task[S, TranslationModel]):
         if not (beam := decode.beam if final else decode.valid_beam):
             return {}, []
         sources = within_limit(dataset.source_ids(), SOURCE_LIMIT, 1, dataset.encoded.text.files[0])
-        found = [best[0].text for best in self._search(sources, beam, dataset.batch.eval_size, lanes)]
+        found = [
+            best[0].text for best in self._search(sources, beam, dataset.batch.eval_size, lanes)
+        ]
         references = dataset.references()
         if self.settings.vocab.kind == "marked":
-            references = [[MarkedPieces.join(" ".join(line.split())) for line in lines] for lines in references]
+            references = [
+                [MarkedPieces.join(" ".join(line.split())) for line in lines]
+                for lines in references
+            ]
         result = bleu(found, references, decode.bleu, decode.lower_case)
         chrf = {"chrf": result.chrf} if final else {}
         return {"bleu": result.score, **chrf, "bleu_signature": result.signature}, found
 
     def translate(
-        self, lines: Iterable[str], *, beam: int | None = None, batch_size: int | None = None, first_line: int = 1
+        self,
+        lines: Iterable[str],
+        *,
+        beam: int | None = None,
+        batch_size: int | None = None,
+        first_line: int = 1,
     ) -> list[str]:
         """The best translation of each line. A blank line gives a blank line."""
         found = self.nbest(lines, 1, beam=beam, batch_size=batch_size, first_line=first_line)
         return [best.text for (best,) in found]
 
     def nbest(
-        self, lines: Iterable[str], n: int, *, beam: int | None = None, batch_size: int | None = None, first_line: int = 1
+        self,
+        lines: Iterable[str],
+        n: int,
+        *,
+        beam: int | None = None,
+        batch_size: int | None = None,
+        first_line: int = 1,
     ) -> list[list[Translation]]:
         """Up to `n` translations of each line, best first, each with `text` and `score`."""
         require_within("nbest", n, 1, BEAM_LIMIT)
@@ -129,15 +155,31 @@ class TranslationTask(Task[S, TranslationModel]):
         line with a tab."""
         if isinstance(pairs, str):
             raise InputError("expected a list of pairs, not one string")
-        rows = [(p.split("\t") if p.strip() else ("", "")) if isinstance(p, str) else p for p in pairs]
-        refuse([f"line {n}: expected a source, a tab and a target" for n, row in enumerate(rows, first_line) if len(row) != 2])
+        rows = [
+            (p.split("\t") if p.strip() else ("", "")) if isinstance(p, str) else p for p in pairs
+        ]
+        refuse(
+            [
+                f"line {n}: expected a source, a tab and a target"
+                for n, row in enumerate(rows, first_line)
+                if len(row) != 2
+            ]
+        )
         sources, targets = (
-            within_limit(self.vocabulary.encode(tidied(row[side] for row in rows)), PAIR_LIMIT, first_line)
+            within_limit(
+                self.vocabulary.encode(tidied(row[side] for row in rows)), PAIR_LIMIT, first_line
+            )
             for side in range(2)
         )
-        lengths = [(len(source), len(target)) for source, target in zip(sources, targets, strict=True)]
+        lengths = [
+            (len(source), len(target)) for source, target in zip(sources, targets, strict=True)
+        ]
         return log_probabilities(
-            self, lengths, lambda items: batch_of(self.layout, [sources[i] for i in items], [targets[i] for i in items])
+            self,
+            lengths,
+            lambda items: batch_of(
+                self.layout, [sources[i] for i in items], [targets[i] for i in items]
+            ),
         )
 
     def showcase(self, dataset: Pairs) -> Showcase:
@@ -147,24 +189,42 @@ class TranslationTask(Task[S, TranslationModel]):
         with self.inference():
             found = [best[0].ids for best in self._search_batch(sources, self.settings.decode.beam)]
             weights = self.model.alignment(batch_of(self.layout, sources[:1], found[:1]))
-        columns, rows = ([self.vocabulary.symbols[t] for t in (*side[0], END)] for side in (sources, found))
+        columns, rows = (
+            [self.vocabulary.symbols[t] for t in (*side[0], END)] for side in (sources, found)
+        )
         decode = self.vocabulary.decode
-        samples = [(decode(s), decode(t), references[i]) for s, t, i in zip(sources, found, shown, strict=True)]
-        picture = Picture("Attention of the translation to its source", weights.cpu().numpy(), columns, rows)
+        samples = [
+            (decode(s), decode(t), references[i])
+            for s, t, i in zip(sources, found, shown, strict=True)
+        ]
+        picture = Picture(
+            "Attention of the translation to its source", weights.cpu().numpy(), columns, rows
+        )
         return Showcase(("Source", "Translation", "Reference"), samples, picture)
 
     def _pairs(self, encoded: Encoded, items: Ints, seed: int | None) -> Pairs:
         return Pairs(encoded, items, self.layout, self.settings.batch, seed)
 
-    def _search(self, sources: list[list[int]], beam: int, batch_size: int, lanes: Lanes) -> list[list[Translation]]:
+    def _search(
+        self, sources: list[list[int]], beam: int, batch_size: int, lanes: Lanes
+    ) -> list[list[Translation]]:
         worded = np.flatnonzero([len(ids) for ids in sources])
         size = min(batch_size, -(-len(worded) // lanes.count))
-        groups = [worded[g] for g in similar_lengths([len(sources[i]) for i in worded], size, _HYPOTHESIS_POSITIONS // beam)]
+        groups = [
+            worded[g]
+            for g in similar_lengths(
+                [len(sources[i]) for i in worded], size, _HYPOTHESIS_POSITIONS // beam
+            )
+        ]
         found = [[Translation("", 0.0)] for _ in sources]
-        results = lanes.map(lambda items: self._search_batch([sources[i] for i in items], beam), groups)
+        results = lanes.map(
+            lambda items: self._search_batch([sources[i] for i in items], beam), groups
+        )
         for items, result in zip(groups, results, strict=True):
             for item, hypotheses in zip(items, result, strict=True):
-                found[item] = [Translation(self.vocabulary.decode(h.ids), h.score) for h in hypotheses] or found[item]
+                found[item] = [
+                    Translation(self.vocabulary.decode(h.ids), h.score) for h in hypotheses
+                ] or found[item]
         return found
 
     def _search_batch(self, sources: list[list[int]], beam: int) -> list[list[Hypothesis]]:

@@ -1,0 +1,1 @@
+"""Kaldi tables, HTK files and audio."""

@@ -1,0 +1,139 @@
+"""Features with a label for each frame, from a Kaldi data folder or a list file."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqloom.data.speech.locations import Locator
+from seqloom.data.speech.records import parse_labels, read_htk, read_labels, read_matrix
+from seqloom.data.speech.tables import Entry, index_table
+from seqloom.data.text import COMPRESSIONS, read_lines
+from seqloom.errors import InputError
+
+_NO_TRANSFORM = "NO_FEATURE_TRANSFORM"
+_HTK_ORDERS = {"htk": ">", "htk_little": "<"}
+
+
+def find_aligned(
+    path: str, form: str, locator: Locator
+) -> tuple[dict[str, Entry], dict[str, Entry]]:
+    """The features and the labels, each by utterance."""
+    if Path(path).is_dir():
+        features = table_in(Path(path), "feats.scp", "feats.ark")
+        labels = table_in(Path(path), "pdf.ark", "pdf.scp", "post.scp", "post.ark")
+        return index_table(features, read_matrix, locator), index_table(
+            labels, read_labels, locator
+        )
+    found, listing = locator.find(path, None, "the data"), Path(path)
+    lines = [
+        (f"{path}, line {number}", line.strip())
+        for number, line in enumerate(read_lines(found.path, locator.encoding, compose=False), 1)
+        if line.strip()
+    ]
+    if not lines or len(lines) % 2:
+        raise InputError(
+            f"{path}: a list file has two lines an entry, features then labels; it has {len(lines)}"
+        )
+    tables: tuple[dict[str, Entry], dict[str, Entry]] = {}, {}
+    for (here, first), (there, second) in zip(lines[::2], lines[1::2], strict=True):
+        transform, *rest = first.split(maxsplit=1)
+        if rest and transform.upper() == _NO_TRANSFORM:
+            first = rest[0]
+        elif rest and form == "kaldi" and ":" not in transform:
+            raise InputError(
+                f"{here}: the transform {transform} is not supported; apply it with Kaldi and write {_NO_TRANSFORM}"
+            )
+        if form == "kaldi":
+            more = (
+                index_table(first, read_matrix, locator, listing, here),
+                index_table(second, read_labels, locator, listing, there),
+            )
+        else:
+            htk = Entry(
+                first,
+                locator.find(first, listing, here),
+                partial(read_htk, order=_HTK_ORDERS[form]),
+            )
+            more = (
+                {first: htk},
+                {first: Entry(first, locator.find(second, listing, there), _label_file)},
+            )
+        if repeated := tables[0].keys() & more[0].keys():
+            raise InputError(f"{here}: utterance {min(repeated)} is in an earlier entry too")
+        tables[0].update(more[0])
+        tables[1].update({key: entry for key, entry in more[1].items() if key in more[0]})
+    return tables
+
+
+def table_in(folder: Path, *names: str) -> str:
+    for name in names:
+        for packed in "", *COMPRESSIONS:
+            if (path := folder / f"{name}{packed}").is_file():
+                return str(path)
+    hint = "; Kaldi's ali-to-pdf makes it from an alignment" if names[0] == "pdf.ark" else ""
+    raise InputError(f"{folder} has no {' or '.join(names)}{hint}")
+
+
+def read_features(entry: Entry, width: int) -> NDArray[np.float32]:
+    """Checked, against `width` unless that is 0."""
+    with np.errstate(over="ignore"):
+        features = entry.read().astype(np.float32)
+    if len(features) and width and features.shape[1] != width:
+        raise InputError(
+            f"{entry.where}: its features are {features.shape[1]} wide, but {width} are expected"
+        )
+    if not (finite := np.isfinite(features).all(1)).all():
+        raise InputError(
+            f"{entry.where}: frame {finite.argmin()} has a feature that is NaN or infinite"
+        )
+    return features
+
+
+@dataclass(frozen=True)
+class SpeakerStatistics:
+    """Kaldi's CMVN statistics, by speaker."""
+
+    statistics: dict[str, Entry]
+    speakers: dict[str, str] | None
+
+    @classmethod
+    def read(cls, cmvn: str, utt2spk: str | None, locator: Locator) -> "SpeakerStatistics":
+        """Without `utt2spk`, the statistics are by utterance."""
+        table = (
+            locator.table(locator.find(utt2spk.removeprefix("ark:"), None, "utt2spk"))
+            if utt2spk
+            else None
+        )
+        return cls(
+            index_table(cmvn, read_matrix, locator),
+            table and {key: speaker for key, speaker, _ in table},
+        )
+
+    def normalise(self, entry: Entry, features: NDArray[np.float32]) -> NDArray[np.float32]:
+        speaker = entry.key if self.speakers is None else self.speakers.get(entry.key)
+        if speaker not in self.statistics:
+            raise InputError(
+                f"{entry.where}: "
+                + (
+                    f"there are no CMVN statistics for {speaker}"
+                    if speaker
+                    else "it is not in utt2spk"
+                )
+            )
+        sums = self.statistics[speaker].read().astype(np.float64)
+        if sums.shape != (2, features.shape[1] + 1) or not (
+            sums[0, -1] > 0 and np.isfinite(sums).all()
+        ):
+            raise InputError(
+                f"{self.statistics[speaker].where}: not CMVN statistics for {features.shape[1]} features"
+            )
+        mean, square = sums[:, :-1] / sums[0, -1]
+        return ((features - mean) / np.sqrt(np.maximum(square - mean**2, 1e-10))).astype(np.float32)
+
+
+def _label_file(file: IO[bytes]) -> NDArray[Any]:
+    return parse_labels(" ".join(read_lines(file.name)))

@@ -1,0 +1,175 @@
+"""Recordings with transcripts, and their log mel filterbanks."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqloom.data.speech.aligned import table_in
+from seqloom.data.speech.locations import Found, Locator
+from seqloom.data.speech.records import FRAME_LIMIT
+from seqloom.data.tables import read_table
+from seqloom.data.text import tidy
+from seqloom.errors import InputError, log, optional, refuse, some
+
+_PATH_NAMES = (
+    "path",
+    "audio",
+    "file",
+    "filename",
+    "wav",
+    "audio_path",
+    "audio_filepath",
+    "file_name",
+)
+_TEXT_NAMES = ("text", "transcript", "transcription", "sentence", "label")
+_FRAMES_A_SECOND = 100
+_OVERRUN = 0.5  # the seconds by which Kaldi lets a segment end after its recording
+
+
+@dataclass(frozen=True)
+class Clip:
+    key: str
+    found: Found
+    text: str = ""
+    start: float = 0.0
+    end: float | None = None
+
+    @property
+    def where(self) -> str:
+        return self.found.name + (f", utterance {self.key}" if self.key else "")
+
+    def samples(self) -> tuple[NDArray[np.float32], int]:
+        """Mono, on the scale of 16-bit integers as in Kaldi; and the sample rate."""
+        soundfile = optional("soundfile", "speech")
+        try:
+            with soundfile.SoundFile(self.found.path) as file:
+                rate, seconds = file.samplerate, file.frames / file.samplerate
+                end = seconds if self.end is None else self.end
+                if end > seconds + _OVERRUN or self.start >= min(end, seconds):
+                    raise InputError(
+                        f"{self.where}: it has {seconds:.2f} s of audio, and {self.start:g} to {end:g} s is wanted"
+                    )
+                if (end - self.start) * _FRAMES_A_SECOND > FRAME_LIMIT:
+                    raise InputError(
+                        f"{self.where}: longer than {FRAME_LIMIT // _FRAMES_A_SECOND:,} s; cut it into segments"
+                    )
+                file.seek(first := round(self.start * rate))
+                channels = file.read(round(end * rate) - first, "float32", always_2d=True)
+        except soundfile.SoundFileError as error:
+            raise InputError(f"{self.where}: cannot read it as WAV or FLAC ({error})") from error
+        if not np.isfinite(channels).all():
+            raise InputError(f"{self.where}: some samples are NaN or infinite")
+        return channels.mean(1) * 32768, rate
+
+    def filterbanks(self, sample_rate: int, bins: int) -> NDArray[np.float32]:
+        """Every 10 ms, as Kaldi's `compute-fbank-feats` gives them without dither."""
+        samples, rate = self.samples()
+        if rate != sample_rate:
+            raise InputError(
+                f"{self.where}: its sample rate is {rate} Hz, but the model's is {sample_rate}; resample it"
+            )
+        fbank = optional("kaldi_native_fbank", "speech")
+        options = fbank.FbankOptions()
+        options.frame_opts.samp_freq, options.frame_opts.dither, options.mel_opts.num_bins = (
+            rate,
+            0,
+            bins,
+        )
+        bank = fbank.OnlineFbank(options)
+        one_frame = math.ceil(rate * options.frame_opts.frame_length_ms / 1000)
+        bank.accept_waveform(rate, np.pad(samples, (0, max(one_frame - len(samples), 0))).tolist())
+        bank.input_finished()
+        return np.array(
+            [bank.get_frame(frame) for frame in range(bank.num_frames_ready)], np.float32
+        )
+
+
+def find_clips(path: str, locator: Locator) -> list[Clip]:
+    """From a folder with `wav.scp`, `text` and perhaps `segments`; or a table of paths and text."""
+    clips, problems = [], []
+    for key, location, listing, where, text, times in (
+        _in_folder(Path(path), locator) if Path(path).is_dir() else _in_table(path, locator)
+    ):
+        try:
+            clips.append(
+                Clip(
+                    key,
+                    locator.find(location, listing, where),
+                    " ".join(tidy(text).split()),
+                    *times,
+                )
+            )
+        except InputError as error:
+            problems.append(str(error))
+    refuse(list(dict.fromkeys(problems)))
+    if not any(clip.text for clip in clips):
+        raise InputError(f"{path} has no recording with a transcript")
+    return clips
+
+
+Listed = tuple[str, str, Path, str, str, tuple[float, float | None]]
+
+
+def _in_table(path: str, locator: Locator) -> list[Listed]:
+    locator.find(path, None, "the data")
+    rows = read_table(path, locator.encoding, _PATH_NAMES, _TEXT_NAMES)
+    return [
+        (Path(audio).stem, audio, Path(path), f"{path}, line {number}", text, (0.0, None))
+        for number, audio, text in rows
+    ]
+
+
+def _in_folder(folder: Path, locator: Locator) -> list[Listed]:
+    def table(name: str) -> dict[str, tuple[str, str]]:
+        return {
+            key: (rest, where)
+            for key, rest, where in locator.table(
+                locator.find(table_in(folder, name), None, "the data")
+            )
+        }
+
+    recordings, transcripts = table("wav.scp"), table("text")
+    segments = (
+        table("segments")
+        if (folder / "segments").exists()
+        else {key: (f"{key} 0 -1", "") for key in recordings}
+    )
+    for lacking, what in (
+        (segments.keys() - transcripts, "transcript"),
+        (transcripts.keys() - segments, "audio"),
+    ):
+        if lacking:
+            log.warning(
+                "%s: skipped %d utterances with no %s (%s)",
+                folder,
+                len(lacking),
+                what,
+                some(sorted(lacking)),
+            )
+    listed = []
+    for key, (rest, where) in segments.items():
+        try:
+            recording, first, last = rest.split()
+            start, end = float(first), float(last)
+            if not 0 <= start < math.inf or not (end == -1 or start < end):
+                raise ValueError(rest)
+            location, line = recordings[recording]
+        except (ValueError, KeyError) as error:
+            raise InputError(
+                f"{where}: expected an utterance, a recording of wav.scp, a start and a later end in seconds"
+            ) from error
+        if key in transcripts:
+            listed.append(
+                (
+                    key,
+                    location,
+                    folder / "wav.scp",
+                    line,
+                    transcripts[key][0],
+                    (start, None if end == -1 else end),
+                )
+            )
+    return listed

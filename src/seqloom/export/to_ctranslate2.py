@@ -1,0 +1,67 @@
+"""The Transformer, for CTranslate2."""
+
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from seqloom.data.vocabulary import END, UNKNOWN
+from seqloom.errors import optional
+from seqloom.models.blocks import sinusoids
+from seqloom.tasks.translation.settings import SOURCE_LIMIT
+from seqloom.tasks.translation.transformer import TransformerTask
+
+
+def write(task: TransformerTask, folder: Path, int8: bool = False) -> None:
+    shape, symbols = task.settings.model, task.vocabulary.symbols
+    model: Any = task.model
+    spec = optional("ctranslate2.specs", "ctranslate2").TransformerSpec.from_config(
+        shape.layers,
+        shape.heads,
+        pre_norm=shape.norm == "pre",
+        layernorm_embedding=shape.input_norm,
+    )
+    encoder, decoder = model.layers[: shape.layers], model.layers[shape.layers :]
+    positions = sinusoids(2 * SOURCE_LIMIT, shape.width, shape.positions == "paper")
+    for stack, embeddings, entry, layers, last_norm in (
+        (spec.encoder, spec.encoder.embeddings[0], model.entry.source, encoder, encoder[-1].norm),
+        (spec.decoder, spec.decoder.embeddings, model.entry.target, decoder, model.head.norm),
+    ):
+        embeddings.weight, stack.position_encodings.encodings = entry.table.numpy(), positions
+        if shape.input_norm:
+            _norm(stack.layernorm_embedding, entry.norm)
+        if shape.norm == "pre":
+            _norm(stack.layer_norm, last_norm)
+        for theirs, ours in zip(stack.layer, layers, strict=True):
+            _sublayer(theirs.self_attention, theirs.self_attention.linear, ours.attention, "qkv")
+            _sublayer(
+                theirs.ffn, [theirs.ffn.linear_0, theirs.ffn.linear_1], ours.feed_forward, "inner"
+            )
+            if stack is spec.decoder:
+                _sublayer(
+                    theirs.attention, theirs.attention.linear, ours.cross, "query", "key_value"
+                )
+    spec.decoder.projection.weight = model.head.softmax.table.numpy()
+    spec.decoder.projection.bias = model.head.softmax.bias.numpy()
+
+    spec.register_source_vocabulary(symbols)
+    spec.register_target_vocabulary(symbols)
+    spec.config.unk_token, spec.config.add_source_eos = symbols[UNKNOWN], True
+    spec.config.bos_token = spec.config.eos_token = spec.config.decoder_start_token = symbols[END]
+    spec.validate()
+    spec.optimize(quantization="int8" if int8 else None)
+    spec.save(str(folder))
+    task.save_assets(folder)
+
+
+def _sublayer(spec: Any, linears: list[Any], sublayer: Any, *names: str) -> None:
+    _norm(spec.layer_norm, sublayer.norm)
+    for theirs, name in zip(linears, [*names, "out"], strict=True):
+        ours = getattr(sublayer, name)
+        theirs.weight = ours.weight.numpy()
+        if ours.bias is not None:
+            theirs.bias = ours.bias.numpy()
+
+
+def _norm(spec: Any, norm: nn.LayerNorm) -> None:
+    spec.gamma, spec.beta = norm.weight.numpy(), norm.bias.numpy()

@@ -1,0 +1,1 @@
+"""Acoustic models for Kaldi, and CTC from audio."""

@@ -1,0 +1,210 @@
+"""Speech to text with CTC, straight from audio."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from seqloom.data import dataset
+from seqloom.data.layout import Ints
+from seqloom.data.settings import VocabularySize
+from seqloom.data.speech.audio import Clip, find_clips
+from seqloom.data.speech.locations import Found
+from seqloom.data.vocabulary import KINDS, Vocabulary, learn_vocabulary
+from seqloom.errors import InputError, log, optional, some
+from seqloom.files import PathLike
+from seqloom.models.speech import BLANK, CTCHead, SpeechModel
+from seqloom.settings import Section
+from seqloom.tasks.base import Picture, Showcase
+from seqloom.tasks.speech.task import (
+    Features,
+    SpeechSettings,
+    SpeechShape,
+    SpeechTask,
+    by_frames,
+    store_features,
+)
+from seqloom.tasks.speech.transcripts import (
+    AugmentSettings,
+    Transcribed,
+    Transcripts,
+    stacked,
+    too_short,
+)
+from seqloom.training.job import Metrics
+from seqloom.training.lanes import Lanes
+from seqloom.training.settings import TrainSettings
+
+
+class AudioFeatures(Section):
+    sample_rate: Annotated[int, Field(ge=0, le=384_000)] = 0
+    """The rate that all audio must have; 0 is that of the first training recording."""
+    bins: Annotated[int, Field(ge=4, le=128)] = 40
+    """Mel filterbanks."""
+
+
+class TranscriptVocab(Section):
+    kind: Literal["characters", "subwords"] = "characters"
+    """What the model spells with."""
+    size: VocabularySize = 500
+    """The most entries that the vocabulary may have."""
+
+
+class CTCShape(SpeechShape):
+    bidirectional: bool = True
+    """Read the utterance both ways."""
+    stack: Annotated[int, Field(ge=1, le=16)] = 2
+    """The 10 ms frames that make one step. More is faster, but each symbol needs a step."""
+
+
+class CTCTrain(TrainSettings):
+    metric: Literal["loss", "wer", "cer"] = "loss"  # type: ignore[assignment]
+    """What picks the best model, and what patience and the schedule watch."""
+
+
+class CTCSettings(SpeechSettings):
+    features: AudioFeatures = AudioFeatures()
+    vocab: TranscriptVocab = TranscriptVocab()
+    augment: AugmentSettings = AugmentSettings()
+    model: CTCShape = CTCShape()
+    train: CTCTrain
+
+
+class CTCTask(SpeechTask[CTCSettings]):
+    settings_class = CTCSettings
+    vocabulary: Vocabulary
+    _training: Transcribed | None = None
+
+    def learn_assets(self) -> None:
+        self.facts, vocab = {"sample_rate": self.settings.features.sample_rate}, self.settings.vocab
+        corpus = self._training = self._transcribed(self.training_path)
+        self.facts |= {"mean": corpus.stored.mean, "deviation": corpus.stored.deviation}
+        text = [clip.text for clip in corpus.clips]
+        self.vocabulary = learn_vocabulary(vocab.kind, vocab.size, text, lambda: text)
+
+    def load_assets(self, folder: Path) -> None:
+        super().load_assets(folder)
+        self.vocabulary = KINDS[self.settings.vocab.kind].load(folder)
+
+    def save_assets(self, folder: Path) -> None:
+        super().save_assets(folder)
+        self.vocabulary.save(folder)
+
+    def make_model(self) -> SpeechModel:
+        shape = self.settings.model.model_dump(exclude={"init", "init_scale", "stack"})
+        return SpeechModel(
+            self.normaliser(self.settings.model.stack), CTCHead, len(self.vocabulary), **shape
+        )
+
+    def read(self, path: str) -> Transcripts:
+        corpus = self._transcribed(path)
+        targets, _ = self._targets(
+            corpus, path, "they count in the error rates but not in the loss"
+        )
+        return self._dataset(corpus, targets, np.arange(len(targets)), None)
+
+    def read_training(self, path: str, hold_out: bool) -> tuple[Transcripts, Transcripts | None]:
+        corpus, valid = self._training or self._transcribed(path), None
+        targets, items = self._targets(
+            corpus, path, "they are left out; a lower model.stack may keep them"
+        )
+        if not len(items):
+            raise InputError(f"{path}: every utterance is too short for its transcript")
+        if hold_out:
+            kept, held = dataset.hold_out(len(items), "utterances", most=1000, scattered=True)
+            items, valid = items[kept], self._dataset(corpus, targets, items[held], None)
+        return self._dataset(corpus, targets, items, self.settings.train.seed), valid
+
+    def decode_all(
+        self, dataset: Transcripts, lanes: Lanes, final: bool
+    ) -> tuple[Metrics, list[str]]:
+        jiwer, corpus = optional("jiwer", "speech"), dataset.corpus
+        clips, found = [corpus.clips[item] for item in dataset.items], []
+        for group in by_frames((item, corpus.stored.features[item]) for item in dataset.items):
+            found += map(
+                self._text, self._steps([x for _, x in group], dataset.batch.eval_size, lanes)
+            )
+        wanted = [clip.text for clip in clips]
+        lines = [f"{clip.key} {text}" for clip, text in zip(clips, found, strict=True)]
+        return {
+            "wer": float(jiwer.wer(wanted, found)),
+            "cer": float(jiwer.cer(wanted, found)),
+        }, lines
+
+    def transcribe(self, files: Iterable[PathLike]) -> list[str]:
+        """The text of each WAV or FLAC file."""
+        if isinstance(files, str | Path):
+            raise InputError("expected a list of files, not one")
+        clips, found = (Clip("", Found(str(file), Path(file))) for file in files), list[str]()
+        with self.inference() as lanes:
+            for group in by_frames((clip, self._filterbanks(clip)) for clip in clips):
+                found += map(
+                    self._text,
+                    self._steps([x for _, x in group], self.settings.batch.eval_size, lanes),
+                )
+        return found
+
+    def showcase(self, dataset: Transcripts) -> Showcase:
+        clips = [dataset.corpus.clips[item] for item in dataset.items[:6]]
+        with self.inference() as lanes:
+            steps = self._steps(
+                [dataset.corpus.stored.features[item] for item in dataset.items[:6]], 6, lanes
+            )
+        shown = np.sort(np.argsort(-steps[0].max(0))[:20])
+        rows = ["blank" if token == BLANK else self.vocabulary.symbols[token] for token in shown]
+        picture = Picture(
+            f"Posteriors over time for {clips[0].key}",
+            np.exp(steps[0][:500, shown]).T,
+            "step",
+            rows,
+        )
+        samples = [
+            (clip.key, self._text(x), clip.text) for clip, x in zip(clips, steps, strict=True)
+        ]
+        return Showcase(("Utterance", "Heard", "Transcript"), samples, picture)
+
+    def _steps(self, utterances: list[Features], batch_size: int, lanes: Lanes) -> list[Features]:
+        return self.log_posteriors(
+            [stacked(x, self.settings.model.stack) for x in utterances], batch_size, lanes
+        )
+
+    def _text(self, log_posteriors: Features) -> str:
+        """The best symbol at each step, without repeats or blanks."""
+        best = log_posteriors.argmax(1)
+        kept = best[(np.diff(best, prepend=BLANK) != 0) & (best != BLANK)]
+        return " ".join(self.vocabulary.decode(kept.tolist()).split())
+
+    def _filterbanks(self, clip: Clip) -> Features:
+        return clip.filterbanks(self.facts["sample_rate"], self.settings.features.bins)
+
+    def _transcribed(self, path: str) -> Transcribed:
+        with self.locator() as locator:
+            clips, sources = find_clips(path, locator), locator.sources()
+            self.facts["sample_rate"] = self.facts["sample_rate"] or clips[0].samples()[1]
+            pieces = [(sources[clip.found.name], clip.start, clip.end) for clip in clips]
+            origin = [pieces, self.facts["sample_rate"], self.settings.features.bins]
+            return Transcribed(clips, store_features(origin, clips, self._filterbanks), sources)
+
+    def _targets(self, corpus: Transcribed, path: str, fate: str) -> tuple[list[list[int]], Ints]:
+        """Each utterance's ids, and the utterances that are long enough for theirs."""
+        targets = self.vocabulary.encode([clip.text for clip in corpus.clips])
+        short = too_short(corpus.stored.features.lengths, targets, self.settings.model.stack)
+        if keys := [corpus.clips[item].key for item in np.flatnonzero(short)]:
+            log.warning(
+                "%s: %d utterances are too short for their transcripts (%s); %s",
+                path,
+                len(keys),
+                some(keys),
+                fate,
+            )
+        return targets, np.flatnonzero(~short)
+
+    def _dataset(
+        self, corpus: Transcribed, targets: list[list[int]], items: Ints, seed: int | None
+    ) -> Transcripts:
+        settings = self.settings
+        return Transcripts(
+            corpus, targets, items, settings.model.stack, settings.augment, settings.batch, seed
+        )

@@ -1,0 +1,43 @@
+"""A whole model on every rank, with gradients summed by `DistributedDataParallel`."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from seqloom.training.engine import Engine, Factors, Key
+from seqloom.training.parts import Part
+from seqloom.training.weights import Weights
+
+
+class _Objective(nn.Module):
+    def __init__(self, engine: Engine) -> None:
+        super().__init__()
+        self.model, self.engine = engine.model, engine
+
+    def forward(self, parts: Sequence[Part], factors: Factors) -> Tensor:
+        if parts:
+            return self.engine.objective_of(parts, factors)
+        # A rank with no rows must still take part in the reduction.
+        return (
+            sum(weight.sum().to(self.engine.device) for weight in self.engine.parameters.values())
+            * 0
+        )  # type: ignore[return-value]
+
+
+class DataParallel(Engine):
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._wrapped = DistributedDataParallel(_Objective(self), gradient_as_bucket_view=True)
+
+    def gradients(self, parts: Sequence[Part], factors: Factors, key: Key) -> list[Weights]:
+        self.model.zero_grad()
+        groups = self.groups(parts) or [[]]
+        for index, group in enumerate(groups):
+            last = index == len(groups) - 1
+            with nullcontext() if last else self._wrapped.no_sync(), self.random(key, index):
+                # The wrapper takes the mean over ranks, and the factors already divide by all counts.
+                (self._wrapped(group, factors) * self.world.size).backward()
+        return [self.accumulated()]
