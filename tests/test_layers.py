@@ -15,12 +15,8 @@ from seqloom.nn.loss import linear_cross_entropy
 from seqloom.nn.lstm import LSTMLayer
 
 LENGTHS = [3, 9, 1, 9, 0, 6, 2, 5]
-DEVICES = [
-    "cpu",
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
-]
-# float32 on the CPU runs the compiled kernels; everything else runs the same source as tensor operations.
-everywhere = pytest.mark.parametrize("device", DEVICES)
+# Kernels run compiled for float32 on the CPU, and as tensor operations everywhere else.
+everywhere = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 both_ways = pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 
 
@@ -33,6 +29,9 @@ def assert_same(fast, plain, inputs, tolerance=2e-4):
     """Two tuples of outputs agree, and so do the gradients of a random mix of them."""
     if fast[0].dtype == torch.float64:
         tolerance = 1e-9
+    fast, plain = (
+        [output for output in outputs if output.numel()] or outputs for outputs in (fast, plain)
+    )
     mix = [torch.randn_like(output) for output in plain]
     found, wanted = (
         (*outputs, *torch.autograd.grad(outputs, inputs, mix, materialize_grads=True))
@@ -278,3 +277,14 @@ def test_dropout_depends_only_on_its_position():
 
     assert torch.equal(draw(1, 2), draw(1, 2))
     assert not torch.equal(draw(1, 2), draw(1, 3))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("causal", [False, True])
+def test_flash_attention_matches_the_padded_path(causal):
+    layout, inputs = (
+        RowMajor([3, 17, 1]),
+        [leaf(21, 64, device="cuda", dtype=torch.float16) for _ in range(3)],
+    )
+    fast, plain = (f(*inputs, layout, layout, 2, causal) for f in (attend, attend_padded))
+    assert_same((fast,), (plain,), inputs, 2e-2)

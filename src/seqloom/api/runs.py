@@ -21,7 +21,7 @@ from seqloom.training.checkpoints import last_weights, newest_checkpoint
 from seqloom.training.engines import running
 from seqloom.training.folder import RunFolder
 from seqloom.training.job import Splits
-from seqloom.training.journal import read_events
+from seqloom.training.journal import last_figures, read_events
 from seqloom.training.loop import Trainer
 from seqloom.training.weights import assign, mean_of, read_weights, weights_of
 from seqloom.training.world import World, joined
@@ -174,12 +174,12 @@ def _fit(task: Task, splits: Splits, run: RunFolder, world: World, resuming: boo
         from seqloom.report import write_report
 
         write_report([run.path], showing=splits.valid)
-    events = world.on_main(lambda: {event.pop("event"): event for event in read_events(run)[-3:]})
-    return Run(run.path, events["final"], events.get("test"))
+    results = world.on_main(lambda: last_figures(read_events(run)))
+    return Run(run.path, results["final"], results.get("test"))
 
 
 def _is_restart(run: RunFolder, settings: Settings) -> bool:
-    """Whether `torchrun` is starting the same job again. Any other use of a run's folder is refused."""
+    """Whether `torchrun` is starting the same job again. Any other reuse is refused."""
     if not run.holds_run:
         if in_the_way := run.foreign_entries():
             raise InputError(f"{in_the_way[0]} would be overwritten; choose another --out")

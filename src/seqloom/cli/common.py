@@ -48,7 +48,7 @@ def verb(
 def answer_lines(
     path: Path | None, encoding: str, answer: Callable[[list[str], int], Iterable[object]]
 ) -> None:
-    """Print the answers to the input, which is read a window at a time; a person's, line by line."""
+    """Print the answers to the input: a window at a time, or for a person a line at a time."""
     from seqloom.data.text import decode_lines, read_lines
 
     piped = path is None or str(path) == "-"

@@ -74,7 +74,8 @@ def translate(
     nbest: Annotated[
         int,
         Option(
-            help="Above 1, a line has this many translations, each followed by its score, with tabs between."
+            help="Above 1, a line has this many translations, "
+            "each followed by its score, with tabs between."
         ),
     ] = 1,
     batch_size: BatchSize = None,

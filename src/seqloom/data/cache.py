@@ -42,7 +42,8 @@ def cached(key: Any, build: Callable[[Path], object]) -> Path:
         lock = FileLock(folder.with_suffix(".lock")).acquire()
     except OSError as error:
         raise InputError(
-            f"cannot write to {folder.parent}: {error.strerror}; set SEQLOOM_CACHE to another folder"
+            f"cannot write to {folder.parent}: {error.strerror}; "
+            "set SEQLOOM_CACHE to another folder"
         ) from error
     with lock:
         if not _is_whole(folder):

@@ -56,8 +56,10 @@ PUBLIC = (
             "ptb.valid.txt": "c9fe6985fe0d4ccb578183407d7668fc6066c20700cb4cf87d8ff1cc34df1bf2",
             "ptb.test.txt": "dd65dff31e70846b2a6030a87482edcd5d199130cdcfa1f3dccbb033728deee0",
         },
-        "the Penn Treebank of Marcus, Santorini and Marcinkiewicz (1993), as Tomáš Mikolov prepared it.",
-        "restricted. The Linguistic Data Consortium licenses this Wall Street Journal text; this version, though "
+        "the Penn Treebank of Marcus, Santorini and Marcinkiewicz (1993), "
+        "as Tomáš Mikolov prepared it.",
+        "restricted. The Linguistic Data Consortium licenses this Wall Street Journal "
+        "text; this version, though "
         "common in research, has no licence of its own.",
         "word-lm",
         {f"data.{split}": f"{{}}/ptb.{split}.txt" for split in ("train", "valid", "test")},
@@ -92,10 +94,15 @@ PUBLIC = (
             "train.de.gz": "726e39b2fa9eb9ffb6dc763fb35a179f80fae06ffc5d28b6ace5faa883de28a6",
             "val.en.gz": "14f7d25ddd868909a9213e361768460edcacdd6ab9d1e77b92560dc10c10dc28",
             "val.de.gz": "f0cba2f995189cf5770f29a8a9a537a3ad3f51657ad873405082ff6863a5e75a",
-            "test_2016_flickr.en.gz": "611d361c6334bc7246101d48097c13cf5c4413c5befc793cc629934359d532d9",
-            "test_2016_flickr.de.gz": "9204244e408ccb38d2a55cfcd344df15005fc42a07a6e55ca6c52b6ababb8cc8",
+            "test_2016_flickr.en.gz": (
+                "611d361c6334bc7246101d48097c13cf5c4413c5befc793cc629934359d532d9"
+            ),
+            "test_2016_flickr.de.gz": (
+                "9204244e408ccb38d2a55cfcd344df15005fc42a07a6e55ca6c52b6ababb8cc8"
+            ),
         },
-        "Elliott, Frank, Sima'an and Specia (2016), on the Flickr30K captions of Young, Lai, Hodosh and Hockenmaier (2014).",
+        "Elliott, Frank, Sima'an and Specia (2016), on the Flickr30K captions of "
+        "Young, Lai, Hodosh and Hockenmaier (2014).",
         "no licence is stated. Keep to those of Flickr30K: non-commercial research and education.",
         "transformer",
         {
@@ -155,7 +162,7 @@ def fetch(public: Public, root: Path) -> Path:
 
 
 def lay_out_digits(archive: Path, folder: Path, checksum: str | None = None) -> None:
-    """Unpack FSDD's recordings, and list them in its makers' split: takes 0 to 4 are the test set."""
+    """Unpack FSDD and list it in its makers' split, where takes 0 to 4 are the test set."""
     sounds, lists = {}, {"train": "", "test": ""}
     with tarfile.open(archive) as tar:
         for member in tar:

@@ -22,7 +22,8 @@ def export_model(model: PathLike, to: str, out: PathLike, *, int8: bool = False)
     task = open_model(model)
     if task.settings.task not in _TARGETS[target]:
         raise InputError(
-            f"{model} is a {task.settings.task} model; the {target} export is for {' and '.join(_TARGETS[target])} models"
+            f"{model} is a {task.settings.task} model; "
+            f"the {target} export is for {' and '.join(_TARGETS[target])} models"
         )
     task.model.float().requires_grad_(False)
     with new_folder(out) as folder:

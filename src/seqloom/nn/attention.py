@@ -27,6 +27,8 @@ def attend(
     """Each sequence's queries attend to its own keys. `rate` is the dropout of the weights."""
     if compiles(q) and compiles(k) and compiles(v) and q.shape[1] // heads % LANES == 0:
         return _Ragged.apply(q, k, v, queries, keys, heads, causal, rate, torch.is_grad_enabled())
+    if q.is_cuda and not rate and _suits_flash(q, k, v, queries, heads):
+        return _attend_flash(q, k, v, queries, keys, heads, causal)
     return attend_padded(q, k, v, queries, keys, heads, causal, rate)
 
 
@@ -58,6 +60,29 @@ def attention_weights(
     scores = _by_head(q, queries, heads) @ _by_head(k, keys, heads).mT / (q.shape[1] / heads) ** 0.5
     visible = np.tri(keys.longest, dtype=bool) if causal else keys.mask[:, None, None]
     return scores.masked_fill(beside(q, ~visible), -torch.inf).softmax(-1)
+
+
+def _suits_flash(q: Tensor, k: Tensor, v: Tensor, queries: RowMajor, heads: int) -> bool:
+    size, halved = q.shape[1] // heads, q.dtype == k.dtype == v.dtype and q.itemsize == 2
+    recent = (
+        torch.backends.cuda.is_flash_attention_available()
+        and torch.cuda.get_device_capability(q.device)[0] >= 8
+    )
+    return halved and recent and size % 8 == 0 and size <= 128 and bool(queries.lengths.all())
+
+
+def _attend_flash(
+    q: Tensor, k: Tensor, v: Tensor, queries: RowMajor, keys: RowMajor, heads: int, causal: bool
+) -> Tensor:
+    from torch.nn.attention.varlen import varlen_attn  # slow to import
+
+    q, k, v = (x.unflatten(1, (heads, -1)).contiguous() for x in (q, k, v))
+    ends = (beside(q, layout.offsets.astype(np.int32)) for layout in (queries, keys))
+    window = (-1, 0 if causal else -1)
+    mixed: Any = varlen_attn(
+        q, k, v, next(ends), next(ends), queries.longest, keys.longest, window_size=window
+    )
+    return mixed.flatten(1)
 
 
 def _by_head(x: Tensor, layout: RowMajor, heads: int) -> Tensor:

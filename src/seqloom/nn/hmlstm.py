@@ -21,7 +21,7 @@ def initialise_gates(weight: Tensor, size: int) -> None:
 
 
 class HMLSTM(nn.Module):
-    """Layers that learn where the segments of a sequence end, each working on those of the one below.
+    """Layers that learn where segments end, each working on the segments of the one below.
 
     `forward` takes a padded input, optionally the state, and optionally each sequence's length. It
     returns all layers' outputs side by side, the boundaries (0 or 1) of all layers but the top,
@@ -102,7 +102,7 @@ class HMLSTM(nn.Module):
 
     @torch.no_grad()
     def cap_boundary_weights(self, norm: float) -> None:
-        """Shorten the vector that decides each boundary, over its three links together, to `norm`."""
+        """Shorten to `norm` the weights that decide each boundary, its three links together."""
         for first in range(0, len(self.links) - 2, 3):
             rows = [self.links[link][-1] for link in range(first, first + 3)]
             shrink = (norm / torch.cat(rows).norm()).clamp(max=1)

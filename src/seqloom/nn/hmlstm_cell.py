@@ -34,7 +34,7 @@ Tensors = tuple[Tensor, ...]
 
 @helper
 def wiring(link: int) -> tuple[int, int, bool]:
-    """The level that a link reads, the level whose boundary masks it, and if both are this step's."""
+    """The level that a link reads, the one whose boundary masks it, and if both are current."""
     level, kind = link // 3 + 1, link % 3
     if kind == 0:
         return level, 0, False
@@ -84,10 +84,12 @@ def _link_gradients(
         on = scalar(mask, r)
         sum_: Any = 0.0
         along: Any = 0.0
+        if gains is not None:
+            gain = gains[link]
         for u in each_block(d_s):
             d = d_s[r, u]
             if gains is not None:
-                d = d * gains[link][u]
+                d = d * gain[u]
             d_product[r, u] = d * on
             sum_, along = sum_ + d, along + d * product[r, u]
         along = total(along)

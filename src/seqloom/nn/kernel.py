@@ -31,7 +31,14 @@ class Kernel:
 
     def __init__(self, function: Callable[..., None]) -> None:
         self.plain = function
-        self.compiled = numba.njit(nogil=True, cache=True, error_model="numpy")(function)
+        # Kernels allocate nothing, so their views need no reference counts (`_nrt`).
+        options: dict[str, Any] = {
+            "nogil": True,
+            "cache": True,
+            "error_model": "numpy",
+            "_nrt": False,
+        }
+        self.compiled = numba.njit(**options)(function)
 
     def __call__(self, first: Tensor, *rest: Any) -> None:
         if compiles(first):

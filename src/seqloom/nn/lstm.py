@@ -1,5 +1,6 @@
 """LSTM layers that spend nothing on padding."""
 
+import warnings
 from collections.abc import Sequence
 
 import torch
@@ -9,6 +10,9 @@ from seqloom.data.layout import TimeMajor
 from seqloom.nn.dropout import dropout
 from seqloom.nn.indexing import pad, take, unpad
 from seqloom.nn.lstm_cell import Recurrence
+
+# Given to cuDNN a layer at a time, the weights are copied once a call, which is little.
+warnings.filterwarnings("ignore", "RNN module weights are not part of single", module=__name__)
 
 
 class LSTMLayer(nn.Module):

@@ -28,6 +28,7 @@ LANES = 16
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 _INDEX = ir.IntType(64)
+_ALIGNMENT = ir.IntType(32)(4)
 
 
 class Vector(types.Type):
@@ -66,7 +67,8 @@ def splat(builder: ir.IRBuilder, scalar: ir.Value) -> ir.Value:
 def call(builder: ir.IRBuilder, name: str, *values: ir.Value, result: ir.Type = FLOATS) -> ir.Value:
     """Call one of LLVM's intrinsics on vectors."""
     signature = ir.FunctionType(result, [value.type for value in values])
-    declared = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{LANES}f32")
+    symbol = f"llvm.{name}.v{LANES}f32" + (".p0" if name.startswith("masked") else "")
+    declared = cgutils.get_or_insert_function(builder.module, signature, symbol)
     return builder.call(declared, values, fastmath=("reassoc",) if "reduce" in name else ())
 
 
@@ -86,9 +88,8 @@ def load(builder: ir.IRBuilder, array: Any, indices: list[ir.Value]) -> ir.Value
         with whole:
             builder.store(builder.load(pointer, align=4), lanes)
         with tail:
-            spare = cgutils.alloca_once_value(builder, ir.Constant(FLOATS, None))
-            cgutils.raw_memcpy(builder, spare, pointer, count, 4)
-            builder.store(builder.load(spare), lanes)
+            masked = pointer, _ALIGNMENT, _first_lanes(builder, count), constant(0.0)
+            builder.store(call(builder, "masked.load", *masked), lanes)
     return builder.load(lanes)
 
 
@@ -98,9 +99,8 @@ def store(builder: ir.IRBuilder, array: Any, indices: list[ir.Value], lanes: ir.
         with whole:
             builder.store(lanes, pointer, align=4)
         with tail:
-            cgutils.raw_memcpy(
-                builder, pointer, cgutils.alloca_once_value(builder, lanes), count, 4
-            )
+            masked = lanes, pointer, _ALIGNMENT, _first_lanes(builder, count)
+            call(builder, "masked.store", *masked, result=ir.VoidType())
 
 
 def _extent(builder: ir.IRBuilder, array: Any, indices: list[ir.Value]) -> tuple[Any, Any]:
@@ -108,6 +108,11 @@ def _extent(builder: ir.IRBuilder, array: Any, indices: list[ir.Value]) -> tuple
     length = cgutils.unpack_tuple(builder, array.shape)[-1]
     pointer = builder.bitcast(address(builder, array, indices), FLOATS.as_pointer())
     return pointer, builder.sub(length, indices[-1])
+
+
+def _first_lanes(builder: ir.IRBuilder, count: ir.Value) -> ir.Value:
+    limit = splat(builder, builder.trunc(count, _INTEGERS.element))
+    return builder.icmp_signed("<", _INTEGERS(list(range(LANES))), limit)
 
 
 def _is_block_index(array: types.Type, index: types.Type) -> bool:

@@ -14,7 +14,7 @@ from seqloom.report.pictures import as_data_address, draw_pictures
 from seqloom.tasks.resolve import read_recipe
 from seqloom.tasks.store import open_model
 from seqloom.training.folder import RunFolder
-from seqloom.training.journal import read_events
+from seqloom.training.journal import last_figures, read_events
 
 
 def write_report(
@@ -51,7 +51,7 @@ def write_report(
 
 def _described(name: str, folder: RunFolder, showing: Dataset | None) -> dict[str, Any]:
     events, data = read_events(folder), read_json(folder.data)
-    last = {event["event"]: event for event in events}
+    last = last_figures(events)
     results = {"validation": last.get("final", last.get("valid")), "test": last.get("test")}
     run = {
         "name": name,
@@ -61,13 +61,7 @@ def _described(name: str, folder: RunFolder, showing: Dataset | None) -> dict[st
         "histogram": histogram(data["train"]),
         "trained": last.get("train"),
         "finished": "end" in last,
-        "results": {
-            split: {
-                key: value for key, value in event.items() if key not in ("event", "step", "epoch")
-            }
-            for split, event in results.items()
-            if event
-        },
+        "results": {split: figures for split, figures in results.items() if figures},
     }
     try:
         task = open_model(folder.path)

@@ -138,8 +138,10 @@ class Task(ABC, Generic[S, M]):
         size, memory = self.size(), memory_of(torch.device("cpu"))
         if (needed := size * dtype.itemsize * copies) > memory:
             raise InputError(
-                f"the model has {size:,} parameters and needs {needed / 2**30:,.1f} GiB, but there are "
-                f"{memory / 2**30:,.1f} GiB of memory; lower model.width, model.layers or vocab.size"
+                f"the model has {size:,} parameters and needs {needed / 2**30:,.1f} "
+                "GiB, but there are "
+                f"{memory / 2**30:,.1f} GiB of memory; lower model.width, "
+                "model.layers or vocab.size"
             )
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(settings.train.seed)
@@ -161,7 +163,7 @@ class Task(ABC, Generic[S, M]):
         self.save_assets(folder)
 
     def evaluate(self, data: PathLike | None = None, batch_size: int | None = None) -> Metrics:
-        """The task's metrics on `data`. A run's default is its test data, or else its validation data."""
+        """The metrics on `data`; for a run, by default on its test or else validation data."""
         dataset = self.read(str(data)) if data else self.own_data()
         if batch_size is not None:
             require_within("the batch size", batch_size, 1, 10**6)

@@ -33,7 +33,7 @@ def within_limit(
 def log_probabilities(
     task: Task, lengths: Sequence[Any], batch_of: Callable[[Ints], Any]
 ) -> list[float]:
-    """Each example's log-probability, from a model that gives the `losses` of a batch's positions."""
+    """Each example's log-probability, from a model that gives each position's `losses`."""
 
     def run(items: Ints) -> Any:
         batch = batch_of(items)

@@ -34,7 +34,8 @@ def read_recipe(recipe: PathLike) -> Flat:
     path = names.get(recipe.lower(), Path(recipe)) if isinstance(recipe, str) else Path(recipe)
     if not path.is_file():
         raise InputError(
-            f"{recipe} is neither a file nor one of `seqloom recipes`{suggestion(str(recipe), names)}"
+            f"{recipe} is neither a file nor one of `seqloom "
+            f"recipes`{suggestion(str(recipe), names)}"
         )
     if path.stat().st_size > _RECIPE_BYTES:
         raise InputError(f"{path} is larger than 1 MiB, so it is not a recipe")

@@ -22,14 +22,16 @@ class ModelSettings(Section):
     dropout: Rate = 0
     """The dropout rate; 0 turns all dropout off."""
     init: Initialiser = "default"
-    """How weight matrices start: as the model prefers, U(±s), N(0, s²), or U(±√(2s / (in + out)))."""
+    """How weight matrices start: as the model prefers, U(±s), N(0, s²), or U(±√(2s / (in +
+    out)))."""
     init_scale: Annotated[Positive, when("model.init", "uniform", "normal", "xavier")] = 0.1
     """The s of `model.init`."""
 
 
 class AttentionShape(ModelSettings):
     heads: Layers = 4
-    """Attention heads. The CPU is fastest when `model.width` / `model.heads` is a multiple of 16."""
+    """Attention heads. The CPU is fastest when `model.width` / `model.heads` is a multiple of
+    16."""
     ffn: Width = 1024
     """Units in each feed-forward block."""
     attention_dropout: bool = True

@@ -38,6 +38,6 @@ class DataParallel(Engine):
         for index, group in enumerate(groups):
             last = index == len(groups) - 1
             with nullcontext() if last else self._wrapped.no_sync(), self.random(key, index):
-                # The wrapper takes the mean over ranks, and the factors already divide by all counts.
+                # The wrapper divides by the ranks, but the factors already count them all.
                 (self._wrapped(group, factors) * self.world.size).backward()
         return [self.accumulated()]

@@ -29,7 +29,7 @@ class RunFolder:
         return self.config.is_file() and self.data.is_file()
 
     def foreign_entries(self) -> list[Path]:
-        """What a new run would overwrite. The assets of one that died while starting do not count."""
+        """What a new run would overwrite, but for the assets of one that died starting."""
         ours = {self.path} | ({self.assets, self.data} if self.data.is_file() else set())
         return [path for path in vars(self).values() if path not in ours and path.exists()]
 

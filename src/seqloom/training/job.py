@@ -19,7 +19,7 @@ class Job(Protocol):
         """The figures that need decoding, and the outputs in corpus order. Both may be empty."""
 
     def cost(self, metrics: Metrics) -> float:
-        """`train.metric`, with the sign that makes lower better."""
+        """`train.metric`, with the sign that makes lower better. It may warn of what it sees."""
 
     def save(self, folder: Path) -> None:
         """Write the model as it is now into an empty folder."""

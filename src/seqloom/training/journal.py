@@ -50,3 +50,11 @@ def read_events(run: RunFolder) -> list[Event]:
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise InputError(f"{run.metrics}, line {number}: not an event") from error
     return events
+
+
+def last_figures(events: list[Event]) -> dict[str, Event]:
+    """For each kind of event, what the last one measured."""
+    return {
+        event["event"]: {k: v for k, v in event.items() if k not in ("event", "step", "epoch")}
+        for event in events
+    }

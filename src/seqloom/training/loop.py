@@ -84,7 +84,8 @@ class Trainer:
             if not is_out_of_memory(error):
                 raise
             raise InputError(
-                f"out of memory in update {at.step + 1}; split the batch, for the same result, with: "
+                f"out of memory in update {at.step + 1}; split the batch, "
+                "for the same result, with: "
                 f"seqloom resume {self.run.path} train.accumulate={2 * self.train.accumulate}"
             ) from error
         epoch_ends = at.batch == self._plan.count
@@ -206,7 +207,7 @@ class Trainer:
         self._saved_step = step
 
     def _finish(self) -> None:
-        """This follows the last checkpoint, so a run that is later extended is not changed by it."""
+        """This follows the last checkpoint, so it leaves no trace if the run is extended."""
         state, live = self.state, self.engine.weights
         unseen = state.position.validated < state.position.step
         if unseen and not math.isfinite(self._validate()) and self.train.final != "best":
@@ -268,7 +269,8 @@ class Trainer:
 
     def _diverged(self) -> InputError:
         return InputError(
-            f"the loss is not finite at step {self.state.position.step}, and those weights were not "
+            f"the loss is not finite at step {self.state.position.step}, "
+            "and those weights were not "
             f"saved; go on from the last checkpoint at a lower rate, with: seqloom resume "
             f"{self.run.path} optimizer.lr={self.settings.optimizer.lr / 4:g}"
         )

@@ -39,7 +39,7 @@ class Carried:
         self.state: State = {}
 
     def split(self, dataset: Dataset, rows: Ints, epoch: int, count: int) -> list[Part]:
-        """This replica's rows in up to `count` parts. A row that starts an example starts from zero."""
+        """This replica's rows in up to `count` parts. Each example starts from a zero state."""
         mine = np.arange(self.world.replica, len(rows), self.world.replicas)
         mine = mine[rows[mine, LENGTH] > 0]
         parts = []
@@ -67,7 +67,7 @@ class Carried:
         return whole
 
     def restore(self, whole: Weights, homes: Mapping[int, torch.Tensor]) -> None:
-        """Take this rank's share. `homes` has a tensor of each of its layers, for device and type."""
+        """Take this rank's share. `homes` gives the device and type of each of its layers."""
         for layer, home in homes.items():
             if (state := whole.get(str(layer))) is not None:
                 others = torch.arange(len(state)) % self.world.replicas != self.world.replica

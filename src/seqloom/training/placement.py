@@ -21,7 +21,8 @@ def divide_layers(model: Stack, places: int, setting: str) -> list[list[int]]:
         raise InputError(f"{setting}: this model cannot be split, because {model.indivisible}")
     if places > count:
         raise InputError(
-            f"{setting}: {count} layers cannot fill {places} places; raise model.layers or use fewer"
+            f"{setting}: {count} layers cannot fill {places} places; "
+            "raise model.layers or use fewer"
         )
     return [list(layers) for _, layers in groupby(range(count), lambda i: i * places // count)]
 

@@ -49,7 +49,10 @@ class Position:
         """Why no further update is due, with the setting that would allow one; or nothing."""
         unit, size = train.budget
         if (used := self.used(unit, batches)) >= size and self.step:
-            return f"it has used {round(used, 2):.12g} of its {size:.12g} {unit}; raise train.{unit} to go on"
+            return (
+                f"it has used {round(used, 2):.12g} of its {size:.12g} {unit}; "
+                f"raise train.{unit} to go on"
+            )
         if train.patience and self.stale >= train.patience:
             return (
                 f"{self.stale} validations brought no improvement, and its patience is "

@@ -53,7 +53,7 @@ class WarmupDecay(Schedule):
 
 
 class Linear(Schedule):
-    """BERT's: after the warm-up it joins the line from the full rate at the start to 0 at the end."""
+    """BERT's: after the warm-up, the line from the full rate at the start to 0 at the end."""
 
     def rate(self, step: int, before: float, after: float) -> float:
         warmup = self.settings.warmup

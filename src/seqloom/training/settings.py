@@ -85,7 +85,8 @@ class OptimizerSettings(Section):
     name: Literal["sgd", "speech-sgd", "adam", "adamw", "bert-adam", "muon"] = "adamw"
     """The update rule. Changing it drops the recipe's other `optimizer` keys."""
     lr: Positive = 0.001
-    """The learning rate that the schedule scales. By default 1 for the two SGDs and 0.005 for Muon."""
+    """The learning rate that the schedule scales. By default 1 for the two SGDs and 0.005 for
+    Muon."""
     momentum: Annotated[Rate, when("optimizer.name", "sgd", "speech-sgd", "muon")] = 0
     """By default 0.9 for `speech-sgd` and 0.95 for Muon."""
     betas: Annotated[
@@ -127,7 +128,8 @@ class ScheduleSettings(Section):
     ] = 2
     """What each cut divides the rate by."""
     from_epoch: Annotated[Count | None, when("schedule.name", "epoch-decay")] = None
-    """The first epoch, counted from 1, that is followed by a cut. Replaces `schedule.from_share`."""
+    """The first epoch, counted from 1, that is followed by a cut. Replaces
+    `schedule.from_share`."""
     from_share: Annotated[Share | None, when("schedule.name", "epoch-decay")] = None
     """The same as a share of all the epochs in the budget, rounded down."""
     compare: Annotated[Literal["best", "previous"], when("schedule.name", "plateau")] = "best"

@@ -8,11 +8,17 @@ from contextlib import contextmanager
 
 @contextmanager
 def noting_signals() -> Iterator[list[int]]:
-    """A list that the signals received are added to."""
+    """A list that the signals received are added to. A second Ctrl-C does not wait."""
     received: list[int] = []
+
+    def note(number: int, _: object) -> None:
+        if number == signal.SIGINT and number in received:
+            raise KeyboardInterrupt
+        received.append(number)
+
     on_main_thread = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
-    before = {number: signal.signal(number, lambda n, _: received.append(n)) for number in numbers}
+    before = {number: signal.signal(number, note) for number in numbers}
     try:
         yield received
     finally:

@@ -86,7 +86,8 @@ class TrainingState:
         if not math.isclose(now["loss"], then, rel_tol=tolerance, abs_tol=tolerance):
             raise InputError(
                 f"{checkpoint.path} had a loss of {then:.6g} on a fixed validation batch, which is "
-                f"now {now['loss']:.6g}. The vocabulary under assets/, the settings in config.toml, "
+                f"now {now['loss']:.6g}. The vocabulary under assets/, "
+                "the settings in config.toml, "
                 "the weights, or the version of seqloom or PyTorch may have changed"
             )
 

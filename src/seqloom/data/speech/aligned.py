@@ -45,7 +45,8 @@ def find_aligned(
             first = rest[0]
         elif rest and form == "kaldi" and ":" not in transform:
             raise InputError(
-                f"{here}: the transform {transform} is not supported; apply it with Kaldi and write {_NO_TRANSFORM}"
+                f"{here}: the transform {transform} is not supported; "
+                f"apply it with Kaldi and write {_NO_TRANSFORM}"
             )
         if form == "kaldi":
             more = (
@@ -129,7 +130,8 @@ class SpeakerStatistics:
             sums[0, -1] > 0 and np.isfinite(sums).all()
         ):
             raise InputError(
-                f"{self.statistics[speaker].where}: not CMVN statistics for {features.shape[1]} features"
+                f"{self.statistics[speaker].where}: "
+                f"not CMVN statistics for {features.shape[1]} features"
             )
         mean, square = sums[:, :-1] / sums[0, -1]
         return ((features - mean) / np.sqrt(np.maximum(square - mean**2, 1e-10))).astype(np.float32)

@@ -50,11 +50,13 @@ class Clip:
                 end = seconds if self.end is None else self.end
                 if end > seconds + _OVERRUN or self.start >= min(end, seconds):
                     raise InputError(
-                        f"{self.where}: it has {seconds:.2f} s of audio, and {self.start:g} to {end:g} s is wanted"
+                        f"{self.where}: it has {seconds:.2f} s of audio, "
+                        f"and {self.start:g} to {end:g} s is wanted"
                     )
                 if (end - self.start) * _FRAMES_A_SECOND > FRAME_LIMIT:
                     raise InputError(
-                        f"{self.where}: longer than {FRAME_LIMIT // _FRAMES_A_SECOND:,} s; cut it into segments"
+                        f"{self.where}: longer than {FRAME_LIMIT // _FRAMES_A_SECOND:,} "
+                        "s; cut it into segments"
                     )
                 file.seek(first := round(self.start * rate))
                 channels = file.read(round(end * rate) - first, "float32", always_2d=True)
@@ -69,7 +71,8 @@ class Clip:
         samples, rate = self.samples()
         if rate != sample_rate:
             raise InputError(
-                f"{self.where}: its sample rate is {rate} Hz, but the model's is {sample_rate}; resample it"
+                f"{self.where}: its sample rate is {rate} Hz, "
+                f"but the model's is {sample_rate}; resample it"
             )
         fbank = optional("kaldi_native_fbank", "speech")
         options = fbank.FbankOptions()
@@ -159,7 +162,8 @@ def _in_folder(folder: Path, locator: Locator) -> list[Listed]:
             location, line = recordings[recording]
         except (ValueError, KeyError) as error:
             raise InputError(
-                f"{where}: expected an utterance, a recording of wav.scp, a start and a later end in seconds"
+                f"{where}: expected an utterance, a recording of wav.scp, "
+                "a start and a later end in seconds"
             ) from error
         if key in transcripts:
             listed.append(

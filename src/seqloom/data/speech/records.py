@@ -97,7 +97,8 @@ def read_htk(file: IO[bytes], order: str) -> NDArray[Any]:
         )
     if rows < 0 or row_bytes <= 0 or row_bytes % 4 or rows * row_bytes > _left(file):
         raise ValueError(
-            "its header does not fit its size: it is cut off, or data.format has the wrong byte order"
+            "its header does not fit its size: it is cut off, "
+            "or data.format has the wrong byte order"
         )
     _within_limits(rows, row_bytes // 4)
     return np.frombuffer(file.read(rows * row_bytes), f"{order}f4").reshape(rows, row_bytes // 4)
@@ -171,7 +172,8 @@ def _left(file: IO[bytes]) -> int:
 def _within_limits(rows: int, columns: int) -> None:
     if not (0 <= rows <= FRAME_LIMIT and 0 <= columns <= WIDTH_LIMIT):
         raise ValueError(
-            f"its size, {rows} x {columns}, is outside the limit of {FRAME_LIMIT:,} x {WIDTH_LIMIT:,}"
+            f"its size, {rows} x {columns}, "
+            f"is outside the limit of {FRAME_LIMIT:,} x {WIDTH_LIMIT:,}"
         )
 
 

@@ -51,7 +51,7 @@ class Entry:
 def index_table(
     specifier: str, reader: Reader, locator: Locator, listed_in: Path | None = None, where: str = ""
 ) -> dict[str, Entry]:
-    """The entries by key, in order. A bare path is an index if it ends in `.scp`, or else an archive."""
+    """The entries by key, in order. A bare path is an archive unless it ends in `.scp`."""
     match = _SPECIFIER.fullmatch(specifier.strip())
     location = match[2] if match else specifier
     found = locator.find(location, listed_in, where or "the specifier")

@@ -124,8 +124,8 @@ def _modern(key: str) -> str:
 
 
 def _download(name: str) -> Path:
-    hub = optional("huggingface_hub", "bert")
     try:
+        hub = optional("huggingface_hub", "bert")
         return Path(hub.snapshot_download(name, allow_patterns=_FILES))
     except Exception as error:  # its errors come from whichever HTTP library it is built on
         reason = str(error).strip().partition("\n")[0]

@@ -15,7 +15,8 @@ Length = Annotated[int, Field(ge=5, le=16_384)]
 
 class DocumentData(DataSettings):
     layout: Literal["auto", "blank-lines", "wikitext", "lines", "jsonl"] = "auto"
-    """What separates documents: blank lines, WikiText's titles, or each line or JSON record is one."""
+    """What separates documents: blank lines, WikiText's titles, or each line or JSON record is
+    one."""
     field: Annotated[str, when("data.layout", "auto", "jsonl")] = "text"
     """The key of the text in JSON Lines records."""
     max_length: Length = 128

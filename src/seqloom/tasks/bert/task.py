@@ -36,7 +36,7 @@ class BertTask(Task[BertSettings, Bert]):
     rising = ("masked_accuracy",)
     vocabulary: WordPieces
     surprisals: NDArray[Any] | None = None
-    """Each token's loss under the training text's frequencies: the baseline that uses no context."""
+    """Each token's loss under the training text's frequencies, which use no context."""
 
     def learn_assets(self) -> None:
         vocab = self.settings.vocab
@@ -104,7 +104,8 @@ class BertTask(Task[BertSettings, Bert]):
         train = self._masked(text, self.settings.train.seed)
         if self.settings.data.next_sentence and len(text.documents) in (2, text.documents[-1] + 1):
             log.warning(
-                "%s is one document, or has one sentence in each, so the next-sentence task teaches "
+                "%s is one document, or has one sentence in each, "
+                "so the next-sentence task teaches "
                 "nothing; see data.layout and data.next_sentence",
                 path,
             )

@@ -59,7 +59,7 @@ class Segmentation:
     """For each layer but the top, whether it ended a segment on reading each character."""
 
     def __str__(self) -> str:
-        """The text, with a mark after each boundary: `|` from layer 1, `‖` from 2, `|3|` and so on."""
+        """The text with its boundaries marked: `|` for layer 1, `‖` for 2, then `|3|` on."""
         marks = ["|", "‖", *(f"|{layer}|" for layer in range(3, len(self.boundaries) + 1))]
         return "".join(
             character

@@ -118,7 +118,8 @@ class AcousticTask(SpeechTask[AcousticSettings]):
         if (self.settings.features.normalise == "speaker") != bool(cmvn) or (utt2spk and not cmvn):
             needs = "needs" if self.settings.features.normalise == "speaker" else "takes no"
             raise InputError(
-                f"this model has features.normalise={self.settings.features.normalise}, so it {needs} --cmvn and --utt2spk"
+                f"this model has features.normalise={self.settings.features.normalise}, "
+                f"so it {needs} --cmvn and --utt2spk"
             )
         if cmvn:
             speakers = SpeakerStatistics.read(cmvn, utt2spk, locator)

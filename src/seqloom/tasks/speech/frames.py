@@ -36,8 +36,10 @@ class Aligned:
         limit = classes or 1_000_000
         refuse(
             [
-                f"{self.path}, utterance {self.keys[i]}: label {low[i] if low[i] < 0 else high[i]} is not among the "
-                f"{limit} classes (model.classes). Transition ids are not pdf ids: convert them with ali-to-pdf"
+                f"{self.path}, utterance {self.keys[i]}: "
+                f"label {low[i] if low[i] < 0 else high[i]} is not among the "
+                f"{limit} classes (model.classes). Transition ids are not pdf ids: "
+                "convert them with ali-to-pdf"
                 for i in np.flatnonzero((low < 0) | (high >= limit))
             ]
         )
@@ -92,7 +94,8 @@ def read_aligned(
                 values = labels[key].read()
                 if abs(len(values) - frames) > tolerance or not len(values):
                     problems.append(
-                        f"{labels[key].where}: {frames} frames but {len(values)} labels; data.length_tolerance allows trimming"
+                        f"{labels[key].where}: {frames} frames but {len(values)} "
+                        "labels; data.length_tolerance allows trimming"
                     )
                 writer.append(values[:frames])
         refuse(problems)

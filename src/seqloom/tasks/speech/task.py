@@ -28,7 +28,8 @@ T = TypeVar("T")
 
 class SpeechData(DataSettings):
     allow_commands: bool = False
-    """Run the `command |` entries of Kaldi's tables. Taken from the command line or the API only."""
+    """Run the `command |` entries of Kaldi's tables. Taken from the command line or the API
+    only."""
 
 
 class SpeechShape(ModelSettings):

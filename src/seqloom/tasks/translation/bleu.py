@@ -49,7 +49,8 @@ def bleu(
     for index, lines in enumerate(references):
         if len(lines) != len(hypotheses) or not lines:
             raise InputError(
-                f"there are {len(hypotheses)} hypotheses, and {len(lines)} references in set {index}"
+                f"there are {len(hypotheses)} hypotheses, "
+                f"and {len(lines)} references in set {index}"
             )
     prepare = _tweaked if mode == "tweaked" else str
     found, *wanted = (list(map(prepare, lines)) for lines in (hypotheses, *references))

@@ -21,7 +21,7 @@ from seqloom.errors import InputError
 from seqloom.models.translation import PairBatch
 from seqloom.tasks.translation.settings import PairData
 
-_LANGUAGES = "english german french spanish italian dutch portuguese russian chinese japanese deutsch".split()
+_LANGUAGES = ("english", "german", "french", "spanish", "italian", "dutch", "russian", "chinese")
 _SOURCE_NAMES = ("source", "src", "input", "original", "source text", "source_text")
 _TARGET_NAMES = (
     "target",
@@ -110,7 +110,8 @@ class ParallelText:
                 uneven |= bool((left or right or "").strip())
         if uneven:
             raise InputError(
-                f"{files[0]} has {counts[0]} lines but {files[1]} has {counts[1]}; they must match line for line"
+                f"{files[0]} has {counts[0]} lines but {files[1]} has {counts[1]}; "
+                "they must match line for line"
             )
 
 

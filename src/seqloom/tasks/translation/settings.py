@@ -27,7 +27,8 @@ class PairData(DataSettings):
 
 class PairVocab(Section):
     kind: Literal["subwords", "words", "marked"] = "subwords"
-    """SentencePiece pieces, whole words, or text already cut with `@@` marks. Both sides share it."""
+    """SentencePiece pieces, whole words, or text already cut with `@@` marks. Both sides share
+    it."""
     size: VocabularySize = 8000
     """The most entries that the vocabulary may have."""
 

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint wheel bench docs
+
+demo: .venv/.core
+	$(BIN)/seqloom demo
+
+test: .venv/.dev
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Build a wheel, install it outside the checkout, and train with it.
+wheel: .venv/.core
+	PYTHON=$(PYTHON) bash tests/check_wheel.sh
+
+bench: .venv/.dev
+	$(BIN)/python benchmarks/speed.py
+
+docs: .venv/.dev
+	$(BIN)/python docs/make_settings.py > docs/settings.md
+
+.venv/.core: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(PIP) --editable .
+	touch $@
+
+.venv/.dev: .venv/.core
+	$(PIP) --editable '.[dev]'
+	touch $@

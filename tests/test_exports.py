@@ -1,0 +1,103 @@
+"""Exports, loaded in the real runtimes."""
+
+import ctranslate2
+import numpy as np
+import onnxruntime
+import pytest
+import sentencepiece
+from corpora import sentences, utterances
+
+import seqloom
+from seqloom.data.vocabulary import END
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {},
+        {
+            "model.norm": "post",
+            "model.input_norm": True,
+            "model.positions": "gluon",
+            "model.tied": False,
+        },
+    ],
+)
+def test_ctranslate2_gives_our_greedy_translations(shape, train, tmp_path, cli):
+    run = train(
+        "transformer",
+        shape
+        | {
+            "model.heads": 2,
+            "train.steps": 60,
+            "decode.max_ratio": 0,
+            "decode.max_length": 20,
+            "decode.alpha": 0,
+        },
+    )
+    lines, model = sentences(12, 5), seqloom.load(run)
+    ours = [found[0] for found in model.nbest(lines, 1, beam=1)]
+    for out, flags in ("float", []), ("int8", ["--int8"]):
+        cli("export", run.path, "--to", "ctranslate2", "--out", tmp_path / out, *flags)
+    pieces = sentencepiece.SentencePieceProcessor(str(tmp_path / "float/sentencepiece.model"))
+    full, small = (
+        ctranslate2.Translator(str(tmp_path / out), intra_threads=1) for out in ("float", "int8")
+    )
+    sources = pieces.encode(lines, out_type=str)
+    theirs = full.translate_batch(sources, beam_size=1, max_decoding_length=20)
+    assert [" ".join(pieces.decode(result.hypotheses[0]).split()) for result in theirs] == [
+        t.text for t in ours
+    ]
+    pairs = list(zip(lines, map(str.upper, lines), strict=True))
+    for translator, tolerance in (full, 1e-4), (small, 0.05):
+        scored = translator.score_batch(
+            sources, pieces.encode([target for _, target in pairs], out_type=str)
+        )
+        assert [sum(result.log_probs) for result in scored] == pytest.approx(
+            model.score(pairs), rel=tolerance
+        )
+    assert small.compute_type.startswith("int8")
+
+
+def streamed(folder, name, values):
+    """The outputs for 7 steps, fed as 3 and then 4."""
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
+    layers, _, width = session.get_inputs()[1].shape
+    first, state = session.run(
+        None, {name: values[None, :3], "state": np.zeros((layers, 1, width), np.float32)}
+    )
+    second, _ = session.run(None, {name: values[None, 3:], "state": state})
+    return np.concatenate([first[0], second[0]])
+
+
+def test_onnx_streams_the_acoustic_model(trained, data, tmp_path, cli):
+    cli("export", trained("acoustic").path, "--to", "onnx", "--out", tmp_path / "out")
+    key, frames = next(item for item in utterances(7, 1)[0].items() if len(item[1]) >= 7)
+    wanted = dict(seqloom.load(trained("acoustic")).log_likelihoods(str(data / "valid-kaldi")))[key]
+    np.testing.assert_allclose(
+        streamed(tmp_path / "out", "features", frames[:7].astype(np.float32))[2:],
+        wanted[:5],
+        atol=1e-5,
+    )
+
+
+def test_onnx_streams_the_word_model(trained, tmp_path, cli):
+    cli("export", trained("word-lm").path, "--to", "onnx", "--out", tmp_path / "out")
+    model, line = seqloom.load(trained("word-lm")), "the red fox runs over hill"
+    (ids,) = model.vocabulary.encode([line])
+    found = streamed(tmp_path / "out", "tokens", np.array([END, *ids]))
+    assert found[range(7), [*ids, END]].sum() == pytest.approx(model.score([line])[0], rel=1e-5)
+    assert (
+        "not an empty folder"
+        in cli(
+            "export", trained("word-lm").path, "--to", "onnx", "--out", tmp_path / "out", status=2
+        ).err
+    )
+
+
+def test_what_a_runtime_cannot_run_is_refused(trained, tmp_path, cli):
+    result = cli(
+        "export", trained("gnmt").path, "--to", "ctranslate2", "--out", tmp_path / "out", status=2
+    )
+    assert "is a gnmt model; the ctranslate2 export is for transformer models" in result.err
+    assert not (tmp_path / "out").exists()

@@ -1,0 +1,122 @@
+"""Real processes on loopback, against one process."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from corpora import TINY, tiny, write_lines
+from support import EXACT, arguments, assert_same_run, events, wait_for
+
+import seqloom
+from seqloom import InputError
+from seqloom.models.stack import Stack
+from seqloom.training.placement import divide_layers
+
+# Five rows a batch leave a last batch of one, so that a rank's share is empty.
+UNEVEN = EXACT | {"batch.size": 5, "batch.eval_size": 3, "checkpoint.every": 2}
+
+
+def torchrun(ranks, *words):
+    command = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        f"--nproc-per-node={ranks}",
+    ]
+    return subprocess.Popen(
+        [*command, *map(str, words)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    )
+
+
+def finish(process):
+    with process:
+        try:
+            errors = process.communicate(timeout=280)[1]
+        finally:
+            process.terminate()
+    assert process.returncode == 0, errors[-6000:]
+
+
+@pytest.mark.parametrize(
+    ("ranks", "stages", "tasks"),
+    [(2, 1, TINY), (2, 2, TINY), (4, 2, ["word-lm", "transformer"])],
+    ids=["2x1", "1x2", "2x2"],
+)
+def test_ranks_and_stages_give_the_model_of_one_process(
+    ranks, stages, tasks, data, train, tmp_path
+):
+    changes = {
+        task: UNEVEN | ({"model.cell": "lstm"} if task == "char-lm" and stages > 1 else {})
+        for task in tasks
+    }
+    split = {"parallel.stages": stages, "train.accumulate": 2 if stages == 1 else 1}
+    jobs = [(task, str(tmp_path / task), tiny(task, data, changes[task] | split)) for task in tasks]
+    finish(
+        torchrun(
+            ranks,
+            Path(__file__).with_name("ranks.py"),
+            write_lines(tmp_path / "jobs", [json.dumps(jobs)]),
+        )
+    )
+    for task in tasks:
+        alone = train(task, changes[task])
+        assert_same_run(tmp_path / task, alone, 1e-7)
+        assert events(tmp_path / task, "final")[0] == pytest.approx(events(alone, "final")[0])
+        for lost in "model", "checkpoints/step-00000007":  # go on from step 6, on one rank
+            shutil.rmtree(tmp_path / task / lost)
+        assert_same_run(seqloom.resume(tmp_path / task, {"parallel.stages": 1}), alone, 1e-7)
+
+
+def test_a_job_restarts_by_itself_when_a_rank_is_killed(data, train, tmp_path):
+    changes = UNEVEN | {
+        "train.steps": 120,
+        "checkpoint.every": 10,
+        "schedule.name": "revert",
+        "optimizer.name": "sgd",
+    }
+    run = tmp_path / "run"
+    process = torchrun(
+        2,
+        "--max-restarts=2",
+        "-m",
+        "seqloom",
+        "train",
+        "word-lm",
+        *arguments(tiny("word-lm", data, changes)),
+        "--out",
+        run,
+    )
+    wait_for(lambda: any(run.glob("checkpoints/step-*")), process)
+    max(psutil.Process(process.pid).children(), key=lambda child: child.pid).kill()
+    finish(process)
+    assert events(run, "resume")
+    assert events(run, "revert")
+    assert_same_run(run, train("word-lm", changes), 1e-6)
+
+
+def test_layers_are_placed_by_the_published_rule():
+    assert divide_layers(Stack(None, [None] * 8, None, 0), 3, "") == [[0, 1, 2], [3, 4, 5], [6, 7]]
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "message"),
+    [
+        (
+            "char-lm",
+            {"parallel.devices": ["cpu"] * 2},
+            "cannot be split, because each HM-LSTM layer",
+        ),
+        ("word-lm", {"parallel.devices": ["cpu"] * 3}, "2 layers cannot fill 3"),
+        ("word-lm", {"parallel.stages": 2}, "torchrun --nproc-per-node 2"),
+        ("word-lm", {"parallel.devices": "[cpu,cuda:99]"}, "no cuda:99"),
+    ],
+)
+def test_a_split_that_cannot_be_made_says_why(name, changes, message, train):
+    with pytest.raises(InputError, match=message):
+        train(name, changes)
