@@ -37,9 +37,9 @@ def assert_same_run(found, wanted, tolerance=0.0):
         assert_close(ours, theirs, rtol=tolerance, atol=tolerance)
 
 
-def start(*words):
+def launch(*words):
     return subprocess.Popen(
-        [*SEQLOOM, *map(str, words)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        list(map(str, words)), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
     )
 
 

@@ -1,6 +1,7 @@
 """Real processes on loopback, against one process."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 from corpora import TINY, tiny, write_lines
-from support import EXACT, arguments, assert_same_run, events, wait_for
+from support import EXACT, arguments, assert_same_run, events, launch, wait_for
 
 import seqloom
 from seqloom import InputError
@@ -20,17 +21,13 @@ from seqloom.training.placement import divide_layers
 UNEVEN = EXACT | {"batch.size": 5, "batch.eval_size": 3, "checkpoint.every": 2}
 
 
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
+
+
 def torchrun(ranks, *words):
-    command = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-        f"--nproc-per-node={ranks}",
-    ]
-    return subprocess.Popen(
-        [*command, *map(str, words)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    return launch(
+        "env", "GLOO_SOCKET_IFNAME=lo", *TORCHRUN, *meeting, f"--nproc-per-node={ranks}", *words
     )
 
 
@@ -98,6 +95,63 @@ def test_a_job_restarts_by_itself_when_a_rank_is_killed(data, train, tmp_path):
     assert events(run, "resume")
     assert events(run, "revert")
     assert_same_run(run, train("word-lm", changes), 1e-6)
+
+
+@pytest.fixture
+def two_hosts():
+    """Two network namespaces with a link between them, and no other."""
+    hosts = [f"seqloom{os.getpid()}{side}" for side in "ab"]
+
+    def ip(command, check=True):
+        return subprocess.run(["ip", *command.split()], check=check, capture_output=True).returncode
+
+    if not shutil.which("ip") or ip(f"netns add {hosts[0]}", check=False):
+        pytest.skip("making network namespaces needs root and iproute2")
+    try:
+        ip(f"netns add {hosts[1]}")
+        ip(f"link add wire netns {hosts[0]} type veth peer name wire netns {hosts[1]}")
+        for number, host in enumerate(hosts, 1):
+            for command in (
+                f"addr add 10.77.0.{number}/30 dev wire",
+                "link set wire up",
+                "link set lo up",
+            ):
+                ip(f"-n {host} {command}")
+        yield hosts
+    finally:
+        for host in hosts:
+            ip(f"netns delete {host}", check=False)
+
+
+def test_two_nodes_give_the_model_of_one_process(two_hosts, data, train, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "wire")
+    job = [
+        "-m",
+        "seqloom",
+        "train",
+        "transformer",
+        *arguments(tiny("transformer", data, UNEVEN)),
+        "--out",
+        tmp_path / "run",
+    ]
+    meeting = ["--nnodes=2", "--master-addr=10.77.0.1", "--master-port=29500"]
+    nodes = [
+        launch(
+            "ip",
+            "netns",
+            "exec",
+            host,
+            *TORCHRUN,
+            *meeting,
+            f"--node-rank={rank}",
+            f"--local-addr=10.77.0.{rank + 1}",
+            *job,
+        )
+        for rank, host in enumerate(two_hosts)
+    ]
+    for node in nodes:
+        finish(node)
+    assert_same_run(tmp_path / "run", train("transformer", UNEVEN), 1e-7)
 
 
 def test_layers_are_placed_by_the_published_rule():

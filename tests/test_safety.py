@@ -4,12 +4,13 @@ import errno
 import json
 import shutil
 import signal
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 from corpora import tiny
-from support import arguments, assert_same_run, events, start, wait_for, weights
+from support import SEQLOOM, arguments, assert_same_run, events, launch, wait_for, weights
 
 import seqloom
 from seqloom import InputError
@@ -20,17 +21,16 @@ LONG = {"train.steps": 300, "checkpoint.every": 5}
 CONSTANT = {"schedule.name": "constant", "checkpoint.every": 2}
 
 
+def has_reached(run, step):
+    return any(path.name >= f"step-{step:08}" for path in run.glob("checkpoints/step-*"))
+
+
 def test_killed_and_stopped_runs_end_with_the_same_weights(data, train, tmp_path):
     run = tmp_path / "stopped"
     words = ["train", "word-lm", *arguments(tiny("word-lm", data, LONG)), "--out", run]
     for step, stop in (10, signal.SIGKILL), (40, signal.SIGTERM), (70, signal.SIGINT):
-        with start(*words) as process:
-            wait_for(
-                lambda: (
-                    max(run.glob("checkpoints/step-*"), default=Path()).name >= f"step-{step:08}"
-                ),
-                process,
-            )
+        with launch(*SEQLOOM, *words) as process:
+            wait_for(partial(has_reached, run, step), process)
             process.send_signal(signal.SIGSTOP)
             for second in (lambda: seqloom.resume(run), lambda: train("word-lm", out=run)):
                 with pytest.raises(InputError, match="in use"):

@@ -1,9 +1,10 @@
 """Writing so that a crash leaves the old or the new, never a part; and reading that back."""
 
 import json
+import math
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -62,6 +63,12 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, value: Any) -> None:
     path.write_text(json.dumps(value, indent=1) + "\n", encoding="ascii")
+
+
+def json_line(figures: Mapping[str, Any]) -> str:
+    """Strict JSON: a number that is not finite becomes null."""
+    broken = (k for k, v in figures.items() if isinstance(v, float) and not math.isfinite(v))
+    return json.dumps({**figures, **dict.fromkeys(broken)})
 
 
 def read_json(path: Path) -> Any:

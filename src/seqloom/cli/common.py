@@ -1,7 +1,5 @@
 """Arguments, input and output that several commands share."""
 
-import json
-import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -85,8 +83,3 @@ def print_figures(figures: Mapping[str, Any], indent: str = "") -> None:
             else value
         )
         print(f"{indent}{name:<{width}}  {text}")
-
-
-def print_json(figures: Mapping[str, Any]) -> None:
-    broken = {k: None for k, v in figures.items() if isinstance(v, float) and not math.isfinite(v)}
-    print(json.dumps({**figures, **broken}))

@@ -16,9 +16,9 @@ from seqloom.cli.common import (
     answer_lines,
     parsed,
     print_figures,
-    print_json,
     verb,
 )
+from seqloom.files import json_line
 
 
 def evaluate(
@@ -32,9 +32,11 @@ def evaluate(
 ) -> None:
     """Print the task's metrics."""
     settings = {"data.encoding": encoding} | parsed(overrides)
-    (print_json if json else print_figures)(
-        verb(model, "evaluate", device, settings)(data, batch_size)
-    )
+    metrics = verb(model, "evaluate", device, settings)(data, batch_size)
+    if json:
+        print(json_line(metrics))
+    else:
+        print_figures(metrics)
 
 
 def score(

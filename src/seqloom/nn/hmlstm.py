@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from seqloom.data.layout import TimeMajor
-from seqloom.nn.hmlstm_cell import EPSILON, Hierarchy, wiring
+from seqloom.nn.hmlstm_cell import Hierarchy
+from seqloom.nn.hmlstm_kernels import EPSILON, wiring
 from seqloom.nn.indexing import pad, take, unpad
 from seqloom.nn.lstm import layout_of
 

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import closing
 from typing import Any
 
 import torch
@@ -14,17 +14,16 @@ from seqloom.errors import InputError, Interrupted, log
 from seqloom.files import replacing_folder, write_text
 from seqloom.training.checkpoints import Checkpoint, forget_after, write_checkpoint, write_snapshot
 from seqloom.training.engine import Engine
-from seqloom.training.folder import RunFolder, by_step, step_name
+from seqloom.training.folder import RunFolder, step_name
 from seqloom.training.job import Job, Metrics, Splits
-from seqloom.training.journal import Journal, read_events
+from seqloom.training.journal import Recorder
 from seqloom.training.machine import is_out_of_memory
-from seqloom.training.progress import Display
 from seqloom.training.schedules import Verdict
 from seqloom.training.settings import TrainerSettings
 from seqloom.training.signals import noting_signals
 from seqloom.training.state import TrainingState
 from seqloom.training.tallies import numbers
-from seqloom.training.weights import assign, copy_of, fold_in, mean_of, read_weights
+from seqloom.training.weights import assign, copy_of, fold_in
 
 
 class Trainer:
@@ -36,33 +35,37 @@ class Trainer:
         self.job, self.splits, self.engine, self.run = job, splits, engine, run
         self.settings, self.train, self.world = settings, settings.train, engine.world
         self.state = TrainingState(engine, settings, splits.valid)
-        self._journal: Journal | None = None
-        self._display: Display | None = None
-        self._journal_offset = self._saved_step = 0
+        self.recorder = Recorder(run)
+        self._saved_step = 0
         self._begin_epoch()
 
     def restore(self, checkpoint: Checkpoint) -> None:
         self.state.restore(checkpoint)
-        self._journal_offset = checkpoint.record["journal"]
+        self.recorder.offset = checkpoint.record["journal"]
         self._saved_step = self.state.position.step
         self._begin_epoch()
-        ended = self.world.on_main(
-            lambda: any(e["event"] == "end" for e in read_events(self.run)[-1:])
-        )
+        ended = self.world.on_main(self.recorder.has_ended)
         if ended and self.run.model.is_dir() and (reason := self._reason_to_end()):
             raise InputError(f"{self.run.path} is finished: {reason}")
 
     def fit(self, announce: Callable[[], None] = lambda: None) -> None:
         """Train, then write and score the final model. `announce` runs once nothing can refuse."""
         at = self.state.position
-        with ExitStack() as stack:
-            self.world.on_main(lambda: self._open(stack, announce))
+
+        def begin() -> None:
+            announce()
+            forget_after(self.run, at.step)
+            self.recorder.open(at.step, self.train.tensorboard)
+
+        with closing(self.recorder):
+            self.world.on_main(begin)
+            if at.step:
+                self._log("resume", {})
             with noting_signals() as signals:
                 started = time.monotonic() - at.elapsed
                 while True:
-                    reports = self.world.share(
-                        (time.monotonic() - started, max(signals, default=0))
-                    )
+                    own = time.monotonic() - started, max(signals, default=0)
+                    reports = self.world.share(own)
                     at.elapsed, signal = reports[0][0], max(signal for _, signal in reports)
                     if signal or self._reason_to_end():
                         break
@@ -83,10 +86,9 @@ class Trainer:
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
+            remedy = f"seqloom resume {self.run.path} train.accumulate={2 * self.train.accumulate}"
             raise InputError(
-                f"out of memory in update {at.step + 1}; split the batch, "
-                "for the same result, with: "
-                f"seqloom resume {self.run.path} train.accumulate={2 * self.train.accumulate}"
+                f"out of memory in update {at.step + 1}; go on in smaller parts with: {remedy}"
             ) from error
         epoch_ends = at.batch == self._plan.count
         if epoch_ends or not finite or (every and at.step - at.validated >= every):
@@ -99,8 +101,7 @@ class Trainer:
                 self._begin_epoch()
         if at.step % self.settings.checkpoint.every == 0:
             self._checkpoint()
-        if self._display:
-            self._display.advance(at.step, self._spent()[0])
+        self.recorder.advance(at.step, self._spent()[0])
 
     def update(self) -> bool:
         """Train on the next batch. False if its loss was looked at and is not finite."""
@@ -138,13 +139,8 @@ class Trainer:
         sums = self.world.total(numbers(part.sums for part in parts)) if logged else {}
         at.seconds += time.perf_counter() - begun
         if logged:
-            totals = {
-                "tokens": at.tokens,
-                "seconds": at.seconds,
-                "lr": lr,
-                "grad_norm": float(norm),
-            }
-            self._log("train", self.job.metrics(counts | sums) | totals | self._epoch_facts)
+            own = {"tokens": at.tokens, "seconds": at.seconds, "lr": lr, "grad_norm": float(norm)}
+            self._log("train", self.job.metrics(counts | sums) | own | self._epoch_facts)
         return all(map(math.isfinite, sums.values()))
 
     def _review(self) -> bool:
@@ -201,27 +197,19 @@ class Trainer:
                 raise self._diverged()
             self._review()
         record, tensors = self.state.saved()
-        record["journal"] = self._journal.offset if self._journal else 0
+        record["journal"] = self.recorder.offset
         keep = self.settings.checkpoint.keep
         self.world.on_main(lambda: write_checkpoint(self.run, step, record, tensors, keep))
         self._saved_step = step
 
     def _finish(self) -> None:
         """This follows the last checkpoint, so it leaves no trace if the run is extended."""
-        state, live = self.state, self.engine.weights
+        state, final = self.state, self.train.final
         unseen = state.position.validated < state.position.step
-        if unseen and not math.isfinite(self._validate()) and self.train.final != "best":
+        sound = not unseen or math.isfinite(self._validate())
+        if not (state.best if final == "best" else sound):
             raise self._diverged()
-        if self.train.final == "best":
-            if not state.best:
-                raise self._diverged()
-            assign(live, state.best)
-        elif self.train.final == "running-average" and state.position.averaged:
-            assign(live, state.average)
-        elif self.train.final == "checkpoint-average":
-            earlier = [p for s, p in by_step(self.run.snapshots).items() if s < state.position.step]
-            sets = map(read_weights, earlier[::-1][: self.settings.checkpoint.snapshots - 1])
-            assign(live, mean_of([*sets, copy_of(live)]))
+        assign(self.engine.weights, state.final_weights(self.run))
 
         def save() -> None:
             with replacing_folder(self.run.model) as folder:
@@ -234,16 +222,6 @@ class Trainer:
             self._log("test", self._assess(self.splits.test, "test", final=True))
         self._log("end", {"minutes": state.position.elapsed / 60})
 
-    def _open(self, stack: ExitStack, announce: Callable[[], None]) -> None:
-        step = self.state.position.step
-        announce()
-        forget_after(self.run, step)
-        journal = Journal(self.run, self._journal_offset, step, self.train.tensorboard)
-        self._journal = stack.enter_context(closing(journal))
-        self._display = stack.enter_context(closing(Display()))
-        if step:
-            self._log("resume", {})
-
     def _begin_epoch(self) -> None:
         at = self.state.position
         self._plan: Plan = self.splits.train.plan(at.epoch)
@@ -251,15 +229,8 @@ class Trainer:
 
     def _log(self, kind: str, figures: dict[str, Any]) -> None:
         at = self.state.position
-        event = {
-            "event": kind,
-            "step": at.step,
-            **figures,
-            "epoch": at.counted_epochs + (at.batch > 0),
-        }
-        if self._journal and self._display:
-            self._journal.write(event)
-            self._display.event(event)
+        epoch = at.counted_epochs + (at.batch > 0)
+        self.recorder.write({"event": kind, "step": at.step, **figures, "epoch": epoch})
 
     def _spent(self) -> tuple[float, float]:
         return self.state.position.spent(self.train, self._plan.count)
@@ -268,9 +239,8 @@ class Trainer:
         return self.state.position.reason_to_end(self.train, self._plan.count)
 
     def _diverged(self) -> InputError:
+        remedy = f"seqloom resume {self.run.path} optimizer.lr={self.settings.optimizer.lr / 4:g}"
         return InputError(
-            f"the loss is not finite at step {self.state.position.step}, "
-            "and those weights were not "
-            f"saved; go on from the last checkpoint at a lower rate, with: seqloom resume "
-            f"{self.run.path} optimizer.lr={self.settings.optimizer.lr / 4:g}"
+            f"the loss is not finite at step {self.state.position.step}, and those weights were "
+            f"not saved; go on from the last checkpoint at a lower rate with: {remedy}"
         )

@@ -2,11 +2,10 @@
 
 import time
 from datetime import timedelta
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn
-
-from seqloom.training.journal import Event
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -25,12 +24,12 @@ class Display:
         self._task = self._bar.add_task("starting", total=1)
         self._shown = float("-inf")
         self._first: tuple[float, float] | None = None
-        self._last: Event = {"tokens": 0, "seconds": 0.0}
+        self._last: dict[str, Any] = {"tokens": 0, "seconds": 0.0}
         self._figures = ""
         if self._console.is_terminal:
             self._bar.start()
 
-    def event(self, event: Event) -> None:
+    def event(self, event: dict[str, Any]) -> None:
         if event["event"] != "train":
             figures = "  ".join(f"{k} {v:.5g}" for k, v in event.items() if isinstance(v, float))
             self._console.print(f"{event['event']} at step {event['step']}  {figures}".strip())

@@ -2,18 +2,20 @@
 
 import math
 from dataclasses import asdict, replace
+from itertools import chain
 from typing import Any
 
 from seqloom.data.dataset import Dataset
 from seqloom.errors import InputError
 from seqloom.training.checkpoints import Checkpoint
 from seqloom.training.engine import Engine
+from seqloom.training.folder import RunFolder, by_step
 from seqloom.training.optimizer import Counters, Optimizer
 from seqloom.training.parts import Carried
 from seqloom.training.position import Position
 from seqloom.training.schedules import SCHEDULES, Memory
 from seqloom.training.settings import TrainerSettings
-from seqloom.training.weights import Weights, are_finite, assign, copy_of
+from seqloom.training.weights import Weights, are_finite, assign, copy_of, mean_of, read_weights
 
 _PROBE_ROWS = 4
 _PROBE_TOLERANCE = {False: 1e-3, True: 5e-2}  # by whether either side ran in 16 bits
@@ -21,7 +23,7 @@ _PROBE_TOLERANCE = {False: 1e-3, True: 5e-2}  # by whether either side ran in 16
 
 class TrainingState:
     def __init__(self, engine: Engine, settings: TrainerSettings, valid: Dataset) -> None:
-        self.engine, self._valid = engine, valid
+        self.engine, self._settings, self._valid = engine, settings, valid
         self.position = Position()
         self.optimizer = Optimizer(engine, settings)
         self.schedule = SCHEDULES[settings.schedule.name](settings.schedule, settings.optimizer.lr)
@@ -38,6 +40,18 @@ class TrainingState:
         self.optimizer.reset()
         self.carried.state.clear()
         self.position.averaged = 0
+
+    def final_weights(self, run: RunFolder) -> Weights:
+        final, step = self._settings.train.final, self.position.step
+        if final == "best":
+            return self.best
+        if final == "running-average" and self.position.averaged:
+            return self.average
+        if final == "checkpoint-average":
+            earlier = [path for at, path in by_step(run.snapshots).items() if at < step]
+            newest = earlier[::-1][: self._settings.checkpoint.snapshots - 1]
+            return mean_of(chain(map(read_weights, newest), [copy_of(self.engine.weights)]))
+        return self.engine.weights
 
     def saved(self) -> tuple[dict[str, Any], dict[str, Weights]]:
         """The numbers, and on the main rank the tensors of all ranks."""

@@ -19,15 +19,9 @@ from seqloom.models.speech import FrameHead, SpeechModel
 from seqloom.settings import Section, Whole
 from seqloom.tasks.base import Picture, Showcase
 from seqloom.tasks.settings import OptionalWidth
+from seqloom.tasks.speech.features import Features, by_frames
 from seqloom.tasks.speech.frames import Aligned, Frames, read_aligned
-from seqloom.tasks.speech.task import (
-    Features,
-    SpeechData,
-    SpeechSettings,
-    SpeechShape,
-    SpeechTask,
-    by_frames,
-)
+from seqloom.tasks.speech.task import SpeechData, SpeechSettings, SpeechShape, SpeechTask
 from seqloom.training.job import Metrics
 from seqloom.training.settings import TrainSettings
 

@@ -18,14 +18,8 @@ from seqloom.files import PathLike
 from seqloom.models.speech import BLANK, CTCHead, SpeechModel
 from seqloom.settings import Section
 from seqloom.tasks.base import Picture, Showcase
-from seqloom.tasks.speech.task import (
-    Features,
-    SpeechSettings,
-    SpeechShape,
-    SpeechTask,
-    by_frames,
-    store_features,
-)
+from seqloom.tasks.speech.features import Features, by_frames, store_features
+from seqloom.tasks.speech.task import SpeechSettings, SpeechShape, SpeechTask
 from seqloom.tasks.speech.transcripts import (
     AugmentSettings,
     Transcribed,

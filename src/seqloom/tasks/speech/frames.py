@@ -17,7 +17,7 @@ from seqloom.data.speech.locations import Locator
 from seqloom.data.speech.tables import Entry
 from seqloom.errors import InputError, log, refuse, some
 from seqloom.models.speech import FrameBatch
-from seqloom.tasks.speech.task import Features, Stored, store_features
+from seqloom.tasks.speech.features import Features, Stored, store_features
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from seqloom.data.settings import BatchSettings
 from seqloom.data.speech.audio import Clip
 from seqloom.models.speech import TranscriptBatch
 from seqloom.settings import Section, Share, when
-from seqloom.tasks.speech.task import Features, Stored, laid_out
+from seqloom.tasks.speech.features import Features, Stored, laid_out
 
 Masks = Annotated[int, Field(ge=0, le=100)]
 
