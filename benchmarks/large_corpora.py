@@ -44,7 +44,7 @@ if __name__ == "__main__":
             with (folder / "text").open("wb") as file:
                 file.writelines([text] * copies)
             print(
-                f"| {copies * tokens:,} | {first_update(folder, 'first')} | "
-                f"{first_update(folder, 'again')} |",
+                f"| {copies * tokens:,} | {first_update(folder, 'first')} "
+                f"| {first_update(folder, 'again')} |",
                 flush=True,
             )

@@ -97,14 +97,10 @@ def transformers_bert(task: Any, device: str) -> Update:
     descend = descending(model, task.settings)
 
     def update(batch: Any, rows: Any) -> int:
-        labels, order = (
-            torch.zeros(len(batch.ids), dtype=torch.int64),
-            torch.full((len(rows),), -100),
-        )
-        labels[batch.chosen], order[batch.paired] = (
-            torch.from_numpy(batch.targets) + 100,
-            torch.from_numpy(batch.labels),
-        )
+        labels = torch.zeros(len(batch.ids), dtype=torch.int64)
+        order = torch.full((len(rows),), -100)
+        labels[batch.chosen] = torch.from_numpy(batch.targets) + 100
+        order[batch.paired] = torch.from_numpy(batch.labels)
         inputs = {
             "input_ids": pad(torch.from_numpy(batch.ids), batch.layout),
             "token_type_ids": pad(torch.from_numpy(batch.segments), batch.layout),

@@ -24,11 +24,9 @@ BATCHES = st.builds(
 @pytest.mark.parametrize("number", range(15))
 def test_the_sampler_matches_gluonnlp(number, golden):
     case = golden["sampler"][number]
-    sampler, wanted, shards = (
-        BucketSampler(**case["input"]),
-        case["output"],
-        case["input"]["num_shards"],
-    )
+    sampler = BucketSampler(**case["input"])
+    wanted = case["output"]
+    shards = case["input"]["num_shards"]
     assert np.array_equal(sampler.bucket_keys, wanted["bucket_keys"])
     assert (sampler.bucket_counts, sampler.bucket_batch_sizes) == (
         wanted["bucket_counts"],

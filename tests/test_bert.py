@@ -56,10 +56,8 @@ def assert_same_logits(ours, theirs, text):
 
 @given(DOCUMENTS, st.integers(5, 30), st.booleans())
 def test_sequences_fit_and_are_labelled_truly(documents, longest, paired):
-    cuts, firsts = (
-        offsets_of([n for d in documents for n in d]),
-        offsets_of(list(map(len, documents))),
-    )
+    cuts = offsets_of([n for d in documents for n in d])
+    firsts = offsets_of(list(map(len, documents)))
     rows = draw_sequences(cuts, firsts, longest=longest, short_share=0.3, paired=paired, seed="x")
     home = np.repeat(range(len(documents)), np.diff(cuts[firsts]))
     for a, a_end, b, b_end, label in rows:
@@ -108,6 +106,12 @@ def test_a_one_word_document_always_has_a_finite_loss(trained, tmp_path):
         batch = dataset.collate(dataset.plan().rows(0), 0)
         assert batch.chosen.tolist() == [1]
         assert math.isfinite(model.model(batch)[0]["loss"].item())
+
+
+def test_text_without_punctuation_is_not_wasted(pieces, tmp_path):
+    text = write_lines(tmp_path / "line", ["a dog " * 500])
+    found = check("bert", {"data.train": text, "data.valid": text, "vocab.file": pieces})
+    assert found["splits"]["train"]["tokens"] > 700
 
 
 def test_each_epoch_draws_anew(trained, data):

@@ -92,14 +92,10 @@ def test_lstm_layer_matches_single_steps(options, dtype, device):
 
 @pytest.mark.parametrize("projection", [0, 5])
 def test_pytorchs_operator_is_driven_correctly(projection):
-    layer, layout = (
-        randomised(LSTMLayer(7, 12, projection), "cpu", torch.float64),
-        TimeMajor(LENGTHS),
-    )
-    x, state = (
-        leaf(sum(LENGTHS), 7, dtype=torch.float64),
-        leaf(8, layer.state_size, dtype=torch.float64),
-    )
+    layer = randomised(LSTMLayer(7, 12, projection), "cpu", torch.float64)
+    layout = TimeMajor(LENGTHS)
+    x = leaf(sum(LENGTHS), 7, dtype=torch.float64)
+    state = leaf(8, layer.state_size, dtype=torch.float64)
     assert_same(
         layer.fused(x, layout, state),
         layer.tuned(x, layout, state),
@@ -111,10 +107,8 @@ def test_pytorchs_operator_is_driven_correctly(projection):
     "options", [{}, {"proj_size": 5}, {"bidirectional": True, "batch_first": True}]
 )
 def test_public_lstm_matches_torch(options):
-    ours, theirs = (
-        randomised(seqloom.nn.LSTM(6, 10, 2, **options), "cpu", torch.float32),
-        torch.nn.LSTM(6, 10, 2, **options),
-    )
+    ours = randomised(seqloom.nn.LSTM(6, 10, 2, **options), "cpu", torch.float32)
+    theirs = torch.nn.LSTM(6, 10, 2, **options)
     weights = {}
     for layer, names in zip(ours.layers, theirs._all_weights, strict=True):
         own = layer.incoming, layer.recurrent, layer.bias, torch.zeros(40), layer.projection
@@ -282,9 +276,7 @@ def test_dropout_depends_only_on_its_position():
 @pytest.mark.gpu
 @pytest.mark.parametrize("causal", [False, True])
 def test_flash_attention_matches_the_padded_path(causal):
-    layout, inputs = (
-        RowMajor([3, 17, 1]),
-        [leaf(21, 64, device="cuda", dtype=torch.float16) for _ in range(3)],
-    )
+    layout = RowMajor([3, 17, 1])
+    inputs = [leaf(21, 64, device="cuda", dtype=torch.float16) for _ in range(3)]
     fast, plain = (f(*inputs, layout, layout, 2, causal) for f in (attend, attend_padded))
     assert_same((fast,), (plain,), inputs, 2e-2)

@@ -205,5 +205,5 @@ def test_a_model_folder_cannot_point_outside_itself(trained, data, tmp_path):
 
 
 def test_a_resume_refuses_to_change_the_model_or_the_plan(trained):
-    with pytest.raises(InputError, match="(?s)model.width cannot change.*batch.size cannot change"):
+    with pytest.raises(InputError, match="model.width, batch.size cannot change"):
         seqloom.resume(trained("word-lm"), {"model.width": 8, "batch.size": 2})

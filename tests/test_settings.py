@@ -134,7 +134,7 @@ def test_faulty_settings_are_named(recipe, overrides, message, cli):
 )
 def test_faulty_recipe_files_are_named(text, message, tmp_path):
     with pytest.raises(InputError, match=message):
-        settings(write_lines(tmp_path / "recipe.toml", [text]))
+        settings(write_lines(tmp_path / "recipe.toml", [text]), "data.train=text")
 
 
 @given(

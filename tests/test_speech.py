@@ -109,10 +109,8 @@ def test_filterbanks_are_kaldis(real, tmp_path):
 
 
 def test_tables_are_joined_by_key_and_lengths_must_agree(refusal, data, tmp_path):
-    features, labels = (
-        {"u1": np.ones((10, 5)), "u2": np.ones((9, 5))},
-        {"u2": [1] * 10, "u1": [0] * 9},
-    )
+    features = {"u1": np.ones((10, 5)), "u2": np.ones((9, 5))}
+    labels = {"u2": [1] * 10, "u1": [0] * 9}
     assert "u1: 10 frames but 9 labels; data.length_tolerance" in refusal(features, labels)
     found = check(
         "acoustic",
@@ -262,10 +260,8 @@ def test_forward_undoes_the_delay_and_divides_by_the_priors(output, trained, dat
     if output.endswith("-"):
         (tmp_path / "o.ark").write_text(result.out)
     found = as_kaldi_reads(f"scp:{tmp_path}/o.scp" if "scp" in output else f"ark:{tmp_path}/o.ark")
-    counts, labels = (
-        np.bincount(np.concatenate([*utterances(26, 0)[1].values()])),
-        utterances(7, 1)[1],
-    )
+    counts = np.bincount(np.concatenate([*utterances(26, 0)[1].values()]))
+    labels = utterances(7, 1)[1]
     posteriors = np.concatenate([found[key] for key in labels]) + np.log(counts / counts.sum())
     wanted = np.concatenate([*labels.values()])
     assert -posteriors[np.arange(len(wanted)), wanted].mean() == pytest.approx(

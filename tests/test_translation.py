@@ -129,10 +129,8 @@ def test_the_length_cap_belongs_to_the_sentence(name, train):
 )
 def test_a_model_learns_to_copy_and_search_scores_as_training_does(name, changes, train, tmp_path):
     lines = sentences(600, 2, longest=4)
-    pairs, unseen = (
-        write_pairs(tmp_path / "copy", lines, map(str.upper, lines)),
-        sentences(20, 3, longest=4),
-    )
+    pairs = write_pairs(tmp_path / "copy", lines, map(str.upper, lines))
+    unseen = sentences(20, 3, longest=4)
     quick = {
         "data.train": pairs,
         "vocab.kind": "words",

@@ -91,8 +91,8 @@ def read_versioned(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is damaged: it has no format version")
     if record["format"] > FORMAT:
         raise NewerFormat(
-            f"{path} has format version {record['format']}, and this seqloom reads up to "
-            f"{FORMAT}; install a newer seqloom"
+            f"{path} has format version {record['format']}, and this seqloom reads up to {FORMAT}; "
+            "install a newer seqloom"
         )
     return record
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from seqloom.errors import InputError, log, refuse
+from seqloom.errors import InputError, log, some
 from seqloom.files import PathLike, new_folder, read_json, replacing_folder, write_json, write_text
 from seqloom.settings import flatten
 from seqloom.tasks import find_task
-from seqloom.tasks.base import Task
+from seqloom.tasks.base import DATA_KEYS, Task
 from seqloom.tasks.resolve import as_toml, read_recipe, resolve
 from seqloom.tasks.settings import Settings
 from seqloom.tasks.store import assemble, open_model, with_assets
@@ -29,28 +29,9 @@ from seqloom.training.world import World, joined
 Overrides = Mapping[str, Any] | None
 
 _TRAINING_COPIES = 4  # the weights, their gradients and two moments
-_FIXED = (
-    "model.",
-    "vocab.",
-    "batch.",
-    "features.",
-    "masking.",
-    "augment.",
-    "data.",
-    "optimizer.name",
-    "schedule.name",
-    "train.seed",
-    "train.metric",
-    "train.init_from",
-)
-_FREE = (
-    "model.dropout",
-    "batch.eval_size",
-    "data.train",
-    "data.valid",
-    "data.test",
-    "data.allow_commands",
-)
+_FIXED_SECTIONS = ("model", "vocab", "batch", "features", "masking", "augment", "data")
+_FIXED_KEYS = ("optimizer.name", "schedule.name", "train.seed", "train.metric", "train.init_from")
+_FREE_KEYS = ("model.dropout", "batch.eval_size", *DATA_KEYS)
 
 
 @dataclass(frozen=True)
@@ -69,17 +50,11 @@ class Run:
 def train(recipe: PathLike, out: PathLike, overrides: Overrides = None) -> Run:
     """Train a built-in recipe, or one in a file, into the folder `out`."""
     run = RunFolder(out)
-    task, source = _configured(recipe, overrides)
+    task = _configured(recipe, overrides)
     with _working_in(run) as world:
         if world.on_main(lambda: _is_restart(run, task.settings)):
             return _resume(run, task.settings, world)
-        if source is None:
-            task.learn_assets()
-        splits = task.splits()
-        task.build(_TRAINING_COPIES)
-        if source is not None:
-            assign(weights_of(task.model), weights_of(source.model), "train.init_from")
-        return _fit(task, splits, run, world, resuming=False)
+        return _fit(task, _prepared(task), run, world, resuming=False)
 
 
 def resume(run: PathLike, overrides: Overrides = None) -> Run:
@@ -90,24 +65,17 @@ def resume(run: PathLike, overrides: Overrides = None) -> Run:
     before, settings = resolve(recipe).flat(), resolve(recipe, overrides)
     after = settings.flat()
     changed = [key for key in before | after if before.get(key) != after.get(key)]
-    fixed = [key for key in changed if key.startswith(_FIXED) and key not in _FREE]
-    refuse(
-        [
-            f"{key} cannot change in a resume; fine-tune with train.init_from instead"
-            for key in fixed
-        ]
-    )
+    if fixed := [key for key in changed if _is_fixed(key)]:
+        raise InputError(f"{some(fixed)} cannot change in a resume; fine-tune with train.init_from")
     with _working_in(folder) as world:
         return _resume(folder, settings, world)
 
 
 def check(recipe: PathLike, overrides: Overrides = None) -> dict[str, Any]:
     """Read the data as training would, and describe it."""
-    task, source = _configured(recipe, overrides)
+    task = _configured(recipe, overrides)
     with _saying_things_once():
-        if source is None:
-            task.learn_assets()
-        splits = {name: dataset.describe() for name, dataset in task.splits().named().items()}
+        splits = {name: dataset.describe() for name, dataset in _prepared(task).named().items()}
     return {"parameters": task.size(), "splits": splits}
 
 
@@ -121,14 +89,22 @@ def average(run: PathLike, last: int, out: PathLike) -> None:
         task.save(model)
 
 
-def _configured(recipe: PathLike, overrides: Overrides) -> tuple[Task, Task | None]:
-    """The task; and the model that it fine-tunes, if any, whose assets it then has."""
+def _is_fixed(key: str) -> bool:
+    return key in _FIXED_KEYS or (key.split(".")[0] in _FIXED_SECTIONS and key not in _FREE_KEYS)
+
+
+def _configured(recipe: PathLike, overrides: Overrides) -> Task:
     flat, given = read_recipe(recipe), flatten(overrides or {})
     if origin := given.get("train.init_from", flat.get("train.init_from")):
-        source = open_model(origin)
-        return adopt(source, flat, given), source
+        return adopt(open_model(origin), flat, given)
     settings = resolve(flat, given)
-    return find_task(settings.task)(settings), None
+    return find_task(settings.task)(settings)
+
+
+def _prepared(task: Task) -> Splits:
+    if not task.settings.train.init_from:  # or else it has that model's assets
+        task.learn_assets()
+    return task.splits()
 
 
 def _resume(run: RunFolder, settings: Settings, world: World) -> Run:
@@ -138,22 +114,19 @@ def _resume(run: RunFolder, settings: Settings, world: World) -> Run:
     for name in "train", "valid":
         then, now = recorded[name]["sources"], splits.named()[name].sources
         if list(then.values()) != list(now.values()):
-            files = [path for path, digest in now.items() if digest not in then.values()] or list(
-                then
-            )
+            differing = (path for path, digest in now.items() if digest not in then.values())
             raise InputError(
-                f"{files[0]} is not what this run started with; restore it, or fine-tune on the "
-                f"new data with train.init_from={run.path}"
+                f"{next(differing, next(iter(then)))} is not what this run started with; "
+                f"restore it, or fine-tune on the new data with train.init_from={run.path}"
             )
-    return _fit(task.build(_TRAINING_COPIES), splits, run, world, resuming=True)
+    return _fit(task, splits, run, world, resuming=True)
 
 
 def _fit(task: Task, splits: Splits, run: RunFolder, world: World, resuming: bool) -> Run:
-    settings = task.settings
+    settings, live = task.settings, weights_of(task.build(_TRAINING_COPIES).model)
     checkpoint = newest_checkpoint(run) if resuming else None
-    if resuming and not checkpoint and settings.train.init_from:
-        source = open_model(settings.train.init_from)
-        assign(weights_of(task.model), weights_of(source.model), "train.init_from")
+    if settings.train.init_from and not checkpoint:
+        assign(live, weights_of(open_model(settings.train.init_from).model), "train.init_from")
 
     def record() -> None:
         if not resuming:

@@ -58,9 +58,8 @@ PUBLIC = (
         },
         "the Penn Treebank of Marcus, Santorini and Marcinkiewicz (1993), "
         "as Tomáš Mikolov prepared it.",
-        "restricted. The Linguistic Data Consortium licenses this Wall Street Journal "
-        "text; this version, though "
-        "common in research, has no licence of its own.",
+        "restricted. The Linguistic Data Consortium licenses this Wall Street Journal text; "
+        "this version, though common in research, has no licence of its own.",
         "word-lm",
         {f"data.{split}": f"{{}}/ptb.{split}.txt" for split in ("train", "valid", "test")},
     ),
@@ -101,8 +100,8 @@ PUBLIC = (
                 "9204244e408ccb38d2a55cfcd344df15005fc42a07a6e55ca6c52b6ababb8cc8"
             ),
         },
-        "Elliott, Frank, Sima'an and Specia (2016), on the Flickr30K captions of "
-        "Young, Lai, Hodosh and Hockenmaier (2014).",
+        "Elliott, Frank, Sima'an and Specia (2016), on the Flickr30K captions of Young, "
+        "Lai, Hodosh and Hockenmaier (2014).",
         "no licence is stated. Keep to those of Flickr30K: non-commercial research and education.",
         "transformer",
         {

@@ -17,11 +17,9 @@ def write(task: BertTask, folder: Path) -> None:
         }
     (folder / "model.safetensors").write_bytes(to_bytes(tensors))
 
-    settings, shape, tokenizer = (
-        task.settings.flat(),
-        task.settings.model,
-        task.vocabulary.tokenizer,
-    )
+    settings = task.settings.flat()
+    shape = task.settings.model
+    tokenizer = task.vocabulary.tokenizer
     config = FIXED | {theirs: settings[ours] for ours, theirs in SHAPE.items()}
     config |= {
         "architectures": ["BertForPreTraining"],

@@ -63,15 +63,11 @@ class Layer(nn.Module):
 class Heads(nn.Module):
     def __init__(self, words: nn.Parameter, shape: BlockShape, next_sentence: bool) -> None:
         super().__init__()
-        self.transform, self.norm, self.words = (
-            linear(shape.width, shape.width),
-            shape.norm(),
-            Softmax(words),
-        )
-        self.pooler, self.order = (
-            linear(shape.width, shape.width),
-            Softmax(table(2, shape.width, _STD)),
-        )
+        self.transform = linear(shape.width, shape.width)
+        self.norm = shape.norm()
+        self.words = Softmax(words)
+        self.pooler = linear(shape.width, shape.width)
+        self.order = Softmax(table(2, shape.width, _STD))
         for module in self.pooler, self.order:  # kept even when not trained, as exports need them
             module.requires_grad_(next_sentence)
 

@@ -72,10 +72,8 @@ class AttendingLayer(nn.Module):
 
     def forward(self, batch: PairBatch, flow: Flow, _: None) -> tuple[Flow, None]:
         (y, x, state, *states), layout = flow, batch.layout
-        memory, state = (
-            self.remember(x, batch.source_layout, layout.order),
-            take(state, layout.order),
-        )
+        memory = self.remember(x, batch.source_layout, layout.order)
+        state = take(state, layout.order)
         outputs, contexts = [], [x.new_zeros(len(state), x.shape[1])]
         for tokens in y.split(layout.sizes.tolist()):
             rows = len(tokens)

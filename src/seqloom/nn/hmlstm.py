@@ -82,12 +82,10 @@ class HMLSTM(nn.Module):
     ) -> tuple[Tensor, Tensor, Tensor]:
         """As `tuned`, in ordinary autograd operations."""
         initial = self._initial(x, layout, state)
-        old, ended, outputs, boundaries = (
-            [initial[k : k + 3] for k in range(0, len(initial), 3)],
-            [],
-            [],
-            [],
-        )
+        old = [initial[k : k + 3] for k in range(0, len(initial), 3)]
+        ended = []
+        outputs = []
+        boundaries = []
         for inputs in x.split(layout.sizes.tolist()):
             rows = len(inputs)
             if rows < len(old[0][0]):

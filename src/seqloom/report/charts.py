@@ -78,8 +78,8 @@ def histogram(data: Mapping[str, Any]) -> Figure:
         axis.axvline((key[-1] if isinstance(key, list) else key) + 0.5, color="tab:orange", lw=1)
     edges = ", with the buckets' edges" if buckets else ""
     axis.set_title(
-        f"Lengths in the training data{edges}. Padded, "
-        f"batches would be {data['padding_share']:.1%} padding"
+        f"Lengths in the training data{edges}. "
+        f"Padded, batches would be {data['padding_share']:.1%} padding"
     )
     axis.set(xlabel="tokens", ylabel="examples")
     return figure

@@ -26,14 +26,8 @@ from seqloom.training.world import World
 S = TypeVar("S", bound=Settings)
 M = TypeVar("M", bound=Stack)
 
-PRIVATE_KEYS = (
-    "data.train",
-    "data.valid",
-    "data.test",
-    "data.allow_commands",
-    "train.init_from",
-    "vocab.file",
-)
+DATA_KEYS = ("data.train", "data.valid", "data.test", "data.allow_commands")
+PRIVATE_KEYS = (*DATA_KEYS, "train.init_from", "vocab.file")
 """Settings that point outside a model folder, and so are never stored in one or read from one."""
 
 
@@ -119,10 +113,8 @@ class Task(ABC, Generic[S, M]):
         data, problems, found = self.settings.data, [], dict[str, Any]()
         for name, path in ("train", self.training_path), ("valid", data.valid), ("test", data.test):
             try:
-                if name == "train":
-                    found["train"], found["valid"] = self.read_training(
-                        self.training_path, not data.valid
-                    )
+                if path and name == "train":
+                    found["train"], found["valid"] = self.read_training(path, not data.valid)
                 elif path:
                     found[name] = self.read(path)
             except InputError as error:
@@ -138,10 +130,9 @@ class Task(ABC, Generic[S, M]):
         size, memory = self.size(), memory_of(torch.device("cpu"))
         if (needed := size * dtype.itemsize * copies) > memory:
             raise InputError(
-                f"the model has {size:,} parameters and needs {needed / 2**30:,.1f} "
-                "GiB, but there are "
-                f"{memory / 2**30:,.1f} GiB of memory; lower model.width, "
-                "model.layers or vocab.size"
+                f"the model has {size:,} parameters and needs {needed / 2**30:,.1f} GiB, "
+                f"but there are {memory / 2**30:,.1f} GiB of memory; "
+                "lower model.width, model.layers or vocab.size"
             )
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(settings.train.seed)

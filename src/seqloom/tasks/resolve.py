@@ -34,8 +34,8 @@ def read_recipe(recipe: PathLike) -> Flat:
     path = names.get(recipe.lower(), Path(recipe)) if isinstance(recipe, str) else Path(recipe)
     if not path.is_file():
         raise InputError(
-            f"{recipe} is neither a file nor one of `seqloom "
-            f"recipes`{suggestion(str(recipe), names)}"
+            f"{recipe} is neither a file nor one of "
+            f"`seqloom recipes`{suggestion(str(recipe), names)}"
         )
     if path.stat().st_size > _RECIPE_BYTES:
         raise InputError(f"{path} is larger than 1 MiB, so it is not a recipe")
@@ -80,7 +80,7 @@ def resolve(recipe: Flat, overrides: Mapping[str, Any] | None = None) -> Setting
         [
             f"{key} has no effect unless {mark}"
             for key, mark in idle.items()
-            if key in given or (key in merged and not given)
+            if key in given or (key in merged and merged.get(mark.key) == recipe.get(mark.key))
         ]
     )
     active = {key: value for key, value in merged.items() if key not in idle}
@@ -105,11 +105,8 @@ def _without_replaced(recipe: Flat, given: Flat) -> Flat:
         name = f"{section}.name"
         if name in given and str(given[name]).lower() != recipe.get(name):
             replaced |= {key for key in recipe if key.startswith(f"{section}.")}
-    if (
-        "batch.window" in replaced
-        and not given.get("batch.window")
-        and recipe.get("train.divisor") == "window"
-    ):
+    ends_streams = "batch.window" in replaced | given.keys() and not given.get("batch.window")
+    if ends_streams and recipe.get("train.divisor") == "window":
         replaced.add("train.divisor")
     return {key: value for key, value in recipe.items() if key not in replaced}
 
@@ -129,10 +126,8 @@ def _parsed(value: Any, annotation: Any) -> Any:
 
 
 def _explained(problem: Any, values: Flat) -> tuple[str, str]:
-    key, message = (
-        ".".join(map(str, problem["loc"][:2])),
-        problem["msg"].removeprefix("Value error, "),
-    )
+    key = ".".join(map(str, problem["loc"][:2]))
+    message = problem["msg"].removeprefix("Value error, ")
     if key not in values:
         return message, f"{key}: {message}" if problem["type"] == "missing" else message
     return key, f"{key}={str(values[key])[:80]}: {message[0].lower()}{message[1:]}"

@@ -9,6 +9,7 @@ from torch import Tensor
 from seqloom.training.engine import Engine
 from seqloom.training.rules import Step, muon, rule_for
 from seqloom.training.settings import TrainerSettings
+from seqloom.training.tallies import added
 from seqloom.training.weights import Weights
 
 _CLEAN_STEPS_TO_DOUBLE = 2000
@@ -48,59 +49,48 @@ class Optimizer:
     @torch.no_grad()
     def step(self, sets: list[Weights], lr: float, divisor: float, fill: float) -> Tensor:
         """Apply the sum of the sets of gradients. Returns its norm, before clipping by norm."""
-        unit = 1 / divisor if self.settings.on_sums else 1.0
-        gradients = sets[0]
-
-        def prepare(names: list[str]) -> Weights:
-            squares = {}
-            for name in names:
-                gradient, weight = gradients[name], self.parameters[name]
-                for other in sets[1:]:
-                    gradient += other[name]
-                if self._scales:
-                    gradient /= self.loss_scale
-                if self.train.weight_penalty and weight.dim() > 1:
-                    gradient.add_(weight, alpha=2 * self.train.weight_penalty)
-                squares[name] = _square(gradient)
-                if self.train.clip_value:
-                    gradient.clamp_(-self.train.clip_value * unit, self.train.clip_value * unit)
-                    # Clipping must not hide an overflow.
-                    squares[name] = _square(gradient).where(squares[name].isfinite(), squares[name])
-            return squares
+        unit, lanes = 1 / divisor if self.settings.on_sums else 1.0, self.engine.lanes
+        shares = lanes.map(
+            lambda names: {n: self._prepare(n, sets, unit) for n in names}, self._shares
+        )
+        norm = self.engine.squared_norm(added(shares)).sqrt()
+        if self._scales and self._overflowed(norm):
+            return norm
+        limit = self.train.clip_norm
+        clips = limit > 0 and not (norm.is_cpu and norm <= limit)  # a device is not asked
+        shrink = (limit / norm).clamp(max=1) if clips else None
+        self.counters.updates += 1
 
         def apply(names: list[str]) -> None:
             alike = defaultdict(list)
             for name in names:
                 weight = self.parameters[name]
                 if shrink is not None:
-                    gradients[name] *= shrink.to(weight.device)
+                    sets[0][name] *= shrink.to(weight.device)
                 alike[rule_for(self.settings.name, name, weight), weight.dim() > 1].append(name)
             for (rule, decays), group in alike.items():
-                decay = self.settings.weight_decay * unit * decays
-                tensors = [self.parameters[n] for n in group], [gradients[n] for n in group]
+                rates = lr, self.settings.weight_decay * unit * decays, fill
+                tensors = [self.parameters[n] for n in group], [sets[0][n] for n in group]
                 rule(
-                    Step(
-                        self.settings,
-                        self.counters.updates,
-                        lr,
-                        decay,
-                        fill,
-                        group,
-                        *tensors,
-                        self.state,
-                    )
+                    Step(self.settings, self.counters.updates, *rates, group, *tensors, self.state)
                 )
 
-        shares = self.engine.lanes.map(prepare, self._shares)
-        norm = self.engine.squared_norm({n: s for share in shares for n, s in share.items()}).sqrt()
-        if self._scales and self._overflowed(norm):
-            return norm
-        limit = self.train.clip_norm
-        needless = not limit or (norm.is_cpu and norm <= limit)
-        shrink = None if needless else (limit / norm).clamp(max=1)
-        self.counters.updates += 1
-        self.engine.lanes.map(apply, self._shares)
+        lanes.map(apply, self._shares)
         return norm
+
+    def _prepare(self, name: str, sets: list[Weights], unit: float) -> Tensor:
+        """Make the first set's gradient the one to apply, and return its squared norm."""
+        gradient, weight = sets[0][name], self.parameters[name]
+        for other in sets[1:]:
+            gradient += other[name]
+        if self._scales:
+            gradient /= self.loss_scale
+        if self.train.weight_penalty and weight.dim() > 1:
+            gradient.add_(weight, alpha=2 * self.train.weight_penalty)
+        square = _square(gradient)
+        if limit := self.train.clip_value * unit:  # clipping must not hide an overflow
+            square = _square(gradient.clamp_(-limit, limit)).where(square.isfinite(), square)
+        return square
 
     def _overflowed(self, norm: Tensor) -> bool:
         """Adapt the loss scale. An update that overflowed is skipped."""

@@ -55,8 +55,8 @@ class Position:
             )
         if train.patience and self.stale >= train.patience:
             return (
-                f"{self.stale} validations brought no improvement, and its patience is "
-                f"{train.patience}; raise train.patience to go on"
+                f"{self.stale} validations brought no improvement, "
+                f"and its patience is {train.patience}; raise train.patience to go on"
             )
         if self.given_up:
             return "it has used all its reverts; raise schedule.attempts to go on"

@@ -74,11 +74,9 @@ def adam(step: Step) -> None:
 
 def bert_adam(step: Step) -> None:
     """AdamW without the correction of its moments' bias."""
-    means, squares, (first, second) = (
-        step.moments("mean"),
-        step.moments("square"),
-        step.settings.betas,
-    )
+    means = step.moments("mean")
+    squares = step.moments("square")
+    (first, second) = step.settings.betas
     torch._foreach_lerp_(means, step.gradients, 1 - first)
     torch._foreach_mul_(squares, second)
     torch._foreach_addcmul_(squares, step.gradients, step.gradients, 1 - second)

@@ -99,10 +99,9 @@ class TrainingState:
         tolerance = _PROBE_TOLERANCE[lowered or now["lowered"]]
         if not math.isclose(now["loss"], then, rel_tol=tolerance, abs_tol=tolerance):
             raise InputError(
-                f"{checkpoint.path} had a loss of {then:.6g} on a fixed validation batch, which is "
-                f"now {now['loss']:.6g}. The vocabulary under assets/, "
-                "the settings in config.toml, "
-                "the weights, or the version of seqloom or PyTorch may have changed"
+                f"{checkpoint.path} had a loss of {then:.6g} on a fixed validation batch, "
+                f"which is now {now['loss']:.6g}. The vocabulary under assets/, the settings in "
+                "config.toml, the weights, or the version of seqloom or PyTorch may have changed"
             )
 
     def _probe(self) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,16 +15,7 @@ from seqloom.data.tables import read_table
 from seqloom.data.text import tidy
 from seqloom.errors import InputError, log, optional, refuse, some
 
-_PATH_NAMES = (
-    "path",
-    "audio",
-    "file",
-    "filename",
-    "wav",
-    "audio_path",
-    "audio_filepath",
-    "file_name",
-)
+_PATH_NAMES = ("path", "audio", "file", "filename", "file_name", "wav", "audio_path")
 _TEXT_NAMES = ("text", "transcript", "transcription", "sentence", "label")
 _FRAMES_A_SECOND = 100
 _OVERRUN = 0.5  # the seconds by which Kaldi lets a segment end after its recording
@@ -55,8 +47,8 @@ class Clip:
                     )
                 if (end - self.start) * _FRAMES_A_SECOND > FRAME_LIMIT:
                     raise InputError(
-                        f"{self.where}: longer than {FRAME_LIMIT // _FRAMES_A_SECOND:,} "
-                        "s; cut it into segments"
+                        f"{self.where}: longer than {FRAME_LIMIT // _FRAMES_A_SECOND:,} s; "
+                        "cut it into segments"
                     )
                 file.seek(first := round(self.start * rate))
                 channels = file.read(round(end * rate) - first, "float32", always_2d=True)
@@ -71,16 +63,14 @@ class Clip:
         samples, rate = self.samples()
         if rate != sample_rate:
             raise InputError(
-                f"{self.where}: its sample rate is {rate} Hz, "
-                f"but the model's is {sample_rate}; resample it"
+                f"{self.where}: "
+                f"its sample rate is {rate} Hz, but the model's is {sample_rate}; resample it"
             )
         fbank = optional("kaldi_native_fbank", "speech")
         options = fbank.FbankOptions()
-        options.frame_opts.samp_freq, options.frame_opts.dither, options.mel_opts.num_bins = (
-            rate,
-            0,
-            bins,
-        )
+        options.frame_opts.samp_freq = rate
+        options.frame_opts.dither = 0
+        options.mel_opts.num_bins = bins
         bank = fbank.OnlineFbank(options)
         one_frame = math.ceil(rate * options.frame_opts.frame_length_ms / 1000)
         bank.accept_waveform(rate, np.pad(samples, (0, max(one_frame - len(samples), 0))).tolist())
@@ -93,18 +83,11 @@ class Clip:
 def find_clips(path: str, locator: Locator) -> list[Clip]:
     """From a folder with `wav.scp`, `text` and perhaps `segments`; or a table of paths and text."""
     clips, problems = [], []
-    for key, location, listing, where, text, times in (
-        _in_folder(Path(path), locator) if Path(path).is_dir() else _in_table(path, locator)
-    ):
+    for row in _in_folder(Path(path), locator) if Path(path).is_dir() else _in_table(path, locator):
         try:
-            clips.append(
-                Clip(
-                    key,
-                    locator.find(location, listing, where),
-                    " ".join(tidy(text).split()),
-                    *times,
-                )
-            )
+            found = locator.find(row.location, row.listing, row.where)
+            text = " ".join(tidy(row.text).split())
+            clips.append(Clip(row.key, found, text, row.start, row.end))
         except InputError as error:
             problems.append(str(error))
     refuse(list(dict.fromkeys(problems)))
@@ -113,45 +96,38 @@ def find_clips(path: str, locator: Locator) -> list[Clip]:
     return clips
 
 
-Listed = tuple[str, str, Path, str, str, tuple[float, float | None]]
+class _Row(NamedTuple):
+    key: str
+    text: str
+    location: str
+    listing: Path
+    where: str
+    start: float = 0.0
+    end: float | None = None
 
 
-def _in_table(path: str, locator: Locator) -> list[Listed]:
+def _in_table(path: str, locator: Locator) -> list[_Row]:
     locator.find(path, None, "the data")
     rows = read_table(path, locator.encoding, _PATH_NAMES, _TEXT_NAMES)
     return [
-        (Path(audio).stem, audio, Path(path), f"{path}, line {number}", text, (0.0, None))
+        _Row(Path(audio).stem, text, audio, Path(path), f"{path}, line {number}")
         for number, audio, text in rows
     ]
 
 
-def _in_folder(folder: Path, locator: Locator) -> list[Listed]:
+def _in_folder(folder: Path, locator: Locator) -> list[_Row]:
     def table(name: str) -> dict[str, tuple[str, str]]:
-        return {
-            key: (rest, where)
-            for key, rest, where in locator.table(
-                locator.find(table_in(folder, name), None, "the data")
-            )
-        }
+        found = locator.find(table_in(folder, name), None, "the data")
+        return {key: (rest, where) for key, rest, where in locator.table(found)}
 
     recordings, transcripts = table("wav.scp"), table("text")
-    segments = (
-        table("segments")
-        if (folder / "segments").exists()
-        else {key: (f"{key} 0 -1", "") for key in recordings}
-    )
-    for lacking, what in (
-        (segments.keys() - transcripts, "transcript"),
-        (transcripts.keys() - segments, "audio"),
-    ):
-        if lacking:
-            log.warning(
-                "%s: skipped %d utterances with no %s (%s)",
-                folder,
-                len(lacking),
-                what,
-                some(sorted(lacking)),
-            )
+    whole = {key: (f"{key} 0 -1", "") for key in recordings}
+    segments = table("segments") if (folder / "segments").exists() else whole
+    if unmatched := sorted(segments.keys() ^ transcripts.keys()):
+        log.warning(
+            f"{folder}: "
+            f"skipped {len(unmatched)} utterances that lack audio or text ({some(unmatched)})"
+        )
     listed = []
     for key, (rest, where) in segments.items():
         try:
@@ -162,18 +138,12 @@ def _in_folder(folder: Path, locator: Locator) -> list[Listed]:
             location, line = recordings[recording]
         except (ValueError, KeyError) as error:
             raise InputError(
-                f"{where}: expected an utterance, a recording of wav.scp, "
-                "a start and a later end in seconds"
+                f"{where}: "
+                "expected an utterance, a recording of wav.scp, a start and a later end in seconds"
             ) from error
         if key in transcripts:
+            times = start, None if end == -1 else end
             listed.append(
-                (
-                    key,
-                    location,
-                    folder / "wav.scp",
-                    line,
-                    transcripts[key][0],
-                    (start, None if end == -1 else end),
-                )
+                _Row(key, transcripts[key][0], location, folder / "wav.scp", line, *times)
             )
     return listed

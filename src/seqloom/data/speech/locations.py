@@ -25,8 +25,8 @@ class Found:
 def vet_command(command: str, allowed: bool, where: str) -> None:
     if not allowed:
         raise InputError(
-            f"{where}: {command!r} is a command; if you trust it, "
-            "add data.allow_commands=true to the command line"
+            f"{where}: {command!r} is a command; "
+            "if you trust it, add data.allow_commands=true to the command line"
         )
 
 

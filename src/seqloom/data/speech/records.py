@@ -97,8 +97,8 @@ def read_htk(file: IO[bytes], order: str) -> NDArray[Any]:
         )
     if rows < 0 or row_bytes <= 0 or row_bytes % 4 or rows * row_bytes > _left(file):
         raise ValueError(
-            "its header does not fit its size: it is cut off, "
-            "or data.format has the wrong byte order"
+            "its header does not fit its size: "
+            "it is cut off, or data.format has the wrong byte order"
         )
     _within_limits(rows, row_bytes // 4)
     return np.frombuffer(file.read(rows * row_bytes), f"{order}f4").reshape(rows, row_bytes // 4)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from seqloom.data.cache import cached, digest
 from seqloom.data.dataset import Dataset
 from seqloom.data.documents import detect_layout, find_shards, read_sentences
 from seqloom.data.layout import Ints, RowMajor
-from seqloom.data.plans import ITEM
+from seqloom.data.plans import ITEM, LENGTH
 from seqloom.data.sequences import Sequences, chunks, watched, writing
 from seqloom.data.wordpiece import WordPieces
 from seqloom.errors import InputError
@@ -71,6 +72,15 @@ class Documents:
         """Those sentences only."""
         return replace(self, documents=np.unique(self.documents.clip(first, end)))
 
+    def shortened(self, longest: int) -> "Documents":
+        """With longer sentences cut into halves of that. Truncation would waste most of them."""
+        starts = self.sentences
+        long = np.flatnonzero(np.diff(starts) > longest)
+        cuts = [np.arange(starts[i], starts[i + 1], longest // 2)[1:] for i in long]
+        sentences = np.sort(np.concatenate([starts, *cuts]))
+        documents = np.searchsorted(sentences, starts[self.documents])
+        return replace(self, sentences=sentences, documents=documents)
+
     def counts(self, size: int) -> Ints:
         """How often each id occurs."""
         start, end = self.sentences[self.documents[[0, -1]]]
@@ -120,12 +130,8 @@ class MaskedText(Dataset):
         seed: int | None,
     ) -> None:
         super().__init__(settings.batch, seed, text.shards.sources)
-        self.text, self.vocabulary, self.surprisals, self.data = (
-            text,
-            vocabulary,
-            surprisals,
-            settings.data,
-        )
+        self.data, self.vocabulary, self.surprisals = settings.data, vocabulary, surprisals
+        self.text = text.shortened(settings.data.max_length - 3)
         self.masker = Masker(vocabulary, settings.masking)
         self._drawn: dict[int, Ints] = {}
 
@@ -139,9 +145,8 @@ class MaskedText(Dataset):
                 paired=self.data.next_sentence,
                 seed=f"{self.seed} {epoch}",
             )
-            self._drawn = {other: self._drawn[other] for other in self._drawn if other == 0} | {
-                epoch: rows
-            }
+            self._drawn = {0: self._drawn[0]} if 0 in self._drawn else {}
+            self._drawn[epoch] = rows
         return self._drawn[epoch]
 
     def lengths(self, epoch: int) -> Ints:
@@ -150,26 +155,21 @@ class MaskedText(Dataset):
         return (text + 2 + (rows[:, LABEL] != SINGLE))[:, None]
 
     def collate(self, rows: Ints, epoch: int) -> MaskedBatch:
-        start, separator = [self.vocabulary.start], [self.vocabulary.separator]
-        drawn, sequences, picks = self.sequences(epoch)[rows[:, ITEM]], [], []
-        for item, (a_start, a_end, b_start, b_end, label) in zip(rows[:, ITEM], drawn, strict=True):
-            second = () if label == SINGLE else (self.text.ids[b_start:b_end], separator)
-            sequences.append(
-                np.concatenate([start, self.text.ids[a_start:a_end], separator, *second])
-            )
+        drawn = self.sequences(epoch)[rows[:, ITEM]]
+        layout = RowMajor(rows[:, LENGTH])
+        ids = np.concatenate([piece for row in drawn for piece in self._pieces(row)])
+        places, inputs = [], []
+        for item, (start, end) in zip(rows[:, ITEM], pairwise(layout.offsets), strict=True):
             position = [item] if self.seed is None else [self.seed, epoch, item, 1]
-            picks.append(self.masker(sequences[-1], np.random.default_rng(position)))
-        layout, ids = RowMajor([len(ids) for ids in sequences]), np.concatenate(sequences)
-        chosen = np.concatenate(
-            [places + at for (places, _), at in zip(picks, layout.offsets, strict=False)]
-        )
-        targets = ids[chosen]
-        ids[chosen] = np.concatenate([inputs for _, inputs in picks])
-        hidden, paired = (
-            np.flatnonzero(ids[chosen] == self.vocabulary.mask),
-            np.flatnonzero(drawn[:, LABEL] != SINGLE),
-        )
-        segments = layout.times >= (drawn[:, A_END] - drawn[:, A_START] + 2)[layout.rows]
+            own, shown = self.masker(ids[start:end], np.random.default_rng(position))
+            places.append(start + own)
+            inputs.append(shown)
+        chosen = np.concatenate(places)
+        targets, ids[chosen] = ids[chosen], np.concatenate(inputs)
+        hidden = np.flatnonzero(ids[chosen] == self.vocabulary.mask)
+        paired = np.flatnonzero(drawn[:, LABEL] != SINGLE)
+        first_lengths = drawn[:, A_END] - drawn[:, A_START] + 2
+        segments = (layout.times >= first_lengths[layout.rows]).astype(np.int64)
         counts: dict[str, Any] = {
             "tokens": len(ids),
             "examples": len(rows),
@@ -182,17 +182,13 @@ class MaskedText(Dataset):
             counts["unigram_loss"] = float(self.surprisals[targets[hidden]].sum())
         labels = drawn[paired, LABEL]
         return MaskedBatch(
-            counts,
-            len(ids),
-            layout,
-            ids,
-            segments.astype(np.int64),
-            chosen,
-            targets,
-            hidden,
-            paired,
-            labels,
+            counts, len(ids), layout, ids, segments, chosen, targets, hidden, paired, labels
         )
+
+    def _pieces(self, row: Ints) -> list[Any]:
+        ids, start, separator = self.text.ids, [self.vocabulary.start], [self.vocabulary.separator]
+        second = [] if row[LABEL] == SINGLE else [ids[row[B_START] : row[B_END]], separator]
+        return [start, ids[row[A_START] : row[A_END]], separator, *second]
 
     def facts(self) -> dict[str, Any]:
         documents, counts = self.text.documents, self.text.counts(len(self.vocabulary))

@@ -104,9 +104,8 @@ class BertTask(Task[BertSettings, Bert]):
         train = self._masked(text, self.settings.train.seed)
         if self.settings.data.next_sentence and len(text.documents) in (2, text.documents[-1] + 1):
             log.warning(
-                "%s is one document, or has one sentence in each, "
-                "so the next-sentence task teaches "
-                "nothing; see data.layout and data.next_sentence",
+                "%s is one document, or has one sentence in each, so the next-sentence task "
+                "teaches nothing; see data.layout and data.next_sentence",
                 path,
             )
         return train, valid and self._masked(valid, None)

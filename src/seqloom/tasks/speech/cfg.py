@@ -112,8 +112,8 @@ def read_cfg(path: Path) -> Flat:
         recipe["train.device"] = f"cuda:{context[2]}"
     else:
         unused["train.context"] = (
-            "it is not one device of this machine; train.device picks one, "
-            "and torchrun uses several"
+            "it is not one device of this machine; "
+            "train.device picks one, and torchrun uses several"
         )
 
     for key in (key for key in given if key in unused):

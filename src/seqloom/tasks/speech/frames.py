@@ -36,10 +36,9 @@ class Aligned:
         limit = classes or 1_000_000
         refuse(
             [
-                f"{self.path}, utterance {self.keys[i]}: "
-                f"label {low[i] if low[i] < 0 else high[i]} is not among the "
-                f"{limit} classes (model.classes). Transition ids are not pdf ids: "
-                "convert them with ali-to-pdf"
+                f"{self.path}, utterance {self.keys[i]}: label {low[i] if low[i] < 0 else high[i]} "
+                f"is not among the {limit} classes (model.classes). "
+                "Transition ids are not pdf ids: convert them with ali-to-pdf"
                 for i in np.flatnonzero((low < 0) | (high >= limit))
             ]
         )
@@ -94,8 +93,8 @@ def read_aligned(
                 values = labels[key].read()
                 if abs(len(values) - frames) > tolerance or not len(values):
                     problems.append(
-                        f"{labels[key].where}: {frames} frames but {len(values)} "
-                        "labels; data.length_tolerance allows trimming"
+                        f"{labels[key].where}: {frames} frames but {len(values)} labels; "
+                        "data.length_tolerance allows trimming"
                     )
                 writer.append(values[:frames])
         refuse(problems)
@@ -129,10 +128,8 @@ class Frames(Dataset):
     def collate(self, rows: Ints, epoch: int) -> FrameBatch:
         features, labels = self.aligned.stored.features, self.aligned.labels
         layout = TimeMajor(rows[:, LENGTH] + self.delay - self.planned_delay)
-        items, times = (
-            self.items[rows[:, ITEM]][layout.rows],
-            rows[layout.rows, START] + layout.times,
-        )
+        items = self.items[rows[:, ITEM]][layout.rows]
+        times = rows[layout.rows, START] + layout.times
         inputs = features.values[
             features.offsets[items] + np.minimum(times, labels.lengths[items] - 1)
         ]

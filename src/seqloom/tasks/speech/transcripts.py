@@ -62,13 +62,11 @@ class Transcripts(Dataset):
         seed: int | None,
     ) -> None:
         super().__init__(batch, seed, corpus.sources)
-        self.corpus, self.targets, self.items, self.stack, self.augment = (
-            corpus,
-            targets,
-            items,
-            stack,
-            augment,
-        )
+        self.corpus = corpus
+        self.targets = targets
+        self.items = items
+        self.stack = stack
+        self.augment = augment
 
     def lengths(self, epoch: int) -> Ints:
         return self.corpus.stored.features.lengths[self.items, None]
@@ -93,10 +91,8 @@ class Transcripts(Dataset):
         features, augment = self.corpus.stored.features[item], self.augment
         if self.seed is None:
             return features
-        random, hidden = (
-            np.random.default_rng([self.seed, epoch, item, 1]),
-            np.zeros(features.shape, dtype=bool),
-        )
+        random = np.random.default_rng([self.seed, epoch, item, 1])
+        hidden = np.zeros(features.shape, dtype=bool)
         for view, count, share in (
             (hidden.T, augment.bands, augment.band_share),
             (hidden, augment.gaps, augment.gap_share),

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count, takewhile, zip_longest
+from functools import cached_property
+from itertools import zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,18 +22,10 @@ from seqloom.errors import InputError
 from seqloom.models.translation import PairBatch
 from seqloom.tasks.translation.settings import PairData
 
-_LANGUAGES = ("english", "german", "french", "spanish", "italian", "dutch", "russian", "chinese")
-_SOURCE_NAMES = ("source", "src", "input", "original", "source text", "source_text")
-_TARGET_NAMES = (
-    "target",
-    "tgt",
-    "trg",
-    "output",
-    "translation",
-    "reference",
-    "target text",
-    "target_text",
-)
+_LANGUAGES = {"english", "german", "french", "spanish", "italian", "dutch", "russian", "chinese"}
+_CODES = {"en", "de", "fr", "es", "it", "nl", "pt", "ru", "zh", "ja"}
+_SOURCE_NAMES = {"source", "src", "input", "original", "source text", "source_text"}
+_TARGET_NAMES = {"target", "tgt", "output", "translation", "target text", "target_text"}
 
 
 class ParallelText:
@@ -40,9 +33,8 @@ class ParallelText:
 
     def __init__(self, path: str, data: PairData) -> None:
         self.path, self.data = path, data
-        if kind_of(path) in (".tsv", ".tab") or (
-            Path(path).is_file() and not self._find(data.source)
-        ):
+        only_file = Path(path).is_file() and not self._find(data.source)
+        if only_file or kind_of(path) == ".tsv":
             self.files = [path]
         elif not data.source or not data.target:
             raise InputError(f"set data.source and data.target, the suffixes that complete {path}")
@@ -51,30 +43,25 @@ class ParallelText:
                 self._find(suffix) or f"{path}.{suffix}" for suffix in (data.source, data.target)
             ]
         self.sources = {file: digest(file) for file in self.files}
-        self.origin = [
-            list(map(self.sources.get, self.files)),
-            data.encoding,
-            data.source,
-            data.target,
-        ]
+        digests = [self.sources[file] for file in self.files]
+        self.origin = [digests, data.encoding, data.source, data.target]
 
     def pairs(self) -> Iterator[tuple[int, str, str]]:
         """Each pair with its line number."""
         if len(self.files) == 2:
             yield from ((number, *pair) for number, pair in enumerate(self._aligned(self.files), 1))
             return
-        left = {*_SOURCE_NAMES, *_LANGUAGES, (self.data.source or "").lower()} - {""}
-        right = {*_TARGET_NAMES, *_LANGUAGES, (self.data.target or "").lower()} - {""}
+        source, target = self.data.source, self.data.target
+        left = _SOURCE_NAMES | _LANGUAGES | ({source.lower()} if source else _CODES)
+        right = _TARGET_NAMES | _LANGUAGES | ({target.lower()} if target else _CODES)
         yield from read_table(self.path, self.data.encoding, left, right)
 
-    def references(self) -> list[list[str]]:
+    def references(self) -> list[Iterator[str]]:
         """The targets, and the further references in PREFIX.TARGET.1, .2 and so on."""
-        numbered = (self._find(f"{self.data.target}.{number}") for number in count(1))
-        more = [
-            [line for _, line in self._aligned([self.files[0], str(file)])]
-            for file in takewhile(bool, numbered)
-        ]
-        return [[target for _, _, target in self.pairs()], *more]
+        found = [(target for _, _, target in self.pairs())]
+        while file := self._find(f"{self.data.target}.{len(found)}"):
+            found.append(line for _, line in self._aligned([self.files[0], file]))
+        return list(found)
 
     def encode(self, vocabulary: Vocabulary) -> "Encoded":
         def build(folder: Path) -> None:
@@ -148,13 +135,16 @@ class Pairs(Dataset):
     def collate(self, rows: Ints, epoch: int) -> PairBatch:
         items = self.items[rows[:, ITEM]]
         sides = self.encoded.source, self.encoded.target
-        return _batch(self.layout, *((s.values, s.offsets[items], s.lengths[items]) for s in sides))
+        source, target = (_Side(s.values, s.offsets[items], s.lengths[items]) for s in sides)
+        return _batch(self.layout, source, target)
 
     def source_ids(self) -> list[list[int]]:
         return [self.encoded.source[item][:-1].tolist() for item in self.items]
 
+    @cached_property
     def references(self) -> list[list[str]]:
-        return [[lines[item] for item in self.items] for lines in self.encoded.text.references()]
+        wanted, sets = set(self.items.tolist()), self.encoded.text.references()
+        return [[line for item, line in enumerate(lines) if item in wanted] for lines in sets]
 
     def facts(self) -> dict[str, Any]:
         sides = self.encoded.source.values, self.encoded.target.values
@@ -162,34 +152,36 @@ class Pairs(Dataset):
         return {"source_tokens": int(self._lengths[:, 0].sum()), "unknown_share": 1 - known}
 
 
+class _Side(NamedTuple):
+    """Some sentences among flat ids. What stands before each is another's end marker."""
+
+    ids: Any
+    starts: Ints
+    lengths: Ints
+
+    def at(self, layout: Layout, shift: int = 0) -> Ints:
+        return self.ids[self.starts[layout.rows] + layout.times + shift].astype(np.int64)
+
+
 def batch_of(
     layout: type[Layout], sources: Sequence[Sequence[int]], targets: Sequence[Sequence[int]]
 ) -> PairBatch:
-    def flat(sentences: Sequence[Sequence[int]]) -> tuple[Any, Ints, Ints]:
+    def side(sentences: Sequence[Sequence[int]]) -> _Side:
         lengths = np.array([len(ids) + 1 for ids in sentences])
-        return (
-            np.array([t for ids in sentences for t in (*ids, END)]),
-            offsets_of(lengths)[:-1],
-            lengths,
-        )
+        flat = np.array([token for ids in sentences for token in (*ids, END)])
+        return _Side(flat, offsets_of(lengths)[:-1], lengths)
 
-    return _batch(layout, flat(sources), flat(targets))
+    return _batch(layout, side(sources), side(targets))
 
 
-def _batch(kind: Any, source: tuple[Any, Ints, Ints], target: tuple[Any, Ints, Ints]) -> PairBatch:
-    """Each side is flat ids, with the starts and lengths of the sentences wanted. What comes before
-    a sentence is another's end marker, which is the decoder's first input."""
-    source_layout, layout = kind(source[2]), kind(target[2])
-    places = target[1][layout.rows] + layout.times
-    sources = source[0][source[1][source_layout.rows] + source_layout.times].astype(np.int64)
-    inputs, targets = target[0][places - 1].astype(np.int64), target[0][places].astype(np.int64)
-    unknown = int((sources == UNKNOWN).sum() + (targets == UNKNOWN).sum())
-    counts = {
+def _batch(kind: Any, source: _Side, target: _Side) -> PairBatch:
+    source_layout, layout = kind(source.lengths), kind(target.lengths)
+    sources, inputs, targets = source.at(source_layout), target.at(layout, -1), target.at(layout)
+    counts: dict[str, float] = {
         "tokens": len(targets),
         "examples": len(layout.lengths),
         "sources": len(sources),
-        "unknown": unknown,
+        "unknown": int((sources == UNKNOWN).sum() + (targets == UNKNOWN).sum()),
     }
-    return PairBatch(
-        counts, len(sources) + len(targets), source_layout, sources, layout, inputs, targets
-    )
+    positions = len(sources) + len(targets)
+    return PairBatch(counts, positions, source_layout, sources, layout, inputs, targets)

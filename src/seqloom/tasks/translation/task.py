@@ -66,8 +66,9 @@ class TranslationTask(Task[S, TranslationModel]):
                 for n in long
             ]
         )
-        encoded.text.references()  # so that a faulty further reference is named before training
-        return self._pairs(encoded, np.arange(len(encoded.source)), None)
+        pairs = self._pairs(encoded, np.arange(len(encoded.source)), None)
+        _ = pairs.references  # read now, so that a faulty further one is named before training
+        return pairs
 
     def read_training(self, path: str, hold_out: bool) -> tuple[Pairs, Pairs | None]:
         encoded = ParallelText(path, self.settings.data).encode(self.vocabulary)
@@ -109,7 +110,7 @@ class TranslationTask(Task[S, TranslationModel]):
         found = [
             best[0].text for best in self._search(sources, beam, dataset.batch.eval_size, lanes)
         ]
-        references = dataset.references()
+        references = dataset.references
         if self.settings.vocab.kind == "marked":
             references = [
                 [MarkedPieces.join(" ".join(line.split())) for line in lines]
@@ -185,7 +186,7 @@ class TranslationTask(Task[S, TranslationModel]):
     def showcase(self, dataset: Pairs) -> Showcase:
         every = dataset.source_ids()
         shown = sorted(range(len(every)), key=lambda item: not 0 < len(every[item]) <= 40)[:6]
-        sources, references = [every[item][:40] or [0] for item in shown], dataset.references()[0]
+        sources, references = [every[item][:40] or [0] for item in shown], dataset.references[0]
         with self.inference():
             found = [best[0].ids for best in self._search_batch(sources, self.settings.decode.beam)]
             weights = self.model.alignment(batch_of(self.layout, sources[:1], found[:1]))
