@@ -23,9 +23,9 @@ class Interrupted(KeyboardInterrupt):
         self.signal = signal
 
 
-def refuse(problems: Sequence[str]) -> None:
+def refuse(found: Iterable[str]) -> None:
     """Raise the problems, if there are any, as one error."""
-    if problems:
+    if problems := list(dict.fromkeys(found)):
         more = [f"... and {len(problems) - _SHOWN} more"] if len(problems) > _SHOWN else []
         raise InputError("\n".join([*problems[:_SHOWN], *more]))
 

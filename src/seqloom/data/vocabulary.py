@@ -106,7 +106,7 @@ class MarkedPieces(Words):
 
     @staticmethod
     def join(text: str) -> str:
-        return re.sub(r"(?<=\S)@@( |$)", "", text)
+        return re.sub(r"(?<=\S)@@( |$)", "", " ".join(text.split()))
 
 
 class Characters(Table):

@@ -101,6 +101,7 @@ class DecoderLayer(nn.Module):
 
 
 class GNMT(TranslationModel):
+    layout = TimeMajor
     entry: Entry
 
     def __init__(

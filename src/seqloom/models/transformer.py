@@ -64,6 +64,7 @@ class DecoderLayer(nn.Module):
 
 
 class Transformer(TranslationModel):
+    layout = RowMajor
     entry: Entry
 
     def __init__(

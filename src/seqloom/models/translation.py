@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 from torch import Tensor, nn
 
 from seqloom.data.dataset import Batch
-from seqloom.data.layout import Ints, RowMajor, TimeMajor
+from seqloom.data.layout import Ints, Layout, RowMajor, TimeMajor
 from seqloom.models.parts import Softmax
 from seqloom.models.stack import Flow, Stack, Sums
 
@@ -45,6 +45,8 @@ Decoder = Callable[[Ints, Ints, Ints], Tensor]
 class TranslationModel(Stack):
     """The layers are the encoder's, then as many of the decoder's."""
 
+    layout: ClassVar[type[Layout]]
+    """How its batches are laid out."""
     head: TargetHead
     terms = {"smoothed_loss": "tokens"}  # noqa: RUF012
 

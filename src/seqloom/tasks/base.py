@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +12,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from seqloom.data.dataset import Dataset
-from seqloom.errors import InputError, require_within
+from seqloom.errors import InputError, refuse, require_within
 from seqloom.files import FORMAT, PathLike, write_json
 from seqloom.models.stack import Stack, initialise
 from seqloom.tasks.settings import Settings
@@ -49,7 +49,7 @@ class Showcase:
     """What a model does, for people to look at."""
 
     headings: tuple[str, ...]
-    samples: list[tuple[str, ...]]
+    samples: Sequence[tuple[str, ...]]
     picture: Picture | None = None
 
 
@@ -119,8 +119,7 @@ class Task(ABC, Generic[S, M]):
                     found[name] = self.read(path)
             except InputError as error:
                 problems.append(str(error))
-        if problems:
-            raise InputError("\n".join(dict.fromkeys(problems)))
+        refuse(problems)
         return Splits(found["train"], found["valid"], found.get("test"))
 
     def build(self, copies: int = 1) -> Self:

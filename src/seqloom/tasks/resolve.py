@@ -61,11 +61,9 @@ def resolve(recipe: Flat, overrides: Mapping[str, Any] | None = None) -> Setting
     kind = find_task(recipe.get("task")).settings_class
     fields = dict(kind.fields())
     refuse(
-        [
-            f"{key} is not a setting of {recipe['task']}{suggestion(key, fields)}"
-            for key in recipe | given
-            if key not in fields
-        ]
+        f"{key} is not a setting of {recipe['task']}{suggestion(key, fields)}"
+        for key in recipe | given
+        if key not in fields
     )
     given = {key: _parsed(value, fields[key].annotation) for key, value in given.items()}
     merged = _without_replaced(recipe, given) | given | {"task": recipe["task"].strip().lower()}
@@ -77,11 +75,9 @@ def resolve(recipe: Flat, overrides: Mapping[str, Any] | None = None) -> Setting
     # A recipe's key that an override has made pointless is dropped; any other is a mistake.
     idle = settings.idle()
     refuse(
-        [
-            f"{key} has no effect unless {mark}"
-            for key, mark in idle.items()
-            if key in given or (key in merged and merged.get(mark.key) == recipe.get(mark.key))
-        ]
+        f"{key} has no effect unless {mark}"
+        for key, mark in idle.items()
+        if key in given or (key in merged and merged.get(mark.key) == recipe.get(mark.key))
     )
     active = {key: value for key, value in merged.items() if key not in idle}
     return kind.model_validate(nest(active)) if active != merged else settings

@@ -5,6 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from seqloom.data.settings import BatchSettings, DataSettings
+from seqloom.models.blocks import BlockShape
 from seqloom.models.stack import Initialiser
 from seqloom.settings import Positive, Rate, Section, when
 from seqloom.training.settings import TrainerSettings
@@ -36,6 +37,12 @@ class AttentionShape(ModelSettings):
     """Units in each feed-forward block."""
     attention_dropout: bool = True
     """Drop out attention weights too."""
+
+    def blocks(self, pre_norm: bool) -> BlockShape:
+        attention_dropout = self.dropout if self.attention_dropout else 0.0
+        return BlockShape(
+            self.width, self.heads, self.ffn, self.dropout, attention_dropout, pre_norm
+        )
 
     @model_validator(mode="after")
     def _has_whole_heads(self) -> Self:

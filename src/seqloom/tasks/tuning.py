@@ -26,11 +26,9 @@ def adopt(source: Task, recipe: Flat, overrides: Flat) -> Task:
     shape = {key: value for key, value in theirs.items() if inherited(key)}
     settings = resolve({k: v for k, v in recipe.items() if not inherited(k)} | shape, overrides)
     refuse(
-        [
-            f"{key} is {shape.get(key)} in the model of train.init_from, and cannot become {value}"
-            for key, value in settings.flat().items()
-            if inherited(key) and value != shape.get(key)
-        ]
+        f"{key} is {shape.get(key)} in the model of train.init_from, and cannot become {value}"
+        for key, value in settings.flat().items()
+        if inherited(key) and value != shape.get(key)
     )
     with TemporaryDirectory() as folder:
         source.save_assets(Path(folder))

@@ -79,11 +79,13 @@ def table_in(folder: Path, *names: str) -> str:
     raise InputError(f"{folder} has no {' or '.join(names)}{hint}")
 
 
-def read_features(entry: Entry, width: int) -> NDArray[np.float32]:
-    """Checked, against `width` unless that is 0."""
+def read_features(
+    entry: Entry, width: int, speakers: "SpeakerStatistics | None"
+) -> NDArray[np.float32]:
+    """Checked, and normalised if there are statistics for that."""
     with np.errstate(over="ignore"):
         features = entry.read().astype(np.float32)
-    if len(features) and width and features.shape[1] != width:
+    if len(features) and features.shape[1] != width:
         raise InputError(
             f"{entry.where}: its features are {features.shape[1]} wide, but {width} are expected"
         )
@@ -91,7 +93,7 @@ def read_features(entry: Entry, width: int) -> NDArray[np.float32]:
         raise InputError(
             f"{entry.where}: frame {finite.argmin()} has a feature that is NaN or infinite"
         )
-    return features
+    return speakers.normalise(entry, features) if speakers and len(features) else features
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,7 @@ def find_clips(path: str, locator: Locator) -> list[Clip]:
             clips.append(Clip(row.key, found, text, row.start, row.end))
         except InputError as error:
             problems.append(str(error))
-    refuse(list(dict.fromkeys(problems)))
+    refuse(problems)
     if not any(clip.text for clip in clips):
         raise InputError(f"{path} has no recording with a transcript")
     return clips

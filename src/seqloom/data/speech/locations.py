@@ -65,6 +65,11 @@ class Locator:
                 yield fields[0], "".join(fields[1:]).strip(), where
         refuse(problems)
 
+    def has_found(self, path: str) -> bool:
+        return Path(path).resolve() in {
+            Path(found.name).resolve() for found in self._found.values()
+        }
+
     def sources(self) -> dict[str, str]:
         return {found.name: digest(found.path) for found in self._found.values()}
 

@@ -64,7 +64,7 @@ def index_table(
 
 
 def write_matrices(
-    specifier: str, matrices: Iterable[tuple[str, NDArray[Any]]], allow_commands: bool
+    specifier: str, matrices: Iterable[tuple[str, NDArray[Any]]], locator: Locator
 ) -> int:
     """Write to `ark:FILE`, `ark,t:FILE` or `ark,scp:ARK,SCP`; FILE may be `-` or `| command`."""
     match = _SPECIFIER.fullmatch(specifier.strip())
@@ -77,13 +77,15 @@ def write_matrices(
     with ExitStack() as stack:
         for index, target in enumerate(map(str.strip, targets)):
             if target.startswith("|") or target.endswith("|"):
-                vet_command(target, allow_commands, "the output")
+                vet_command(target, locator.allow_commands, "the output")
                 commands.append(
                     stack.enter_context(
                         subprocess.Popen(target.strip("|"), shell=True, stdin=subprocess.PIPE)
                     )
                 )
                 target = f"/dev/fd/{commands[-1].stdin.fileno()}"  # type: ignore[union-attr]
+            elif locator.has_found(target):
+                raise InputError(f"the output would overwrite {target}, which is an input")
             targets[index] = target
         try:
             with optional("kaldi_native_io", "speech").FloatMatrixWriter(
@@ -96,11 +98,9 @@ def write_matrices(
                 f"cannot write {specifier}; check that its folder exists and has room"
             ) from error
     refuse(
-        [
-            f"the command {c.args!r} failed with status {c.returncode}"
-            for c in commands
-            if c.returncode
-        ]
+        f"the command {c.args!r} failed with status {c.returncode}"
+        for c in commands
+        if c.returncode
     )
     return count
 
@@ -115,7 +115,7 @@ def _listed(index: Found, reader: Reader, locator: Locator) -> Iterator[Entry]:
                 yield Entry(key, found, reader, int(offset or 0), ranges)
             except InputError as error:
                 problems[location] = str(error)
-    refuse(list(problems.values()))
+    refuse(problems.values())
 
 
 def _archived(archive: Found, reader: Reader) -> Iterator[Entry]:

@@ -70,11 +70,9 @@ def open_pretrained(name: str, overrides: Flat | None) -> BertTask:
     folder = Path(name) if Path(name).is_dir() else _download(name)
     config = _read_object(folder / "config.json")
     refuse(
-        [
-            f"{name}: {key} is {config[key]!r}, and only {value!r} is supported"
-            for key, value in FIXED.items()
-            if config.get(key, value) != value
-        ]
+        f"{name}: {key} is {config[key]!r}, and only {value!r} is supported"
+        for key, value in FIXED.items()
+        if config.get(key, value) != value
     )
     if not (folder / "model.safetensors").is_file():
         raise InputError(f"{name} has no model.safetensors; pickled weights are never opened")

@@ -1,6 +1,8 @@
 """The BERT task."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,13 +19,14 @@ from seqloom.data.sequences import watched
 from seqloom.data.wordpiece import WordPieces
 from seqloom.errors import InputError, log, require_within
 from seqloom.models.bert import Bert, MaskedBatch
-from seqloom.models.blocks import BlockShape
 from seqloom.tasks.base import Picture, Showcase, Task
 from seqloom.tasks.bert.corpus import Documents, MaskedText, Shards
 from seqloom.tasks.bert.settings import BertSettings
 from seqloom.tasks.lines import tidied, within_limit
 from seqloom.training.job import Metrics
 from seqloom.training.weights import read_weights, to_bytes
+
+_UNIGRAM = "unigram.safetensors"
 
 
 class Candidate(NamedTuple):
@@ -53,32 +56,19 @@ class BertTask(Task[BertSettings, Bert]):
 
     def load_assets(self, folder: Path) -> None:
         self.vocabulary = WordPieces.read(folder / "tokenizer.json")
-        if (folder / "unigram.safetensors").exists():
-            self.surprisals = (
-                read_weights(folder / "unigram.safetensors")["surprisals"].numpy().copy()
-            )
+        if (path := folder / _UNIGRAM).exists():
+            self.surprisals = read_weights(path)["surprisals"].numpy().copy()
 
     def save_assets(self, folder: Path) -> None:
         self.vocabulary.save(folder)
         if self.surprisals is not None:
-            (folder / "unigram.safetensors").write_bytes(
-                to_bytes({"surprisals": torch.from_numpy(self.surprisals)})
-            )
+            tensors = {"surprisals": torch.from_numpy(self.surprisals)}
+            (folder / _UNIGRAM).write_bytes(to_bytes(tensors))
 
     def make_model(self) -> Bert:
         shape = self.settings.model
-        blocks = BlockShape(
-            *(
-                shape.width,
-                shape.heads,
-                shape.ffn,
-                shape.dropout,
-                shape.dropout * shape.attention_dropout,
-            ),
-            pre_norm=False,
-            attention_bias=True,
-            activation=F.gelu,
-            epsilon=shape.epsilon,
+        blocks = replace(
+            shape.blocks(False), attention_bias=True, activation=F.gelu, epsilon=shape.epsilon
         )
         paired = self.settings.data.next_sentence
         return Bert(
@@ -143,24 +133,19 @@ class BertTask(Task[BertSettings, Bert]):
         return self._fill(encoded, top)
 
     def showcase(self, dataset: MaskedText) -> Showcase:
-        text, originals, masked = dataset.text, [], []
-        for sentence in range(text.documents[0], min(text.documents[-1], text.documents[0] + 200)):
-            ids = text.ids[text.sentences[sentence] : text.sentences[sentence + 1]][
-                : min(40, self.settings.model.positions - 2)
-            ].tolist()
+        text, vocabulary, originals, masked = dataset.text, self.vocabulary, [], []
+        longest = min(40, self.settings.model.positions - 2)
+        for start, end in pairwise(
+            text.sentences[text.documents[0] : text.documents[-1] + 1][:200]
+        ):
+            ids = text.ids[start:end][:longest].tolist()
             middle = len(ids) // 2
-            if len(masked) < 6 and ids[middle] not in self.vocabulary.special:
-                originals.append(self.vocabulary.symbols[ids[middle]])
-                masked.append([*ids[:middle], self.vocabulary.mask, *ids[middle + 1 :]])
-        guesses = [found[0] for found in self._fill(masked, min(5, len(self.vocabulary)))]
-        samples = [
-            (
-                self.vocabulary.decode(ids),
-                original,
-                "  ".join(f"{c.token} {c.probability:.2f}" for c in found),
-            )
-            for ids, original, found in zip(masked, originals, guesses, strict=True)
-        ]
+            if len(masked) < 6 and ids[middle] not in vocabulary.special:
+                originals.append(vocabulary.symbols[ids[middle]])
+                masked.append([*ids[:middle], vocabulary.mask, *ids[middle + 1 :]])
+        guesses = [found[0] for found in self._fill(masked, 5)]
+        listed = ("  ".join(f"{token} {p:.2f}" for token, p in found) for found in guesses)
+        samples = list(zip(map(vocabulary.decode, masked), originals, listed, strict=True))
         values = np.array([[candidate.probability for candidate in found] for found in guesses])
         cells = [[candidate.token for candidate in found] for found in guesses]
         picture = Picture(
@@ -174,34 +159,22 @@ class BertTask(Task[BertSettings, Bert]):
         return MaskedText(text, self.vocabulary, self.surprisals, self.settings, seed)
 
     def _fill(self, encoded: Sequence[list[int]], top: int) -> list[list[list[Candidate]]]:
-        vocabulary, none = self.vocabulary, np.zeros(0, dtype=np.int64)
+        vocabulary, head, none = self.vocabulary, self.model.head, np.zeros(0, dtype=np.int64)
+        sequences = [[vocabulary.start, *ids, vocabulary.separator] for ids in encoded]
         found: list[list[list[Candidate]]] = [[] for _ in encoded]
 
         def run(items: Any) -> None:
-            layout = RowMajor([len(encoded[item]) + 2 for item in items])
-            ids = np.array(
-                [
-                    t
-                    for item in items
-                    for t in (vocabulary.start, *encoded[item], vocabulary.separator)
-                ]
-            )
+            layout = RowMajor([len(sequences[item]) for item in items])
+            ids = np.concatenate([sequences[item] for item in items])
             chosen = np.flatnonzero(ids == vocabulary.mask)
-            batch = MaskedBatch(
-                {}, len(ids), layout, ids, np.zeros_like(ids), chosen, none, none, none, none
-            )
-            (x,), _ = self.model.features(batch)
-            for row, vector in zip(
-                layout.rows[chosen], self.model.head.at_chosen(batch, x), strict=True
-            ):
-                probabilities, tokens = self.model.head.words(vector).softmax(0).topk(top)
+            batch = MaskedBatch({}, len(ids), layout, ids, 0 * ids, chosen, none, none, none, none)
+            vectors = head.at_chosen(batch, self.model.features(batch)[0][0])
+            for item, vector in zip(items[layout.rows[chosen]], vectors, strict=True):
+                probabilities, tokens = head.words(vector).softmax(0).topk(top)
                 best = zip(tokens.tolist(), probabilities.tolist(), strict=True)
-                found[items[row]].append(
-                    [Candidate(vocabulary.symbols[token], p) for token, p in best]
-                )
+                found[item].append([Candidate(vocabulary.symbols[token], p) for token, p in best])
 
+        groups = similar_lengths(list(map(len, sequences)), self.settings.batch.eval_size)
         with self.inference() as lanes:
-            lanes.map(
-                run, similar_lengths([len(ids) for ids in encoded], self.settings.batch.eval_size)
-            )
+            lanes.map(run, groups)
         return found

@@ -1,5 +1,6 @@
 """The acoustic model of a hybrid recogniser: it classifies frames, and Kaldi decodes its output."""
 
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Literal
@@ -12,6 +13,7 @@ from seqloom.data import dataset
 from seqloom.data.layout import Ints
 from seqloom.data.settings import StreamSettings
 from seqloom.data.speech.aligned import SpeakerStatistics, read_features, table_in
+from seqloom.data.speech.locations import Locator
 from seqloom.data.speech.records import read_matrix
 from seqloom.data.speech.tables import index_table, write_matrices
 from seqloom.errors import InputError, log
@@ -108,79 +110,67 @@ class AcousticTask(SpeechTask[AcousticSettings]):
         self, features: str, cmvn: str | None = None, utt2spk: str | None = None
     ) -> Iterator[tuple[str, Features]]:
         """Each utterance's key, and a matrix with a row a frame and a column a pdf."""
-        locator, speakers = self.locator(), None
-        if (self.settings.features.normalise == "speaker") != bool(cmvn) or (utt2spk and not cmvn):
-            needs = "needs" if self.settings.features.normalise == "speaker" else "takes no"
-            raise InputError(
-                f"this model has features.normalise={self.settings.features.normalise}, "
-                f"so it {needs} --cmvn and --utt2spk"
-            )
-        if cmvn:
-            speakers = SpeakerStatistics.read(cmvn, utt2spk, locator)
-        specifier = (
-            table_in(Path(features), "feats.scp", "feats.ark")
-            if Path(features).is_dir()
-            else features
-        )
-        entries = index_table(specifier, read_matrix, locator)
-
-        def read() -> Iterator[tuple[str, Features]]:
-            for key, entry in entries.items():
-                if len(frames := read_features(entry, len(self.facts["mean"]))):
-                    yield key, speakers.normalise(entry, frames) if speakers else frames
-                else:
-                    log.warning("%s has no frames; skipped", entry.where)
-
-        def results() -> Iterator[tuple[str, Features]]:
-            with locator:
-                for group in by_frames(read()):
-                    found = self._undelayed([frames for _, frames in group])
-                    yield from (
-                        (key, x - self.log_priors) for (key, _), x in zip(group, found, strict=True)
-                    )
-
-        return results()
+        with self.locator() as locator:
+            yield from self._scored(self._inputs(locator, features, cmvn, utt2spk))
 
     def forward(
         self, features: str, output: str, cmvn: str | None = None, utt2spk: str | None = None
     ) -> int:
         """Write log-likelihoods for Kaldi's decoders. Returns the number of utterances."""
-        matrices = self.log_likelihoods(features, cmvn, utt2spk)
-        return write_matrices(output, matrices, self.settings.data.allow_commands)
+        with self.locator() as locator:
+            inputs = self._inputs(locator, features, cmvn, utt2spk)
+            return write_matrices(output, self._scored(inputs), locator)
 
     def showcase(self, dataset: Frames) -> Showcase:
         aligned, items = dataset.aligned, dataset.items[:6]
         labels = [aligned.labels[item][:500] for item in items]
-        found = self._undelayed(
-            [
-                aligned.stored.features[item][: len(own)]
-                for item, own in zip(items, labels, strict=True)
-            ]
-        )
-        samples = [
-            (
-                aligned.keys[item],
-                _runs(own),
-                _runs(x.argmax(1)),
-                f"{(x.argmax(1) == own).mean():.0%}",
-            )
-            for item, own, x in zip(items, labels, found, strict=True)
+        frames = [
+            aligned.stored.features[i][: len(own)] for i, own in zip(items, labels, strict=True)
         ]
-        picture = Picture(
-            f"Posteriors over time for {samples[0][0]}", np.exp(found[0]).T, "frame", "pdf"
-        )
-        return Showcase(
-            ("Utterance", "Aligned pdfs", "Likeliest pdfs", "Frames right"), samples, picture
-        )
+        found, samples = self._undelayed(frames), []
+        for item, wanted, best in zip(items, labels, (x.argmax(1) for x in found), strict=True):
+            right = f"{(best == wanted).mean():.0%}"
+            samples.append((aligned.keys[item], _runs(wanted), _runs(best), right))
+        title = f"Posteriors over time for {samples[0][0]}"
+        headings = "Utterance", "Aligned pdfs", "Likeliest pdfs", "Frames right"
+        return Showcase(headings, samples, Picture(title, np.exp(found[0]).T, "frame", "pdf"))
+
+    def _inputs(
+        self, locator: Locator, features: str, cmvn: str | None, utt2spk: str | None
+    ) -> Iterator[tuple[str, Features]]:
+        """The tables are opened at once, so that their faults come before any output."""
+        method = self.settings.features.normalise
+        if (method == "speaker") != bool(cmvn) or (utt2spk and not cmvn):
+            needs = "needs" if method == "speaker" else "takes no"
+            raise InputError(
+                f"a model with features.normalise={method} {needs} --cmvn and --utt2spk"
+            )
+        speakers = SpeakerStatistics.read(cmvn, utt2spk, locator) if cmvn else None
+        if os.path.isdir(features):  # noqa: PTH112 - a specifier may be too long to be a path
+            features = table_in(Path(features), "feats.scp", "feats.ark")
+        entries = index_table(features, read_matrix, locator)
+
+        def read() -> Iterator[tuple[str, Features]]:
+            for key, entry in entries.items():
+                if len(frames := read_features(entry, len(self.facts["mean"]), speakers)):
+                    yield key, frames
+                else:
+                    log.warning("%s has no frames; skipped", entry.where)
+
+        return read()
+
+    def _scored(self, inputs: Iterator[tuple[str, Features]]) -> Iterator[tuple[str, Features]]:
+        log_priors = self.log_priors
+        for group in by_frames(inputs):
+            found = self._undelayed([frames for _, frames in group])
+            yield from ((key, x - log_priors) for (key, _), x in zip(group, found, strict=True))
 
     def _undelayed(self, utterances: list[Features]) -> list[Features]:
         delay = self.settings.model.delay
         extended = [np.pad(frames, ((0, delay), (0, 0)), "edge") for frames in utterances]
         with self.inference() as lanes:
-            return [
-                x[delay:]
-                for x in self.log_posteriors(extended, self.settings.batch.eval_size, lanes)
-            ]
+            found = self.log_posteriors(extended, self.settings.batch.eval_size, lanes)
+        return [x[delay:] for x in found]
 
     def _aligned(self, path: str, width: int) -> Aligned:
         data, by_speaker = self.settings.data, self.settings.features.normalise == "speaker"

@@ -53,11 +53,9 @@ def read_cfg(path: Path) -> Flat:
     """Keys that the file lacks have the example's defaults, which are those of `ami-lstmp`."""
     given, known = _parse(path), [*_RENAMED, *_NOT_HONOURED, *_CONVERTED]
     refuse(
-        [
-            f"{path}: {key} is not a key of this format{suggestion(key, known)}"
-            for key in given
-            if key not in known
-        ]
+        f"{path}: {key} is not a key of this format{suggestion(key, known)}"
+        for key in given
+        if key not in known
     )
     recipe = read_recipe("ami-lstmp") | {
         _RENAMED[key]: value for key, value in given.items() if key in _RENAMED

@@ -14,10 +14,9 @@ from seqloom.data.sequences import Sequences, writing
 from seqloom.data.settings import StreamSettings
 from seqloom.data.speech.aligned import SpeakerStatistics, find_aligned, read_features, table_in
 from seqloom.data.speech.locations import Locator
-from seqloom.data.speech.tables import Entry
 from seqloom.errors import InputError, log, refuse, some
 from seqloom.models.speech import FrameBatch
-from seqloom.tasks.speech.features import Features, Stored, store_features
+from seqloom.tasks.speech.features import Stored, store_features
 
 
 @dataclass(frozen=True)
@@ -35,12 +34,10 @@ class Aligned:
         low, high = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
         limit = classes or 1_000_000
         refuse(
-            [
-                f"{self.path}, utterance {self.keys[i]}: label {low[i] if low[i] < 0 else high[i]} "
-                f"is not among the {limit} classes (model.classes). "
-                "Transition ids are not pdf ids: convert them with ali-to-pdf"
-                for i in np.flatnonzero((low < 0) | (high >= limit))
-            ]
+            f"{self.path}, utterance {self.keys[i]}: label {low[i] if low[i] < 0 else high[i]} is "
+            f"not among the {limit} classes (model.classes). "
+            "Transition ids are not pdf ids: convert them with ali-to-pdf"
+            for i in np.flatnonzero((low < 0) | (high >= limit))
         )
         size = classes or int(high.max()) + 1
         return np.sum(
@@ -65,14 +62,9 @@ def read_aligned(
         )
     entries = [entry for key, entry in features.items() if key in labels]
     width = width or next((x.shape[1] for entry in entries if len(x := entry.read())), 0)
-
-    def read(entry: Entry) -> Features:
-        frames = read_features(entry, width)
-        return speakers.normalise(entry, frames) if speakers and len(frames) else frames
-
     sources = locator.sources()
     origin = [list(sources.values()), form, width, by_speaker, locator.encoding]
-    stored = store_features(origin, entries, read)
+    stored = store_features(origin, entries, lambda entry: read_features(entry, width, speakers))
     keys = [entries[index].key for index in stored.kept]
     if not keys:
         raise InputError(

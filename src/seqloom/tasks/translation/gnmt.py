@@ -4,7 +4,6 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from seqloom.data.layout import TimeMajor
 from seqloom.models.gnmt import GNMT
 from seqloom.settings import Whole
 from seqloom.tasks.translation.settings import PairSettings, PairShape
@@ -40,7 +39,7 @@ class GNMTSettings(PairSettings):
 
 class GNMTTask(TranslationTask[GNMTSettings]):
     settings_class = GNMTSettings
-    layout = TimeMajor
+    layout = GNMT.layout
 
     def make_model(self) -> GNMT:
         shape = self.settings.model.model_dump(exclude={"init", "init_scale"})

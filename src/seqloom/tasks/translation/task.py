@@ -1,6 +1,6 @@
 """What the two translation models do alike."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, TypeVar
@@ -9,21 +9,20 @@ import numpy as np
 
 from seqloom.data import dataset
 from seqloom.data.layout import Ints, Layout
-from seqloom.data.plans import similar_lengths
 from seqloom.data.vocabulary import END, KINDS, MarkedPieces, Vocabulary, learn_vocabulary
-from seqloom.decoding.beam import Hypothesis, beam_search
-from seqloom.errors import InputError, log, refuse, require_within, some
-from seqloom.models.translation import TranslationModel
+from seqloom.errors import InputError, log, require_within, some
+from seqloom.models.translation import PairBatch, TranslationModel
 from seqloom.tasks.base import Picture, Showcase, Task, exp
 from seqloom.tasks.lines import log_probabilities, tidied, within_limit
 from seqloom.tasks.translation.corpus import Encoded, Pairs, ParallelText, batch_of
+from seqloom.tasks.translation.search import search
 from seqloom.tasks.translation.settings import BEAM_LIMIT, PAIR_LIMIT, SOURCE_LIMIT, PairSettings
 from seqloom.training.job import Metrics
 from seqloom.training.lanes import Lanes
 
 S = TypeVar("S", bound=PairSettings)
 
-_HYPOTHESIS_POSITIONS = 200_000  # source tokens x beam in one batch, which bounds the caches
+_SHOWN_TOKENS = 40
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class TranslationTask(Task[S, TranslationModel]):
             empty = True
             for _, source, target in text.pairs():
                 empty &= not source.strip()
-                # Sampling takes every other line, so the sides take turns at being first.
+                # A large corpus is sampled at an even stride, which must not meet one side only.
                 yield from (source, target) if len(source) % 2 else (target, source)
             if empty:
                 raise InputError(f"{text.files[0]} holds no text")
@@ -60,12 +59,11 @@ class TranslationTask(Task[S, TranslationModel]):
     def read(self, path: str) -> Pairs:
         encoded = ParallelText(path, self.settings.data).encode(self.vocabulary)
         long = encoded.line_numbers[encoded.lengths.max(1) > PAIR_LIMIT + 1]
-        refuse(
-            [
-                f"{path}, line {n}: longer than {PAIR_LIMIT:,} tokens; split it into sentences"
-                for n in long
-            ]
-        )
+        if len(long):
+            raise InputError(
+                f"{path}, line {some(long.tolist())}: "
+                f"longer than {PAIR_LIMIT:,} tokens; split it up"
+            )
         pairs = self._pairs(encoded, np.arange(len(encoded.source)), None)
         _ = pairs.references  # read now, so that a faulty further one is named before training
         return pairs
@@ -107,15 +105,11 @@ class TranslationTask(Task[S, TranslationModel]):
         if not (beam := decode.beam if final else decode.valid_beam):
             return {}, []
         sources = within_limit(dataset.source_ids(), SOURCE_LIMIT, 1, dataset.encoded.text.files[0])
-        found = [
-            best[0].text for best in self._search(sources, beam, dataset.batch.eval_size, lanes)
-        ]
+        best = search(self.model, sources, decode, beam, dataset.batch.eval_size, lanes)
+        found = [self.vocabulary.decode(hypotheses[0].ids) for hypotheses in best]
         references = dataset.references
         if self.settings.vocab.kind == "marked":
-            references = [
-                [MarkedPieces.join(" ".join(line.split())) for line in lines]
-                for lines in references
-            ]
+            references = [list(map(MarkedPieces.join, lines)) for lines in references]
         result = bleu(found, references, decode.bleu, decode.lower_case)
         chrf = {"chrf": result.chrf} if final else {}
         return {"bleu": result.score, **chrf, "bleu_signature": result.signature}, found
@@ -149,89 +143,47 @@ class TranslationTask(Task[S, TranslationModel]):
         require_within("the batch size", batch_size, 1, 10**6)
         sources = within_limit(self.vocabulary.encode(tidied(lines)), SOURCE_LIMIT, first_line)
         with self.inference() as lanes:
-            return [found[:n] for found in self._search(sources, beam, batch_size, lanes)]
+            found = search(self.model, sources, self.settings.decode, beam, batch_size, lanes)
+        return [
+            [Translation(self.vocabulary.decode(h.ids), h.score) for h in own[:n]] for own in found
+        ]
 
     def score(self, pairs: Iterable[str | tuple[str, str]], *, first_line: int = 1) -> list[float]:
         """The log-probability in nats of each target given its source. A pair is a tuple, or a
         line with a tab."""
         if isinstance(pairs, str):
             raise InputError("expected a list of pairs, not one string")
-        rows = [
-            (p.split("\t") if p.strip() else ("", "")) if isinstance(p, str) else p for p in pairs
-        ]
-        refuse(
-            [
-                f"line {n}: expected a source, a tab and a target"
-                for n, row in enumerate(rows, first_line)
-                if len(row) != 2
-            ]
-        )
-        sources, targets = (
-            within_limit(
-                self.vocabulary.encode(tidied(row[side] for row in rows)), PAIR_LIMIT, first_line
-            )
-            for side in range(2)
-        )
-        lengths = [
-            (len(source), len(target)) for source, target in zip(sources, targets, strict=True)
-        ]
-        return log_probabilities(
-            self,
-            lengths,
-            lambda items: batch_of(
-                self.layout, [sources[i] for i in items], [targets[i] for i in items]
-            ),
-        )
+        rows = [_as_pair(pair, number) for number, pair in enumerate(pairs, first_line)]
+        sides = (self.vocabulary.encode(tidied(row[side] for row in rows)) for side in range(2))
+        sources, targets = (within_limit(ids, PAIR_LIMIT, first_line) for ids in sides)
+
+        def batch(items: Ints) -> PairBatch:
+            return batch_of(self.layout, [sources[i] for i in items], [targets[i] for i in items])
+
+        lengths = [(len(s), len(t)) for s, t in zip(sources, targets, strict=True)]
+        return log_probabilities(self, lengths, batch)
 
     def showcase(self, dataset: Pairs) -> Showcase:
-        every = dataset.source_ids()
-        shown = sorted(range(len(every)), key=lambda item: not 0 < len(every[item]) <= 40)[:6]
-        sources, references = [every[item][:40] or [0] for item in shown], dataset.references[0]
-        with self.inference():
-            found = [best[0].ids for best in self._search_batch(sources, self.settings.decode.beam)]
-            weights = self.model.alignment(batch_of(self.layout, sources[:1], found[:1]))
-        columns, rows = (
-            [self.vocabulary.symbols[t] for t in (*side[0], END)] for side in (sources, found)
-        )
-        decode = self.vocabulary.decode
-        samples = [
-            (decode(s), decode(t), references[i])
-            for s, t, i in zip(sources, found, shown, strict=True)
-        ]
-        picture = Picture(
-            "Attention of the translation to its source", weights.cpu().numpy(), columns, rows
-        )
+        every, text, decode = dataset.source_ids(), self.vocabulary.decode, self.settings.decode
+        shown = sorted(range(len(every)), key=lambda i: not 0 < len(every[i]) <= _SHOWN_TOKENS)[:6]
+        sources = [every[item][:_SHOWN_TOKENS] for item in shown]
+        with self.inference() as lanes:
+            found = [
+                own[0].ids for own in search(self.model, sources, decode, decode.beam, 6, lanes)
+            ]
+            weights = self.model.alignment(batch_of(self.layout, sources[:1], found[:1])).cpu()
+        references = (dataset.references[0][item] for item in shown)
+        samples = list(zip(map(text, sources), map(text, found), references, strict=True))
+        labels = [[self.vocabulary.symbols[t] for t in (*ids[0], END)] for ids in (sources, found)]
+        picture = Picture("Attention to the source", weights.numpy(), labels[0], labels[1])
         return Showcase(("Source", "Translation", "Reference"), samples, picture)
 
     def _pairs(self, encoded: Encoded, items: Ints, seed: int | None) -> Pairs:
         return Pairs(encoded, items, self.layout, self.settings.batch, seed)
 
-    def _search(
-        self, sources: list[list[int]], beam: int, batch_size: int, lanes: Lanes
-    ) -> list[list[Translation]]:
-        worded = np.flatnonzero([len(ids) for ids in sources])
-        size = min(batch_size, -(-len(worded) // lanes.count))
-        groups = [
-            worded[g]
-            for g in similar_lengths(
-                [len(sources[i]) for i in worded], size, _HYPOTHESIS_POSITIONS // beam
-            )
-        ]
-        found = [[Translation("", 0.0)] for _ in sources]
-        results = lanes.map(
-            lambda items: self._search_batch([sources[i] for i in items], beam), groups
-        )
-        for items, result in zip(groups, results, strict=True):
-            for item, hypotheses in zip(items, result, strict=True):
-                found[item] = [
-                    Translation(self.vocabulary.decode(h.ids), h.score) for h in hypotheses
-                ] or found[item]
-        return found
 
-    def _search_batch(self, sources: list[list[int]], beam: int) -> list[list[Hypothesis]]:
-        decode, lengths = self.settings.decode, np.array([len(ids) for ids in sources])
-        limits = np.full(len(sources), decode.max_length)
-        if decode.max_ratio:
-            limits = np.minimum(limits, (lengths * decode.max_ratio).astype(int) + 10)
-        step = self.model.decoder(batch_of(self.layout, sources, [[]] * len(sources)))
-        return beam_search(step, limits, beam, decode.alpha, decode.k)
+def _as_pair(pair: str | tuple[str, str], number: int) -> Sequence[str]:
+    sides = (pair.split("\t") if pair.strip() else ("", "")) if isinstance(pair, str) else pair
+    if len(sides) != 2:
+        raise InputError(f"line {number}: expected a source, a tab and a target")
+    return sides

@@ -2,8 +2,6 @@
 
 from typing import Literal
 
-from seqloom.data.layout import RowMajor
-from seqloom.models.blocks import BlockShape
 from seqloom.models.transformer import Transformer
 from seqloom.tasks.settings import AttentionShape
 from seqloom.tasks.translation.settings import PairSettings, PairShape
@@ -25,14 +23,13 @@ class TransformerSettings(PairSettings):
 
 class TransformerTask(TranslationTask[TransformerSettings]):
     settings_class = TransformerSettings
-    layout = RowMajor
+    layout = Transformer.layout
 
     def make_model(self) -> Transformer:
         shape = self.settings.model
-        rates = shape.dropout, shape.dropout * shape.attention_dropout
         return Transformer(
             len(self.vocabulary),
-            BlockShape(shape.width, shape.heads, shape.ffn, *rates, pre_norm=shape.norm == "pre"),
+            shape.blocks(pre_norm=shape.norm == "pre"),
             layers=shape.layers,
             tied=shape.tied,
             smoothing=self.settings.train.label_smoothing,
