@@ -20,5 +20,6 @@ if __name__ == "__main__":
     print(f"chance: {edges.mean():.1%}")
     for layer, own in enumerate(fired, 1):
         print(
-            f"layer {layer} fires on {own.mean():.1%} of characters, {edges[own].mean():.1%} of them at edges"
+            f"layer {layer} fires on {own.mean():.1%} of characters, "
+            f"{edges[own].mean():.1%} of them at edges"
         )

@@ -49,14 +49,13 @@ def test_ctranslate2_gives_our_greedy_translations(shape, train, tmp_path, cli):
         t.text for t in ours
     ]
     pairs = list(zip(lines, map(str.upper, lines), strict=True))
-    for translator, tolerance in (full, 1e-4), (small, 0.05):
-        scored = translator.score_batch(
-            sources, pieces.encode([target for _, target in pairs], out_type=str)
-        )
-        assert [sum(result.log_probs) for result in scored] == pytest.approx(
-            model.score(pairs), rel=tolerance
-        )
+    targets = pieces.encode([target for _, target in pairs], out_type=str)
+    exact, rounded = (
+        [sum(r.log_probs) for r in t.score_batch(sources, targets)] for t in (full, small)
+    )
+    assert exact == pytest.approx(model.score(pairs), rel=1e-4)
     assert small.compute_type.startswith("int8")
+    assert np.corrcoef(exact, rounded)[0, 1] > 0.98
 
 
 def streamed(folder, name, values):

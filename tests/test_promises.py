@@ -99,7 +99,8 @@ def test_the_evaluation_batch_does_not_matter(task, trained):
     alone = model.evaluate(batch_size=1)
     assert OWN_METRICS[task] | {"loss", "tokens"} <= alone.keys()
     for size in 2, 5, 100:
-        assert model.evaluate(batch_size=size) == pytest.approx(alone, rel=1e-5)
+        for name, value in model.evaluate(batch_size=size).items():
+            assert value == alone[name] or value == pytest.approx(alone[name], rel=1e-5)
 
 
 def test_a_moved_model_folder_works_with_the_data_gone(task, data, tmp_path, cli):

@@ -62,7 +62,7 @@ def test_published_set_ups_train_at_full_size(name, data, tmp_path):
 
 def test_bert_base_has_its_published_size(data, tmp_path):
     vocabulary = write_lines(
-        tmp_path / "vocab.txt", ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", *range(30516)]
+        tmp_path / "vocab.txt", ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "dog", *range(30516)]
     )
     assert (
         check("bert-base", {"data.train": data / "train.txt", "vocab.file": vocabulary})[

@@ -97,7 +97,7 @@ class Section(BaseModel):
 
 
 def flatten(tables: Mapping[str, Any]) -> Flat:
-    flat = {}
+    flat: Flat = {}
     for name, value in tables.items():
         if isinstance(value, Mapping):
             flat |= {f"{name}.{key}": inner for key, inner in value.items()}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -105,7 +105,7 @@ def segment(
     device: Device = "auto",
 ) -> None:
     """Print a text with the boundaries that each HM-LSTM layer finds in it."""
-    run, pictures = verb(model, "segment", device), []
+    run, pictures = verb(model, "segment", device), list[Any]()
 
     def answer(lines: list[str], first: int) -> list[object]:
         found = run(lines, first_line=first)

@@ -1,7 +1,7 @@
 """What the trainer sees of any task's data."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +19,7 @@ _HELD_OUT_SHARE = 0.05
 class Batch:
     """Arrays for a model. Each task adds its own."""
 
-    counts: dict[str, float]
+    counts: Mapping[str, float]
     """What losses are divided by: `tokens`, `examples`, and whatever else the task counts."""
     positions: int
     """How many vectors the model holds between two of its layers."""

@@ -165,9 +165,9 @@ def lay_out_digits(archive: Path, folder: Path, checksum: str | None = None) -> 
     sounds, lists = {}, {"train": "", "test": ""}
     with tarfile.open(archive) as tar:
         for member in tar:
-            name = re.search(r"recordings/(\d_[a-z]+_\d+\.wav)$", member.name)
-            if name and member.isfile() and (content := tar.extractfile(member)):
-                sounds[name[1]] = content.read()
+            match = re.search(r"recordings/(\d_[a-z]+_\d+\.wav)$", member.name)
+            if match and member.isfile() and (content := tar.extractfile(member)):
+                sounds[match[1]] = content.read()
     found = hashlib.sha256(b"".join(sounds[name] for name in sorted(sounds))).hexdigest()
     if checksum not in (None, found):
         raise ValueError(f"The recordings' SHA256 checksum is {found}, not {checksum}.")

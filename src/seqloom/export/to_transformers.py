@@ -5,11 +5,11 @@ from pathlib import Path
 from seqloom.files import write_json
 from seqloom.tasks.bert.hub import FIXED, SHAPE, their_names
 from seqloom.tasks.bert.task import BertTask
-from seqloom.training.weights import to_bytes, weights_of
+from seqloom.training.weights import Weights, to_bytes, weights_of
 
 
 def write(task: BertTask, folder: Path) -> None:
-    tensors = {}
+    tensors: Weights = {}
     for ours, tensor in weights_of(task.model).items():
         names = their_names(ours)
         tensors |= {

@@ -123,7 +123,7 @@ def backward(
             p = weights[at : at + cells].reshape(rows, _padded(columns))
             used = _times(dropped, p, kept[at : at + cells]) if len(kept) else p
             add_product(d_v[asked, own], used[:, :columns].T, d_out[asking, own])
-            d = work[:cells].reshape(p.shape)
+            d: Any = work[:cells].reshape(p.shape)
             d[:] = 0
             add_product(d, d_out[asking, own], _transposed(spare, v[asked, own]))
             for r in range(rows):

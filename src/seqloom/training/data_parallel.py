@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -21,10 +22,8 @@ class _Objective(nn.Module):
         if parts:
             return self.engine.objective_of(parts, factors)
         # A rank with no rows must still take part in the reduction.
-        return (
-            sum(weight.sum().to(self.engine.device) for weight in self.engine.parameters.values())
-            * 0
-        )  # type: ignore[return-value]
+        weights = self.engine.parameters.values()
+        return torch.stack([weight.sum().to(self.engine.device) for weight in weights]).sum() * 0
 
 
 class DataParallel(Engine):

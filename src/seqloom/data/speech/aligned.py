@@ -106,15 +106,11 @@ class SpeakerStatistics:
     @classmethod
     def read(cls, cmvn: str, utt2spk: str | None, locator: Locator) -> "SpeakerStatistics":
         """Without `utt2spk`, the statistics are by utterance."""
-        table = (
-            locator.table(locator.find(utt2spk.removeprefix("ark:"), None, "utt2spk"))
-            if utt2spk
-            else None
-        )
-        return cls(
-            index_table(cmvn, read_matrix, locator),
-            table and {key: speaker for key, speaker, _ in table},
-        )
+        speakers = None
+        if utt2spk:
+            found = locator.find(utt2spk.removeprefix("ark:"), None, "utt2spk")
+            speakers = {key: speaker for key, speaker, _ in locator.table(found)}
+        return cls(index_table(cmvn, read_matrix, locator), speakers)
 
     def normalise(self, entry: Entry, features: NDArray[np.float32]) -> NDArray[np.float32]:
         speaker = entry.key if self.speakers is None else self.speakers.get(entry.key)

@@ -44,7 +44,7 @@ class Shards:
             with writing(folder / "ids") as writer, writing(folder / "firsts", "int64") as firsts:
                 for chunk in chunks(watched(self.sentences(), f"Reading {Path(self.path).name}")):
                     begins, text = zip(*chunk, strict=True)
-                    kept, starts = [], []
+                    kept, starts = list[list[int]](), list[int]()
                     for begin, ids in zip(begins, vocabulary.encode(text), strict=True):
                         pending |= begin
                         if ids:

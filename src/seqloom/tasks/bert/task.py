@@ -98,7 +98,7 @@ class BertTask(Task[BertSettings, Bert]):
                 "teaches nothing; see data.layout and data.next_sentence",
                 path,
             )
-        return train, valid and self._masked(valid, None)
+        return train, self._masked(valid, None) if valid else None
 
     def metrics(self, sums: Mapping[str, float]) -> Metrics:
         chosen = max(sums["chosen"], 1)
@@ -133,7 +133,8 @@ class BertTask(Task[BertSettings, Bert]):
         return self._fill(encoded, top)
 
     def showcase(self, dataset: MaskedText) -> Showcase:
-        text, vocabulary, originals, masked = dataset.text, self.vocabulary, [], []
+        text, vocabulary = dataset.text, self.vocabulary
+        originals, masked = list[str](), list[list[int]]()
         longest = min(40, self.settings.model.positions - 2)
         for start, end in pairwise(
             text.sentences[text.documents[0] : text.documents[-1] + 1][:200]

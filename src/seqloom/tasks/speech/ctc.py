@@ -115,7 +115,7 @@ class CTCTask(SpeechTask[CTCSettings]):
         self, dataset: Transcripts, lanes: Lanes, final: bool
     ) -> tuple[Metrics, list[str]]:
         jiwer, corpus = optional("jiwer", "speech"), dataset.corpus
-        clips, found = [corpus.clips[item] for item in dataset.items], []
+        clips, found = [corpus.clips[item] for item in dataset.items], list[str]()
         for group in by_frames((item, corpus.stored.features[item]) for item in dataset.items):
             found += map(
                 self._text, self._steps([x for _, x in group], dataset.batch.eval_size, lanes)

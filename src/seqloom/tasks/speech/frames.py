@@ -129,7 +129,7 @@ class Frames(Dataset):
         targets = np.where(
             scored, labels.values[labels.offsets[items] + (times - self.delay) * scored], -1
         )
-        counts: dict[str, float] = {"tokens": int(scored.sum()), "examples": len(rows)}
+        counts = {"tokens": int(scored.sum()), "examples": len(rows)}
         return FrameBatch(counts, len(times), layout, inputs, targets.astype(np.int64))
 
     def facts(self) -> dict[str, Any]:

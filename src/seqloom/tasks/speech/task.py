@@ -58,7 +58,7 @@ class SpeechTask(Task[S, SpeechModel]):
         mean, deviation = (
             np.tile(np.array(self.facts[name], np.float32), stack) for name in ("mean", "deviation")
         )
-        return Normaliser(mean, 1 / deviation)
+        return Normaliser(mean, np.reciprocal(deviation))
 
     def log_posteriors(
         self, inputs: Sequence[Features], batch_size: int, lanes: Lanes

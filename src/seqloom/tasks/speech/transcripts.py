@@ -77,7 +77,7 @@ class Transcripts(Dataset):
         targets = np.array(
             [token for item in items for token in self.targets[item]], dtype=np.int64
         )
-        counts: dict[str, float] = {"tokens": sum(map(len, features)), "examples": len(items)}
+        counts = {"tokens": sum(map(len, features)), "examples": len(items)}
         inputs = laid_out([stacked(frames, self.stack) for frames in features])
         return TranscriptBatch(
             counts, *inputs, targets, np.array([len(self.targets[item]) for item in items])

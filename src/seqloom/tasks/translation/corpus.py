@@ -177,7 +177,7 @@ def batch_of(
 def _batch(kind: Any, source: _Side, target: _Side) -> PairBatch:
     source_layout, layout = kind(source.lengths), kind(target.lengths)
     sources, inputs, targets = source.at(source_layout), target.at(layout, -1), target.at(layout)
-    counts: dict[str, float] = {
+    counts = {
         "tokens": len(targets),
         "examples": len(layout.lengths),
         "sources": len(sources),
