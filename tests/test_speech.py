@@ -398,6 +398,11 @@ def test_faults_in_a_cfg_file_are_named(line, message, tmp_path):
         resolve(read_recipe(write_lines(tmp_path / "a.cfg", [CFG, line])))
 
 
+def test_an_empty_cfg_file_is_not_taken_for_the_defaults(tmp_path):
+    with pytest.raises(InputError, match="holds no settings"):
+        read_recipe(write_lines(tmp_path / "a.cfg", []))
+
+
 def test_ctc_learns_and_transcribes_wav_and_stereo_flac(train, tmp_path, cli):
     run = train(
         "ctc",

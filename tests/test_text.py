@@ -153,6 +153,7 @@ def test_prepared_data_is_reused_until_it_is_damaged(tmp_path):
     [
         'a, b\tsay "x"\nc\td\n',
         'Source\tTarget\r\n\r\n a, b \tsay "x"\t\r\n\t\r\nc\td',
+        'My corpus\nExported\ttoday\nid\tde\ten\n1\tsay "x"\ta, b\n2\td\tc\n',
         'DE\tEN\nsay "x"\ta, b\nd\tc\n',
         '"a, b"\t"say ""x"""\nc\td\n',
         '"en"\t"de"\n"a, b"\t"say ""x"""\n"c"\t"d"\n',

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
-from itertools import islice
+from itertools import islice, permutations
 
 from seqloom.data.text import read_lines
 from seqloom.errors import log, refuse
@@ -10,6 +10,7 @@ from seqloom.files import PathLike
 
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
 _SAMPLE_ROWS = 10_000
+_HEADER_ROWS = 6
 
 
 def read_table(
@@ -17,40 +18,46 @@ def read_table(
 ) -> Iterator[tuple[int, str, str]]:
     """The line number and two cells of each row that is not empty.
 
-    A first row with one of the names in `left` and one in `right` is a header, and if it has
-    them the other way round the columns are swapped. Faulty rows are reported together at the end.
+    A row near the top with a name from `left` and one from `right` is a header. It says which
+    columns to read, and what stands above it is a title. Faulty rows are reported at the end.
     """
-    quoted = _is_quoted(
-        [cell for _, cells in islice(_rows(path, encoding), _SAMPLE_ROWS) for cell in cells]
-    )
-    problems, order = [], 1
-    for index, (number, cells) in enumerate(_rows(path, encoding)):
-        if quoted:
-            cells = [
-                c[1:-1].replace('""', '"').strip() if _QUOTED.fullmatch(c) else c for c in cells
-            ]
-        if len(cells) < 2 or any(cells[2:]):
+    sample = islice(_rows(path, encoding, quoted=False), _SAMPLE_ROWS)
+    quoted = _is_quoted([cell for _, cells in sample for cell in cells])
+    header, columns, width = 0, (0, 1), 2
+    for number, cells in islice(_rows(path, encoding, quoted), _HEADER_ROWS):
+        places = permutations(range(min(len(cells), 100)), 2)
+        if named := [
+            (a, b) for a, b in places if cells[a].lower() in left and cells[b].lower() in right
+        ]:
+            header, columns, width = number, named[0], len(cells)
+            log.info("%s: the data starts below the header on line %d", path, number)
+            break
+    problems: list[str] = []
+    for number, cells in _rows(path, encoding, quoted):
+        if number <= header:
+            continue
+        if len(cells) <= max(columns) or any(cells[width:]):
             hint = "; save it with tabs between the columns" if len(cells) == 1 else ""
             problems.append(
-                f"{path}, line {number}: expected 2 tab-separated columns, found {len(cells)}{hint}"
+                f"{path}, line {number}: "
+                f"expected {width} tab-separated columns, found {len(cells)}{hint}"
             )
-            if len(problems) == 1000:
+            if len(problems) == _SAMPLE_ROWS:
                 break
-            continue
-        first, second = cells[:2][::order]
-        names = first.lower(), second.lower()
-        if index == 0 and any(a in left and b in right for a, b in (names, names[::-1])):
-            order = 1 if names[0] in left and names[1] in right else -1
-            log.info("%s, line %d: read as a header", path, number)
-        elif first or second:
-            yield number, first, second
+        elif any(cells[column] for column in columns):
+            yield number, cells[columns[0]], cells[columns[1]]
     refuse(problems)
 
 
-def _rows(path: PathLike, encoding: str) -> Iterator[tuple[int, list[str]]]:
+def _rows(path: PathLike, encoding: str, quoted: bool) -> Iterator[tuple[int, list[str]]]:
     for number, line in enumerate(read_lines(path, encoding), 1):
         if line.strip():
-            yield number, [cell.strip() for cell in line.split("\t")]
+            cells = [cell.strip() for cell in line.split("\t")]
+            yield number, list(map(_unquoted, cells)) if quoted else cells
+
+
+def _unquoted(cell: str) -> str:
+    return cell[1:-1].replace('""', '"').strip() if _QUOTED.fullmatch(cell) else cell
 
 
 def _is_quoted(cells: list[str]) -> bool:

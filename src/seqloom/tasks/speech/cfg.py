@@ -57,6 +57,8 @@ def read_cfg(path: Path) -> Flat:
         for key in given
         if key not in known
     )
+    if not given:
+        raise InputError(f"{path} holds no settings")
     recipe = read_recipe("ami-lstmp") | {
         _RENAMED[key]: value for key, value in given.items() if key in _RENAMED
     }
