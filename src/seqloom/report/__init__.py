@@ -31,17 +31,15 @@ def write_report(
         for index, (name, folder) in enumerate(zip(names, folders, strict=True))
     ]
     keys = dict.fromkeys(key for run in runs for key in run["settings"])
+    results = [result for run in runs for result in run["results"].values()]
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, "."), autoescape=True, trim_blocks=True
     )
     templates.filters |= {"figure": _figure, "address": as_data_address}
     page = templates.get_template("page.html").render(
         runs=runs,
-        metrics=list(
-            dict.fromkeys(
-                key for run in runs for result in run["results"].values() for key in result
-            )
-        ),
+        metrics=dict.fromkeys(key for result in results for key in result),
+        signatures=dict.fromkeys(r["bleu_signature"] for r in results if "bleu_signature" in r),
         curves=curves({run["name"]: run["events"] for run in runs}),
         differing=[key for key in keys if len({str(run["settings"].get(key)) for run in runs}) > 1],
     )

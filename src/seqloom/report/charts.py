@@ -9,14 +9,14 @@ from matplotlib.figure import Figure
 from seqloom.report.pictures import styled
 from seqloom.training.journal import Event
 
-_HEADLINES = (
-    "bleu",
-    "wer",
-    "frame_accuracy",
-    "masked_accuracy",
-    "bits_per_character",
-    "perplexity",
-)
+_HEADLINES = {
+    "bleu": "BLEU",
+    "wer": "word error rate",
+    "frame_accuracy": "frame accuracy",
+    "masked_accuracy": "masked accuracy",
+    "bits_per_character": "bits per character",
+    "perplexity": "perplexity",
+}
 _MARKS = {"revert": ("tab:red", ":"), "resume": ("tab:green", "--")}
 _MOST_POINTS = 1000
 
@@ -57,7 +57,7 @@ def curves(runs: Mapping[str, list[Event]]) -> Figure:
     loss.legend(handles.values(), handles, frameon=False)
     titles = (
         "Loss, nats a token",
-        f"Validation {headline.replace('_', ' ')}",
+        f"Validation {_HEADLINES.get(headline, headline)}",
         "Learning rate",
         "Real tokens a second",
     )
