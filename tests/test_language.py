@@ -111,6 +111,18 @@ def test_a_model_learns_to_recite(name, changes, train, tmp_path, cli):
     )
 
 
+def test_held_out_lines_come_from_all_through_the_text(train, tmp_path):
+    text = write_lines(tmp_path / "text", (f"w{n}" for n in range(800)))
+    model = seqloom.load(
+        train("word-lm", {"data.train": text, "data.valid": None, "train.steps": 1})
+    )
+    kept, held = (
+        model.vocabulary.decode(d.ids[::2]).split() for d in model.read_training(str(text), True)
+    )
+    assert held == [f"w{n}" for n in range(800) if n % 40 >= 38]
+    assert kept == [f"w{n}" for n in range(800) if n % 40 < 38]
+
+
 def test_sampling_follows_its_seed(trained):
     model = seqloom.load(trained("word-lm"))
     assert model.generate(seed=1) == model.generate(seed=1) != model.generate(seed=2)

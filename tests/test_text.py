@@ -90,7 +90,11 @@ def test_other_encodings_are_refused_by_line_and_read_when_named(file):
         decoded("no mark\n".encode("utf-16-le"))
 
 
-@pytest.mark.parametrize("content", [b"", b"\n\n", gzip.compress(b"some text\n" * 99)[:-9]])
+@pytest.mark.parametrize(
+    "content",
+    [b"", b"\n\n", gzip.compress(b"some text\n" * 99)[:-9]],
+    ids=["empty", "blank", "cut"],
+)
 def test_empty_and_cut_off_files_are_refused(task, content, data, file, tmp_path):
     suffix = ".gz" if content.startswith(b"\x1f") else ""
     path = file(content, f"bad.tsv{suffix}")

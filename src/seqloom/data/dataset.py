@@ -85,16 +85,18 @@ class Dataset(ABC):
         return description | self.facts()
 
 
-def hold_out(count: int, unit: str, *, most: int, scattered: bool) -> tuple[Ints, Ints]:
-    """Split a corpus's examples into training and validation, the same way for every seed."""
+def hold_out(count: int, unit: str, *, most: int, runs: int = 0) -> tuple[Ints, Ints]:
+    """Split a corpus's examples into training and validation, the same way for every seed.
+
+    Those held out are scattered at random or, where context matters, form evenly spaced `runs`.
+    """
     if count < 2:
         raise InputError(f"data.train has too few {unit} to hold some out; add more, or data.valid")
-    held = min(max(round(count * _HELD_OUT_SHARE), 1), most)
-    order = np.random.default_rng(0).permutation(count) if scattered else np.arange(count)
-    log.info(
-        "no data.valid: %s of the %s %s are held out for validation",
-        f"{held:,}",
-        f"{count:,}",
-        unit,
-    )
-    return np.sort(order[:-held]), np.sort(order[-held:])
+    size = min(max(round(count * _HELD_OUT_SHARE), 1), most)
+    if runs := min(runs, size):
+        sections = np.arange(size) * runs // size + 1
+        held = np.arange(size) + (count - size) * sections // runs  # each run ends its section
+    else:
+        held = np.sort(np.random.default_rng(0).permutation(count)[-size:])
+    log.info(f"no data.valid: {size:,} of the {count:,} {unit} are held out for validation")
+    return np.delete(np.arange(count), held), held

@@ -23,6 +23,7 @@ class Sequences:
     """Sequences of numbers, or of rows of numbers, as `writing` left them."""
 
     def __init__(self, stem: Path) -> None:
+        self.stem = stem
         header = read_json(stem.with_suffix(".json"))
         shape, dtype = tuple(header["shape"]), header["dtype"]
         mapped = np.memmap(stem, dtype, "r", shape=shape) if shape[0] else np.empty(shape, dtype)
@@ -47,6 +48,12 @@ class Writer:
         self.row_shape = sequence.shape[1:]
         self.lengths.append(len(sequence))
         self._file.write(np.ascontiguousarray(sequence, self._dtype).tobytes())
+
+    def copy(self, source: Sequences, items: Ints) -> None:
+        """Some of another's sequences, a run of neighbours at a time."""
+        self.lengths.frombytes(source.lengths[items].tobytes())
+        for run in np.split(items, np.flatnonzero(np.diff(items) > 1) + 1):
+            self._file.write(source.values[source.offsets[run[0]] : source.offsets[run[-1] + 1]])
 
     def extend(self, sequences: Sequence[Sequence[int]]) -> None:
         self.lengths.extend(map(len, sequences))

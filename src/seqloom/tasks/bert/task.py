@@ -86,7 +86,7 @@ class BertTask(Task[BertSettings, Bert]):
         text, valid = Shards(path, self.settings.data).encode(self.vocabulary), None
         count = len(text.sentences) - 1
         if hold_out:
-            kept = len(dataset.hold_out(count, "sentences", most=5000, scattered=False)[0])
+            kept = len(dataset.hold_out(count, "sentences", most=5000, runs=1)[0])
             text, valid = text.between(0, kept), text.between(kept, count)
         counts = text.counts(len(self.vocabulary)) + 0.5
         counts[self.vocabulary.special] = 0.5  # they are never targets, so they get no real share

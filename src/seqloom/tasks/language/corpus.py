@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqloom.data.cache import cached, digest
-from seqloom.data.dataset import Dataset
+from seqloom.data.dataset import Dataset, hold_out
 from seqloom.data.layout import Ints, TimeMajor, offsets_of
 from seqloom.data.plans import ITEM, LENGTH, START
 from seqloom.data.sequences import Sequences, chunks, watched, writing
@@ -38,6 +38,22 @@ def encode_lines(
     return encoded, {path: content}
 
 
+def split_lines(text: Sequences) -> tuple[Sequences, Sequences]:
+    """For training and for validation. The second is taken from all through the text, since
+    holding out its end would hide a whole subject from training, and validate on that alone."""
+    parts = dict(
+        zip(("train", "valid"), hold_out(len(text), "lines", most=5000, runs=20), strict=True)
+    )
+
+    def build(folder: Path) -> None:
+        for name, items in parts.items():
+            with writing(folder / name) as writer:
+                writer.copy(text, items)
+
+    folder = cached(["held out", text.stem.parent.name], build)
+    return Sequences(folder / "train"), Sequences(folder / "valid")
+
+
 class TokenStream(Dataset):
     """Examples are stretches of the stream: its lines or, with `batch.window`, equal strips.
 
@@ -46,20 +62,20 @@ class TokenStream(Dataset):
 
     def __init__(
         self,
-        ids: NDArray[Any],
-        lines: Ints,
+        text: Sequences,
         batch: StreamSettings,
         seed: int | None,
         sources: dict[str, str],
         rotate: bool = False,
     ) -> None:
         super().__init__(batch, seed, sources)
-        self.ids, self.lines, self.rotate = ids, lines, rotate
+        self.text, self.rotate = text, rotate
+        self.ids = ids = text.values
         if batch.window and seed is not None:
             strips = min(batch.streams, len(ids))
             self.cuts = np.arange(strips + 1) * len(ids) // strips
         else:
-            starts = np.array([0, len(ids)]) if batch.window else offsets_of(lines)
+            starts = np.array([0, len(ids)]) if batch.window else text.offsets
             long = np.flatnonzero(np.diff(starts) > SEGMENT)
             inner = [np.arange(starts[i] + SEGMENT, starts[i + 1], SEGMENT) for i in long]
             self.cuts = np.sort(np.concatenate([starts, *inner])) if inner else starts
@@ -68,7 +84,7 @@ class TokenStream(Dataset):
         return np.diff(self.cuts)[:, None]
 
     def example_lengths(self) -> Ints:
-        return self.lines
+        return self.text.lengths
 
     def collate(self, rows: Ints, epoch: int) -> TokenBatch:
         starts = self.cuts[rows[:, ITEM]] + rows[:, START]

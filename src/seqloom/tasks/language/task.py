@@ -9,7 +9,6 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 import torch
 from torch import Tensor
 
-from seqloom.data import dataset
 from seqloom.data.cache import digest
 from seqloom.data.settings import StreamSettings, VocabularySize
 from seqloom.data.text import tidy
@@ -20,7 +19,7 @@ from seqloom.models.language import LanguageModel
 from seqloom.models.stack import State
 from seqloom.settings import Section, when
 from seqloom.tasks.base import Showcase, Task, exp
-from seqloom.tasks.language.corpus import TokenStream, batch_of, encode_lines, reading
+from seqloom.tasks.language.corpus import TokenStream, batch_of, encode_lines, reading, split_lines
 from seqloom.tasks.lines import log_probabilities, tidied, within_limit
 from seqloom.tasks.settings import Settings
 from seqloom.training.job import Metrics
@@ -80,19 +79,15 @@ class LanguageTask(Task[S, LanguageModel]):
 
     def read(self, path: str) -> TokenStream:
         text, sources = encode_lines(self.lines(path), self.vocabulary, path, self._rules)
-        return TokenStream(text.values, text.lengths, self.settings.batch, None, sources)
+        return TokenStream(text, self.settings.batch, None, sources)
 
     def read_training(self, path: str, hold_out: bool) -> tuple[TokenStream, TokenStream | None]:
         whole, batch, valid = self.read(path), self.settings.batch, None
-        ids, lines = whole.ids, whole.lines
+        text, seed = whole.text, self.settings.train.seed
         if hold_out:
-            kept = len(dataset.hold_out(len(lines), "lines", most=5000, scattered=False)[0])
-            cut = int(lines[:kept].sum())
-            valid = TokenStream(ids[cut:], lines[kept:], batch, None, whole.sources)
-            ids, lines = ids[:cut], lines[:kept]
-        return TokenStream(
-            ids, lines, batch, self.settings.train.seed, whole.sources, batch.rotate
-        ), valid
+            text, held = split_lines(text)
+            valid = TokenStream(held, batch, None, whole.sources)
+        return TokenStream(text, batch, seed, whole.sources, batch.rotate), valid
 
     def metrics(self, sums: Mapping[str, float]) -> Metrics:
         return super().metrics(sums) | {

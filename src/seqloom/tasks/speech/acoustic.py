@@ -93,7 +93,7 @@ class AcousticTask(SpeechTask[AcousticSettings]):
         self.facts["counts"] = aligned.counts(len(self.facts["counts"])).tolist()
         items, valid = np.arange(len(aligned.keys)), None
         if hold_out:
-            items, held = dataset.hold_out(len(items), "utterances", most=1000, scattered=True)
+            items, held = dataset.hold_out(len(items), "utterances", most=1000)
             valid = self._frames(aligned, held, None)
         return self._frames(aligned, items, self.settings.train.seed), valid
 

@@ -107,7 +107,7 @@ class CTCTask(SpeechTask[CTCSettings]):
         if not len(items):
             raise InputError(f"{path}: every utterance is too short for its transcript")
         if hold_out:
-            kept, held = dataset.hold_out(len(items), "utterances", most=1000, scattered=True)
+            kept, held = dataset.hold_out(len(items), "utterances", most=1000)
             items, valid = items[kept], self._dataset(corpus, targets, items[held], None)
         return self._dataset(corpus, targets, items, self.settings.train.seed), valid
 

@@ -85,7 +85,7 @@ class TranslationTask(Task[S, TranslationModel]):
         if not len(items):
             raise InputError(f"{path}: every pair is blank or longer than data.max_length={limit}")
         if hold_out:
-            kept, held = dataset.hold_out(len(items), "pairs", most=1000, scattered=True)
+            kept, held = dataset.hold_out(len(items), "pairs", most=1000)
             items, valid = items[kept], self._pairs(encoded, items[held], None)
         return self._pairs(encoded, items, self.settings.train.seed), valid
 
