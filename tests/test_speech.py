@@ -416,7 +416,7 @@ def test_ctc_learns_and_transcribes_wav_and_stereo_flac(train, tmp_path, cli):
         },
     )
     assert (run.valid["wer"], run.valid["cer"]) == (0, 0)
-    soundfile.write(tmp_path / "a.wav", tones("cab"), RATE)
+    soundfile.write(tmp_path / "a.wav", tones("cab") / 30, RATE, "FLOAT")  # far quieter
     soundfile.write(tmp_path / "b.flac", np.stack([tones("ba")] * 2, axis=1), RATE)
     assert cli("transcribe", run.path, tmp_path / "a.wav", tmp_path / "b.flac").lines == [
         "cab",

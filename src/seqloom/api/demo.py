@@ -34,4 +34,4 @@ def demo(out: PathLike | None) -> Run:
         out = next(name for name in names if not name.exists())
     data = {f"data.{name}": folder / f"{name}.txt" for name in splits}
     small = {"model.width": 128, "model.dropout": 0.3, "vocab.size": 2000, "batch.size": 16}
-    return train("word-lm", out, data | small | {"train.epochs": 12, "train.log_every": 10})
+    return train("word-lm", out, data | small | {"train.epochs": 10, "train.log_every": 10})

@@ -12,7 +12,7 @@ from filelock import FileLock
 from seqloom.errors import InputError
 from seqloom.files import PathLike, read_json, replacing_folder, write_json
 
-_LAYOUT = 1  # raise it whenever the same input would be prepared differently
+_LAYOUT = 2  # raise it whenever the same input would be prepared differently
 
 
 def cache_root() -> Path:

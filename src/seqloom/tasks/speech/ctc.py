@@ -171,7 +171,9 @@ class CTCTask(SpeechTask[CTCSettings]):
         return " ".join(self.vocabulary.decode(kept.tolist()).split())
 
     def _filterbanks(self, clip: Clip) -> Features:
-        return clip.filterbanks(self.facts["sample_rate"], self.settings.features.bins)
+        """Measured from the loudest frame, so that the level of the recording does not matter."""
+        features = clip.filterbanks(self.facts["sample_rate"], self.settings.features.bins)
+        return features - features.mean(1).max()
 
     def _transcribed(self, path: str) -> Transcribed:
         with self.locator() as locator:
