@@ -65,9 +65,14 @@ def test_bert_base_has_its_published_size(data, tmp_path):
         tmp_path / "vocab.txt", ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "dog", *range(30516)]
     )
     assert (
-        check("bert-base", {"data.train": data / "train.txt", "vocab.file": vocabulary})[
-            "parameters"
-        ]
+        check(
+            "bert-base",
+            {
+                "data.train": data / "train.txt",
+                "data.valid": data / "train.txt",
+                "vocab.file": vocabulary,
+            },
+        )["parameters"]
         == 110_106_428
     )
 
