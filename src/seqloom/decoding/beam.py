@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from seqloom.data.layout import Ints
 from seqloom.data.vocabulary import END
+from seqloom.nn.ranking import likeliest
 
 
 class Step(Protocol):
@@ -46,7 +46,7 @@ def beam_search(
         owners, slots = np.nonzero(live)
         length = history.shape[2]
         logits = step(history[owners, slots, -1], parents[owners, slots], owners)
-        gains, tokens = _likeliest(logits, beam, may_end=length > 1)
+        gains, tokens = likeliest(logits, beam, barred=END if length == 1 else -1)
 
         # A live slot offers its best extensions; a finished one offers itself, with another END.
         shape = (count, beam, gains.shape[1])
@@ -70,11 +70,3 @@ def beam_search(
         ]
         for found in zip(history, scores, strict=True)
     ]
-
-
-def _likeliest(logits: Tensor, count: int, may_end: bool) -> tuple[np.ndarray, np.ndarray]:
-    log_probabilities = logits.log_softmax(1)
-    if not may_end:
-        log_probabilities[:, END] = -torch.inf
-    gains, tokens = log_probabilities.topk(min(count, logits.shape[1]))
-    return gains.cpu().numpy(), tokens.cpu().numpy()

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from seqloom.data.layout import RowMajor
+from seqloom.data.layout import Ints, RowMajor
 from seqloom.models.parts import linear
-from seqloom.nn.attention import attend
+from seqloom.nn.attention import attend, attend_at
 from seqloom.nn.dropout import dropout
 
 
@@ -82,11 +82,14 @@ class SelfAttention(Attention):
         q, k, v = self.qkv(self.enter(x)).chunk(3, dim=1)
         return self.leave(x, self.mix(q, k, v, layout, layout, causal))
 
-    def step(self, x: Tensor, cache: Tensor, queries: RowMajor, keys: RowMajor) -> Tensor:
-        """One new position a row. Its key and value go in the last place of the row's cache."""
-        q, cache[:, -1] = self.qkv(self.enter(x)).tensor_split([self.shape.width], dim=1)
-        k, v = cache.flatten(0, 1).chunk(2, dim=1)
-        return self.leave(x, self.mix(q, k, v, queries, keys))
+    def step(self, x: Tensor, cache: Tensor, places: Ints) -> Tensor:
+        """One new position a row, whose key and value go in the last rows of the cache.
+
+        `places` lists where in the cache each row's positions are, the new one included.
+        """
+        q, cache[-len(x) :] = self.qkv(self.enter(x)).tensor_split([self.shape.width], dim=1)
+        k, v = cache.chunk(2, dim=1)
+        return self.leave(x, attend_at(q, k, v, places, self.shape.heads))
 
 
 class CrossAttention(Attention):

@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from seqloom.data.layout import Ints, RowMajor
 from seqloom.models.blocks import BlockShape, CrossAttention, FeedForward, SelfAttention, sinusoids
@@ -34,9 +34,8 @@ class Entry(nn.Module):
         self.source, self.target = source, target
 
     def forward(self, batch: PairBatch) -> Flow:
-        return self.target(batch.inputs, batch.layout.times), self.source(
-            batch.source, batch.source_layout.times
-        )
+        y = self.target(batch.inputs, batch.layout.times)
+        return y, self.source(batch.source, batch.source_layout.times)
 
 
 class EncoderLayer(nn.Module):
@@ -100,19 +99,21 @@ class Transformer(TranslationModel):
         (_, memory), sources = self.encode(batch), batch.source_layout
         layers: list[Any] = list(self.layers)[self.depth :]
         memories = [layer.cross.key_value(memory) for layer in layers]
-        caches = [memory.new_empty(len(sources.lengths), 0, 2 * self.shape.width) for _ in layers]
+        # Keys and values stay where they are written; a hypothesis knows the places of its own.
+        caches = memory.new_empty(len(layers), 0, 2 * self.shape.width)
+        places, used = np.empty((len(sources.lengths), 0), np.int64), 0
 
         def step(tokens: Ints, parents: Ints, owners: Ints) -> Tensor:
-            rows, time = len(tokens), caches[0].shape[1]
-            newest, so_far = RowMajor(np.ones(rows)), RowMajor(np.full(rows, time + 1))
+            nonlocal caches, places, used
+            y = self.entry.target(tokens, np.full(len(tokens), places.shape[1]))
+            places = np.column_stack([places[parents], used + np.arange(len(tokens))])
+            used += len(tokens)
+            if used > caches.shape[1]:
+                caches = F.pad(caches, (0, 0, 0, used))
             by_sentence = RowMajor(np.bincount(owners, minlength=len(sources.lengths)))
-            y = self.entry.target(tokens, np.full(rows, time))
-            for index, layer in enumerate(layers):
-                cache = y.new_empty(rows, time + 1, caches[index].shape[2])
-                torch.index_select(caches[index], 0, beside(y, parents), out=cache[:, :time])
-                caches[index] = cache
-                y = layer.attention.step(y, cache, newest, so_far)
-                y = layer.feed_forward(layer.cross(y, memories[index], by_sentence, sources))
+            for layer, cache, keys_values in zip(layers, caches, memories, strict=True):
+                y = layer.attention.step(y, cache[:used], places)
+                y = layer.feed_forward(layer.cross(y, keys_values, by_sentence, sources))
             return self.head.logits(y)
 
         return step
@@ -123,6 +124,5 @@ class Transformer(TranslationModel):
         last: Any = self.layers[-1]
         q = last.cross.query(last.cross.enter(last.attention(y, batch.layout, causal=True)))
         k, _ = last.cross.key_value(memory).chunk(2, dim=1)
-        return attention_weights(q, k, batch.layout, batch.source_layout, self.shape.heads)[0].mean(
-            0
-        )
+        weights = attention_weights(q, k, batch.layout, batch.source_layout, self.shape.heads)
+        return weights[0].mean(0)

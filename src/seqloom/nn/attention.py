@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from seqloom.data.layout import RowMajor
+from seqloom.data.layout import Ints, RowMajor
 from seqloom.nn.dropout import dropout
-from seqloom.nn.indexing import beside, pad, unpad
+from seqloom.nn.indexing import beside, pad, take, unpad
 from seqloom.nn.kernel import compiles
 from seqloom.nn.simd import LANES
 
@@ -30,6 +30,17 @@ def attend(
     if q.is_cuda and not rate and _suits_flash(q, k, v, queries, heads):
         return _attend_flash(q, k, v, queries, keys, heads, causal)
     return attend_padded(q, k, v, queries, keys, heads, causal, rate)
+
+
+def attend_at(q: Tensor, k: Tensor, v: Tensor, places: Ints, heads: int) -> Tensor:
+    """Each query attends to the keys that its row of `places` lists. This has no gradient."""
+    if compiles(q) and compiles(k) and compiles(v):
+        out = q.new_zeros(q.shape)
+        _kernels().at_places(*_arrays(out, q, k, v), places, heads)
+        return out
+    rows, count = places.shape
+    layouts = RowMajor(np.ones(rows)), RowMajor(np.full(rows, count))
+    return attend(q, take(k, places.ravel()), take(v, places.ravel()), *layouts, heads)
 
 
 def attend_padded(

@@ -1,4 +1,7 @@
-"""The compiled loops of `attention`. A head's width must be a multiple of the block size."""
+"""The compiled loops of `attention`, which work on one sequence and head at a time.
+
+`forward` and `backward` need a head's width to be a multiple of the block size.
+"""
 
 from typing import Any
 
@@ -7,7 +10,10 @@ import numpy as np
 
 from seqloom.nn.kernel import each_block, exp, helper, highest, larger, total
 from seqloom.nn.product import add_product
-from seqloom.nn.simd import LANES
+from seqloom.nn.simd import LANES, lane_sum
+
+# Signatures are given so that every mix of contiguous and sliced inputs shares one compilation.
+_MATRIX, _FLAT, _SHAPE = "f4[:, :], ", "f4[::1], ", "i8[::1], i8[::1], i8"
 
 
 @helper
@@ -16,11 +22,34 @@ def _padded(length: int) -> int:
 
 
 @helper
+def _extent(q_offsets: Any, k_offsets: Any, sequence: int) -> tuple[slice, slice, int, int]:
+    """Where a sequence's queries and keys lie, and how many there are of each."""
+    asking = slice(q_offsets[sequence], q_offsets[sequence + 1])
+    asked = slice(k_offsets[sequence], k_offsets[sequence + 1])
+    return asking, asked, asking.stop - asking.start, asked.stop - asked.start
+
+
+@helper
+def _ramp(longest: int) -> Any:
+    """Any run of ones and then zeros is a slice of this."""
+    ramp = np.zeros(2 * longest, np.float32)
+    ramp[:longest] = 1
+    return ramp
+
+
+@helper
+def _zeros(spare: Any, rows: int, columns: int) -> Any:
+    """A matrix at the start of `spare`, with its rows filled up to whole blocks."""
+    flat = spare[: rows * _padded(columns)]
+    for u in each_block(flat):
+        flat[u] = 0.0
+    return flat.reshape(rows, _padded(columns))
+
+
+@helper
 def _transposed(spare: Any, x: Any) -> Any:
-    """x.T, filled up with zeros to whole blocks."""
     rows, width = x.shape
-    out = spare[: width * _padded(rows)].reshape(width, _padded(rows))
-    out[:] = 0
+    out = _zeros(spare, width, rows)
     for row in range(rows):
         for column in range(width):
             out[column, row] = x[row, column]
@@ -51,10 +80,6 @@ def _times(spare: Any, matrix: Any, factors: Any) -> Any:
     return spare[: len(flat)].reshape(matrix.shape)
 
 
-# Signatures are given so that every mix of contiguous and sliced inputs shares one compilation.
-_MATRIX, _FLAT, _SHAPE = "f4[:, :], ", "f4[::1], ", "i8[::1], i8[::1], i8"
-
-
 @numba.njit(f"void({_MATRIX * 4}{_FLAT * 2}{_SHAPE}, b1, b1)", nogil=True, cache=True)
 def forward(
     out: Any,
@@ -70,27 +95,19 @@ def forward(
     keep_all: bool,
 ) -> None:
     size, longest = q.shape[1] // heads, _padded(np.diff(k_offsets).max())
-    spare = np.empty(size * longest, np.float32)
+    spare, ramp = np.empty(size * longest, np.float32), _ramp(longest)
     dropped = np.empty(np.diff(q_offsets).max() * longest if len(kept) else 0, np.float32)
-    ramp = np.zeros(2 * longest, np.float32)  # any run of ones then zeros is a slice of this
-    ramp[:longest] = 1
-    at = 0
+    scale, at = size**-0.5, 0
     for sequence in range(len(q_offsets) - 1):
-        asking = slice(q_offsets[sequence], q_offsets[sequence + 1])
-        asked = slice(k_offsets[sequence], k_offsets[sequence + 1])
-        rows, columns = asking.stop - asking.start, asked.stop - asked.start
-        cells = rows * _padded(columns)
+        asking, asked, rows, columns = _extent(q_offsets, k_offsets, sequence)
         for head in range(heads if rows else 0):
-            own = slice(head * size, (head + 1) * size)
-            p = weights[at : at + cells].reshape(rows, _padded(columns))
-            p[:] = 0
+            own, p = slice(head * size, (head + 1) * size), _zeros(weights[at:], rows, columns)
             add_product(p, q[asking, own], _transposed(spare, k[asked, own]))
             for r in range(rows):
-                _softmax_row(p, r, ramp[longest - (r + 1 if causal else columns) :], size**-0.5)
-            if len(kept):
-                p = _times(dropped, p, kept[at : at + cells])
-            add_product(out[asking, own], p, v[asked, own])
-            at += cells * keep_all
+                _softmax_row(p, r, ramp[longest - (r + 1 if causal else columns) :], scale)
+            used = _times(dropped, p, kept[at:]) if len(kept) else p
+            add_product(out[asking, own], used, v[asked, own])
+            at += p.size * keep_all
 
 
 @numba.njit(f"void({_MATRIX * 7}{_FLAT * 2}{_SHAPE})", nogil=True, cache=True)
@@ -114,17 +131,12 @@ def backward(
     dropped = np.empty_like(work)
     scale, at = size**-0.5, 0
     for sequence in range(len(q_offsets) - 1):
-        asking = slice(q_offsets[sequence], q_offsets[sequence + 1])
-        asked = slice(k_offsets[sequence], k_offsets[sequence + 1])
-        rows, columns = asking.stop - asking.start, asked.stop - asked.start
-        cells = rows * _padded(columns)
+        asking, asked, rows, columns = _extent(q_offsets, k_offsets, sequence)
         for head in range(heads if rows else 0):
-            own = slice(head * size, (head + 1) * size)
-            p = weights[at : at + cells].reshape(rows, _padded(columns))
-            used = _times(dropped, p, kept[at : at + cells]) if len(kept) else p
+            own, d = slice(head * size, (head + 1) * size), _zeros(work, rows, columns)
+            p = weights[at : at + d.size].reshape(d.shape)
+            used = _times(dropped, p, kept[at:]) if len(kept) else p
             add_product(d_v[asked, own], used[:, :columns].T, d_out[asking, own])
-            d: Any = work[:cells].reshape(p.shape)
-            d[:] = 0
             add_product(d, d_out[asking, own], _transposed(spare, v[asked, own]))
             for r in range(rows):
                 mean: Any = 0.0
@@ -136,4 +148,26 @@ def backward(
                     d[r, u] = (d[r, u] - p[r, u] * mean) * scale
             add_product(d_q[asking, own], d, k[asked, own])
             add_product(d_k[asked, own], d[:, :columns].T, q[asking, own])
-            at += cells
+            at += d.size
+
+
+@numba.njit(f"void({_MATRIX * 4}i8[:, :], i8)", nogil=True, cache=True)
+def at_places(out: Any, q: Any, k: Any, v: Any, places: Any, heads: int) -> None:
+    size, count = q.shape[1] // heads, places.shape[1]
+    p = np.zeros((1, _padded(count)), np.float32)
+    scale, visible = size**-0.5, _ramp(p.shape[1])[p.shape[1] - count :]
+    for r in range(len(q)):
+        for head in range(heads):
+            own = slice(head * size, (head + 1) * size)
+            query, keys, values, mixed = q[r, own], k[:, own], v[:, own], out[r, own]
+            for j in range(count):
+                score: Any = 0.0
+                for u in each_block(query):
+                    score = score + query[u] * keys[places[r, j], u]
+                p[0, j] = lane_sum(score)
+            _softmax_row(p, 0, visible, scale)
+            for u in each_block(mixed):
+                sum_: Any = 0.0
+                for j in range(count):
+                    sum_ = sum_ + values[places[r, j], u] * p[0, j]
+                mixed[u] = sum_

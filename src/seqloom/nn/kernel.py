@@ -111,11 +111,6 @@ def _widen(_: Any, value: Any) -> Any:
     return simd.vector(simd.vector), lambda context, builder, signature, args: args[0]
 
 
-def _total(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
-    zero = ir.FloatType()(0)
-    return simd.splat(builder, simd.call(builder, "vector.reduce.fadd", zero, x, result=zero.type))
-
-
 def _highest(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     return simd.splat(builder, simd.call(builder, "vector.reduce.fmax", x, result=ir.FloatType()))
 
@@ -133,7 +128,7 @@ _compile_as(scalar, lambda column, row: _widen(column[row, 0]))
 _compile_as(sigmoid, lambda x: 1 / (1 + exp(0 - x)))
 _compile_as(tanh, lambda x: 1 - 2 / (1 + exp(x + x)))
 simd.define_blocks(each_block)
-simd.define(total, 1, _total)
+simd.define(total, 1, lambda builder, x: simd.splat(builder, simd.summed(builder, x)))
 simd.define(highest, 1, _highest)
 simd.define(across_rows, 1, lambda builder, x: x)
 simd.define(larger, 2, lambda builder, x, y: builder.select(builder.fcmp_ordered(">", x, y), x, y))

@@ -72,6 +72,10 @@ def call(builder: ir.IRBuilder, name: str, *values: ir.Value, result: ir.Type = 
     return builder.call(declared, values, fastmath=("reassoc",) if "reduce" in name else ())
 
 
+def summed(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    return call(builder, "vector.reduce.fadd", ir.FloatType()(0), x, result=ir.FloatType())
+
+
 def address(builder: ir.IRBuilder, array: Any, indices: list[ir.Value]) -> ir.Value:
     """A pointer to one element of an array."""
     strides = cgutils.unpack_tuple(builder, array.strides)
@@ -140,6 +144,12 @@ def _write(_: Any, array: Any, index: Any, value: Any) -> Any:
         store(builder, *_unpack(context, builder, signature, args), args[2])
 
     return types.void(array, index, vector), generate
+
+
+@intrinsic
+def lane_sum(_: Any, x: Any) -> Any:
+    """The sum of a vector's lanes, as a number."""
+    return types.float32(vector), lambda context, builder, signature, args: summed(builder, *args)
 
 
 @overload(operator.getitem, jit_options={"forceinline": True})
