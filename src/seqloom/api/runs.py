@@ -130,9 +130,8 @@ def _fit(task: Task, splits: Splits, run: RunFolder, world: World, resuming: boo
 
     def record() -> None:
         if not resuming:
-            described = {
-                n: d.describe() | {"sources": d.sources} for n, d in splits.named().items()
-            }
+            named = splits.named().items()
+            described = {name: d.describe() | {"sources": d.sources} for name, d in named}
             with replacing_folder(run.assets) as folder:
                 task.save_assets(folder)
                 write_json(folder / run.data.name, described)

@@ -75,11 +75,5 @@ def _windows(lines: Iterable[str], most: int) -> Iterator[list[str]]:
 def print_figures(figures: Mapping[str, Any], indent: str = "") -> None:
     width = max(map(len, figures))
     for name, value in figures.items():
-        text = (
-            f"{value:.5g}"
-            if isinstance(value, float)
-            else f"{value:,}"
-            if type(value) is int
-            else value
-        )
-        print(f"{indent}{name:<{width}}  {text}")
+        style = {float: ".5g", int: ","}.get(type(value), "")
+        print(f"{indent}{name:<{width}}  {value:{style}}")

@@ -57,9 +57,8 @@ class BucketSampler:
         tuples = np.ndim(lengths) == 2
         named = [tuple(key) if tuples else key[0] for key in keys.tolist()]
         if len(used) < len(keys):
-            log.warning(
-                "empty buckets removed: %s", [k for i, k in enumerate(named) if i not in used]
-            )
+            empty = [key for bucket, key in enumerate(named) if bucket not in used]
+            log.warning("empty buckets removed: %s", empty)
 
         self._members = [np.flatnonzero(homes == bucket) for bucket in used]
         if use_average_length:
@@ -119,12 +118,8 @@ def _as_table(values: Any, name: str) -> Ints:
         table = np.asarray(values)
     except ValueError as error:
         raise InputError(f"{name} must all have the same number of parts") from error
-    if (
-        table.size == 0
-        or table.ndim not in (1, 2)
-        or table.dtype.kind not in "iu"
-        or table.min() < 1
-    ):
+    integers = table.size and table.ndim in (1, 2) and table.dtype.kind in "iu"
+    if not integers or table.min() < 1:
         raise InputError(f"{name} must be one or more integers of at least 1, or tuples of them")
     return table.astype(np.int64, copy=False).reshape(len(table), -1)
 

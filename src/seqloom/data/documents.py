@@ -65,9 +65,8 @@ def _paragraphs(path: str, encoding: str, layout: str, field: str) -> Iterator[s
     for number, after in enumerate(lines, 1):
         if layout == "jsonl":
             yield None
-            yield from (
-                _record_text(line, field, f"{path}, line {number}").split("\n") if line else ()
-            )
+            if line:
+                yield from _record_text(line, field, f"{path}, line {number}").split("\n")
         elif layout == "wikitext":
             if _is_title(before, line, after):
                 yield None
@@ -91,11 +90,8 @@ def _record_text(line: str, field: str, where: str) -> str:
         raise InputError(
             f"{where}: not one JSON record ({error}); data.layout names other layouts"
         ) from error
-    fields = (
-        {key.strip().lower(): value for key, value in record.items()}
-        if isinstance(record, dict)
-        else {}
-    )
+    entries = record.items() if isinstance(record, dict) else ()
+    fields = {key.strip().lower(): value for key, value in entries}
     text = record if isinstance(record, str) else fields.get(field.lower())
     if not isinstance(text, str):
         raise InputError(

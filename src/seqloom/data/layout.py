@@ -17,6 +17,13 @@ def offsets_of(lengths: ArrayLike) -> Ints:
     return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
 
 
+def cut_long(offsets: Ints, longest: int, piece: int) -> Ints:
+    """The offsets of consecutive runs, after those above `longest` are cut into pieces."""
+    long = np.flatnonzero(np.diff(offsets) > longest)
+    cuts = [np.arange(offsets[run] + piece, offsets[run + 1], piece) for run in long]
+    return np.sort(np.concatenate([offsets, *cuts])) if cuts else offsets
+
+
 class RowMajor:
     """One sequence after another: the layout for attention."""
 
@@ -45,9 +52,8 @@ class TimeMajor:
         self.longest = int(self.lengths.max())
         self.order = np.argsort(-self.lengths, kind="stable")
         self.ranks = np.argsort(self.order)
-        self.times, self._places = np.nonzero(
-            np.arange(self.longest)[:, None] < self.lengths[self.order]
-        )
+        running = np.arange(self.longest)[:, None] < self.lengths[self.order]
+        self.times, self._places = np.nonzero(running)
         self.rows = self.order[self._places]
         self.sizes = np.bincount(self.times, minlength=self.longest)
         self.starts = offsets_of([len(self.lengths), *self.sizes])

@@ -19,6 +19,8 @@ from seqloom.data.settings import BatchSettings, StreamSettings
 from seqloom.errors import InputError, log
 
 ITEM, START, LENGTH = range(3)
+POSITIONS = 32768
+"""The most that a batch outside training is padded to, which bounds its memory."""
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,8 @@ def training_plan(lengths: Ints, batch: BatchSettings, seed: int, epoch: int) ->
     """`lengths` has a row for each example; its last column counts the tokens that are scored."""
     random = np.random.default_rng([seed, epoch])
     if isinstance(batch, StreamSettings) and batch.window:
-        return stream_plan(
-            lengths[:, -1], random.permutation(len(lengths)), batch.streams, batch.window
-        )
+        order = random.permutation(len(lengths))
+        return stream_plan(lengths[:, -1], order, batch.streams, batch.window)
     if batch.buckets:
         sampler = _bucket_sampler(lengths, batch, seed)
         return _whole(lengths, sampler.batches(epoch), sampler)
@@ -56,7 +57,7 @@ def evaluation_plan(lengths: Ints, batch: BatchSettings) -> Plan:
     return _whole(lengths, similar_lengths(lengths, batch.eval_size))
 
 
-def similar_lengths(lengths: Any, size: int, positions: int = 32768) -> list[Ints]:
+def similar_lengths(lengths: Any, size: int, positions: int = POSITIONS) -> list[Ints]:
     """Indices in batches of at most `size`; fewer, where that many would pad past `positions`."""
     table = np.asarray(lengths, dtype=np.int64).reshape(len(lengths), -1 if len(lengths) else 1)
     longest = table.max(1)

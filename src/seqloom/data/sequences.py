@@ -70,6 +70,12 @@ def writing(stem: Path, dtype: str = "int32") -> Iterator[Writer]:
     write_json(stem.with_suffix(".json"), {"dtype": dtype, "shape": shape})
 
 
+def occurrences(values: NDArray[Any], size: int) -> Ints:
+    """How often each number below `size` occurs. A mapped array is never copied whole."""
+    blocks = np.array_split(values, len(values) // 10**7 + 1)
+    return np.sum([np.bincount(block, minlength=size) for block in blocks], axis=0)
+
+
 def chunks(items: Iterable[T], size: int = 4096) -> Iterator[list[T]]:
     iterator = iter(items)
     while chunk := list(islice(iterator, size)):

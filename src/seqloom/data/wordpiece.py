@@ -25,14 +25,12 @@ class WordPieces(Vocabulary):
         tokenizer.no_truncation()
         tokenizer.add_special_tokens([marker for marker in MARKERS if marker in entries])
         self.tokenizer = tokenizer
-        self.symbols = [
-            tokenizer.id_to_token(index) or "" for index in range(max(entries.values()) + 1)
-        ]
+        size = max(entries.values()) + 1
+        self.symbols = [tokenizer.id_to_token(index) or "" for index in range(size)]
         self.start, self.separator, self.mask = (entries[marker] for marker in MARKERS[2:])
         self.unknown = entries["[UNK]"]
-        self.special = sorted(
-            i for i, token in tokenizer.get_added_tokens_decoder().items() if token.special
-        )
+        added = tokenizer.get_added_tokens_decoder()
+        self.special = sorted(index for index, token in added.items() if token.special)
 
     @classmethod
     def learn(cls, lines: Iterable[str], size: int, lower_case: bool) -> "WordPieces":
@@ -40,10 +38,8 @@ class WordPieces(Vocabulary):
         text = [line.replace("<unk>", " ") for line in sample(lines)]
 
         def words(line: str) -> list[str]:
-            pieces = tokenizer.pre_tokenizer.pre_tokenize_str(
-                tokenizer.normalizer.normalize_str(line)
-            )
-            return [piece for piece, _ in pieces]
+            normal = tokenizer.normalizer.normalize_str(line)
+            return [word for word, _ in tokenizer.pre_tokenizer.pre_tokenize_str(normal)]
 
         # The trainer numbers the characters in an order that changes from run to run, and breaks
         # ties between merges by those numbers. Giving it all of them up front makes it repeatable.
@@ -61,9 +57,8 @@ class WordPieces(Vocabulary):
         )
         tokenizer.train_from_iterator(text, trainer)
         entries = tokenizer.get_vocab()
-        return cls(
-            _tokenizer(sorted(entries, key=entries.get), lower_case), "the learned vocabulary"
-        )
+        pieces = sorted(entries, key=entries.get)
+        return cls(_tokenizer(pieces, lower_case), "the learned vocabulary")
 
     @classmethod
     def read(cls, path: Path, lower_case: bool = True) -> "WordPieces":
@@ -80,10 +75,8 @@ class WordPieces(Vocabulary):
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
         known = [line.replace("<unk>", "[UNK]") for line in lines]
-        return [
-            encoding.ids
-            for encoding in self.tokenizer.encode_batch(known, add_special_tokens=False)
-        ]
+        encodings = self.tokenizer.encode_batch(known, add_special_tokens=False)
+        return [encoding.ids for encoding in encodings]
 
     def decode(self, ids: Sequence[int]) -> str:
         return " ".join(self.symbols[index] for index in ids).replace(" ##", "")

@@ -1,5 +1,6 @@
 """Beam search over a batch of sentences. Only live hypotheses are ever given to the model."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -62,11 +63,9 @@ def beam_search(
         parents, scores, totals = parents[chosen[:2]], offers[chosen], sums[chosen]
         history = np.concatenate([history[chosen[:2]], offered[chosen][..., None]], axis=2)
         live = (history[..., -1] != END) & np.isfinite(scores) & (length < limits[:, None])
-    return [
-        [
-            Hypothesis(ids[ids != END].tolist(), float(s))
-            for ids, s in zip(*found, strict=True)
-            if s > -np.inf
-        ]
-        for found in zip(history, scores, strict=True)
-    ]
+    return list(map(_hypotheses, history, scores))
+
+
+def _hypotheses(history: Ints, scores: Iterable[float]) -> list[Hypothesis]:
+    filled = ((ids, score) for ids, score in zip(history, scores, strict=True) if score > -np.inf)
+    return [Hypothesis(ids[ids != END].tolist(), float(score)) for ids, score in filled]

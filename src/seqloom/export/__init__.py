@@ -1,5 +1,6 @@
 """Turning a finished model into what another runtime loads."""
 
+from functools import partial
 from importlib import import_module
 
 from seqloom.errors import InputError
@@ -26,7 +27,7 @@ def export_model(model: PathLike, to: str, out: PathLike, *, int8: bool = False)
             f"the {target} export is for {' and '.join(_TARGETS[target])} models"
         )
     task.model.float().requires_grad_(False)
+    exporter = import_module(f"seqloom.export.to_{target}")
+    write = partial(exporter.write, int8=True) if int8 else exporter.write
     with new_folder(out) as folder:
-        import_module(f"seqloom.export.to_{target}").write(
-            task, folder, **({"int8": True} if int8 else {})
-        )
+        write(task, folder)

@@ -29,15 +29,13 @@ class _Graph:
     def __call__(
         self, operator: str, *inputs: Any, outputs: int | list[str] = 1, **attributes: Any
     ) -> Any:
-        results = (
-            [f"v{next(self.names)}" for _ in range(outputs)]
-            if isinstance(outputs, int)
-            else outputs
-        )
-        self.nodes.append(
-            onnx.helper.make_node(operator, list(map(self._named, inputs)), results, **attributes)
-        )
+        results = self.fresh(outputs) if isinstance(outputs, int) else outputs
+        names = list(map(self._named, inputs))
+        self.nodes.append(onnx.helper.make_node(operator, names, results, **attributes))
         return results[0] if len(results) == 1 else results
+
+    def fresh(self, count: int) -> list[str]:
+        return [f"v{next(self.names)}" for _ in range(count)]
 
     def linear(self, x: str, weight: Tensor, bias: Tensor | None = None) -> str:
         product = self("MatMul", x, weight.T)
@@ -55,7 +53,7 @@ class _Graph:
         if isinstance(value, str):
             return value
         array = value.numpy() if isinstance(value, Tensor) else np.asarray(value)
-        self.constants.append(onnx.numpy_helper.from_array(array, f"v{next(self.names)}"))
+        self.constants.append(onnx.numpy_helper.from_array(array, *self.fresh(1)))
         return self.constants[-1].name
 
 
@@ -71,16 +69,9 @@ def write(task: WordTask | AcousticTask, folder: Path) -> None:
     finals = []
     for index, layer in enumerate(layers):
         gates, state = graph.linear(x, layer.incoming, layer.bias), graph("Gather", "state", index)
-        final, x = graph(
-            "Scan",
-            state,
-            gates,
-            outputs=2,
-            body=_cell(layer, graph.names),
-            num_scan_inputs=1,
-            scan_input_axes=[1],
-            scan_output_axes=[1],
-        )
+        over_time = {"num_scan_inputs": 1, "scan_input_axes": [1], "scan_output_axes": [1]}
+        body = _cell(layer, graph.names)
+        final, x = graph("Scan", state, gates, outputs=2, body=body, **over_time)
         finals.append(graph("Unsqueeze", final, [0]))
     graph("Concat", *finals, outputs=["next_state"], axis=0)
     if isinstance(getattr(head, "readout", None), nn.Linear):
@@ -90,13 +81,9 @@ def write(task: WordTask | AcousticTask, folder: Path) -> None:
         result, notes = graph("LogSoftmax", logits, outputs=["log_probabilities"]), {}
         task.save_assets(folder)
     else:
-        result = graph(
-            "Sub", graph("LogSoftmax", logits), task.log_priors, outputs=["log_likelihoods"]
-        )
-        notes = {
-            "delay": str(task.settings.model.delay),
-            "normalise": task.settings.features.normalise,
-        }
+        log_posteriors, settings = graph("LogSoftmax", logits), task.settings
+        result = graph("Sub", log_posteriors, task.log_priors, outputs=["log_likelihoods"])
+        notes = {"delay": str(settings.model.delay), "normalise": settings.features.normalise}
 
     state = [len(layers), "batch", layers[0].state_size]
     outputs = {result: ["batch", "time", len(head.softmax.bias)], "next_state": state}
@@ -112,22 +99,19 @@ def write(task: WordTask | AcousticTask, folder: Path) -> None:
 
 
 def _cell(layer: LSTMLayer, names: Iterator[int]) -> Any:
-    graph, state, incoming = _Graph(names), f"v{next(names)}", f"v{next(names)}"
+    graph = _Graph(names)
+    state, incoming = graph.fresh(2)
     output, cell = graph("Split", state, [layer.output_size, layer.hidden_size], outputs=2, axis=1)
-    i, f, g, o = graph(
-        "Split", graph("Add", incoming, graph.linear(output, layer.recurrent)), outputs=4, axis=1
-    )
+    gates = graph("Add", incoming, graph.linear(output, layer.recurrent))
+    i, f, g, o = graph("Split", gates, outputs=4, axis=1)
 
     def gate(value: str, index: int, seen: str) -> str:
         if layer.peepholes is not None:
             value = graph("Add", value, graph("Mul", seen, layer.peepholes.chunk(3)[index]))
         return graph("Sigmoid", value)
 
-    cell = graph(
-        "Add",
-        graph("Mul", gate(f, 1, cell), cell),
-        graph("Mul", gate(i, 0, cell), graph("Tanh", g)),
-    )
+    kept = graph("Mul", gate(f, 1, cell), cell)
+    cell = graph("Add", kept, graph("Mul", gate(i, 0, cell), graph("Tanh", g)))
     output = graph("Mul", gate(o, 2, cell), graph("Tanh", cell))
     if layer.projection is not None:
         output = graph.linear(output, layer.projection)

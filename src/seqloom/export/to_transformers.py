@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from torch import Tensor
+
 from seqloom.files import write_json
 from seqloom.tasks.bert.hub import FIXED, SHAPE, their_names
 from seqloom.tasks.bert.task import BertTask
@@ -12,9 +14,7 @@ def write(task: BertTask, folder: Path) -> None:
     tensors: Weights = {}
     for ours, tensor in weights_of(task.model).items():
         names = their_names(ours)
-        tensors |= {
-            name: part.clone() for name, part in zip(names, tensor.chunk(len(names)), strict=True)
-        }
+        tensors.update(zip(names, map(Tensor.clone, tensor.chunk(len(names))), strict=True))
     (folder / "model.safetensors").write_bytes(to_bytes(tensors))
 
     settings = task.settings.flat()
@@ -30,9 +30,8 @@ def write(task: BertTask, folder: Path) -> None:
     write_json(folder / "config.json", config)
 
     task.vocabulary.save(folder)
-    (folder / "vocab.txt").write_bytes(
-        "".join(f"{piece}\n" for piece in task.vocabulary.symbols).encode()
-    )
+    pieces = "".join(f"{piece}\n" for piece in task.vocabulary.symbols)
+    (folder / "vocab.txt").write_bytes(pieces.encode())
     options = {
         "tokenizer_class": "BertTokenizer",
         "do_lower_case": getattr(tokenizer.normalizer, "lowercase", task.settings.vocab.lower_case),

@@ -66,17 +66,11 @@ def _described(name: str, folder: RunFolder, showing: Dataset | None) -> dict[st
         showcase = task.showcase(showing or task.own_data(prefer_test=False))
     except InputError as error:
         return run | {"missing": str(error)}
-    return run | {
-        "showcase": showcase,
-        "picture": showcase.picture and draw_pictures([showcase.picture]),
-    }
+    picture = showcase.picture and draw_pictures([showcase.picture])
+    return run | {"showcase": showcase, "picture": picture}
 
 
 def _figure(value: Any) -> Any:
-    return (
-        f"{value:.4g}"
-        if isinstance(value, float)
-        else f"{value:,}"
-        if isinstance(value, int)
-        else value or ""
-    )
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return f"{value:,}" if isinstance(value, int) else value or ""

@@ -1,9 +1,10 @@
 """The report's curves and histogram."""
 
 from collections.abc import Mapping
-from itertools import pairwise
+from itertools import chain
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from seqloom.report.pictures import styled
@@ -17,7 +18,7 @@ _HEADLINES = {
     "bits_per_character": "bits per character",
     "perplexity": "perplexity",
 }
-_MARKS = {"revert": ("tab:red", ":"), "resume": ("tab:green", "--")}
+_MARKS = {"revert": {"color": "tab:red", "ls": ":"}, "resume": {"color": "tab:green", "ls": "--"}}
 _MOST_POINTS = 1000
 
 
@@ -25,34 +26,21 @@ _MOST_POINTS = 1000
 def curves(runs: Mapping[str, list[Event]]) -> Figure:
     figure = Figure((11, 6.4), layout="constrained")
     axes = loss, metric, rate, speed = figure.subplots(2, 2, sharex=True).ravel()
-    present = {
-        key for events in runs.values() for e in events if e["event"] == "valid" for key in e
-    }
+    present = {key for e in chain(*runs.values()) if e["event"] == "valid" for key in e}
     headline = next((name for name in _HEADLINES if name in present), "loss")
     for index, (name, events) in enumerate(runs.items()):
         train, valid = ([e for e in events if e["event"] == kind] for kind in ("train", "valid"))
         train = train[:: len(train) // _MOST_POINTS + 1]
-        paces = [
-            {
-                "step": b["step"],
-                "pace": (b["tokens"] - a["tokens"]) / max(b["seconds"] - a["seconds"], 1e-9),
-            }
-            for a, b in pairwise(train)
-        ]
-        colour, label = f"C{index}", f"{name}: " if len(runs) > 1 else ""
-        loss.plot(
-            *_series(train, "loss"), color=colour, alpha=0.4, lw=1, label=f" {label}training batch"
-        )
-        loss.plot(*_series(valid, "loss"), "o-", color=colour, ms=3, label=f" {label}validation")
+        colour, label = f"C{index}", f" {name}: " if len(runs) > 1 else " "
+        faint = {"alpha": 0.4, "lw": 1, "label": f"{label}training batch"}
+        loss.plot(*_series(train, "loss"), color=colour, **faint)
+        loss.plot(*_series(valid, "loss"), "o-", color=colour, ms=3, label=f"{label}validation")
         metric.plot(*_series(valid, headline), "o-", color=colour, ms=3)
         rate.plot(*_series(train, "lr"), color=colour)
-        speed.plot(*_series(paces, "pace"), color=colour, lw=1)
-        for event in (e for e in events if e["event"] in _MARKS):
-            shade, dashes = _MARKS[event["event"]]
+        speed.plot(*_paces(train), color=colour, lw=1)
+        for kind, step in ((e["event"], e["step"]) for e in events if e["event"] in _MARKS):
             for axis in axes:
-                axis.axvline(
-                    event["step"], color=shade, ls=dashes, lw=1, label=f" {event['event']}"
-                )
+                axis.axvline(step, lw=1, label=f" {kind}", **_MARKS[kind])
     handles = dict(zip(*loss.get_legend_handles_labels()[::-1], strict=True))
     loss.legend(handles.values(), handles, frameon=False)
     titles = (
@@ -83,6 +71,11 @@ def histogram(data: Mapping[str, Any]) -> Figure:
     )
     axis.set(xlabel="tokens", ylabel="examples")
     return figure
+
+
+def _paces(events: list[Event]) -> tuple[list[int], Any]:
+    tokens, seconds = (np.diff([event[key] for event in events]) for key in ("tokens", "seconds"))
+    return [event["step"] for event in events[1:]], tokens / np.maximum(seconds, 1e-9)
 
 
 def _series(events: list[Event], key: str) -> tuple[list[int], list[float]]:

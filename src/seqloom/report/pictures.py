@@ -54,14 +54,8 @@ def draw_pictures(pictures: Sequence[Picture]) -> Figure:
         axis.tick_params(length=0)
         for (row, column), value in np.ndenumerate(picture.values if picture.cells else []):
             text = _printable(picture.cells[row][column])  # type: ignore[index]
-            axis.text(
-                column,
-                row,
-                text,
-                ha="center",
-                va="center",
-                color="white" if value > 0.6 else "black",
-            )
+            colour = "white" if value > 0.6 else "black"
+            axis.text(column, row, text, ha="center", va="center", color=colour)
     return figure
 
 
@@ -69,10 +63,8 @@ def draw_pictures(pictures: Sequence[Picture]) -> Figure:
 def save_pictures(pictures: Sequence[Picture], path: Path) -> None:
     kind = path.suffix.lower().removeprefix(".")
     if kind not in ("png", "svg", "pdf") or not pictures:
-        raise InputError(
-            f"cannot draw {path}: "
-            + ("name it .png, .svg or .pdf" if pictures else "there is no text")
-        )
+        remedy = "name it .png, .svg or .pdf" if pictures else "there is no text"
+        raise InputError(f"cannot draw {path}: {remedy}")
     with replacing(path) as partial:
         draw_pictures(pictures).savefig(partial, format=kind, dpi=130)
 

@@ -145,9 +145,7 @@ class Task(ABC, Generic[S, M]):
             return sum(weight.numel() for weight in self.make_model().parameters())
 
     def save(self, folder: Path) -> None:
-        settings = {
-            key: value for key, value in self.settings.flat().items() if key not in PRIVATE_KEYS
-        }
+        settings = {k: v for k, v in self.settings.flat().items() if k not in PRIVATE_KEYS}
         write_json(folder / "model.json", {"format": FORMAT, "settings": settings})
         (folder / "model.safetensors").write_bytes(to_bytes(weights_of(self.model)))
         self.save_assets(folder)

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from seqloom.data.layout import Ints
-from seqloom.data.plans import similar_lengths
 from seqloom.data.text import tidy
 from seqloom.errors import InputError, log
 from seqloom.tasks.base import Task
+from seqloom.tasks.batched import map_batched
 
 
 def tidied(lines: Iterable[str]) -> list[str]:
@@ -24,9 +24,8 @@ def within_limit(
 ) -> list[list[int]]:
     for number, ids in enumerate(encoded, first_line):
         if len(ids) > limit:
-            log.warning(
-                "%sline %d has %d tokens; cut to %d", name and f"{name}, ", number, len(ids), limit
-            )
+            where = f"{name}, line {number}" if name else f"line {number}"
+            log.warning("%s has %d tokens; cut to %d", where, len(ids), limit)
     return [ids[:limit] for ids in encoded]
 
 
@@ -35,12 +34,9 @@ def log_probabilities(
 ) -> list[float]:
     """Each example's log-probability, from a model that gives each position's `losses`."""
 
-    def run(items: Ints) -> Any:
+    def run(items: Ints) -> list[float]:
         batch = batch_of(items)
-        return np.bincount(batch.layout.rows, task.model.losses(batch).cpu().numpy())
+        return (-np.bincount(batch.layout.rows, task.model.losses(batch).cpu().numpy())).tolist()
 
-    scores, groups = np.zeros(len(lengths)), similar_lengths(lengths, task.settings.batch.eval_size)
     with task.inference() as lanes:
-        for items, losses in zip(groups, lanes.map(run, groups), strict=True):
-            scores[items] = -losses
-    return scores.tolist()
+        return map_batched(run, lengths, task.settings.batch.eval_size, lanes)

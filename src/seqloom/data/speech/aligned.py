@@ -25,9 +25,12 @@ def find_aligned(
     if Path(path).is_dir():
         features = table_in(Path(path), "feats.scp", "feats.ark")
         labels = table_in(Path(path), "pdf.ark", "pdf.scp", "post.scp", "post.ark")
-        return index_table(features, read_matrix, locator), index_table(
-            labels, read_labels, locator
-        )
+        frames = index_table(features, read_matrix, locator)
+        return frames, index_table(labels, read_labels, locator)
+    return _listed(path, form, locator)
+
+
+def _listed(path: str, form: str, locator: Locator) -> tuple[dict[str, Entry], dict[str, Entry]]:
     found, listing = locator.find(path, None, "the data"), Path(path)
     lines = [
         (f"{path}, line {number}", line.strip())
@@ -38,7 +41,7 @@ def find_aligned(
         raise InputError(
             f"{path}: a list file has two lines an entry, features then labels; it has {len(lines)}"
         )
-    tables: tuple[dict[str, Entry], dict[str, Entry]] = {}, {}
+    all_features, all_labels = dict[str, Entry](), dict[str, Entry]()
     for (here, first), (there, second) in zip(lines[::2], lines[1::2], strict=True):
         transform, *rest = first.split(maxsplit=1)
         if rest and transform.upper() == _NO_TRANSFORM:
@@ -49,25 +52,17 @@ def find_aligned(
                 f"apply it with Kaldi and write {_NO_TRANSFORM}"
             )
         if form == "kaldi":
-            more = (
-                index_table(first, read_matrix, locator, listing, here),
-                index_table(second, read_labels, locator, listing, there),
-            )
+            features = index_table(first, read_matrix, locator, listing, here)
+            labels = index_table(second, read_labels, locator, listing, there)
         else:
-            htk = Entry(
-                first,
-                locator.find(first, listing, here),
-                partial(read_htk, order=_HTK_ORDERS[form]),
-            )
-            more = (
-                {first: htk},
-                {first: Entry(first, locator.find(second, listing, there), _label_file)},
-            )
-        if repeated := tables[0].keys() & more[0].keys():
+            reader = partial(read_htk, order=_HTK_ORDERS[form])
+            features = {first: Entry(first, locator.find(first, listing, here), reader)}
+            labels = {first: Entry(first, locator.find(second, listing, there), _label_file)}
+        if repeated := all_features.keys() & features.keys():
             raise InputError(f"{here}: utterance {min(repeated)} is in an earlier entry too")
-        tables[0].update(more[0])
-        tables[1].update({key: entry for key, entry in more[1].items() if key in more[0]})
-    return tables
+        all_features |= features
+        all_labels |= {key: entry for key, entry in labels.items() if key in features}
+    return all_features, all_labels
 
 
 def table_in(folder: Path, *names: str) -> str:
@@ -114,19 +109,13 @@ class SpeakerStatistics:
 
     def normalise(self, entry: Entry, features: NDArray[np.float32]) -> NDArray[np.float32]:
         speaker = entry.key if self.speakers is None else self.speakers.get(entry.key)
+        if speaker is None:
+            raise InputError(f"{entry.where}: it is not in utt2spk")
         if speaker not in self.statistics:
-            raise InputError(
-                f"{entry.where}: "
-                + (
-                    f"there are no CMVN statistics for {speaker}"
-                    if speaker
-                    else "it is not in utt2spk"
-                )
-            )
+            raise InputError(f"{entry.where}: there are no CMVN statistics for {speaker}")
         sums = self.statistics[speaker].read().astype(np.float64)
-        if sums.shape != (2, features.shape[1] + 1) or not (
-            sums[0, -1] > 0 and np.isfinite(sums).all()
-        ):
+        fits = sums.shape == (2, features.shape[1] + 1)
+        if not (fits and sums[0, -1] > 0 and np.isfinite(sums).all()):
             raise InputError(
                 f"{self.statistics[speaker].where}: "
                 f"not CMVN statistics for {features.shape[1]} features"

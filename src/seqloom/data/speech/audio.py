@@ -75,9 +75,7 @@ class Clip:
         one_frame = math.ceil(rate * options.frame_opts.frame_length_ms / 1000)
         bank.accept_waveform(rate, np.pad(samples, (0, max(one_frame - len(samples), 0))).tolist())
         bank.input_finished()
-        return np.array(
-            [bank.get_frame(frame) for frame in range(bank.num_frames_ready)], np.float32
-        )
+        return np.array(list(map(bank.get_frame, range(bank.num_frames_ready))), np.float32)
 
 
 def find_clips(path: str, locator: Locator) -> list[Clip]:
@@ -142,8 +140,7 @@ def _in_folder(folder: Path, locator: Locator) -> list[_Row]:
                 "expected an utterance, a recording of wav.scp, a start and a later end in seconds"
             ) from error
         if key in transcripts:
+            text, _ = transcripts[key]
             times = start, None if end == -1 else end
-            listed.append(
-                _Row(key, transcripts[key][0], location, folder / "wav.scp", line, *times)
-            )
+            listed.append(_Row(key, text, location, folder / "wav.scp", line, *times))
     return listed

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -66,9 +67,8 @@ class Locator:
         refuse(problems)
 
     def has_found(self, path: str) -> bool:
-        return Path(path).resolve() in {
-            Path(found.name).resolve() for found in self._found.values()
-        }
+        wanted = Path(path).resolve()
+        return any(Path(found.name).resolve() == wanted for found in self._found.values())
 
     def sources(self) -> dict[str, str]:
         return {found.name: digest(found.path) for found in self._found.values()}
@@ -77,9 +77,7 @@ class Locator:
         if location.endswith("|") or location.startswith("|"):
             vet_command(location, self.allow_commands, where)
             with (copy := self._spare()).open("wb") as output:
-                status = subprocess.run(
-                    location.strip("|"), shell=True, stdout=output, check=False
-                ).returncode
+                status = subprocess.call(location.strip("|"), shell=True, stdout=output)
             if status:
                 raise InputError(f"{where}: the command {location!r} failed with status {status}")
             return Found(location, copy)
@@ -87,22 +85,7 @@ class Locator:
             with (copy := self._spare()).open("wb") as output:
                 shutil.copyfileobj(sys.stdin.buffer, output)
             return Found("standard input", copy)
-        folders = [Path.cwd(), *(listed_in.absolute().parents[:2] if listed_in else ())]
-        spellings = dict.fromkeys([location, location.strip('"').replace("\\", "/")])
-        try:
-            path = next(
-                p
-                for f in folders
-                for s in spellings
-                if (p := f / s).is_file() or (p.is_fifo() and not listed_in)
-            )
-        except (StopIteration, OSError):
-            tried = (
-                ""
-                if Path(location).is_absolute()
-                else f" in {' or '.join(dict.fromkeys(map(str, folders)))}"
-            )
-            raise InputError(f"{where}: cannot find {location[:300]!r}{tried}") from None
+        path = _look_for(location, listed_in, where)
         if path.is_file() and path.suffix.lower() not in COMPRESSIONS:
             return Found(str(path), path)
         with open_bytes(path) as stream, (copy := self._spare()).open("wb") as output:
@@ -112,3 +95,14 @@ class Locator:
     def _spare(self) -> Path:
         self._spool = self._spool or TemporaryDirectory(prefix="seqloom-")
         return Path(self._spool.name, str(len(self._found)))
+
+
+def _look_for(location: str, listed_in: Path | None, where: str) -> Path:
+    folders = dict.fromkeys([Path.cwd(), *(listed_in.absolute().parents[:2] if listed_in else ())])
+    spellings = dict.fromkeys([location, location.strip('"').replace("\\", "/")])
+    with suppress(OSError):
+        for path in (folder / spelling for folder in folders for spelling in spellings):
+            if path.is_file() or (path.is_fifo() and not listed_in):
+                return path
+    tried = "" if Path(location).is_absolute() else f" in {' or '.join(map(str, folders))}"
+    raise InputError(f"{where}: cannot find {location[:300]!r}{tried}")

@@ -50,9 +50,8 @@ def read_matrix(file: IO[bytes]) -> NDArray[Any]:
     if not rows * columns:
         return np.zeros((0, 0), np.float32)
     kaldi = optional("kaldi_native_io", "speech")
-    matrix = (kaldi.DoubleMatrix if kind == b"DM" else kaldi.FloatMatrix).read(
-        f"{file.name}:{start}"
-    )
+    matrices = kaldi.DoubleMatrix if kind == b"DM" else kaldi.FloatMatrix
+    matrix = matrices.read(f"{file.name}:{start}")
     return np.array(matrix.numpy())
 
 

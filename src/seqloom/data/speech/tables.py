@@ -20,9 +20,8 @@ Reader = Callable[[IO[bytes]], NDArray[Any]]
 
 _SPECIFIER = re.compile(r"((?:\w{1,3},)*(?:ark|scp)(?:,\w{1,3})*):(.*)", re.IGNORECASE | re.DOTALL)
 _PLACE = re.compile(r"(.*?)(?::(\d{1,18}))?(?:\[([^\[\]]*)\])?")
-_ROW_SLACK = (
-    3  # Kaldi lets a range overrun the rows by less than this, as segment times are rounded
-)
+_ROW_SLACK = 3
+"""Kaldi lets a range overrun the rows by less than this, as segment times are rounded."""
 
 
 @dataclass(frozen=True)
@@ -78,30 +77,23 @@ def write_matrices(
         for index, target in enumerate(map(str.strip, targets)):
             if target.startswith("|") or target.endswith("|"):
                 vet_command(target, locator.allow_commands, "the output")
-                commands.append(
-                    stack.enter_context(
-                        subprocess.Popen(target.strip("|"), shell=True, stdin=subprocess.PIPE)
-                    )
-                )
+                command = subprocess.Popen(target.strip("|"), shell=True, stdin=subprocess.PIPE)
+                commands.append(stack.enter_context(command))
                 target = f"/dev/fd/{commands[-1].stdin.fileno()}"  # type: ignore[union-attr]
             elif locator.has_found(target):
                 raise InputError(f"the output would overwrite {target}, which is an input")
             targets[index] = target
+        kaldi = optional("kaldi_native_io", "speech")
         try:
-            with optional("kaldi_native_io", "speech").FloatMatrixWriter(
-                f"{','.join(options)}:{','.join(targets)}"
-            ) as writer:
+            with kaldi.FloatMatrixWriter(f"{','.join(options)}:{','.join(targets)}") as writer:
                 for count, (key, matrix) in enumerate(matrices, 1):  # noqa: B007
                     writer.write(key, np.ascontiguousarray(matrix, np.float32))
         except RuntimeError as error:
             raise InputError(
                 f"cannot write {specifier}; check that its folder exists and has room"
             ) from error
-    refuse(
-        f"the command {c.args!r} failed with status {c.returncode}"
-        for c in commands
-        if c.returncode
-    )
+    failed = (command for command in commands if command.returncode)
+    refuse(f"the command {c.args!r} failed with status {c.returncode}" for c in failed)
     return count
 
 
@@ -125,7 +117,7 @@ def _archived(archive: Found, reader: Reader) -> Iterator[Entry]:
             while key := read_key(file):
                 entry = Entry(key, archive, reader, file.tell())
                 where = entry.where
-                (read_labels if reader is not read_matrix else skip_matrix)(file)
+                (skip_matrix if reader is read_matrix else read_labels)(file)
                 yield entry
     except (ValueError, OSError) as error:
         raise InputError(f"{where}: {error}") from error

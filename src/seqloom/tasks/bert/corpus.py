@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from seqloom.data.cache import cached, digest
 from seqloom.data.dataset import Dataset
 from seqloom.data.documents import detect_layout, find_shards, read_sentences
-from seqloom.data.layout import Ints, RowMajor
+from seqloom.data.layout import Ints, RowMajor, cut_long
 from seqloom.data.plans import ITEM, LENGTH
-from seqloom.data.sequences import Sequences, chunks, watched, writing
+from seqloom.data.sequences import Sequences, chunks, occurrences, watched, writing
 from seqloom.data.wordpiece import WordPieces
 from seqloom.errors import InputError
 from seqloom.models.bert import MaskedBatch
@@ -74,18 +74,14 @@ class Documents:
 
     def shortened(self, longest: int) -> "Documents":
         """With longer sentences cut into halves of that. Truncation would waste most of them."""
-        starts = self.sentences
-        long = np.flatnonzero(np.diff(starts) > longest)
-        cuts = [np.arange(starts[i], starts[i + 1], longest // 2)[1:] for i in long]
-        sentences = np.sort(np.concatenate([starts, *cuts]))
-        documents = np.searchsorted(sentences, starts[self.documents])
+        sentences = cut_long(self.sentences, longest, longest // 2)
+        documents = np.searchsorted(sentences, self.sentences[self.documents])
         return replace(self, sentences=sentences, documents=documents)
 
     def counts(self, size: int) -> Ints:
         """How often each id occurs."""
         start, end = self.sentences[self.documents[[0, -1]]]
-        blocks = (self.ids[at : min(at + 10**7, end)] for at in range(start, end, 10**7))
-        return np.sum([np.bincount(block, minlength=size) for block in blocks], axis=0)
+        return occurrences(self.ids[start:end], size)
 
 
 class Masker:

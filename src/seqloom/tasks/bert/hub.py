@@ -76,23 +76,12 @@ def open_pretrained(name: str, overrides: Flat | None) -> BertTask:
     )
     if not (folder / "model.safetensors").is_file():
         raise InputError(f"{name} has no model.safetensors; pickled weights are never opened")
-    recipe = read_recipe("bert-base") | {
-        ours: config[theirs] for ours, theirs in SHAPE.items() if theirs in config
-    }
-    recipe["data.max_length"] = min(
-        recipe["data.max_length"], config.get("max_position_embeddings", 512)
-    )
-    options = folder / "tokenizer_config.json"
-    recipe["vocab.lower_case"] = (_read_object(options) if options.is_file() else {}).get(
-        "do_lower_case", True
-    )
-    task = BertTask(resolve(recipe, overrides))  # type: ignore[arg-type]
+    task = BertTask(resolve(_recipe_of(folder, config), overrides))  # type: ignore[arg-type]
     pieces = folder / ("tokenizer.json" if (folder / "tokenizer.json").is_file() else "vocab.txt")
     task.vocabulary = WordPieces.read(pieces, task.settings.vocab.lower_case)
 
-    stored = {
-        _modern(key): value for key, value in read_weights(folder / "model.safetensors").items()
-    }
+    tensors = read_weights(folder / "model.safetensors")
+    stored = {_modern(key): tensor for key, tensor in tensors.items()}
     live, found = weights_of(task.build().model), {}
     for ours in live:
         if all(theirs in stored for theirs in their_names(ours)):
@@ -107,6 +96,16 @@ def open_pretrained(name: str, overrides: Flat | None) -> BertTask:
     return task
 
 
+def _recipe_of(folder: Path, config: dict[str, Any]) -> Flat:
+    recipe, path = read_recipe("bert-base"), folder / "tokenizer_config.json"
+    recipe |= {ours: config[theirs] for ours, theirs in SHAPE.items() if theirs in config}
+    options = _read_object(path) if path.is_file() else {}
+    return recipe | {
+        "data.max_length": min(recipe["data.max_length"], recipe.get("model.positions", 512)),
+        "vocab.lower_case": options.get("do_lower_case", True),
+    }
+
+
 def _read_object(path: Path) -> dict[str, Any]:
     record = read_json(path)
     if not isinstance(record, dict):
@@ -115,9 +114,8 @@ def _read_object(path: Path) -> dict[str, Any]:
 
 
 def _modern(key: str) -> str:
-    key = key.replace("LayerNorm.gamma", "LayerNorm.weight").replace(
-        "LayerNorm.beta", "LayerNorm.bias"
-    )
+    for old, new in ("gamma", "weight"), ("beta", "bias"):
+        key = key.replace(f"LayerNorm.{old}", f"LayerNorm.{new}")
     return key if key.startswith(("bert.", "cls.")) else f"bert.{key}"
 
 

@@ -29,15 +29,11 @@ def draw_sequences(
         target = chance.randint(2, room) if chance.random() < short_share else room
         cuts = _cuts(sentences, documents, document)
         if paired:
-            rows = (
-                _trimmed(row, room, chance)
-                for row in _pairs(cuts, sentences, documents, document, target, chance)
-            )
+            drawn = _pairs(cuts, sentences, documents, document, target, chance)
+            rows = (_trimmed(row, room, chance) for row in drawn)
         else:
-            rows = (
-                (start, min(start + target, cuts[-1]), 0, 0, SINGLE)
-                for start in range(cuts[0], cuts[-1], target)
-            )
+            starts = range(cuts[0], cuts[-1], target)
+            rows = ((start, min(start + target, cuts[-1]), 0, 0, SINGLE) for start in starts)
         for row in rows:
             found.extend(row)
     return np.frombuffer(found, np.int64).reshape(-1, 5)
@@ -65,9 +61,8 @@ def _pairs(
             other += other >= document
             low, high = int(documents[other]), int(documents[other + 1])
             start = chance.randrange(low, high)
-            stop = bisect_left(
-                sentences, sentences[start] + target - (a[1] - a[0]), start + 1, high
-            )
+            wanted = sentences[start] + target - (a[1] - a[0])
+            stop = bisect_left(sentences, wanted, start + 1, high)
             yield *a, int(sentences[start]), int(sentences[stop]), 1
             first = middle
         else:

@@ -9,17 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 from torch.nn import functional as F
 
 from seqloom.data import dataset
 from seqloom.data.cache import cached
-from seqloom.data.layout import RowMajor
-from seqloom.data.plans import similar_lengths
+from seqloom.data.layout import Ints, RowMajor
 from seqloom.data.sequences import watched
 from seqloom.data.wordpiece import WordPieces
 from seqloom.errors import InputError, log, require_within
 from seqloom.models.bert import Bert, MaskedBatch
 from seqloom.tasks.base import Picture, Showcase, Task
+from seqloom.tasks.batched import map_batched
 from seqloom.tasks.bert.corpus import Documents, MaskedText, Shards
 from seqloom.tasks.bert.settings import BertSettings
 from seqloom.tasks.lines import tidied, within_limit
@@ -27,6 +28,13 @@ from seqloom.training.job import Metrics
 from seqloom.training.weights import read_weights, to_bytes
 
 _UNIGRAM = "unigram.safetensors"
+_RATIOS = {
+    "mask_only_loss": ("hidden_loss", "hidden"),
+    "unigram_loss": ("unigram_loss", "hidden"),
+    "next_sentence_loss": ("order_loss", "pairs"),
+    "next_sentence_accuracy": ("order_correct", "pairs"),
+    "unknown_share": ("unknown", "tokens"),
+}
 
 
 class Candidate(NamedTuple):
@@ -102,21 +110,13 @@ class BertTask(Task[BertSettings, Bert]):
 
     def metrics(self, sums: Mapping[str, float]) -> Metrics:
         chosen = max(sums["chosen"], 1)
-        ratios = {
-            "masked_accuracy": ("correct", "chosen"),
-            "mask_only_loss": ("hidden_loss", "hidden"),
-            "unigram_loss": ("unigram_loss", "hidden"),
-            "next_sentence_loss": ("order_loss", "pairs"),
-            "next_sentence_accuracy": ("order_correct", "pairs"),
-            "unknown_share": ("unknown", "tokens"),
-        }
-        found: Metrics = {
+        always: Metrics = {
             "loss": sums["loss"] / chosen,
             "tokens": int(sums["tokens"]),
-            "masked_accuracy": 0.0,
+            "masked_accuracy": sums["correct"] / chosen,
         }
-        return found | {
-            name: sums[a] / sums[b] for name, (a, b) in ratios.items() if a in sums and sums[b]
+        return always | {
+            name: sums[a] / sums[b] for name, (a, b) in _RATIOS.items() if a in sums and sums[b]
         }
 
     def fill_mask(
@@ -124,9 +124,8 @@ class BertTask(Task[BertSettings, Bert]):
     ) -> list[list[list[Candidate]]]:
         """For each line, for each `[MASK]` in it, the likeliest tokens with their probabilities."""
         require_within("the number of candidates", top, 1, len(self.vocabulary))
-        encoded = within_limit(
-            self.vocabulary.encode(tidied(lines)), self.settings.model.positions - 2, first_line
-        )
+        longest = self.settings.model.positions - 2
+        encoded = within_limit(self.vocabulary.encode(tidied(lines)), longest, first_line)
         for number, ids in enumerate(encoded, first_line):
             if ids and self.vocabulary.mask not in ids:
                 log.warning("line %d has no [MASK]", number)
@@ -136,9 +135,8 @@ class BertTask(Task[BertSettings, Bert]):
         text, vocabulary = dataset.text, self.vocabulary
         originals, masked = list[str](), list[list[int]]()
         longest = min(40, self.settings.model.positions - 2)
-        for start, end in pairwise(
-            text.sentences[text.documents[0] : text.documents[-1] + 1][:200]
-        ):
+        offsets = text.sentences[text.documents[0] : text.documents[-1] + 1]
+        for start, end in pairwise(offsets[:200]):
             ids = text.ids[start:end][:longest].tolist()
             middle = len(ids) // 2
             if len(masked) < 6 and ids[middle] not in vocabulary.special:
@@ -149,9 +147,8 @@ class BertTask(Task[BertSettings, Bert]):
         samples = list(zip(map(vocabulary.decode, masked), originals, listed, strict=True))
         values = np.array([[candidate.probability for candidate in found] for found in guesses])
         cells = [[candidate.token for candidate in found] for found in guesses]
-        picture = Picture(
-            "The five best guesses for each hidden token", values, "rank", originals, cells
-        )
+        title = "The five best guesses for each hidden token"
+        picture = Picture(title, values, "rank", originals, cells)
         return Showcase(("Input", "Hidden", "Guesses"), samples, picture if masked else None)
 
     def _masked(self, text: Documents, seed: int | None) -> MaskedText:
@@ -162,20 +159,20 @@ class BertTask(Task[BertSettings, Bert]):
     def _fill(self, encoded: Sequence[list[int]], top: int) -> list[list[list[Candidate]]]:
         vocabulary, head, none = self.vocabulary, self.model.head, np.zeros(0, dtype=np.int64)
         sequences = [[vocabulary.start, *ids, vocabulary.separator] for ids in encoded]
-        found: list[list[list[Candidate]]] = [[] for _ in encoded]
 
-        def run(items: Any) -> None:
+        def guesses(vector: Tensor) -> list[Candidate]:
+            probabilities, tokens = head.words(vector).softmax(0).topk(top)
+            best = zip(tokens.tolist(), probabilities.tolist(), strict=True)
+            return [Candidate(vocabulary.symbols[token], p) for token, p in best]
+
+        def run(items: Ints) -> list[list[list[Candidate]]]:
             layout = RowMajor([len(sequences[item]) for item in items])
             ids = np.concatenate([sequences[item] for item in items])
             chosen = np.flatnonzero(ids == vocabulary.mask)
             batch = MaskedBatch({}, len(ids), layout, ids, 0 * ids, chosen, none, none, none, none)
             vectors = head.at_chosen(batch, self.model.features(batch)[0][0])
-            for item, vector in zip(items[layout.rows[chosen]], vectors, strict=True):
-                probabilities, tokens = head.words(vector).softmax(0).topk(top)
-                best = zip(tokens.tolist(), probabilities.tolist(), strict=True)
-                found[item].append([Candidate(vocabulary.symbols[token], p) for token, p in best])
+            masks = np.bincount(layout.rows[chosen], minlength=len(items)).tolist()
+            return [list(map(guesses, own)) for own in vectors.split(masks)]
 
-        groups = similar_lengths(list(map(len, sequences)), self.settings.batch.eval_size)
         with self.inference() as lanes:
-            lanes.map(run, groups)
-        return found
+            return map_batched(run, list(map(len, sequences)), self.settings.batch.eval_size, lanes)

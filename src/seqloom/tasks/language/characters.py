@@ -61,20 +61,17 @@ class Segmentation:
     def __str__(self) -> str:
         """The text with its boundaries marked: `|` for layer 1, `‖` for 2, then `|3|` on."""
         marks = ["|", "‖", *(f"|{layer}|" for layer in range(3, len(self.boundaries) + 1))]
-        return "".join(
-            character
-            + "".join(
-                mark for mark, fired in zip(marks, self.boundaries, strict=False) if fired[place]
-            )
-            for place, character in enumerate(self.text)
-        )
+        text = list(self.text)
+        for mark, fired in zip(marks, self.boundaries, strict=False):
+            for place in np.flatnonzero(fired):
+                text[place] += mark
+        return "".join(text)
 
     def picture(self) -> Picture:
         layers = [f"layer {layer}" for layer in range(len(self.boundaries), 0, -1)]
         values = np.array(self.boundaries[::-1], dtype=float).reshape(len(layers), -1)
-        return Picture(
-            "Where each layer ends a segment", values[:, :_SHOWN], list(self.text[:_SHOWN]), layers
-        )
+        title = "Where each layer ends a segment"
+        return Picture(title, values[:, :_SHOWN], list(self.text[:_SHOWN]), layers)
 
 
 class CharacterTask(LanguageTask[CharacterSettings]):
@@ -90,37 +87,25 @@ class CharacterTask(LanguageTask[CharacterSettings]):
 
     def make_model(self) -> CharacterModel:
         shape, symbols = self.settings.model, len(self.vocabulary)
-        if shape.cell == "lstm":
-            return BaselineModel(
-                symbols,
-                **shape.model_dump(include={"layers", "width", "embedding", "readout", "dropout"}),
-            )
-        return HierarchicalModel(
-            symbols, **shape.model_dump(exclude={"cell", "init", "init_scale"})
-        )
+        sizes = shape.model_dump(exclude={"cell", "init", "init_scale"})
+        if shape.cell == "hmlstm":
+            return HierarchicalModel(symbols, **sizes)
+        common = "layers", "width", "embedding", "readout", "dropout"
+        return BaselineModel(symbols, **{key: sizes[key] for key in common})
 
     def metrics(self, sums: Mapping[str, float]) -> Metrics:
-        tokens = sums["tokens"]
-        rates = {
-            k.replace("boundaries", "boundary_rate"): v / tokens
-            for k, v in sums.items()
-            if "boundaries" in k
-        }
-        return (
-            super().metrics(sums)
-            | {"bits_per_character": sums["loss"] / tokens / math.log(2)}
-            | rates
-        )
+        found, tokens = super().metrics(sums), sums["tokens"]
+        found["bits_per_character"] = sums["loss"] / tokens / math.log(2)
+        for name in (name for name in sums if name.startswith("boundaries")):
+            found[name.replace("boundaries", "boundary_rate")] = sums[name] / tokens
+        return found
 
     def cost(self, metrics: Metrics) -> float:
         for name, rate in metrics.items():
             if name.startswith("boundary_rate") and not 0.001 < float(rate) < 0.999:
                 habit = "always" if float(rate) > 0.5 else "never"
-                log.warning(
-                    "layer %s %s fires on the validation data, so it finds no segments",
-                    name.rpartition("_")[2],
-                    habit,
-                )
+                fault = f"layer {name.rpartition('_')[2]} {habit} fires on the validation data"
+                log.warning("%s, so it finds no segments", fault)
         return super().cost(metrics)
 
     def continued(self, prompt: str, tokens: list[int]) -> str:
@@ -143,10 +128,9 @@ class CharacterTask(LanguageTask[CharacterSettings]):
         samples = super().showcase(dataset)
         if not self._has_boundaries:
             return samples
-        line = max(self.vocabulary.decode(dataset.ids[:2000].tolist()).split("\n"), key=len)[
-            :_SHOWN
-        ]
-        return Showcase(samples.headings, samples.samples, self.segment([line or " "])[0].picture())
+        lines = self.vocabulary.decode(dataset.ids[:2000].tolist()).split("\n")
+        (segmented,) = self.segment([max(lines, key=len)[:_SHOWN] or " "])
+        return Showcase(samples.headings, samples.samples, segmented.picture())
 
     @property
     def _has_boundaries(self) -> bool:

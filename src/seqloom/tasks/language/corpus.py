@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from seqloom.data.cache import cached, digest
 from seqloom.data.dataset import Dataset, hold_out
-from seqloom.data.layout import Ints, TimeMajor, offsets_of
+from seqloom.data.layout import Ints, TimeMajor, cut_long, offsets_of
 from seqloom.data.plans import ITEM, LENGTH, START
 from seqloom.data.sequences import Sequences, chunks, watched, writing
 from seqloom.data.settings import StreamSettings
@@ -41,12 +41,10 @@ def encode_lines(
 def split_lines(text: Sequences) -> tuple[Sequences, Sequences]:
     """For training and for validation. The second is taken from all through the text, since
     holding out its end would hide a whole subject from training, and validate on that alone."""
-    parts = dict(
-        zip(("train", "valid"), hold_out(len(text), "lines", most=5000, runs=20), strict=True)
-    )
+    kept, held = hold_out(len(text), "lines", most=5000, runs=20)
 
     def build(folder: Path) -> None:
-        for name, items in parts.items():
+        for name, items in ("train", kept), ("valid", held):
             with writing(folder / name) as writer:
                 writer.copy(text, items)
 
@@ -76,9 +74,7 @@ class TokenStream(Dataset):
             self.cuts = np.arange(strips + 1) * len(ids) // strips
         else:
             starts = np.array([0, len(ids)]) if batch.window else text.offsets
-            long = np.flatnonzero(np.diff(starts) > SEGMENT)
-            inner = [np.arange(starts[i] + SEGMENT, starts[i + 1], SEGMENT) for i in long]
-            self.cuts = np.sort(np.concatenate([starts, *inner])) if inner else starts
+            self.cuts = cut_long(starts, SEGMENT, SEGMENT)
 
     def lengths(self, epoch: int) -> Ints:
         return np.diff(self.cuts)[:, None]

@@ -96,9 +96,8 @@ class LanguageTask(Task[S, LanguageModel]):
         }
 
     def showcase(self, dataset: TokenStream) -> Showcase:
-        return Showcase(
-            ("Sampled text",), [(self.generate(temperature=0.8, seed=s),) for s in range(3)]
-        )
+        samples = [(self.generate(temperature=0.8, seed=seed),) for seed in range(3)]
+        return Showcase(("Sampled text",), samples)
 
     def score(self, lines: Iterable[str], *, first_line: int = 1) -> list[float]:
         """Each line's log-probability in nats, its end included, from a fresh state."""

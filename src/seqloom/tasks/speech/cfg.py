@@ -46,6 +46,7 @@ _CONVERTED = (
     "train.context",
     "train.optimizer",
 )
+_DEFAULT_BUCKETS = "100 200 300 400 500 600 700 800"
 _OPTIMIZERS = {"speechsgd": "speech-sgd", "sgd": "sgd", "adam": "adam"}
 
 
@@ -73,12 +74,8 @@ def read_cfg(path: Path) -> Flat:
 
     for theirs, ours in ("data.train", "data.train"), ("data.dev", "data.valid"):
         if theirs in given:
-            beside = path.parent / given[theirs]
-            recipe[ours] = (
-                str(beside)
-                if beside.exists() and not Path(given[theirs]).exists()
-                else given[theirs]
-            )
+            here, beside = Path(given[theirs]), path.parent / given[theirs]
+            recipe[ours] = str(beside if beside.exists() and not here.exists() else here)
     if "data.ydim" in given:
         if not re.fullmatch(r"\d{1,9}", given["data.ydim"]) or int(given["data.ydim"]) < 2:
             raise InputError(
@@ -88,19 +85,14 @@ def read_cfg(path: Path) -> Flat:
 
     if choice("train.method", "truncated-bptt", ("truncated-bptt", "bucketing")) == "bucketing":
         del recipe["batch.window"]
-        buckets = (
-            re.findall(r"[A-Za-z0-9]+", given["train.buckets"])
-            if "train.buckets" in given
-            else range(100, 801, 100)
-        )
-        recipe |= {"batch.buckets": list(buckets), "train.divisor": "tokens"}
+        buckets = re.findall(r"[A-Za-z0-9]+", given.get("train.buckets", _DEFAULT_BUCKETS))
+        recipe |= {"batch.buckets": buckets, "train.divisor": "tokens"}
         unused["train.truncate_len"] = "the method is bucketing"
     else:
         unused["train.buckets"] = "the method is truncated-bptt"
 
-    recipe["optimizer.name"] = _OPTIMIZERS[
-        choice("train.optimizer", "speechsgd", tuple(_OPTIMIZERS))
-    ]
+    optimizer = choice("train.optimizer", "speechsgd", tuple(_OPTIMIZERS))
+    recipe["optimizer.name"] = _OPTIMIZERS[optimizer]
     if recipe["optimizer.name"] == "adam":
         del recipe["optimizer.momentum"]
         unused["train.momentum"] = "Adam takes none"

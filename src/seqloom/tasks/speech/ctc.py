@@ -88,22 +88,19 @@ class CTCTask(SpeechTask[CTCSettings]):
 
     def make_model(self) -> SpeechModel:
         shape = self.settings.model.model_dump(exclude={"init", "init_scale", "stack"})
-        return SpeechModel(
-            self.normaliser(self.settings.model.stack), CTCHead, len(self.vocabulary), **shape
-        )
+        entry = self.normaliser(self.settings.model.stack)
+        return SpeechModel(entry, CTCHead, len(self.vocabulary), **shape)
 
     def read(self, path: str) -> Transcripts:
         corpus = self._transcribed(path)
-        targets, _ = self._targets(
-            corpus, path, "they count in the error rates but not in the loss"
-        )
+        fate = "they count in the error rates but not in the loss"
+        targets, _ = self._targets(corpus, path, fate)
         return self._dataset(corpus, targets, np.arange(len(targets)), None)
 
     def read_training(self, path: str, hold_out: bool) -> tuple[Transcripts, Transcripts | None]:
         corpus, valid = self._training or self._transcribed(path), None
-        targets, items = self._targets(
-            corpus, path, "they are left out; a lower model.stack may keep them"
-        )
+        fate = "they are left out; a lower model.stack may keep them"
+        targets, items = self._targets(corpus, path, fate)
         if not len(items):
             raise InputError(f"{path}: every utterance is too short for its transcript")
         if hold_out:
@@ -115,54 +112,40 @@ class CTCTask(SpeechTask[CTCSettings]):
         self, dataset: Transcripts, lanes: Lanes, final: bool
     ) -> tuple[Metrics, list[str]]:
         jiwer, corpus = optional("jiwer", "speech"), dataset.corpus
-        clips, found = [corpus.clips[item] for item in dataset.items], list[str]()
-        for group in by_frames((item, corpus.stored.features[item]) for item in dataset.items):
-            found += map(
-                self._text, self._steps([x for _, x in group], dataset.batch.eval_size, lanes)
-            )
+        clips = [corpus.clips[item] for item in dataset.items]
+        features = (corpus.stored.features[item] for item in dataset.items)
+        found = self._heard(features, dataset.batch.eval_size, lanes)
         wanted = [clip.text for clip in clips]
-        lines = [f"{clip.key} {text}" for clip, text in zip(clips, found, strict=True)]
-        return {
-            "wer": float(jiwer.wer(wanted, found)),
-            "cer": float(jiwer.cer(wanted, found)),
-        }, lines
+        rates: Metrics = {n: float(getattr(jiwer, n)(wanted, found)) for n in ("wer", "cer")}
+        return rates, [f"{clip.key} {text}" for clip, text in zip(clips, found, strict=True)]
 
     def transcribe(self, files: Iterable[PathLike]) -> list[str]:
         """The text of each WAV or FLAC file."""
         if isinstance(files, str | Path):
             raise InputError("expected a list of files, not one")
-        clips, found = (Clip("", Found(str(file), Path(file))) for file in files), list[str]()
+        clips = (Clip("", Found(str(file), Path(file))) for file in files)
         with self.inference() as lanes:
-            for group in by_frames((clip, self._filterbanks(clip)) for clip in clips):
-                found += map(
-                    self._text,
-                    self._steps([x for _, x in group], self.settings.batch.eval_size, lanes),
-                )
-        return found
+            return self._heard(map(self._filterbanks, clips), self.settings.batch.eval_size, lanes)
 
     def showcase(self, dataset: Transcripts) -> Showcase:
-        clips = [dataset.corpus.clips[item] for item in dataset.items[:6]]
+        corpus, items = dataset.corpus, dataset.items[:6]
+        clips = [corpus.clips[item] for item in items]
         with self.inference() as lanes:
-            steps = self._steps(
-                [dataset.corpus.stored.features[item] for item in dataset.items[:6]], 6, lanes
-            )
+            steps = self._steps([corpus.stored.features[item] for item in items], len(items), lanes)
         shown = np.sort(np.argsort(-steps[0].max(0))[:20])
         rows = ["blank" if token == BLANK else self.vocabulary.symbols[token] for token in shown]
-        picture = Picture(
-            f"Posteriors over time for {clips[0].key}",
-            np.exp(steps[0][:500, shown]).T,
-            "step",
-            rows,
-        )
-        samples = [
-            (clip.key, self._text(x), clip.text) for clip, x in zip(clips, steps, strict=True)
-        ]
+        title = f"Posteriors over time for {clips[0].key}"
+        picture = Picture(title, np.exp(steps[0][:500, shown]).T, "step", rows)
+        samples = [(c.key, self._text(x), c.text) for c, x in zip(clips, steps, strict=True)]
         return Showcase(("Utterance", "Heard", "Transcript"), samples, picture)
 
+    def _heard(self, utterances: Iterable[Features], batch_size: int, lanes: Lanes) -> list[str]:
+        groups = ([x for _, x in group] for group in by_frames(enumerate(utterances)))
+        return [self._text(x) for group in groups for x in self._steps(group, batch_size, lanes)]
+
     def _steps(self, utterances: list[Features], batch_size: int, lanes: Lanes) -> list[Features]:
-        return self.log_posteriors(
-            [stacked(x, self.settings.model.stack) for x in utterances], batch_size, lanes
-        )
+        inputs = [stacked(x, self.settings.model.stack) for x in utterances]
+        return self.log_posteriors(inputs, batch_size, lanes)
 
     def _text(self, log_posteriors: Features) -> str:
         """The best symbol at each step, without repeats or blanks."""
@@ -188,13 +171,8 @@ class CTCTask(SpeechTask[CTCSettings]):
         targets = self.vocabulary.encode([clip.text for clip in corpus.clips])
         short = too_short(corpus.stored.features.lengths, targets, self.settings.model.stack)
         if keys := [corpus.clips[item].key for item in np.flatnonzero(short)]:
-            log.warning(
-                "%s: %d utterances are too short for their transcripts (%s); %s",
-                path,
-                len(keys),
-                some(keys),
-                fate,
-            )
+            problem = f"{len(keys)} utterances are too short for their transcripts"
+            log.warning("%s: %s (%s); %s", path, problem, some(keys), fate)
         return targets, np.flatnonzero(~short)
 
     def _dataset(

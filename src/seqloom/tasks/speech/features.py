@@ -44,16 +44,13 @@ def store_features(key: Any, utterances: Sequence[T], read: Callable[[T], Featur
                 if len(features):
                     writer.append(features)
                     kept.append(index)
-                    sums = sums + np.stack(
-                        [features.sum(0, np.float64), np.square(features, dtype=np.float64).sum(0)]
-                    )
+                    wide = features.astype(np.float64)
+                    sums = sums + np.stack([wide.sum(0), np.square(wide).sum(0)])
         refuse(problems)
         mean, square = sums / max(sum(writer.lengths), 1)
         deviation = np.sqrt(np.maximum(square - mean**2, 1e-10))
-        write_json(
-            folder / "summary.json",
-            {"kept": kept, "mean": mean.tolist(), "deviation": deviation.tolist()},
-        )
+        summary = {"kept": kept, "mean": mean.tolist(), "deviation": deviation.tolist()}
+        write_json(folder / "summary.json", summary)
 
     folder = cached(["features", key], build)
     return Stored(Sequences(folder / "features"), **read_json(folder / "summary.json"))

@@ -10,7 +10,7 @@ from seqloom.data.cache import cached
 from seqloom.data.dataset import Dataset
 from seqloom.data.layout import Ints, TimeMajor
 from seqloom.data.plans import ITEM, LENGTH, START
-from seqloom.data.sequences import Sequences, writing
+from seqloom.data.sequences import Sequences, occurrences, writing
 from seqloom.data.settings import StreamSettings
 from seqloom.data.speech.aligned import SpeakerStatistics, find_aligned, read_features, table_in
 from seqloom.data.speech.locations import Locator
@@ -39,14 +39,7 @@ class Aligned:
             "Transition ids are not pdf ids: convert them with ali-to-pdf"
             for i in np.flatnonzero((low < 0) | (high >= limit))
         )
-        size = classes or int(high.max()) + 1
-        return np.sum(
-            [
-                np.bincount(values[at : at + 10**7], minlength=size)
-                for at in range(0, len(values), 10**7)
-            ],
-            axis=0,
-        )
+        return occurrences(values, classes or int(high.max()) + 1)
 
 
 def read_aligned(
@@ -57,9 +50,8 @@ def read_aligned(
     speakers = None
     if by_speaker:
         folder = Path(path) if Path(path).is_dir() else Path(path).parent
-        speakers = SpeakerStatistics.read(
-            table_in(folder, "cmvn.scp", "cmvn.ark"), table_in(folder, "utt2spk"), locator
-        )
+        tables = table_in(folder, "cmvn.scp", "cmvn.ark"), table_in(folder, "utt2spk")
+        speakers = SpeakerStatistics.read(*tables, locator)
     entries = [entry for key, entry in features.items() if key in labels]
     width = width or next((x.shape[1] for entry in entries if len(x := entry.read())), 0)
     sources = locator.sources()
@@ -71,12 +63,8 @@ def read_aligned(
             f"{path}: no utterance has both features and labels; their keys must match"
         )
     if skipped := sorted(features.keys() - set(keys)):
-        log.warning(
-            "%s: skipped %d utterances with no labels or no frames (%s)",
-            path,
-            len(skipped),
-            some(skipped),
-        )
+        count, shown = len(skipped), some(skipped)
+        log.warning(f"{path}: skipped {count} utterances with no labels or no frames ({shown})")
 
     def build(folder: Path) -> None:
         problems = []
@@ -91,13 +79,8 @@ def read_aligned(
                 writer.append(values[:frames])
         refuse(problems)
 
-    return Aligned(
-        path,
-        keys,
-        stored,
-        Sequences(cached(["labels", origin, tolerance], build) / "labels"),
-        sources,
-    )
+    folder = cached(["labels", origin, tolerance], build)
+    return Aligned(path, keys, stored, Sequences(folder / "labels"), sources)
 
 
 class Frames(Dataset):
@@ -122,13 +105,10 @@ class Frames(Dataset):
         layout = TimeMajor(rows[:, LENGTH] + self.delay - self.planned_delay)
         items = self.items[rows[:, ITEM]][layout.rows]
         times = rows[layout.rows, START] + layout.times
-        inputs = features.values[
-            features.offsets[items] + np.minimum(times, labels.lengths[items] - 1)
-        ]
+        frames = features.offsets[items] + np.minimum(times, labels.lengths[items] - 1)
         scored = times >= self.delay
-        targets = np.where(
-            scored, labels.values[labels.offsets[items] + (times - self.delay) * scored], -1
-        )
+        labelled = labels.offsets[items] + (times - self.delay) * scored
+        inputs, targets = features.values[frames], np.where(scored, labels.values[labelled], -1)
         counts = {"tokens": int(scored.sum()), "examples": len(rows)}
         return FrameBatch(counts, len(times), layout, inputs, targets.astype(np.int64))
 

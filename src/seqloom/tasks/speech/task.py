@@ -5,15 +5,15 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-import torch
 
-from seqloom.data.plans import similar_lengths
+from seqloom.data.layout import Ints
 from seqloom.data.settings import DataSettings
 from seqloom.data.speech.locations import Locator
 from seqloom.errors import InputError
 from seqloom.files import read_json, write_json
 from seqloom.models.speech import FeatureBatch, Normaliser, SpeechModel
 from seqloom.tasks.base import Task
+from seqloom.tasks.batched import map_batched
 from seqloom.tasks.settings import ModelSettings, OptionalWidth, Settings
 from seqloom.tasks.speech.features import Features, laid_out
 from seqloom.training.lanes import Lanes
@@ -63,17 +63,8 @@ class SpeechTask(Task[S, SpeechModel]):
     def log_posteriors(
         self, inputs: Sequence[Features], batch_size: int, lanes: Lanes
     ) -> list[Features]:
-        def run(items: Any) -> list[torch.Tensor]:
-            return self.model.log_posteriors(
-                FeatureBatch({}, *laid_out([inputs[item] for item in items]))
-            )
+        def run(items: Ints) -> list[Features]:
+            batch = FeatureBatch({}, *laid_out([inputs[item] for item in items]))
+            return [x.cpu().numpy() for x in self.model.log_posteriors(batch)]
 
-        found: dict[int, Features] = {}
-        groups = similar_lengths(
-            [len(x) for x in inputs], min(batch_size, -(-len(inputs) // lanes.count))
-        )
-        for items, results in zip(groups, lanes.map(run, groups), strict=True):
-            found |= {
-                item: result.cpu().numpy() for item, result in zip(items, results, strict=True)
-            }
-        return [found[item] for item in range(len(inputs))]
+        return map_batched(run, [len(x) for x in inputs], batch_size, lanes)

@@ -62,11 +62,8 @@ class Transcripts(Dataset):
         seed: int | None,
     ) -> None:
         super().__init__(batch, seed, corpus.sources)
-        self.corpus = corpus
-        self.targets = targets
-        self.items = items
-        self.stack = stack
-        self.augment = augment
+        self.corpus, self.targets, self.items = corpus, targets, items
+        self.stack, self.augment = stack, augment
 
     def lengths(self, epoch: int) -> Ints:
         return self.corpus.stored.features.lengths[self.items, None]
@@ -74,14 +71,11 @@ class Transcripts(Dataset):
     def collate(self, rows: Ints, epoch: int) -> TranscriptBatch:
         items = self.items[rows[:, ITEM]]
         features = [self._augmented(item, epoch) for item in items]
-        targets = np.array(
-            [token for item in items for token in self.targets[item]], dtype=np.int64
-        )
+        targets = [self.targets[item] for item in items]
+        flat = np.array([token for ids in targets for token in ids], dtype=np.int64)
         counts = {"tokens": sum(map(len, features)), "examples": len(items)}
         inputs = laid_out([stacked(frames, self.stack) for frames in features])
-        return TranscriptBatch(
-            counts, *inputs, targets, np.array([len(self.targets[item]) for item in items])
-        )
+        return TranscriptBatch(counts, *inputs, flat, np.array(list(map(len, targets))))
 
     def facts(self) -> dict[str, Any]:
         short = too_short(self.corpus.stored.features.lengths, self.targets, self.stack)

@@ -3,9 +3,9 @@
 import numpy as np
 
 from seqloom.data.layout import Ints
-from seqloom.data.plans import similar_lengths
 from seqloom.decoding.beam import Hypothesis, beam_search
 from seqloom.models.translation import TranslationModel
+from seqloom.tasks.batched import map_batched
 from seqloom.tasks.translation.corpus import batch_of
 from seqloom.tasks.translation.settings import DecodeSettings
 from seqloom.training.lanes import Lanes
@@ -27,14 +27,13 @@ def search(
     if decode.max_ratio:
         limits = np.minimum(limits, (lengths * decode.max_ratio).astype(int) + 10)
 
-    def run(items: Ints) -> list[list[Hypothesis]]:
+    worded = np.flatnonzero(lengths)
+
+    def run(places: Ints) -> list[list[Hypothesis]]:
+        items = worded[places]
         batch = batch_of(model.layout, [sources[item] for item in items], [[]] * len(items))
         return beam_search(model.decoder(batch), limits[items], beam, decode.alpha, decode.k)
 
-    worded = np.flatnonzero(lengths)
-    size = min(batch_size, -(-len(worded) // lanes.count))
-    alike = similar_lengths(lengths[worded], size, _HYPOTHESIS_POSITIONS // beam)
-    groups, found = [worded[group] for group in alike], dict[int, list[Hypothesis]]()
-    for items, results in zip(groups, lanes.map(run, groups), strict=True):
-        found.update(zip(items, results, strict=True))
+    results = map_batched(run, lengths[worded], batch_size, lanes, _HYPOTHESIS_POSITIONS // beam)
+    found = dict(zip(worded.tolist(), results, strict=True))
     return [found.get(item) or [Hypothesis([], 0.0)] for item in range(len(sources))]

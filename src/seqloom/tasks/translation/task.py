@@ -168,9 +168,8 @@ class TranslationTask(Task[S, TranslationModel]):
         shown = sorted(range(len(every)), key=lambda i: not 0 < len(every[i]) <= _SHOWN_TOKENS)[:6]
         sources = [every[item][:_SHOWN_TOKENS] for item in shown]
         with self.inference() as lanes:
-            found = [
-                own[0].ids for own in search(self.model, sources, decode, decode.beam, 6, lanes)
-            ]
+            ranked = search(self.model, sources, decode, decode.beam, len(sources), lanes)
+            found = [own[0].ids for own in ranked]
             weights = self.model.alignment(batch_of(self.layout, sources[:1], found[:1])).cpu()
         references = (dataset.references[0][item] for item in shown)
         samples = list(zip(map(text, sources), map(text, found), references, strict=True))
