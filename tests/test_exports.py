@@ -15,6 +15,7 @@ from seqloom.data.vocabulary import END
     "shape",
     [
         {},
+        {"model.positions": "paper"},
         {
             "model.norm": "post",
             "model.input_norm": True,

@@ -8,11 +8,12 @@ from torch.testing import assert_close
 
 import seqloom
 from seqloom.data.layout import RowMajor, TimeMajor
-from seqloom.nn.attention import attend, attend_padded
+from seqloom.nn.attention import attend, attend_at, attend_padded
 from seqloom.nn.dropout import dropout, seeded
 from seqloom.nn.indexing import pad
 from seqloom.nn.loss import linear_cross_entropy
 from seqloom.nn.lstm import LSTMLayer
+from seqloom.nn.ranking import likeliest, likeliest_plainly
 
 LENGTHS = [3, 9, 1, 9, 0, 6, 2, 5]
 # Kernels run compiled for float32 on the CPU, and as tensor operations everywhere else.
@@ -212,9 +213,8 @@ def test_chunked_loss_matches_cross_entropy(rows, classes, shift, smoothing, dty
 def test_a_logit_that_is_not_finite_shows_in_the_loss():
     weight = torch.ones(20, 2)
     weight[3, 0] = torch.nan
-    assert linear_cross_entropy(torch.ones(1, 2), weight, torch.zeros(20), torch.tensor([0]))[
-        0
-    ].isnan()
+    loss = linear_cross_entropy(torch.ones(1, 2), weight, torch.zeros(20), torch.tensor([0]))
+    assert loss.total.isnan()
 
 
 @pytest.mark.parametrize(
@@ -228,6 +228,28 @@ def test_attention_matches_pytorchs(queries, keys, causal):
         for f in (attend, attend_padded)
     )
     assert_same((fast,), (plain,), [q, pairs])
+
+
+@everywhere
+@both_ways
+@pytest.mark.parametrize(("width", "count"), [(64, 1), (64, 19), (10, 16)])
+def test_attention_to_listed_keys_matches_that_to_a_copy(width, count, dtype, device):
+    q, k, v = torch.randn(30, 3 * width, dtype=dtype, device=device).chunk(3, 1)
+    places = torch.randint(30, (30, count))
+    layouts = RowMajor([1] * 30), RowMajor([count] * 30)
+    plain = attend_padded(q, k[places.flatten()], v[places.flatten()], *layouts, heads=2)
+    assert_close(attend_at(q, k, v, places.numpy(), heads=2), plain, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("classes", "count", "barred", "shift"),
+    [(1000, 5, -1, 0), (37, 1, 1, -300), (37, 20, 1, 300), (4, 9, -1, 0)],
+)
+def test_ranking_matches_topk_of_the_log_softmax(classes, count, barred, shift):
+    logits = 5 * torch.randn(6, classes) + shift
+    logits[0, 1] += 200
+    wanted = likeliest_plainly(logits.clone(), count, barred)
+    assert_close(likeliest(logits, count, barred), wanted, rtol=1e-5, atol=1e-4)
 
 
 @both_ways

@@ -16,6 +16,7 @@ from seqloom.training.engine import Engine
 from seqloom.training.lanes import Lanes
 from seqloom.training.loop import Trainer
 from seqloom.training.optimizer import Optimizer
+from seqloom.training.rules import orthogonalise
 from seqloom.training.schedules import SCHEDULES, Verdict
 from seqloom.training.settings import ScheduleSettings, TrainerSettings
 from seqloom.training.weights import assign, mean_of, weights_of
@@ -101,6 +102,17 @@ def test_muon_takes_an_orthogonal_step():
     assert_close(
         run.before[1] - run.after[1], 0.1 * run.gradients[0][1].sign(), rtol=1e-5, atol=1e-6
     )
+
+
+@pytest.mark.parametrize("rank", [1, 64])
+def test_orthogonalising_on_the_gram_matrix_equals_the_plain_iteration(rank):
+    torch.manual_seed(0)
+    wide = torch.randn(2, 64, rank) @ torch.randn(2, rank, 200) + 1e-3 * torch.randn(2, 64, 200)
+    x = (wide / wide.norm(dim=(1, 2), keepdim=True)).double()
+    for _ in range(5):
+        gram = x @ x.mT
+        x = 3.4445 * x + (-4.7750 * gram + 2.0315 * gram @ gram) @ x
+    assert (orthogonalise(wide) - x).norm() < 1e-3 * x.norm()
 
 
 def test_the_norm_is_clipped_with_the_penalty_included():

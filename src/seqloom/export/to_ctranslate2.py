@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from seqloom.data.vocabulary import END, UNKNOWN
 from seqloom.errors import optional
-from seqloom.models.blocks import sinusoids
+from seqloom.models.positions import sinusoids
 from seqloom.tasks.translation.settings import SOURCE_LIMIT
 from seqloom.tasks.translation.transformer import TransformerTask
 
@@ -15,32 +16,38 @@ from seqloom.tasks.translation.transformer import TransformerTask
 def write(task: TransformerTask, folder: Path, int8: bool = False) -> None:
     shape, symbols = task.settings.model, task.vocabulary.symbols
     model: Any = task.model
-    spec = optional("ctranslate2.specs", "ctranslate2").TransformerSpec.from_config(
-        shape.layers,
-        shape.heads,
-        pre_norm=shape.norm == "pre",
-        layernorm_embedding=shape.input_norm,
-    )
+    specs, rotary = optional("ctranslate2.specs", "ctranslate2"), shape.positions == "rotary"
+    options = {
+        "num_layers": shape.layers,
+        "num_heads": shape.heads,
+        "pre_norm": shape.norm == "pre",
+        "layernorm_embedding": shape.input_norm,
+        "rotary_dim": shape.width // shape.heads if rotary else None,
+    }
+    stacks = specs.TransformerEncoderSpec(**options), specs.TransformerDecoderSpec(**options)
+    spec = specs.TransformerSpec(*stacks)
     encoder, decoder = model.layers[: shape.layers], model.layers[shape.layers :]
-    positions = sinusoids(2 * SOURCE_LIMIT, shape.width, shape.positions == "paper")
+    # CTranslate2's encoder adds sinusoids unless it is given a table, so rotary gives it zeros.
+    positions = sinusoids(np.arange(2 * SOURCE_LIMIT), shape.width, shape.positions == "paper")
+    positions *= not rotary
     for stack, embeddings, entry, layers, last_norm in (
         (spec.encoder, spec.encoder.embeddings[0], model.entry.source, encoder, encoder[-1].norm),
         (spec.decoder, spec.decoder.embeddings, model.entry.target, decoder, model.head.norm),
     ):
-        embeddings.weight, stack.position_encodings.encodings = entry.table.numpy(), positions
+        embeddings.weight = entry.table.numpy()
+        if hasattr(stack, "position_encodings"):
+            stack.position_encodings.encodings = positions
         if shape.input_norm:
             _norm(stack.layernorm_embedding, entry.norm)
         if shape.norm == "pre":
             _norm(stack.layer_norm, last_norm)
         for theirs, ours in zip(stack.layer, layers, strict=True):
-            _sublayer(theirs.self_attention, theirs.self_attention.linear, ours.attention, "qkv")
-            _sublayer(
-                theirs.ffn, [theirs.ffn.linear_0, theirs.ffn.linear_1], ours.feed_forward, "inner"
-            )
+            attention, ffn = theirs.self_attention, theirs.ffn
+            _sublayer(attention, attention.linear, ours.attention, "qkv")
+            _sublayer(ffn, [ffn.linear_0, ffn.linear_1], ours.feed_forward, "inner")
             if stack is spec.decoder:
-                _sublayer(
-                    theirs.attention, theirs.attention.linear, ours.cross, "query", "key_value"
-                )
+                cross = theirs.attention
+                _sublayer(cross, cross.linear, ours.cross, "query", "key_value")
     spec.decoder.projection.weight = model.head.softmax.table.numpy()
     spec.decoder.projection.bias = model.head.softmax.bias.numpy()
 

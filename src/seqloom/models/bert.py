@@ -9,8 +9,9 @@ from torch.nn import functional as F
 
 from seqloom.data.dataset import Batch
 from seqloom.data.layout import Ints, RowMajor
-from seqloom.models.blocks import BlockShape, FeedForward, SelfAttention, sinusoids
+from seqloom.models.blocks import BlockShape, FeedForward, SelfAttention
 from seqloom.models.parts import Softmax, linear, look_up, table
+from seqloom.models.positions import sinusoids
 from seqloom.models.stack import Flow, Stack, Sums, initialise
 from seqloom.nn.dropout import dropout
 from seqloom.nn.indexing import take
@@ -103,7 +104,5 @@ class Bert(Stack):
         initialise(self, "normal", _STD)
         if not entry.position_table.is_meta:
             # Neighbours that start out alike let attention find them much sooner.
-            waves = sinusoids(positions, shape.width, True)
-            entry.position_table.data.copy_(
-                torch.from_numpy(waves - np.mean(waves, axis=0)) * 3 * _STD
-            )
+            waves = torch.from_numpy(sinusoids(np.arange(positions), shape.width))
+            entry.position_table.data.copy_((waves - waves.mean(0)) * 3 * _STD)

@@ -2,27 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from seqloom.data.layout import Ints, RowMajor
 from seqloom.models.parts import linear
+from seqloom.models.positions import rotated
 from seqloom.nn.attention import attend, attend_at
 from seqloom.nn.dropout import dropout
-
-
-@lru_cache(maxsize=8)
-def sinusoids(length: int, width: int, paired: bool) -> NDArray[np.float32]:
-    """Sines in the even columns and cosines in the odd. The paper gives each pair one frequency."""
-    columns = np.arange(width)
-    angles = np.arange(length)[:, None] / 10000 ** (
-        2 * (columns // 2 if paired else columns) / width
-    )
-    return np.where(columns % 2, np.cos(angles), np.sin(angles)).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -33,6 +22,7 @@ class BlockShape:
     dropout: float
     attention_dropout: float
     pre_norm: bool
+    rotary: bool = False
     attention_bias: bool = False
     activation: Callable[[Tensor], Tensor] = F.relu
     epsilon: float = 1e-5
@@ -79,7 +69,7 @@ class SelfAttention(Attention):
         self.qkv = linear(shape.width, 3 * shape.width, shape.attention_bias)
 
     def forward(self, x: Tensor, layout: RowMajor, causal: bool = False) -> Tensor:
-        q, k, v = self.qkv(self.enter(x)).chunk(3, dim=1)
+        q, k, v = self._project(x, layout.times).chunk(3, dim=1)
         return self.leave(x, self.mix(q, k, v, layout, layout, causal))
 
     def step(self, x: Tensor, cache: Tensor, places: Ints) -> Tensor:
@@ -87,9 +77,14 @@ class SelfAttention(Attention):
 
         `places` lists where in the cache each row's positions are, the new one included.
         """
-        q, cache[-len(x) :] = self.qkv(self.enter(x)).tensor_split([self.shape.width], dim=1)
+        qkv = self._project(x, np.full(len(x), places.shape[1] - 1))
+        q, cache[-len(x) :] = qkv.tensor_split([self.shape.width], dim=1)
         k, v = cache.chunk(2, dim=1)
         return self.leave(x, attend_at(q, k, v, places, self.shape.heads))
+
+    def _project(self, x: Tensor, times: Ints) -> Tensor:
+        qkv = self.qkv(self.enter(x))
+        return rotated(qkv, times, self.shape.heads) if self.shape.rotary else qkv
 
 
 class CrossAttention(Attention):

@@ -161,6 +161,5 @@ class GNMT(TranslationModel):
         flow = self.encode(batch)
         memory = first.remember(flow[1], batch.source_layout, np.arange(1))
         (outputs, *_), _ = first(batch, flow, None)
-        return attention_weights(outputs, memory.keys, RowMajor([len(outputs)]), memory.layout)[
-            0, 0
-        ]
+        queries = RowMajor([len(outputs)])
+        return attention_weights(outputs, memory.keys, queries, memory.layout)[0, 0]

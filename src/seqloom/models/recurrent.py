@@ -21,9 +21,7 @@ class RecurrentBatch(Batch):
     def chunks(self, count: int) -> list[Self]:
         """For the batches whose arrays all have a row for each position."""
         whole, found = self.layout, []
-        arrays = {
-            name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)
-        }
+        arrays = {name: x for name, x in vars(self).items() if isinstance(x, np.ndarray)}
         size = -(-whole.longest // count)
         for first in range(0, whole.longest, size):
             layout = TimeMajor((whole.lengths - first).clip(0, size))
@@ -46,10 +44,9 @@ class RecurrentLayer(nn.Module):
         bidirectional: bool = False,
     ) -> None:
         super().__init__()
-        self.lstm = LSTMLayer(inputs, width, projection, peepholes)
-        self.reverse = (
-            LSTMLayer(inputs, width, projection, peepholes, True) if bidirectional else None
-        )
+        shape = inputs, width, projection, peepholes
+        self.lstm = LSTMLayer(*shape)
+        self.reverse = LSTMLayer(*shape, reverse=True) if bidirectional else None
         self.dropout = dropout
         self.outputs = (projection or width) * (2 if bidirectional else 1)
 

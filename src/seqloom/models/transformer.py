@@ -7,8 +7,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from seqloom.data.layout import Ints, RowMajor
-from seqloom.models.blocks import BlockShape, CrossAttention, FeedForward, SelfAttention, sinusoids
+from seqloom.models.blocks import BlockShape, CrossAttention, FeedForward, SelfAttention, Sublayer
 from seqloom.models.parts import look_up, table
+from seqloom.models.positions import sinusoids
 from seqloom.models.stack import Flow
 from seqloom.models.translation import Decoder, PairBatch, TargetHead, TranslationModel
 from seqloom.nn.attention import attention_weights
@@ -22,9 +23,9 @@ class Embedding(nn.Module):
         self.table, self.shape, self.paired, self.norm = table, shape, paired, shape.norm(normed)
 
     def forward(self, ids: Ints, times: Ints) -> Tensor:
-        width, length = self.shape.width, (int(times.max()) // 256 + 1) * 256
-        positions = beside(self.table, sinusoids(length, width, self.paired)[times])
-        x = positions.add(look_up(self.table, ids), alpha=width**0.5)
+        x = look_up(self.table, ids) * self.shape.width**0.5
+        if not self.shape.rotary:
+            x = x + beside(x, sinusoids(times, self.shape.width, self.paired))
         return self.norm(dropout(x, self.shape.dropout, self.training))
 
 
@@ -94,6 +95,9 @@ class Transformer(TranslationModel):
             flow_width=shape.width,
         )
         self.shape = shape
+        for module in self.modules():
+            if isinstance(module, Sublayer) and shape.pre_norm:
+                nn.init.zeros_(module.out.weight)  # each layer starts as the identity
 
     def decoder(self, batch: PairBatch) -> Decoder:
         (_, memory), sources = self.encode(batch), batch.source_layout

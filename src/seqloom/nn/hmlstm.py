@@ -71,11 +71,8 @@ class HMLSTM(nn.Module):
         with torch.autocast(x.device.type, enabled=False):
             histories = Hierarchy.apply(layout, float(self.slope), len(self.biases), x, *given)
         y, z = (torch.cat(histories[part::3], dim=1)[rows:] for part in (0, 2))
-        return (
-            y,
-            z[:, :-1],
-            torch.cat([take(history, layout.final) for history in histories], dim=1),
-        )
+        final = torch.cat([take(history, layout.final) for history in histories], dim=1)
+        return y, z[:, :-1], final
 
     def reference(
         self, x: Tensor, layout: TimeMajor, state: Tensor | None = None
@@ -83,9 +80,7 @@ class HMLSTM(nn.Module):
         """As `tuned`, in ordinary autograd operations."""
         initial = self._initial(x, layout, state)
         old = [initial[k : k + 3] for k in range(0, len(initial), 3)]
-        ended = []
-        outputs = []
-        boundaries = []
+        ended, outputs, boundaries = [], [], []
         for inputs in x.split(layout.sizes.tolist()):
             rows = len(inputs)
             if rows < len(old[0][0]):
@@ -94,9 +89,8 @@ class HMLSTM(nn.Module):
             old = self._step(inputs, old)
             outputs.append(torch.cat([h for h, _, _ in old], dim=1))
             boundaries.append(torch.cat([z for _, _, z in old], dim=1))
-        final = torch.cat(
-            [torch.cat([part for layer in old for part in layer], dim=1), *ended[::-1]]
-        )
+        ended.append(torch.cat([part for layer in old for part in layer], dim=1))
+        final = torch.cat(ended[::-1])
         return torch.cat(outputs), torch.cat(boundaries)[:, :-1], take(final, layout.ranks)
 
     @torch.no_grad()
@@ -122,9 +116,8 @@ class HMLSTM(nn.Module):
                 levels = new if current else old
                 product = F.linear(levels[source][0], self.links[link])
                 if self.gains:
-                    product = F.layer_norm(
-                        product, product.shape[1:], self.gains[link], eps=EPSILON
-                    )
+                    gain = self.gains[link]
+                    product = F.layer_norm(product, gain.shape, gain, eps=EPSILON)
                 s = s + (product * levels[masker][2] if masker else product)
             i, f, g, o, *boundary = s.split(size, dim=1)
             (h, c, flushed), fed = old[layer + 1], new[layer][2]

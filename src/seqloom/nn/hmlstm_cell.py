@@ -64,8 +64,7 @@ class Hierarchy(torch.autograd.Function):
             )
             d_weights.append(d_product.T @ read)
             if gains:
-                d_gains.append(
-                    mask[:, 0] @ torch.mul(d_s[link // 3], products[link], out=d_product)
-                )
+                scaled = torch.mul(d_s[link // 3], products[link], out=d_product)
+                d_gains.append(mask[:, 0] @ scaled)
         d_initial, d_biases = (d[:rows] for d in d_histories), (d.sum(0) for d in d_s)
         return None, None, None, d_h[0][rows:], *d_initial, *d_biases, *d_weights, *d_gains

@@ -11,11 +11,9 @@ from seqloom.data.layout import Ints, Layout
 def beside(tensor: Tensor, array: NDArray[np.generic]) -> Tensor:
     """The array as a tensor on the same device, without waiting for that device."""
     values = torch.from_numpy(array)
-    return (
-        values.pin_memory().to(tensor.device, non_blocking=True)
-        if tensor.is_cuda
-        else values.to(tensor.device)
-    )
+    if tensor.is_cuda:
+        return values.pin_memory().to(tensor.device, non_blocking=True)
+    return values.to(tensor.device)
 
 
 def take(x: Tensor, index: Ints) -> Tensor:

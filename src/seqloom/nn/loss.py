@@ -84,7 +84,10 @@ def _softmax(
 
 
 class _Chunked(torch.autograd.Function):
-    """Takes the gradients in the forward pass, while each chunk's probabilities are at hand."""
+    """Takes the gradients in the forward pass, while each chunk's probabilities are at hand.
+
+    The backward pass scales them in place, so it can run only once.
+    """
 
     @staticmethod
     def forward(
@@ -99,14 +102,11 @@ class _Chunked(torch.autograd.Function):
         x = x.to(weight.dtype)
         classes, losses, wins, smoothed = len(weight), [], [], x.new_zeros(())
         d_x, d_weight, d_bias = [], None, torch.zeros_like(bias)
-        for rows, wanted in zip(
-            _chunks(x, classes), _chunks(targets[:, None], classes), strict=True
-        ):
+        chunks = _chunks(x, classes), _chunks(targets[:, None], classes)
+        for rows, wanted in zip(*chunks, strict=True):
             logits = (rows @ weight.T).to(weight.dtype)
             chosen = logits.gather(1, wanted) + bias[wanted]
-            peaks, masses, sums, beaten = figures = tuple(
-                torch.empty_like(chosen) for _ in range(4)
-            )
+            peaks, masses, sums, beaten = figures = chosen.new_empty(4, *chosen.shape).unbind()
             _softmax(logits, bias, chosen, figures, smoothing / classes, d_bias)
             losses.append((masses.log() + peaks)[:, 0])
             wins.append(beaten[:, 0] == classes - 1)
@@ -126,7 +126,7 @@ class _Chunked(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, scale: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-        return *(gradient * scale for gradient in ctx.saved_tensors), None, None, None
+        return *(gradient.mul_(scale) for gradient in ctx.saved_tensors), None, None, None
 
 
 def _accumulate(sum_: Tensor | None, left: Tensor, right: Tensor) -> Tensor:

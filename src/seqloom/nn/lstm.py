@@ -31,9 +31,8 @@ class LSTMLayer(nn.Module):
         self.reverse = reverse
 
         def uniform(*shape: int) -> nn.Parameter:
-            return nn.Parameter(
-                torch.empty(shape).uniform_(-(hidden_size**-0.5), hidden_size**-0.5)
-            )
+            bound = hidden_size**-0.5
+            return nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
 
         self.incoming = uniform(4 * hidden_size, input_size)
         self.recurrent = uniform(4 * hidden_size, self.output_size)
@@ -73,12 +72,8 @@ class LSTMLayer(nn.Module):
         """The same through PyTorch's own operator, which knows no peepholes."""
         ordered, active = take(state, layout.order), int(layout.sizes[0])
         initial = [part[None].contiguous() for part in self._split(ordered[:active])]
-        weights: list[Tensor] = [
-            self.incoming,
-            self.recurrent,
-            self.bias,
-            torch.zeros_like(self.bias),
-        ]
+        biases = self.bias, torch.zeros_like(self.bias)
+        weights: list[Tensor] = [self.incoming, self.recurrent, *biases]
         weights += [] if self.projection is None else [self.projection]
         sizes = torch.from_numpy(layout.sizes)
         y, output, cell = torch.lstm(x, sizes, initial, weights, True, 1, 0.0, self.training, False)

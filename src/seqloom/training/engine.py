@@ -84,9 +84,8 @@ class Engine:
 
     def groups(self, parts: Sequence[Part]) -> list[Sequence[Part]]:
         """The parts that share a backward pass."""
-        return [
-            parts[first : first + self._together] for first in range(0, len(parts), self._together)
-        ]
+        size = self._together
+        return [parts[first : first + size] for first in range(0, len(parts), size)]
 
     def objective_of(self, parts: Sequence[Part], factors: Factors) -> Tensor:
         return self.objective(added(map(self.forward, parts)), factors)

@@ -21,9 +21,8 @@ from seqloom.training.world import World
 def running(model: Stack, settings: TrainerSettings, world: World) -> Iterator[Engine]:
     """Put the model on its devices, and yield the engine that the settings ask for."""
     train, parallel = settings.train, settings.parallel
-    devices = [find_device(name, "parallel.devices") for name in parallel.devices] or [
-        find_device(train.device)
-    ]
+    devices = [find_device(name, "parallel.devices") for name in parallel.devices]
+    devices = devices or [find_device(train.device)]
     if world.size % parallel.stages:
         raise InputError(
             f"parallel.stages={parallel.stages} needs a multiple of that many ranks, and there are "

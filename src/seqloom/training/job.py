@@ -32,6 +32,4 @@ class Splits:
     test: Dataset | None
 
     def named(self) -> dict[str, Dataset]:
-        return {"train": self.train, "valid": self.valid} | (
-            {"test": self.test} if self.test else {}
-        )
+        return {name: dataset for name, dataset in vars(self).items() if dataset}

@@ -28,20 +28,16 @@ def find_device(name: str, setting: str = "train.device") -> torch.device:
     if device.type == "cpu":
         return torch.device("cpu")
     index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
-    if (
-        not accelerator
-        or device.type != accelerator.type
-        or index >= torch.accelerator.device_count()
-    ):
+    present = accelerator and device.type == accelerator.type
+    if not present or index >= torch.accelerator.device_count():
         raise InputError(f"{setting}: this machine has no {device.type}:{index}; try cpu")
     return torch.device(device.type, index)
 
 
 def usable_threads() -> int:
     """This rank's share of the cores that affinity, a container's quota and PyTorch allow."""
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
+    affinity = getattr(os, "sched_getaffinity", None)
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
     for files in ("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"):
         with suppress(OSError, ValueError):
             quota, period = map(int, " ".join((_CGROUP / f).read_text() for f in files).split())

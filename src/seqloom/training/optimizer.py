@@ -71,9 +71,8 @@ class Optimizer:
             for (rule, decays), group in alike.items():
                 rates = lr, self.settings.weight_decay * unit * decays, fill
                 tensors = [self.parameters[n] for n in group], [sets[0][n] for n in group]
-                rule(
-                    Step(self.settings, self.counters.updates, *rates, group, *tensors, self.state)
-                )
+                count = self.counters.updates
+                rule(Step(self.settings, count, *rates, group, *tensors, self.state))
 
         lanes.map(apply, self._shares)
         return norm

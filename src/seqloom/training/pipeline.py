@@ -31,22 +31,15 @@ class Pipeline(Engine):
         self.layers = divide_layers(model, world.stages, "parallel.stages")[world.stage]
         self.part_count *= _PARTS_A_STAGE * world.stages
         self.is_first, self.is_last = world.stage == 0, world.stage == world.stages - 1
-        ends = [
-            module
-            for module, here in ((model.entry, self.is_first), (model.head, self.is_last))
-            if here
-        ]
-        self._stage = _Stage(self, [*ends, *(model.layers[index] for index in self.layers)]).to(
-            device
-        )
+        modules = [model.entry] * self.is_first + [model.head] * self.is_last
+        modules += [model.layers[index] for index in self.layers]
+        self._stage = _Stage(self, modules).to(device)
 
         everything, own = weights_of(model), set(map(id, weights_of(self._stage).values()))
         tied = set(map(id, model.entry.parameters())) & set(map(id, model.head.parameters()))
         self.weights = {name: tensor for name, tensor in everything.items() if id(tensor) in own}
         self._tied = [name for name, tensor in self.parameters.items() if id(tensor) in tied]
-        self._absent = {
-            name: tensor for name, tensor in everything.items() if id(tensor) not in own
-        }
+        self._absent = {n: tensor for n, tensor in everything.items() if n not in self.weights}
         self._release()
 
         grid = torch.arange(world.size).view(world.replicas, world.stages)
@@ -68,10 +61,8 @@ class Pipeline(Engine):
         self._step(parts, None, ())
 
     def squared_norm(self, squares: Weights) -> Tensor:
-        once = {
-            n: s * 0 if n in self._tied and not self.is_first else s for n, s in squares.items()
-        }
-        total = super().squared_norm(once)
+        counted_elsewhere = () if self.is_first else self._tied
+        total = super().squared_norm(squares | {n: squares[n] * 0 for n in counted_elsewhere})
         dist.all_reduce(total, group=self._chain)
         return total
 
@@ -90,9 +81,8 @@ class Pipeline(Engine):
     def _step(self, parts: Sequence[Part], factors: Factors | None, key: Key) -> None:
         if not parts:
             return
-        needed = (
-            self._stage.header + max(part.batch.positions for part in parts) * self.model.flow_width
-        )
+        positions = max(part.batch.positions for part in parts)
+        needed = self._stage.header + positions * self.model.flow_width
         size, training = math.ceil(2 ** (math.ceil(2 * math.log2(needed)) / 2)), factors is not None
         if (size, training) not in self._schedules:
             self._schedules[size, training] = self._schedule(size, training)

@@ -50,11 +50,8 @@ class Spread:
 
     def __call__(self, batch: Batch, state: State) -> tuple[Sums, State]:
         model, sums = self.model, []
-        chunks = (
-            batch.chunks(_CHUNKS_A_DEVICE * len(self.devices))
-            if model.runs_forward_in_time
-            else [batch]
-        )
+        count = _CHUNKS_A_DEVICE * len(self.devices)
+        chunks = batch.chunks(count) if model.runs_forward_in_time else [batch]
         head = {name: weight.to(self.devices[-1]) for name, weight in model.head.named_parameters()}
         state = dict(state)
         for chunk in chunks:

@@ -74,9 +74,8 @@ def adam(step: Step) -> None:
 
 def bert_adam(step: Step) -> None:
     """AdamW without the correction of its moments' bias."""
-    means = step.moments("mean")
-    squares = step.moments("square")
-    (first, second) = step.settings.betas
+    means, squares = step.moments("mean"), step.moments("square")
+    first, second = step.settings.betas
     torch._foreach_lerp_(means, step.gradients, 1 - first)
     torch._foreach_mul_(squares, second)
     torch._foreach_addcmul_(squares, step.gradients, step.gradients, 1 - second)
@@ -101,21 +100,31 @@ def muon(step: Step) -> None:
         alike[pair[0].shape, weight.device].append(pair)
     for (shape, _), pairs in alike.items():
         updates = orthogonalise(torch.stack([direction for _, direction in pairs]))
+        rate = step.lr * 0.2 * shape[1] ** 0.5
         for (weight, _), update in zip(pairs, updates, strict=True):
-            weight.mul_(1 - step.lr * step.decay).add_(
-                update, alpha=-step.lr * 0.2 * shape[1] ** 0.5
-            )
+            weight.mul_(1 - step.lr * step.decay).add_(update, alpha=-rate)
 
 
 def orthogonalise(wide: Tensor) -> Tensor:
-    """Bring the singular values of a stack of wide matrices near 1, by Newton-Schulz iteration."""
+    """Bring the singular values of a stack of wide matrices near 1, by Newton-Schulz iteration.
+
+    Each step multiplies X by a polynomial in X X^T. So the steps can run on that small square
+    matrix alone, and their product be applied to X once.
+    """
     x = wide / wide.norm(dim=(1, 2), keepdim=True).clamp_min(1e-20)
-    for _ in range(5):
-        gram = x @ x.mT
-        polynomial = torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315)
-        polynomial.diagonal(dim1=1, dim2=2).add_(3.4445)
-        x = polynomial @ x
-    return x
+    gram = x @ x.mT
+    product = factor = _polynomial(gram)
+    for _ in range(4):
+        gram = factor @ gram @ factor
+        factor = _polynomial(gram)
+        product = factor @ product
+    return product @ x
+
+
+def _polynomial(gram: Tensor) -> Tensor:
+    result = torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315)
+    result.diagonal(dim1=1, dim2=2).add_(3.4445)
+    return result
 
 
 Rule = Callable[[Step], None]

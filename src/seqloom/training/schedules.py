@@ -92,9 +92,8 @@ class Revert(Schedule):
     def judge(self, score: float) -> Verdict:
         memory = self.memory
         worse = memory.reference is not None and score > memory.reference
-        if math.isfinite(score) and not (
-            worse and self.lr * memory.scale > self.settings.lowest_lr
-        ):
+        can_cut = self.lr * memory.scale > self.settings.lowest_lr
+        if math.isfinite(score) and not (worse and can_cut):
             memory.reference = score
             return Verdict.KEEP
         if memory.reverts >= self.settings.attempts:

@@ -1,6 +1,9 @@
 """The Transformer task."""
 
-from typing import Literal
+from dataclasses import replace
+from typing import Literal, Self
+
+from pydantic import model_validator
 
 from seqloom.models.transformer import Transformer
 from seqloom.tasks.settings import AttentionShape
@@ -13,8 +16,18 @@ class TransformerShape(PairShape, AttentionShape):
     """Layer normalisation before each sublayer, or after its residual sum."""
     input_norm: bool = False
     """Normalise the embedded input of both stacks too."""
-    positions: Literal["paper", "gluon"] = "paper"
-    """The sinusoids: a frequency for each pair of columns, or GluonNLP's, one for each column."""
+    positions: Literal["paper", "gluon", "rotary"] = "paper"
+    """Sinusoids added to the embeddings, with a frequency for each pair of columns or, as in
+    GluonNLP, for each column; or queries and keys rotated in self-attention."""
+
+    @model_validator(mode="after")
+    def _can_rotate(self) -> Self:
+        if self.positions == "rotary" and self.width % (2 * self.heads):
+            raise ValueError(
+                "model.positions=rotary needs model.width / model.heads to be even; "
+                "change one of those, or choose model.positions=paper"
+            )
+        return self
 
 
 class TransformerSettings(PairSettings):
@@ -29,7 +42,7 @@ class TransformerTask(TranslationTask[TransformerSettings]):
         shape = self.settings.model
         return Transformer(
             len(self.vocabulary),
-            shape.blocks(pre_norm=shape.norm == "pre"),
+            replace(shape.blocks(pre_norm=shape.norm == "pre"), rotary=shape.positions == "rotary"),
             layers=shape.layers,
             tied=shape.tied,
             smoothing=self.settings.train.label_smoothing,

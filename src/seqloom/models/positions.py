@@ -1,0 +1,38 @@
+"""Telling a Transformer where each token stands."""
+
+from functools import lru_cache
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from seqloom.data.layout import Ints
+from seqloom.nn.indexing import beside
+
+
+def sinusoids(times: Ints, width: int, paired: bool = True) -> NDArray[np.float32]:
+    """Sines in the even columns and cosines in the odd. The paper gives each pair one frequency."""
+    return _table((int(times.max()) // 256 + 1) * 256, width, paired)[times]
+
+
+def rotated(qkv: Tensor, times: Ints, heads: int) -> Tensor:
+    """Queries, keys and values side by side, with the first two turned by their positions.
+
+    Each pair of a head's columns is a point in a plane that turns at its own frequency, so that
+    the product of a query and a key depends on only their distance (Su et al., 2021).
+    """
+    exact = qkv.to(torch.promote_types(qkv.dtype, torch.float32))
+    points = torch.view_as_complex(exact.unflatten(1, (3, heads, -1, 2)))
+    waves = sinusoids(times, 2 * points.shape[-1])
+    turns = np.ones((len(times), 3, 1, points.shape[-1]), np.complex64)
+    turns[:, :2] = (waves[:, 1::2] + 1j * waves[:, ::2])[:, None, None]
+    return torch.view_as_real(points * beside(qkv, turns)).flatten(1).to(qkv.dtype)
+
+
+@lru_cache(maxsize=8)
+def _table(length: int, width: int, paired: bool) -> NDArray[np.float32]:
+    columns = np.arange(width)
+    exponents = 2 * (columns // 2 if paired else columns) / width
+    angles = np.arange(length)[:, None] / 10000**exponents
+    return np.where(columns % 2, np.cos(angles), np.sin(angles)).astype(np.float32)
