@@ -2,19 +2,17 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import torch
 from jobs import JOBS
-from speed import table
+from places import HERE
+from speed import print_table
 
 if __name__ == "__main__":
     if not torch.cuda.is_available():
         sys.exit("this needs a CUDA device")
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}", flush=True)
-    tests = Path(__file__).resolve().parents[1] / "tests"
-    status = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-m", "gpu", tests], check=False
-    ).returncode
-    table(list(JOBS), "cuda")
+    print(torch.cuda.get_device_name(), flush=True)
+    tests = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", HERE.parent / "tests"]
+    status = subprocess.run(tests, check=False).returncode
+    print_table(list(JOBS), {"train.device": "cuda"})
     sys.exit(status)

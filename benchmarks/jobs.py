@@ -1,35 +1,103 @@
-"""The training jobs that are timed, and the peers that each is timed against."""
+"""What is timed, and against whom."""
 
-import os
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
-from tempfile import gettempdir
 from typing import Any
 
-import peers
+from places import KEPT, data, multi30k
 
+import seqloom
+from seqloom.data.wordpiece import WordPieces
+from seqloom.export import export_model
 from seqloom.tasks import find_task
 from seqloom.tasks.resolve import read_recipe, resolve
-from seqloom.training.engines import running
-from seqloom.training.folder import RunFolder
-from seqloom.training.loop import Trainer
-from seqloom.training.world import World
-
-DATA = Path(os.environ.get("SEQLOOM_DATA", "data"))
 
 
 @dataclass(frozen=True)
-class Job:
+class Side:
+    """A program under `sides/`, and what it is told beyond the job."""
+
+    program: str
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Training:
+    """A round is some whole updates, and counts their real tokens."""
+
     recipe: str
-    data: str
+    corpus: str
     overrides: dict[str, Any]
     updates: int
-    """In one round."""
-    peer: str
+    peers: dict[str, Side]
+    ours = Side("training")
+
+    def task(self, more: dict[str, Any] | None = None) -> Any:
+        given = self.overrides | {"data.train": data(self.corpus)} | (more or {})
+        settings = resolve(read_recipe(self.recipe), given)
+        task = find_task(settings.task)(settings)
+        task.learn_assets()
+        if settings.task == "bert":  # the text gives too few pieces, so unused ones fill up
+            tokenizer, missing = (
+                task.vocabulary.tokenizer,
+                settings.vocab.size - len(task.vocabulary),
+            )
+            tokenizer.add_tokens([f"[unused{n}]" for n in range(missing)])
+            task.vocabulary = WordPieces(tokenizer, "the benchmark's vocabulary")
+        return task
+
+    def prepare(self, folder: Path, rounds: int) -> None:
+        """For peers in other environments: the settings, and the run's batches as symbols."""
+        task = self.task()
+        (folder / "settings.json").write_text(json.dumps(task.settings.flat()))
+        if not {side.program for side in self.peers.values()} & {"eole", "mxnet"}:
+            return
+        dataset, batches = task.splits().train, []
+        for rows in islice(dataset.plan(), (rounds + 1) * self.updates):
+            examples = (dataset.collate(row[None], 0) for row in rows)
+            batches.append(
+                [{"source": vars(e).get("source", []), "target": e.targets} for e in examples]
+            )
+        record = {"symbols": task.vocabulary.symbols, "batches": batches}
+        (folder / "batches.json").write_text(json.dumps(record, default=lambda ids: ids.tolist()))
 
 
+@dataclass(frozen=True)
+class Decoding:
+    """A round translates Multi30k's test 2016 with beam 5, and counts the sentences."""
+
+    overrides: dict[str, Any]
+    peers: dict[str, Side]
+    ours = Side("decoding")
+    updates = 1
+
+    def prepare(self, folder: Path, rounds: int) -> None:
+        """The model is trained once, for long enough that its sentences end as real ones do."""
+        run = KEPT / f"transformer-{self.overrides['model.width']}"
+        if not (run / "model").is_dir():
+            brief = {"train.steps": 400, "decode.valid_beam": 0, "train.report": False}
+            if (run / "config.toml").is_file():
+                seqloom.resume(run)
+            else:
+                seqloom.train("transformer", run, multi30k() | self.overrides | brief)
+        (folder / "model").symlink_to(run / "model")
+        (folder / "source").symlink_to(data("multi30k/test_2016_flickr.en"))
+        export_model(run, "ctranslate2", folder / "exported")
+
+
+_BASE = {"model.width": 256, "model.ffn": 1024, "vocab.size": 8000}
+_PAIRS = {
+    "data.source": "en",
+    "data.target": "de",
+    "model.dropout": 0.1,
+    "optimizer.name": "adam",
+    "optimizer.lr": 0.0005,
+    "train.clip_norm": 0,
+}
+_TRANSFORMER = _PAIRS | _BASE | {"model.attention_dropout": True, "model.positions": "paper"}
+_GNMT = _PAIRS | {"model.width": 256, "vocab.size": 8000}
 _STREAM = {"batch.window": 35}
 _PROJECTED = {
     "model.classes": 0,
@@ -37,7 +105,7 @@ _PROJECTED = {
     "optimizer.name": "sgd",
     "optimizer.lr": 0.1,
 }
-_SMALL_PROJECTED = {
+_SMALL_PROJECTED = _PROJECTED | {
     "model.layers": 2,
     "model.width": 256,
     "model.projection": 128,
@@ -52,48 +120,39 @@ _BERT = {
     "model.ffn": 1024,
     "batch.size": 32,
     "batch.buckets": 1,
-}
-_BERT |= {"data.short_share": 1, "train.accumulate": 1, "optimizer.name": "adamw"}
-JOBS = {
-    "lstm-8x400": Job("ptb-deep-lstm", "ptb/ptb.train.txt", {}, 8, "nn.LSTM"),
-    "lstm-2x200": Job("ptb-zaremba-small", "ptb/ptb.train.txt", _STREAM, 16, "nn.LSTM"),
-    "lstm-2x650": Job("ptb-zaremba-medium", "ptb/ptb.train.txt", _STREAM, 4, "nn.LSTM"),
-    "lstmp-2x256": Job(
-        "ami-lstmp", "kaldi/fsdd/train", _PROJECTED | _SMALL_PROJECTED, 30, "nn.LSTM"
-    ),
-    "lstmp-3x1024": Job("ami-lstmp", "kaldi/fsdd/train", _PROJECTED, 3, "nn.LSTM"),
-    "hmlstm-3x128": Job("ptb-hmlstm", "shakespeare/input.txt", _SMALL_HIERARCHY, 4, "autograd"),
-    "hmlstm-3x512": Job("ptb-hmlstm", "shakespeare/input.txt", {}, 1, "autograd"),
-    "bert-4x256": Job("bert-base", "wikitext2/valid.txt", _BERT, 2, "transformers"),
+    "data.short_share": 1,
+    "train.accumulate": 1,
+    "optimizer.name": "adamw",
 }
 
+_EOLE = {"Eole": Side("eole")}
+_STOCK = {"nn.LSTM": Side("pytorch", {"model": "lstm"})}
+_AUTOGRAD = {"autograd": Side("pytorch", {"model": "hmlstm"})}
+_TRANSFORMERS = {"transformers": Side("pytorch", {"model": "bert"})}
+_MXNET = {
+    "MXNet, unrolled": Side("mxnet", {"fused": False}),
+    "MXNet, fused": Side("mxnet", {"fused": True}),
+}
+_CTRANSLATE2 = {
+    f"CTranslate2 {kind}, {workers} x {2 // workers}": Side(
+        "ctranslate2", {"kind": kind, "workers": workers}
+    )
+    for kind in ("float32", "int8")
+    for workers in (1, 2)
+}
 
-def contender(job: Job, side: str, device: str, stack: ExitStack) -> Callable[[], int]:
-    """A function that makes one whole update and returns its real tokens. All sides see the
-    same batches, in the same order."""
-    overrides = job.overrides | {"data.train": DATA / job.data, "train.device": device}
-    settings = resolve(read_recipe(job.recipe), overrides)
-    task = find_task(settings.task)(settings)
-    task.learn_assets()
-    if settings.task == "bert":
-        peers.fill_vocabulary(task, 30_522)
-    splits = task.splits()
-    if side != "seqloom":
-        update = peers.PEERS[job.peer](task, device)
-
-        def batches() -> Iterator[Any]:
-            for rows in splits.train.plan():
-                yield splits.train.collate(rows, 0), rows
-
-        remaining = batches()
-        return lambda: update(*next(remaining))
-
-    engine = stack.enter_context(running(task.build().model, settings, World()))
-    trainer = Trainer(task, splits, engine, settings, RunFolder(gettempdir()))
-
-    def ours() -> int:
-        before = trainer.state.position.tokens
-        trainer.update()
-        return trainer.state.position.tokens - before
-
-    return ours
+_PTB, _FSDD, _PLAYS = "ptb/ptb.train.txt", "kaldi/fsdd/train", "shakespeare/input.txt"
+JOBS: dict[str, Training | Decoding] = {
+    "transformer": Training("transformer", "multi30k/train", _TRANSFORMER, 5, _EOLE),
+    "gnmt": Training("gnmt", "multi30k/train", _GNMT, 6, _EOLE),
+    "lstm-8x400": Training("ptb-deep-lstm", _PTB, {}, 8, _MXNET | _STOCK),
+    "lstm-2x200": Training("ptb-zaremba-small", _PTB, _STREAM, 16, _STOCK),
+    "lstm-2x650": Training("ptb-zaremba-medium", _PTB, _STREAM, 5, _STOCK),
+    "lstmp-2x256": Training("ami-lstmp", _FSDD, _SMALL_PROJECTED, 30, _STOCK),
+    "lstmp-3x1024": Training("ami-lstmp", _FSDD, _PROJECTED, 3, _STOCK),
+    "hmlstm-3x128": Training("ptb-hmlstm", _PLAYS, _SMALL_HIERARCHY, 4, _AUTOGRAD),
+    "hmlstm-3x512": Training("ptb-hmlstm", _PLAYS, {}, 1, _AUTOGRAD),
+    "bert-4x256": Training("bert-base", "wikitext2/valid.txt", _BERT, 2, _TRANSFORMERS),
+    "beam-256": Decoding(_BASE, _CTRANSLATE2),
+    "beam-128": Decoding({"model.width": 128}, _CTRANSLATE2),
+}

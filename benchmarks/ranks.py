@@ -1,15 +1,15 @@
 """Two cores used three ways: one process of two threads, two ranks, and two stages."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from places import data
+
 from seqloom.training.folder import RunFolder
 from seqloom.training.journal import read_events
 
-DATA = Path(os.environ.get("SEQLOOM_DATA", "data"))
 TORCHRUN = ["-m", "torch.distributed.run", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
 TORCHRUN += ["--local-addr=127.0.0.1", "--nproc-per-node=2"]
 WAYS = {
@@ -22,19 +22,10 @@ WARM_UP, STEPS = 5, 25
 
 def throughput(launcher: list[str], settings: list[str], folder: Path) -> float:
     (folder / "valid").write_text("the\n")
-    data = f"data.train={DATA / 'ptb/ptb.train.txt'}", f"data.valid={folder / 'valid'}"
+    files = f"data.train={data('ptb/ptb.train.txt')}", f"data.valid={folder / 'valid'}"
     quick = f"train.steps={STEPS}", "train.log_every=1", "train.report=false"
-    command = [
-        "-m",
-        "seqloom",
-        "train",
-        "ptb-deep-lstm",
-        *data,
-        *quick,
-        *settings,
-        "--out",
-        folder / "run",
-    ]
+    command = ["-m", "seqloom", "train", "ptb-deep-lstm", f"--out={folder / 'run'}"]
+    command += [*files, *quick, *settings]
     subprocess.run([sys.executable, *launcher, *command], check=True, capture_output=True)
     events = [
         event for event in read_events(RunFolder(folder / "run")) if event["event"] == "train"

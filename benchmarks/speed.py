@@ -1,98 +1,112 @@
-"""Training speed beside the peers: `python benchmarks/speed.py [JOB ...]`.
-
-Each side has a process of its own, and they take turns for three rounds, so that a change in the
-machine's speed falls on all alike. seqloom tunes glibc's allocator, so the peer also runs that way.
-"""
+"""Speed beside the peers, which take turns with seqloom so that noise falls on all alike."""
 
 import argparse
-import json
-import os
-import resource
 import subprocess
 import sys
-import time
-import warnings
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import torch
-from jobs import JOBS, contender
+from arithmetic import operations_per_token, product_rate
+from contender import Contender
+from jobs import JOBS, Training
+from places import REQUIREMENTS
+
+from seqloom.training.machine import usable_threads
 
 ROUNDS = 3
-SIDES = {
-    "seqloom": {},
-    "peer": {},
-    "tuned": {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**33)},
-}
+HEADINGS = (
+    *("Job", "Against", "seqloom", "Of the product rate", "Peer", "Ratio"),
+    *("Tuned peer", "Ratio", "Peak MiB, seqloom / peer"),
+)
 
 
-def serve(name: str, side: str, device: str) -> None:
-    """Warm up, then time a round for each line of standard input."""
-    warnings.simplefilter("ignore")
-    with ExitStack() as stack:
-        update, updates = contender(JOBS[name], side, device, stack), 1
-        while True:
-            begun, tokens = time.perf_counter(), sum(update() for _ in range(updates))
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-            if device != "cpu":
-                torch.cuda.synchronize()
-                peak = torch.cuda.max_memory_allocated()
-            print(json.dumps([tokens / (time.perf_counter() - begun), peak / 2**20]), flush=True)
-            if not sys.stdin.readline():
-                return
-            updates = JOBS[name].updates
+@contextmanager
+def prepared(name: str, rounds: int, settings: dict[str, str]) -> Iterator[dict[str, Any]]:
+    """What every side of the job is told."""
+    with TemporaryDirectory() as folder:
+        JOBS[name].prepare(Path(folder), rounds)
+        known = {"job": name, "folder": folder, "updates": JOBS[name].updates}
+        yield known | {"threads": usable_threads(), "settings": settings}
 
 
-def compare(name: str, device: str) -> str:
-    rates, peaks, processes = {side: [] for side in SIDES}, {}, {}
-    with ExitStack() as stack:
-        for side, variables in SIDES.items():
-            command = [sys.executable, __file__, name, "--side", side, "--device", device]
-            pipes = {
-                "stdin": subprocess.PIPE,
-                "stdout": subprocess.PIPE,
-                "text": True,
-                "bufsize": 1,
-            }
-            processes[side] = stack.enter_context(
-                subprocess.Popen(command, env=os.environ | variables, **pipes)
-            )
-        for process in processes.values():
-            process.stdout.readline()
+def compare(name: str, settings: dict[str, str], products: list[float]) -> Iterator[list[str]]:
+    """A row for each peer. The product rates that are measured on the way join `products`."""
+    job, device = JOBS[name], settings["train.device"]
+    on_cpu = device == "cpu"
+    peers = {n: s for n, s in job.peers.items() if on_cpu or s.program not in REQUIREMENTS}
+    with prepared(name, ROUNDS, settings) as brief, ExitStack() as stack:
+        ours = stack.enter_context(Contender(job.ours, brief))
+        allocators = (False, True) if on_cpu else (False,)
+        theirs = {
+            peer: [stack.enter_context(Contender(side, brief, tuned)) for tuned in allocators]
+            for peer, side in peers.items()
+        }
+        rates = {side: [] for sides in ([ours], *theirs.values()) for side in sides}
         for _ in range(ROUNDS):
-            for side, process in processes.items():
-                process.stdin.write("\n")
-                rate, peaks[side] = json.loads(process.stdout.readline())
-                rates[side].append(rate)
+            products.append(product_rate(device))
+            for side in rates:
+                rates[side].append(side.round())
+        peaks = {side: f"{side.peak_mebibytes():,.0f}" for side in rates}
 
-    def against(side: str) -> str:
-        ratios = [ours / theirs for ours, theirs in zip(rates["seqloom"], rates[side], strict=True)]
-        return (
-            f"{median(rates[side]):,.0f} | {median(ratios):.2f} "
-            f"({min(ratios):.2f}-{max(ratios):.2f})"
-        )
+    speed, share = median(rates[ours]), ""
+    if isinstance(job, Training):
+        work = operations_per_token(job.task(), min(job.updates, 5))
+        share = f"{speed * work / median(products[-ROUNDS:]):.0%}"
+    if not theirs:
+        yield [f"`{name}`", "", f"{speed:,.0f}", share, "", "", "", "", peaks[ours]]
+    for peer, sides in theirs.items():
+        cells = []
+        for side in sides:
+            cells += [f"{median(rates[side]):,.0f}", ratio(rates[ours], rates[side])]
+        memory = f"{peaks[ours]} / {peaks[sides[0]]}"
+        yield [f"`{name}`", peer, f"{speed:,.0f}", share, *[*cells, "", ""][:4], memory]
 
-    memory = f"{peaks['seqloom']:,.0f} / {peaks['peer']:,.0f}"
-    speed = f"{median(rates['seqloom']):,.0f}"
-    return " | ".join(
-        ["", name, JOBS[name].peer, speed, against("peer"), against("tuned"), memory, ""]
-    ).strip()
+
+def crowded(name: str) -> str:
+    """seqloom's speed beside a program that never yields its core, over its speed alone."""
+    alone, beside = [], []
+    with (
+        prepared(name, 2 * ROUNDS, {"train.device": "cpu"}) as brief,
+        Contender(JOBS[name].ours, brief) as ours,
+    ):
+        for _ in range(ROUNDS):
+            alone.append(ours.round())
+            with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as hog:
+                try:
+                    beside.append(ours.round())
+                finally:
+                    hog.kill()
+    return ratio(beside, alone)
 
 
-def table(names: list[str], device: str) -> None:
-    print("| Job | Peer | seqloom | Peer | Ratio | Tuned peer | Ratio | Peak MiB, seqloom / peer |")
-    print("| --- | --- |" + " ---: |" * 6)
+def ratio(ours: list[float], theirs: list[float]) -> str:
+    each = [a / b for a, b in zip(ours, theirs, strict=True)]
+    return f"{median(each):.2f} ({min(each):.2f}-{max(each):.2f})"
+
+
+def print_table(names: list[str], settings: dict[str, str]) -> None:
+    print(f"PyTorch {torch.__version__}, {usable_threads()} threads, {settings}\n")
+    print("|", " | ".join(HEADINGS), "|\n| --- | --- |" + " ---: |" * (len(HEADINGS) - 2))
+    products: list[float] = []
     for name in names:
-        print(compare(name, device), flush=True)
+        for row in compare(name, settings, products):
+            print("|", " | ".join(row), "|", flush=True)
+    low, middle, high = (f"{f(products) / 1e9:,.0f}" for f in (min, median, max))
+    print(f"\nThe product rate was {middle} GFLOP/s ({low}-{high}).\n")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(JOBS))
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--side", choices=SIDES, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.side:
-        serve(options.jobs[0], options.side, options.device)
-    else:
-        table(options.jobs or list(JOBS), options.device)
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"among {', '.join(JOBS)}")
+    chosen = parser.parse_args().jobs or list(JOBS)
+    if unknown := set(chosen) - set(JOBS):
+        parser.error(f"no such job: {', '.join(unknown)}")
+    print_table(chosen, {"train.device": "cpu"})
+    for job in "transformer", "lstm-8x400":
+        if job in chosen:
+            print(f"With one core taken, `{job}` keeps {crowded(job)} of its speed.", flush=True)

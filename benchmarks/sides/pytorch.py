@@ -7,12 +7,14 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from jobs import JOBS
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from seqloom.data.plans import START
-from seqloom.data.wordpiece import WordPieces
 from seqloom.nn.indexing import pad
+from sides import brief, take_turns
+from sides.device import wait
 
 Update = Callable[[Any, Any], int]
 
@@ -114,11 +116,11 @@ def transformers_bert(task: Any, device: str) -> Update:
     return update
 
 
-def fill_vocabulary(task: Any, size: int) -> None:
-    """The text is too small to give that many pieces, so unused ones make up the rest."""
-    tokenizer = task.vocabulary.tokenizer
-    tokenizer.add_tokens([f"[unused{n}]" for n in range(size - len(task.vocabulary))])
-    task.vocabulary = WordPieces(tokenizer, "the benchmark's vocabulary")
+MODELS = {"lstm": stock_lstm, "hmlstm": autograd_hmlstm, "bert": transformers_bert}
 
-
-PEERS = {"nn.LSTM": stock_lstm, "autograd": autograd_hmlstm, "transformers": transformers_bert}
+if __name__ == "__main__":
+    told = brief()
+    task = JOBS[told.job].task(told.settings)
+    update, dataset = MODELS[told.model](task, task.settings.train.device), task.splits().train
+    batches = ((dataset.collate(rows, 0), rows) for rows in dataset.plan())
+    take_turns(lambda: update(*next(batches)), wait)

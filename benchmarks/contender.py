@@ -1,0 +1,52 @@
+"""One side of a comparison, in a process of its own."""
+
+import json
+import os
+import re
+import subprocess
+import time
+from pathlib import Path
+from typing import Any, Self
+
+from jobs import Side
+from places import DATA, HERE, python_for
+
+TUNED = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**33)}
+"""What seqloom does to glibc's allocator, as any program can be given it."""
+
+
+class Contender:
+    def __init__(self, side: Side, brief: dict[str, Any], tuned: bool = False) -> None:
+        self._command = [
+            python_for(side.program),
+            *("-W", "ignore", "-m", f"sides.{side.program}", json.dumps(brief | side.options)),
+        ]
+        own = {"SEQLOOM_DATA": str(DATA), "OMP_NUM_THREADS": str(brief["threads"])}
+        self._environment = os.environ | own | (TUNED if tuned else {})
+        self._device_peak = 0
+
+    def __enter__(self) -> Self:
+        """Start, and warm up with one round."""
+        pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+        self._process = subprocess.Popen(self._command, cwd=HERE, env=self._environment, **pipes)
+        self.round()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.communicate()
+
+    def round(self) -> float:
+        """Tokens or sentences a second."""
+        time.sleep(0.3)  # threads of the side before may still be spinning
+        begun = time.perf_counter()
+        self._process.stdin.write(b"\n")
+        if not (answer := self._process.stdout.readline()):
+            raise RuntimeError(f"this stopped: {' '.join(self._command)}")
+        count, self._device_peak = map(int, answer.split())
+        return count / (time.perf_counter() - begun)
+
+    def peak_mebibytes(self) -> float:
+        """Of the device, or else of the process. `getrusage` would count the parent's too."""
+        status = Path(f"/proc/{self._process.pid}/status").read_text()
+        resident = int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) * 1024
+        return (self._device_peak or resident) / 2**20

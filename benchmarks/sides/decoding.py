@@ -1,0 +1,13 @@
+"""seqloom's beam search, from raw text to raw text."""
+
+from pathlib import Path
+
+import seqloom
+from sides import brief, take_turns
+from sides.device import wait
+
+if __name__ == "__main__":
+    told = brief()
+    model = seqloom.load(Path(told.folder, "model"), told.settings["train.device"])
+    lines = Path(told.folder, "source").read_text(encoding="utf-8").splitlines()
+    take_turns(lambda: len(model.translate(lines, beam=5)), wait)

@@ -1,0 +1,64 @@
+"""Eole's trainer, as `eole train` sets it up, on our batches."""
+
+import json
+import logging
+from pathlib import Path
+from unittest.mock import patch
+
+import eole_files
+import torch
+from eole.bin.run.train import train
+from eole.config.run import TrainConfig
+from eole.inputters.text_utils import Numericalizer, tensorify
+from eole.trainer import Trainer
+
+from sides import brief, prepared, take_turns
+
+SETTINGS, CORPUS, TRAIN = prepared("settings"), prepared("batches"), Trainer.train
+
+
+def configuration() -> TrainConfig:
+    shape, rate = (SETTINGS["model.layers"], SETTINGS["model.width"]), SETTINGS["model.dropout"]
+    if SETTINGS["task"] == "gnmt":
+        model = eole_files.attention_lstm(*shape)
+    else:
+        blocks = SETTINGS["model.heads"], SETTINGS["model.ffn"]
+        model = eole_files.transformer(*shape, *blocks, rotary=False)
+    training = {
+        "optim": SETTINGS["optimizer.name"],
+        "learning_rate": SETTINGS["optimizer.lr"],
+        "max_grad_norm": SETTINGS["train.clip_norm"],
+        "dropout": [rate],
+        "attention_dropout": [rate],
+    }
+    folder = Path(brief().folder)
+    for side in "source", "target":
+        (folder / f"train.{side}").touch()
+    path = eole_files.write_config(folder, CORPUS["symbols"], model, training)
+    return TrainConfig(**json.loads(path.read_text()))
+
+
+def as_tensors(examples: list[dict], vocabularies: dict) -> dict:
+    def text(ids: list[int]) -> list[str]:
+        return [CORPUS["symbols"][index] for index in ids[:-1]]
+
+    numericalize, origin = Numericalizer(vocabularies), {"cid": "", "cid_line_number": 0, "sco": 1}
+    rows = (
+        numericalize(
+            {"src": {"src": text(e["source"])}, "tgt": {"tgt": text(e["target"])}} | origin
+        )
+        for e in examples
+    )
+    return tensorify(vocabularies, [(row, 0) for row in rows], torch.device("cpu"))
+
+
+def train_in_turns(trainer: Trainer, *_: object, **__: object) -> None:
+    vocabularies, trainer.model_saver = trainer.scoring_preparator.vocabs, None
+    remaining = iter([as_tensors(examples, vocabularies) for examples in CORPUS["batches"]])
+    take_turns(lambda: TRAIN(trainer, [(next(remaining), 0)], 0).n_tokens)
+
+
+if __name__ == "__main__":
+    logging.disable(logging.WARNING)
+    with patch.object(Trainer, "train", train_in_turns):
+        train(configuration())
