@@ -42,15 +42,12 @@ def write_config(
 
 
 def transformer(layers: int, width: int, heads: int, ffn: int, rotary: bool) -> dict[str, Any]:
-    positions = "Rotary" if rotary else "SinusoidalInterleaved"
-    return {
-        "architecture": "transformer",
-        "layers": layers,
-        "hidden_size": width,
-        "heads": heads,
-        "transformer_ff": ffn,
-        "embeddings": {"word_vec_size": width, "position_encoding_type": positions},
-    } | ({"rope_config": {"rotary_interleave": False}} if rotary else {})
+    embeddings = {"word_vec_size": width, "position_encoding_type": "SinusoidalInterleaved"}
+    model = {"layers": layers, "hidden_size": width, "heads": heads, "transformer_ff": ffn}
+    if rotary:  # only its sinusoids scale the embeddings unasked
+        embeddings |= {"position_encoding_type": "Rotary", "normalize": True}
+        model |= {"rope_config": {"rotary_interleave": False}}
+    return model | {"architecture": "transformer", "embeddings": embeddings}
 
 
 def attention_lstm(layers: int, width: int) -> dict[str, Any]:

@@ -23,10 +23,12 @@ from seqloom.data.vocabulary import Subwords
 EOLE_MINUTES, EOLE_POINTS, OUR_MINUTES = 20, 4, (2, 4, 6)
 EOLE_MODEL = eole_files.transformer(layers=3, width=128, heads=4, ffn=512, rotary=True)
 EOLE_TRAINING = {
-    "batch_size": 2200,
+    "batch_size": 2000,
     "bucket_size": 29000,
     "optim": "adamw",
-    "learning_rate": 0.004,
+    "learning_rate": 0.0035,
+    "param_init_method": "normal",
+    "param_init": 0.06,
     "weight_decay": 0.05,
     "decay_method": "cosine",
     "max_grad_norm": 1,

@@ -1,5 +1,6 @@
 """The command line: parse, call the API, print. Each command imports what it needs when it runs."""
 
+import gc
 import logging
 import sys
 
@@ -29,6 +30,8 @@ class _ToStandardError(logging.Handler):
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # Importing PyTorch and Numba would set off many full collections, which find nothing.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
     handler = _ToStandardError()
     log.addHandler(handler)
     log.setLevel(logging.INFO)
