@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint wheel bench docs
+.PHONY: demo test lint wheel bench race docs
 
 demo: .venv/.core
 	$(BIN)/seqloom demo
@@ -22,6 +22,10 @@ wheel: .venv/.core
 
 bench: .venv/.dev
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/start_up.py
+
+race: .venv/.dev
+	$(BIN)/python benchmarks/race.py
 
 docs: .venv/.dev
 	$(BIN)/python docs/make_settings.py > docs/settings.md

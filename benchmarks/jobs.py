@@ -75,9 +75,9 @@ class Decoding:
 
     def prepare(self, folder: Path, rounds: int) -> None:
         """The model is trained once, for long enough that its sentences end as real ones do."""
-        run = KEPT / f"transformer-{self.overrides['model.width']}"
+        run = KEPT / "transformer"
         if not (run / "model").is_dir():
-            brief = {"train.steps": 400, "decode.valid_beam": 0, "train.report": False}
+            brief = {"train.steps": 250, "model.dropout": 0, "train.report": False}
             if (run / "config.toml").is_file():
                 seqloom.resume(run)
             else:
@@ -153,6 +153,5 @@ JOBS: dict[str, Training | Decoding] = {
     "hmlstm-3x128": Training("ptb-hmlstm", _PLAYS, _SMALL_HIERARCHY, 4, _AUTOGRAD),
     "hmlstm-3x512": Training("ptb-hmlstm", _PLAYS, {}, 1, _AUTOGRAD),
     "bert-4x256": Training("bert-base", "wikitext2/valid.txt", _BERT, 2, _TRANSFORMERS),
-    "beam-256": Decoding(_BASE, _CTRANSLATE2),
-    "beam-128": Decoding({"model.width": 128}, _CTRANSLATE2),
+    "beam-5": Decoding(_BASE, _CTRANSLATE2),
 }

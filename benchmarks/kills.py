@@ -34,6 +34,7 @@ def attempt(task: str, run: RunFolder, overrides: dict) -> None:
 def main(folder: Path) -> int:
     os.environ |= {"SEQLOOM_CACHE": str(folder / "cache"), "TOKENIZERS_PARALLELISM": "false"}
     data, chance, wanted = write_all(folder), random.Random(0), {}
+    fork = multiprocessing.get_context("fork")
     kills = in_saves = runs = same = 0
     for task in cycle(TINY):
         if kills >= KILLS:
@@ -46,9 +47,7 @@ def main(folder: Path) -> int:
         model, events = wanted[task]
         run, span = RunFolder(folder / f"run{runs}"), 0.05 + 0.25 * 60 * events[-1]["minutes"]
         while not any(event["event"] == "end" for event in read_events(run)):
-            process = multiprocessing.get_context("fork").Process(
-                target=attempt, args=(task, run, overrides)
-            )
+            process = fork.Process(target=attempt, args=(task, run, overrides))
             process.start()
             time.sleep(chance.uniform(0, min(span, 0.4)))
             if kills < KILLS:
@@ -61,9 +60,8 @@ def main(folder: Path) -> int:
             in_saves += any(run.path.rglob(".*.partial"))
         steps = [event["step"] for event in read_events(run) if event["event"] == "train"]
         runs += 1
-        same += (run.model / "model.safetensors").read_bytes() == model and steps == list(
-            range(1, 31)
-        )
+        found = (run.model / "model.safetensors").read_bytes()
+        same += found == model and steps == list(range(1, 31))
     print(
         f"{kills} kills, {in_saves} of them with a save unfinished; "
         f"{same} of {runs} runs ended with the same bits"

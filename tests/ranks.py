@@ -1,4 +1,4 @@
-"""Run under torchrun: train the jobs in a JSON file one after another, to pay for start-up once."""
+"""Run under torchrun: make the calls in a JSON file one after another, to pay for start-up once."""
 
 import json
 import sys
@@ -7,5 +7,5 @@ from pathlib import Path
 import seqloom
 
 if __name__ == "__main__":
-    for recipe, out, overrides in json.loads(Path(sys.argv[1]).read_text()):
-        seqloom.train(recipe, out, overrides)
+    for function, *arguments in json.loads(Path(sys.argv[1]).read_text()):
+        getattr(seqloom, function)(*arguments)

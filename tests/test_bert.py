@@ -131,9 +131,8 @@ def test_shards_an_existing_vocabulary_and_no_next_sentence(pieces, train, data,
         ("shards", ("blank-lines, jsonl", 5)),
         ("shards/*.txt", ("blank-lines", 2)),
     ):
-        found = check("bert", tiny("bert", data, changes | {"data.train": tmp_path / path}))[
-            "splits"
-        ]["train"]
+        settings = tiny("bert", data, changes | {"data.train": tmp_path / path})
+        found = check("bert", settings)["splits"]["train"]
         assert (found["layout"], found["documents"]) == expected
     run = train("bert", changes | {"data.train": tmp_path / "shards"})
     assert "next_sentence_accuracy" not in run.valid

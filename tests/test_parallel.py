@@ -40,6 +40,11 @@ def finish(process):
     assert process.returncode == 0, errors[-6000:]
 
 
+def call_on_ranks(ranks, calls, folder):
+    listed = write_lines(folder / "calls", [json.dumps(calls)])
+    finish(torchrun(ranks, Path(__file__).with_name("ranks.py"), listed))
+
+
 @pytest.mark.parametrize(
     ("ranks", "stages", "tasks"),
     [(2, 1, TINY), (2, 2, TINY), (4, 2, ["word-lm", "transformer"])],
@@ -53,14 +58,8 @@ def test_ranks_and_stages_give_the_model_of_one_process(
         for task in tasks
     }
     split = {"parallel.stages": stages, "train.accumulate": 2 if stages == 1 else 1}
-    jobs = [(task, str(tmp_path / task), tiny(task, data, changes[task] | split)) for task in tasks]
-    finish(
-        torchrun(
-            ranks,
-            Path(__file__).with_name("ranks.py"),
-            write_lines(tmp_path / "jobs", [json.dumps(jobs)]),
-        )
-    )
+    calls = [("train", t, str(tmp_path / t), tiny(t, data, changes[t] | split)) for t in tasks]
+    call_on_ranks(ranks, calls, tmp_path)
     for task in tasks:
         alone = train(task, changes[task])
         assert_same_run(tmp_path / task, alone, 1e-7)
@@ -68,6 +67,18 @@ def test_ranks_and_stages_give_the_model_of_one_process(
         for lost in "model", "checkpoints/step-00000007":  # go on from step 6, on one rank
             shutil.rmtree(tmp_path / task / lost)
         assert_same_run(seqloom.resume(tmp_path / task, {"parallel.stages": 1}), alone, 1e-7)
+
+
+def test_a_resume_on_three_ranks_gives_the_same_bits(data, tmp_path):
+    whole, parted = str(tmp_path / "whole"), str(tmp_path / "parted")
+    settings = tiny("word-lm", data, {"schedule.name": "constant", "train.final": "last"})
+    calls = [
+        ("train", "word-lm", whole, settings),
+        ("train", "word-lm", parted, settings | {"train.steps": 3}),
+        ("resume", parted, {"train.steps": settings["train.steps"]}),
+    ]
+    call_on_ranks(3, calls, tmp_path)
+    assert_same_run(parted, whole)
 
 
 def test_a_job_restarts_by_itself_when_a_rank_is_killed(data, train, tmp_path):
@@ -78,17 +89,8 @@ def test_a_job_restarts_by_itself_when_a_rank_is_killed(data, train, tmp_path):
         "optimizer.name": "sgd",
     }
     run = tmp_path / "run"
-    process = torchrun(
-        2,
-        "--max-restarts=2",
-        "-m",
-        "seqloom",
-        "train",
-        "word-lm",
-        *arguments(tiny("word-lm", data, changes)),
-        "--out",
-        run,
-    )
+    command = "train", "word-lm", *arguments(tiny("word-lm", data, changes)), "--out", run
+    process = torchrun(2, "--max-restarts=2", "-m", "seqloom", *command)
     wait_for(lambda: any(run.glob("checkpoints/step-*")), process)
     max(psutil.Process(process.pid).children(), key=lambda child: child.pid).kill()
     finish(process)

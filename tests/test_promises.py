@@ -233,12 +233,10 @@ def test_averaging_takes_the_mean_and_keeps_ties(task, train, tmp_path, cli):
 def test_stored_models_and_checkpoints_still_open(name, version, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(FIXTURES / version, tmp_path / version))
     recorded = events(name, "final")[0]["loss"]
-    assert seqloom.load(f"{name}/model").evaluate(tiny(name, "data")["data.valid"])[
-        "loss"
-    ] == pytest.approx(recorded, rel=1e-4)
-    assert [
-        event["step"] for event in events(seqloom.resume(name, {"train.steps": 4}), "train")
-    ] == [1, 2, 3, 4]
+    found = seqloom.load(f"{name}/model").evaluate(tiny(name, "data")["data.valid"])
+    assert found["loss"] == pytest.approx(recorded, rel=1e-4)
+    resumed = seqloom.resume(name, {"train.steps": 4})
+    assert [event["step"] for event in events(resumed, "train")] == [1, 2, 3, 4]
 
 
 @pytest.mark.gpu

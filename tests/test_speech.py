@@ -12,7 +12,7 @@ import torch
 from corpora import RATE, tiny, tones, utterances, write_archive, write_kaldi_folder, write_lines
 from hypothesis import given
 from hypothesis import strategies as st
-from support import EXACT, assert_same_run, events
+from support import EXACT, assert_same_run
 
 import seqloom
 from seqloom import InputError
@@ -367,21 +367,15 @@ def test_the_original_cfg_file_is_a_recipe(method, optimizer, data, tmp_path, ca
         tmp_path / "default.cfg", [CFG, f"method = {method}", f"optimizer = {optimizer}"]
     )
     settings = resolve(read_recipe(path))
-    assert (settings.model.classes, settings.model.projection, settings.model.init) == (
-        4,
-        6,
-        "xavier",
-    )
+    shape = settings.model
+    assert (shape.classes, shape.projection, shape.init) == (4, 6, "xavier")
     assert (settings.batch.window, settings.batch.buckets) == (
         (0, [5, 10]) if method == "bucketing" else (3, 0)
     )
     assert "data.kaldi_root is not used" in caplog.text
-    assert (
-        events(seqloom.train(path, tmp_path / "run", {"train.report": False}), "valid")[-1][
-            "frame_accuracy"
-        ]
-        >= 0
-    )
+    run = seqloom.train(path, tmp_path / "run", {"train.report": False})
+    scored = dict(seqloom.load(run).log_likelihoods(f"scp:{data}/valid-kaldi/feats.scp"))
+    assert [matrix.shape[1] for matrix in scored.values()] == [4] * 7
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ import seqloom
 from seqloom import InputError
 from seqloom.data.vocabulary import END, UNKNOWN, MarkedPieces
 from seqloom.decoding.beam import beam_search
+from seqloom.models.positions import rotated
 from seqloom.tasks.translation import task
 
 both = pytest.mark.parametrize("name", ["transformer", "gnmt"])
@@ -101,6 +102,23 @@ def test_batching_and_order_do_not_change_the_nbest_lists(name, train):
             atol=1e-10,
         )
     assert model.translate(SOURCES, beam=4) == [own[0].text for own in alone]
+
+
+def test_rotation_turns_each_pair_of_a_query_or_key_by_its_own_angle():
+    qkv, times = torch.randn(3, 24, dtype=torch.float64), np.array([0, 1, 300])
+    given, found = (x.view(3, 3, 2, 2, 2) for x in (qkv, rotated(qkv, times, heads=2)))
+    angles = torch.from_numpy(times[:, None] / [1, 100])[:, None, None]
+    (x, y), cos, sin = given[:, :2].unbind(-1), angles.cos(), angles.sin()
+    wanted = torch.stack([x * cos - y * sin, x * sin + y * cos], dim=-1)
+    assert torch.allclose(found[:, :2], wanted, atol=1e-6)
+    assert torch.equal(found[:, 2], given[:, 2])
+
+
+def test_heads_of_odd_width_need_sinusoids(train):
+    odd = {"model.width": 6, "model.heads": 2}
+    with pytest.raises(InputError, match="choose model.positions=paper"):
+        train("transformer", odd)
+    assert seqloom.load(train("transformer", odd | {"model.positions": "paper"})).translate(["a"])
 
 
 @both

@@ -99,9 +99,7 @@ def download(
     name: Annotated[
         str, Argument(help="ptb, shakespeare, wikitext2, multi30k or fsdd.", show_default=False)
     ],
-    to: Annotated[Path, Option(help="The data set gets a folder of its name in here.")] = Path(
-        "data"
-    ),
+    to: Annotated[Path, Option(help="It gets a folder of its name in here.")] = Path("data"),
 ) -> None:
     """Fetch a public data set against its checksums, and show its terms."""
     from seqloom.data.downloads import fetch, find_public

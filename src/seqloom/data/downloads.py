@@ -152,11 +152,10 @@ def fetch(public: Public, root: Path) -> Path:
                 f"could not fetch {address}/{name}, and kept none of it; try again. {error}"
             ) from error
         if name.endswith(".gz") and not recordings:
-            with (
-                open_bytes(folder / name) as packed,
-                replacing(folder / name.removesuffix(".gz")) as plain,
-            ):
-                plain.write_bytes(packed.read())
+            with open_bytes(packed := folder / name) as stream:
+                content = stream.read()
+            with replacing(packed.with_suffix("")) as plain:
+                plain.write_bytes(content)
     return folder
 
 
@@ -175,8 +174,7 @@ def lay_out_digits(archive: Path, folder: Path, checksum: str | None = None) -> 
         for name in sorted(sounds):
             (recordings / name).write_bytes(sounds[name])
             digit, _, take = name.removesuffix(".wav").split("_")
-            lists["test" if int(take) < 5 else "train"] += (
-                f"recordings/{name}\t{_DIGITS[int(digit)]}\n"
-            )
+            split = "test" if int(take) < 5 else "train"
+            lists[split] += f"recordings/{name}\t{_DIGITS[int(digit)]}\n"
     for split, text in lists.items():
         write_text(folder / f"{split}.tsv", text)

@@ -30,6 +30,9 @@ class DataParallel(Engine):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self._wrapped = DistributedDataParallel(_Objective(self), gradient_as_bucket_view=True)
+        # The wrapper regroups the gradients after its first pass, which changes the order of their
+        # sums. With that pass spent here, the first update after a resume is like any other.
+        self.gradients([], {}, ())
 
     def gradients(self, parts: Sequence[Part], factors: Factors, key: Key) -> list[Weights]:
         self.model.zero_grad()
