@@ -145,6 +145,7 @@ _PTB, _FSDD, _PLAYS = "ptb/ptb.train.txt", "kaldi/fsdd/train", "shakespeare/inpu
 JOBS: dict[str, Training | Decoding] = {
     "transformer": Training("transformer", "multi30k/train", _TRANSFORMER, 5, _EOLE),
     "gnmt": Training("gnmt", "multi30k/train", _GNMT, 6, _EOLE),
+    "beam-5": Decoding(_BASE, _CTRANSLATE2),
     "lstm-8x400": Training("ptb-deep-lstm", _PTB, {}, 8, _MXNET | _STOCK),
     "lstm-2x200": Training("ptb-zaremba-small", _PTB, _STREAM, 16, _STOCK),
     "lstm-2x650": Training("ptb-zaremba-medium", _PTB, _STREAM, 5, _STOCK),
@@ -153,5 +154,4 @@ JOBS: dict[str, Training | Decoding] = {
     "hmlstm-3x128": Training("ptb-hmlstm", _PLAYS, _SMALL_HIERARCHY, 4, _AUTOGRAD),
     "hmlstm-3x512": Training("ptb-hmlstm", _PLAYS, {}, 1, _AUTOGRAD),
     "bert-4x256": Training("bert-base", "wikitext2/valid.txt", _BERT, 2, _TRANSFORMERS),
-    "beam-5": Decoding(_BASE, _CTRANSLATE2),
 }

@@ -101,14 +101,14 @@ def seqloom_points(folder: Path) -> Points:
 def draw(curves: dict[str, Points], path: Path) -> None:
     figure = Figure((6.4, 3.4), dpi=150, layout="constrained")
     axes = figure.subplots()
-    for (name, points), colour in zip(curves.items(), ("#2563eb", "#6b7280"), strict=True):
-        axes.plot(*zip(*points, strict=True), "o-", color=colour, label=name)
-        for minutes, score in points:
-            place = {"xytext": (0, 7), "textcoords": "offset points", "ha": "center"}
+    for name, colour, shift in ("seqloom", "#2563eb", (-8, 7)), ("Eole", "#6b7280", (8, -14)):
+        axes.plot(*zip(*curves[name], strict=True), "o-", color=colour, label=name)
+        place = {"xytext": shift, "textcoords": "offset points", "ha": "center"}
+        for minutes, score in curves[name]:
             axes.annotate(f"{score:.1f}", (minutes, score), color=colour, fontsize=9, **place)
     axes.axhline(curves["Eole"][-1][1], color="#6b7280", linestyle=":", linewidth=1)
+    axes.margins(0.08, 0.12)
     axes.set(xlabel="Minutes on two cores", ylabel="BLEU, Multi30k test 2016", xlim=(0, None))
-    axes.margins(y=0.12)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(loc="lower right", frameon=False)
     figure.savefig(path)

@@ -15,7 +15,7 @@ from numba.extending import intrinsic, overload
 from torch import Tensor
 
 from seqloom.nn import simd
-from seqloom.nn.kernel import compiles
+from seqloom.nn.kernel import compiles, each_block
 
 _TILE_ROWS = 6  # 6 x 16 sums, a row of weights and one factor fill AVX2's sixteen registers
 _LANES = simd.LANES
@@ -27,7 +27,8 @@ def pack(weight: Tensor) -> Tensor:
         return weight
     depth, width = weight.shape
     panels = torch.empty(-(-width // _LANES), depth, _LANES, dtype=weight.dtype)
-    _fill_panels(panels.numpy(), weight.detach().numpy())
+    fill = _fill_from_rows if weight.stride(1) == 1 else _fill_from_columns
+    fill(panels.numpy(), weight.detach().numpy())
     return panels
 
 
@@ -37,7 +38,18 @@ def add_product(out: Tensor, x: Tensor, weight: Tensor) -> None:
 
 
 @numba.njit(nogil=True, cache=True)
-def _fill_panels(panels: Any, weight: Any) -> None:
+def _fill_from_rows(panels: Any, weight: Any) -> None:
+    """Each of the two reads the weight in the order in which it lies in memory."""
+    for k in range(len(weight)):
+        panel = 0
+        for u in each_block(weight):
+            for whole in each_block(panels):
+                panels[panel, k, whole] = weight[k, u]
+            panel += 1
+
+
+@numba.njit(nogil=True, cache=True)
+def _fill_from_columns(panels: Any, weight: Any) -> None:
     whole = weight.shape[1] // _LANES
     for panel in range(whole):
         columns = weight[:, panel * _LANES :]

@@ -42,6 +42,7 @@ class Carried:
         """This replica's rows in up to `count` parts. Each example starts from a zero state."""
         mine = np.arange(self.world.replica, len(rows), self.world.replicas)
         mine = mine[rows[mine, LENGTH] > 0]
+        mine = mine[np.argsort(-rows[mine, LENGTH], kind="stable")]  # so that parts come out even
         parts = []
         for slots in (mine[first::count] for first in range(min(count, len(mine)))):
             fresh = rows[slots, START, None] == 0
