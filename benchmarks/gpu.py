@@ -14,5 +14,5 @@ if __name__ == "__main__":
     print(torch.cuda.get_device_name(), flush=True)
     tests = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", HERE.parent / "tests"]
     status = subprocess.run(tests, check=False).returncode
-    print_table(list(JOBS), {"train.device": "cuda"})
+    print_table(list(JOBS), "cuda")
     sys.exit(status)

@@ -34,17 +34,14 @@ class Training:
     peers: dict[str, Side]
     ours = Side("training")
 
-    def task(self, more: dict[str, Any] | None = None) -> Any:
-        given = self.overrides | {"data.train": data(self.corpus)} | (more or {})
+    def task(self, device: str = "cpu") -> Any:
+        given = self.overrides | {"data.train": data(self.corpus), "train.device": device}
         settings = resolve(read_recipe(self.recipe), given)
         task = find_task(settings.task)(settings)
         task.learn_assets()
         if settings.task == "bert":  # the text gives too few pieces, so unused ones fill up
-            tokenizer, missing = (
-                task.vocabulary.tokenizer,
-                settings.vocab.size - len(task.vocabulary),
-            )
-            tokenizer.add_tokens([f"[unused{n}]" for n in range(missing)])
+            tokenizer, spare = task.vocabulary.tokenizer, settings.vocab.size - len(task.vocabulary)
+            tokenizer.add_tokens([f"[unused{n}]" for n in range(spare)])
             task.vocabulary = WordPieces(tokenizer, "the benchmark's vocabulary")
         return task
 

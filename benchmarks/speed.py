@@ -26,20 +26,19 @@ HEADINGS = (
 
 
 @contextmanager
-def prepared(name: str, rounds: int, settings: dict[str, str]) -> Iterator[dict[str, Any]]:
+def prepared(name: str, rounds: int, device: str) -> Iterator[dict[str, Any]]:
     """What every side of the job is told."""
     with TemporaryDirectory() as folder:
         JOBS[name].prepare(Path(folder), rounds)
         known = {"job": name, "folder": folder, "updates": JOBS[name].updates}
-        yield known | {"threads": usable_threads(), "settings": settings}
+        yield known | {"threads": usable_threads(), "device": device}
 
 
-def compare(name: str, settings: dict[str, str], products: list[float]) -> Iterator[list[str]]:
+def compare(name: str, device: str, products: list[float]) -> Iterator[list[str]]:
     """A row for each peer. The product rates that are measured on the way join `products`."""
-    job, device = JOBS[name], settings["train.device"]
-    on_cpu = device == "cpu"
+    job, on_cpu = JOBS[name], device == "cpu"
     peers = {n: s for n, s in job.peers.items() if on_cpu or s.program not in REQUIREMENTS}
-    with prepared(name, ROUNDS, settings) as brief, ExitStack() as stack:
+    with prepared(name, ROUNDS, device) as brief, ExitStack() as stack:
         ours = stack.enter_context(Contender(job.ours, brief))
         allocators = (False, True) if on_cpu else (False,)
         theirs = {
@@ -71,7 +70,7 @@ def crowded(name: str) -> str:
     """seqloom's speed beside a program that never yields its core, over its speed alone."""
     alone, beside = [], []
     with (
-        prepared(name, 2 * ROUNDS, {"train.device": "cpu"}) as brief,
+        prepared(name, 2 * ROUNDS, "cpu") as brief,
         Contender(JOBS[name].ours, brief) as ours,
     ):
         for _ in range(ROUNDS):
@@ -89,12 +88,12 @@ def ratio(ours: list[float], theirs: list[float]) -> str:
     return f"{median(each):.2f} ({min(each):.2f}-{max(each):.2f})"
 
 
-def print_table(names: list[str], settings: dict[str, str]) -> None:
-    print(f"PyTorch {torch.__version__}, {usable_threads()} threads, {settings}\n")
+def print_table(names: list[str], device: str) -> None:
+    print(f"PyTorch {torch.__version__} on {device}, {usable_threads()} threads\n")
     print("|", " | ".join(HEADINGS), "|\n| --- | --- |" + " ---: |" * (len(HEADINGS) - 2))
     products: list[float] = []
     for name in names:
-        for row in compare(name, settings, products):
+        for row in compare(name, device, products):
             print("|", " | ".join(row), "|", flush=True)
     low, middle, high = (f"{f(products) / 1e9:,.0f}" for f in (min, median, max))
     print(f"\nThe product rate was {middle} GFLOP/s ({low}-{high}).\n")
@@ -106,7 +105,7 @@ if __name__ == "__main__":
     chosen = parser.parse_args().jobs or list(JOBS)
     if unknown := set(chosen) - set(JOBS):
         parser.error(f"no such job: {', '.join(unknown)}")
-    print_table(chosen, {"train.device": "cpu"})
+    print_table(chosen, "cpu")
     for job in "transformer", "lstm-8x400":
         if job in chosen:
             print(f"With one core taken, `{job}` keeps {crowded(job)} of its speed.", flush=True)

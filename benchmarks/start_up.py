@@ -20,10 +20,8 @@ def first_update(recipe: str, settings: dict[str, object], folder: Path) -> tupl
     environment, peak = os.environ | {"SEQLOOM_CACHE": str(folder / "cache")}, 0
     with TemporaryDirectory() as run:
         given = (f"{key}={value}" for key, value in settings.items())
-        command, metrics = (
-            [*SEQLOOM, "train", recipe, *given, "--out", run],
-            Path(run, "metrics.jsonl"),
-        )
+        command = [*SEQLOOM, "train", recipe, *given, "--out", run]
+        metrics = Path(run, "metrics.jsonl")
         begun = time.perf_counter()
         with psutil.Popen(command, env=environment, stderr=subprocess.DEVNULL) as process:
             while not (metrics.exists() and metrics.stat().st_size):

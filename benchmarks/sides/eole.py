@@ -39,17 +39,13 @@ def configuration() -> TrainConfig:
 
 
 def as_tensors(examples: list[dict], vocabularies: dict) -> dict:
-    def text(ids: list[int]) -> list[str]:
-        return [CORPUS["symbols"][index] for index in ids[:-1]]
+    def row(example: dict) -> dict:
+        source, target = ([CORPUS["symbols"][i] for i in ids[:-1]] for ids in example.values())
+        origin = {"cid": "", "cid_line_number": 0, "sco": 1}
+        texts = {"src": {"src": source}, "tgt": {"tgt": target}}
+        return Numericalizer(vocabularies)(texts | origin)
 
-    numericalize, origin = Numericalizer(vocabularies), {"cid": "", "cid_line_number": 0, "sco": 1}
-    rows = (
-        numericalize(
-            {"src": {"src": text(e["source"])}, "tgt": {"tgt": text(e["target"])}} | origin
-        )
-        for e in examples
-    )
-    return tensorify(vocabularies, [(row, 0) for row in rows], torch.device("cpu"))
+    return tensorify(vocabularies, [(row(example), 0) for example in examples], torch.device("cpu"))
 
 
 def train_in_turns(trainer: Trainer, *_: object, **__: object) -> None:

@@ -120,7 +120,7 @@ MODELS = {"lstm": stock_lstm, "hmlstm": autograd_hmlstm, "bert": transformers_be
 
 if __name__ == "__main__":
     told = brief()
-    task = JOBS[told.job].task(told.settings)
-    update, dataset = MODELS[told.model](task, task.settings.train.device), task.splits().train
+    task = JOBS[told.job].task(told.device)
+    update, dataset = MODELS[told.model](task, told.device), task.splits().train
     batches = ((dataset.collate(rows, 0), rows) for rows in dataset.plan())
     take_turns(lambda: update(*next(batches)), wait)

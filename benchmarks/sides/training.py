@@ -11,7 +11,7 @@ from sides.device import wait
 
 if __name__ == "__main__":
     told = brief()
-    task = JOBS[told.job].task(told.settings)
+    task = JOBS[told.job].task(told.device)
     with running(task.build().model, task.settings, World()) as engine:
         trainer = Trainer(task, task.splits(), engine, task.settings, RunFolder(told.folder))
 

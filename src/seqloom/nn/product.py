@@ -41,11 +41,9 @@ def add_product(out: Tensor, x: Tensor, weight: Tensor) -> None:
 def _fill_from_rows(panels: Any, weight: Any) -> None:
     """Each of the two reads the weight in the order in which it lies in memory."""
     for k in range(len(weight)):
-        panel = 0
-        for u in each_block(weight):
+        for panel, u in enumerate(each_block(weight)):
             for whole in each_block(panels):
                 panels[panel, k, whole] = weight[k, u]
-            panel += 1
 
 
 @numba.njit(nogil=True, cache=True)

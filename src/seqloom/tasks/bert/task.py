@@ -148,7 +148,7 @@ class BertTask(Task[BertSettings, Bert]):
         values = np.array([[candidate.probability for candidate in found] for found in guesses])
         cells = [[candidate.token for candidate in found] for found in guesses]
         title = "The five best guesses for each hidden token"
-        picture = Picture(title, values, "rank", originals, cells)
+        picture = Picture(title, values, list("12345"), originals, cells)
         return Showcase(("Input", "Hidden", "Guesses"), samples, picture if masked else None)
 
     def _masked(self, text: Documents, seed: int | None) -> MaskedText:

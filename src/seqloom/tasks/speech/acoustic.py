@@ -23,7 +23,7 @@ from seqloom.tasks.base import Picture, Showcase
 from seqloom.tasks.settings import OptionalWidth
 from seqloom.tasks.speech.features import Features, by_frames
 from seqloom.tasks.speech.frames import Aligned, Frames, read_aligned
-from seqloom.tasks.speech.task import SpeechData, SpeechSettings, SpeechShape, SpeechTask
+from seqloom.tasks.speech.task import SpeechData, SpeechSettings, SpeechShape, SpeechTask, spread
 from seqloom.training.job import Metrics
 from seqloom.training.settings import TrainSettings
 
@@ -122,7 +122,7 @@ class AcousticTask(SpeechTask[AcousticSettings]):
             return write_matrices(output, self._scored(inputs), locator)
 
     def showcase(self, dataset: Frames) -> Showcase:
-        aligned, items = dataset.aligned, dataset.items[:6]
+        aligned, items = dataset.aligned, spread(dataset.items)
         labels = [aligned.labels[item][:500] for item in items]
         frames = [
             aligned.stored.features[i][: len(own)] for i, own in zip(items, labels, strict=True)

@@ -19,7 +19,7 @@ from seqloom.models.speech import BLANK, CTCHead, SpeechModel
 from seqloom.settings import Section
 from seqloom.tasks.base import Picture, Showcase
 from seqloom.tasks.speech.features import Features, by_frames, store_features
-from seqloom.tasks.speech.task import SpeechSettings, SpeechShape, SpeechTask
+from seqloom.tasks.speech.task import SpeechSettings, SpeechShape, SpeechTask, spread
 from seqloom.tasks.speech.transcripts import (
     AugmentSettings,
     Transcribed,
@@ -128,7 +128,7 @@ class CTCTask(SpeechTask[CTCSettings]):
             return self._heard(map(self._filterbanks, clips), self.settings.batch.eval_size, lanes)
 
     def showcase(self, dataset: Transcripts) -> Showcase:
-        corpus, items = dataset.corpus, dataset.items[:6]
+        corpus, items = dataset.corpus, spread(dataset.items)
         clips = [corpus.clips[item] for item in items]
         with self.inference() as lanes:
             steps = self._steps([corpus.stored.features[item] for item in items], len(items), lanes)

@@ -68,3 +68,8 @@ class SpeechTask(Task[S, SpeechModel]):
             return [x.cpu().numpy() for x in self.model.log_posteriors(batch)]
 
         return map_batched(run, [len(x) for x in inputs], batch_size, lanes)
+
+
+def spread(items: Ints, count: int = 6) -> Ints:
+    """A few to show, from all through a corpus, which is often sorted by speaker or by text."""
+    return items[:: -(-len(items) // count)]
