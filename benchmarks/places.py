@@ -16,11 +16,15 @@ REQUIREMENTS = {
 }
 
 
+class MissingData(FileNotFoundError):
+    """A data set is not in the data folder."""
+
+
 def data(name: str) -> Path:
     """A path under the data folder. Its first part names a public data set."""
     folder = DATA / Path(name).parts[0]
     if not folder.is_dir():
-        raise FileNotFoundError(
+        raise MissingData(
             f"{folder} is missing; set SEQLOOM_DATA, or see docs/speed.md for how to fetch it"
         )
     return DATA / name

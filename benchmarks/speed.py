@@ -14,7 +14,7 @@ import torch
 from arithmetic import operations_per_token, product_rate
 from contender import Contender
 from jobs import JOBS, Training
-from places import REQUIREMENTS
+from places import REQUIREMENTS, MissingData
 
 from seqloom.training.machine import usable_threads
 
@@ -93,8 +93,13 @@ def print_table(names: list[str], device: str) -> None:
     print("|", " | ".join(HEADINGS), "|\n| --- | --- |" + " ---: |" * (len(HEADINGS) - 2))
     products: list[float] = []
     for name in names:
-        for row in compare(name, device, products):
-            print("|", " | ".join(row), "|", flush=True)
+        try:
+            for row in compare(name, device, products):
+                print("|", " | ".join(row), "|", flush=True)
+        except MissingData as error:
+            print(f"skipped {name}: {error}", file=sys.stderr)
+    if not products:
+        sys.exit("no job has its data")
     low, middle, high = (f"{f(products) / 1e9:,.0f}" for f in (min, median, max))
     print(f"\nThe product rate was {middle} GFLOP/s ({low}-{high}).\n")
 
