@@ -13,6 +13,7 @@ from seqloom.data.wordpiece import WordPieces
 from seqloom.export import export_model
 from seqloom.tasks import find_task
 from seqloom.tasks.resolve import read_recipe, resolve
+from seqloom.training.folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -72,16 +73,15 @@ class Decoding:
 
     def prepare(self, folder: Path, rounds: int) -> None:
         """The model is trained once, for long enough that its sentences end as real ones do."""
-        run = KEPT / "transformer"
-        if not (run / "model").is_dir():
+        run = RunFolder(KEPT / "transformer")
+        if not run.holds_run:
             brief = {"train.steps": 250, "model.dropout": 0, "train.report": False}
-            if (run / "config.toml").is_file():
-                seqloom.resume(run)
-            else:
-                seqloom.train("transformer", run, multi30k() | self.overrides | brief)
-        (folder / "model").symlink_to(run / "model")
+            seqloom.train("transformer", run.path, multi30k() | self.overrides | brief)
+        elif not run.model.is_dir():
+            seqloom.resume(run.path)
+        (folder / "model").symlink_to(run.model)
         (folder / "source").symlink_to(data("multi30k/test_2016_flickr.en"))
-        export_model(run, "ctranslate2", folder / "exported")
+        export_model(run.path, "ctranslate2", folder / "exported")
 
 
 _BASE = {"model.width": 256, "model.ffn": 1024, "vocab.size": 8000}

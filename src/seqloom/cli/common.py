@@ -75,5 +75,5 @@ def _windows(lines: Iterable[str], most: int) -> Iterator[list[str]]:
 def print_figures(figures: Mapping[str, Any], indent: str = "") -> None:
     width = max(map(len, figures))
     for name, value in figures.items():
-        style = {float: ".5g", int: ","}.get(type(value), "")
+        style = ".5g" if isinstance(value, float) else "," if type(value) is int else ""
         print(f"{indent}{name:<{width}}  {value:{style}}")

@@ -13,7 +13,7 @@ from seqloom.nn.indexing import beside
 
 def sinusoids(times: Ints, width: int, paired: bool = True) -> NDArray[np.float32]:
     """Sines in the even columns and cosines in the odd. The paper gives each pair one frequency."""
-    return _table((int(times.max()) // 256 + 1) * 256, width, paired)[times]
+    return _table(_length_for(times), width, paired)[times]
 
 
 def rotated(qkv: Tensor, times: Ints, heads: int) -> Tensor:
@@ -24,10 +24,21 @@ def rotated(qkv: Tensor, times: Ints, heads: int) -> Tensor:
     """
     exact = qkv.to(torch.promote_types(qkv.dtype, torch.float32))
     points = torch.view_as_complex(exact.unflatten(1, (3, heads, -1, 2)))
-    waves = sinusoids(times, 2 * points.shape[-1])
-    turns = np.ones((len(times), 3, 1, points.shape[-1]), np.complex64)
-    turns[:, :2] = (waves[:, 1::2] + 1j * waves[:, ::2])[:, None, None]
+    turns = _turns(_length_for(times), points.shape[-1])[times]
     return torch.view_as_real(points * beside(qkv, turns)).flatten(1).to(qkv.dtype)
+
+
+def _length_for(times: Ints) -> int:
+    """Rounded up, so that few tables serve all batches."""
+    return (int(times.max()) // 256 + 1) * 256
+
+
+@lru_cache(maxsize=8)
+def _turns(length: int, pairs: int) -> NDArray[np.complex64]:
+    """At each position, the factors for a head's queries, keys and values."""
+    waves, turns = _table(length, 2 * pairs, True), np.ones((length, 3, 1, pairs), np.complex64)
+    turns[:, :2] = (waves[:, 1::2] + 1j * waves[:, ::2])[:, None, None]
+    return turns
 
 
 @lru_cache(maxsize=8)

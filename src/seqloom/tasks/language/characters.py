@@ -87,11 +87,11 @@ class CharacterTask(LanguageTask[CharacterSettings]):
 
     def make_model(self) -> CharacterModel:
         shape, symbols = self.settings.model, len(self.vocabulary)
+        if shape.cell == "lstm":
+            common = {"layers", "width", "embedding", "readout", "dropout"}
+            return BaselineModel(symbols, **shape.model_dump(include=common))
         sizes = shape.model_dump(exclude={"cell", "init", "init_scale"})
-        if shape.cell == "hmlstm":
-            return HierarchicalModel(symbols, **sizes)
-        common = "layers", "width", "embedding", "readout", "dropout"
-        return BaselineModel(symbols, **{key: sizes[key] for key in common})
+        return HierarchicalModel(symbols, **sizes)
 
     def metrics(self, sums: Mapping[str, float]) -> Metrics:
         found, tokens = super().metrics(sums), sums["tokens"]

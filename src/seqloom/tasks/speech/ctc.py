@@ -116,8 +116,9 @@ class CTCTask(SpeechTask[CTCSettings]):
         features = (corpus.stored.features[item] for item in dataset.items)
         found = self._heard(features, dataset.batch.eval_size, lanes)
         wanted = [clip.text for clip in clips]
-        rates: Metrics = {n: float(getattr(jiwer, n)(wanted, found)) for n in ("wer", "cer")}
-        return rates, [f"{clip.key} {text}" for clip, text in zip(clips, found, strict=True)]
+        wer, cer = float(jiwer.wer(wanted, found)), float(jiwer.cer(wanted, found))
+        lines = [f"{clip.key} {text}" for clip, text in zip(clips, found, strict=True)]
+        return {"wer": wer, "cer": cer}, lines
 
     def transcribe(self, files: Iterable[PathLike]) -> list[str]:
         """The text of each WAV or FLAC file."""
