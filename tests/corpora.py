@@ -34,6 +34,57 @@ TINY = {
     ),
 }
 
+# Between them, these have the weights, optimisers and schedules that the recipes leave out.
+VARIANTS = {
+    "word-lm-untied": (
+        "word-lm",
+        {
+            "model.tied": False,
+            "model.init": "uniform",
+            "optimizer.name": "sgd",
+            "optimizer.momentum": 0.5,
+            "optimizer.weight_decay": 0.01,
+            "schedule.name": "revert",
+        },
+    ),
+    "char-lm-normed": (
+        "char-lm",
+        {"model.layers": 3, "model.layer_norm": True, "model.boundary_norm": 0.5},
+    ),
+    "char-lm-baseline": (
+        "char-lm",
+        {"model.cell": "lstm", "optimizer.name": "adam", "train.weight_penalty": 0.001},
+    ),
+    "transformer-post-norm": (
+        "transformer",
+        {
+            "model.tied": False,
+            "model.norm": "post",
+            "model.input_norm": True,
+            "model.positions": "gluon",
+            "train.final": "checkpoint-average",
+            "checkpoint.snapshots": 3,
+        },
+    ),
+    "gnmt-deep": (
+        "gnmt",
+        {
+            "model.layers": 3,
+            "model.tied": False,
+            "model.residual": True,
+            "model.embedding_dropout": True,
+            "model.init": "xavier",
+            "optimizer.name": "adamw",
+            "train.final": "running-average",
+        },
+    ),
+    "acoustic-speech-sgd": (
+        "acoustic",
+        {"optimizer.name": "speech-sgd", "train.divisor": "window", "train.clip_value": 5},
+    ),
+    "bert-one-head": ("bert", {"data.next_sentence": False, "optimizer.name": "bert-adam"}),
+}
+
 
 def tiny(task, data, changes=None):
     """Overrides for a quick run of the task's own recipe. A change to None removes a key."""

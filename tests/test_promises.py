@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from corpora import TINY, tiny
+from corpora import tiny
 from safetensors.torch import load_file
 from support import EXACT, arguments, assert_same_run, events, weights
 from torch.testing import assert_close
@@ -16,7 +16,6 @@ from seqloom import InputError
 from seqloom.files import write_json
 from seqloom.training.loop import Trainer
 
-FIXTURES = Path(__file__).parent / "fixtures"
 OWN_METRICS = {
     "word-lm": {"perplexity", "unknown_share"},
     "char-lm": {"bits_per_character", "boundary_rate_1"},
@@ -226,17 +225,6 @@ def test_averaging_takes_the_mean_and_keeps_ties(task, train, tmp_path, cli):
         "has weights from"
         in cli("average", run.path, "--last", 9, "--out", tmp_path / "no", status=2).err
     )
-
-
-@pytest.mark.parametrize("version", sorted(path.name for path in FIXTURES.glob("format-*")))
-@pytest.mark.parametrize("name", TINY)
-def test_stored_models_and_checkpoints_still_open(name, version, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(FIXTURES / version, tmp_path / version))
-    recorded = events(name, "final")[0]["loss"]
-    found = seqloom.load(f"{name}/model").evaluate(tiny(name, "data")["data.valid"])
-    assert found["loss"] == pytest.approx(recorded, rel=1e-4)
-    resumed = seqloom.resume(name, {"train.steps": 4})
-    assert [event["step"] for event in events(resumed, "train")] == [1, 2, 3, 4]
 
 
 @pytest.mark.gpu

@@ -1,0 +1,127 @@
+"""Train every task under two commits, and compare each logged figure and each final weight.
+
+Run it after a change that should not alter any result. It exits with status 1 if one differs.
+"""
+
+import argparse
+import json
+import math
+import os
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from commits import WORKING_TREE, checkout, importing_from
+from safetensors.torch import load_file
+
+sys.path.insert(0, str(WORKING_TREE / "tests"))
+from corpora import TINY, VARIANTS, tiny, write_all
+
+UPDATES = 40
+TIMINGS = ("seconds", "minutes")
+LAYOUTS = {
+    "one process": (1, {"train.threads": 2}),
+    "two ranks": (2, {"train.accumulate": 2}),
+    "two stages": (2, {"parallel.stages": 2}),
+    "two devices": (1, {"parallel.devices": ["cpu", "cpu"]}),
+}
+"""For each way to run, the number of ranks and the settings that ask for it."""
+
+
+def set_ups(layout: str, data: Path) -> dict[str, tuple[str, dict[str, Any]]]:
+    """Each task's own recipe and its variants, with dropout, by name."""
+    common = {"train.steps": UPDATES, "train.final": "last", "model.dropout": 0.1}
+    named = {task: (task, {}) for task in TINY} | VARIANTS
+    overrides = {}
+    for name, (task, changes) in named.items():
+        if task == "char-lm" and layout in ("two stages", "two devices"):
+            if changes.get("model.layer_norm"):
+                continue
+            changes = changes | {"model.cell": "lstm"}  # the HM-LSTM cannot be split
+        overrides[name] = task, tiny(task, data, common | changes | LAYOUTS[layout][1])
+    return overrides
+
+
+def train_all(tree: Path, layout: str, data: Path, folder: Path) -> None:
+    folder.mkdir()
+    calls = [
+        ("train", task, str(folder / name), overrides)
+        for name, (task, overrides) in set_ups(layout, data).items()
+    ]
+    (folder / "calls.json").write_text(json.dumps(calls))
+    command = [sys.executable]
+    if (ranks := LAYOUTS[layout][0]) > 1:
+        command += ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+        command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    command += [str(WORKING_TREE / "tests" / "ranks.py"), str(folder / "calls.json")]
+    environment = os.environ | importing_from(tree)
+    environment |= {"SEQLOOM_CACHE": str(folder / "cache"), "GLOO_SOCKET_IFNAME": "lo"}
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    if result.returncode:
+        sys.exit(f"training under {tree} failed:\n{result.stderr[-4000:]}")
+
+
+def figure_gap(first: Path, second: Path) -> float:
+    """The largest difference between the figures that two runs logged."""
+    logs = [(run / "metrics.jsonl").read_text().splitlines() for run in (first, second)]
+    if len(logs[0]) != len(logs[1]):
+        return math.inf
+    gap = 0.0
+    for lines in zip(*logs, strict=True):
+        old, new = map(json.loads, lines)
+        for key in old.keys() - TIMINGS:
+            if old[key] != new.get(key):
+                numbers = isinstance(old[key], float) and isinstance(new.get(key), float)
+                gap = max(gap, abs(old[key] - new[key]) if numbers else math.inf)
+    return gap
+
+
+def weight_gap(first: Path, second: Path) -> float:
+    """The largest difference between two final models.
+
+    Names may change from one commit to the next, so each weight is paired with the nearest one
+    of its shape that is not yet taken.
+    """
+    old, new = (
+        list(load_file(run / "model" / "model.safetensors").values()) for run in (first, second)
+    )
+    if len(old) != len(new):
+        return math.inf
+    gap = 0.0
+    for weight in old:
+        distances = [
+            float((weight - other).abs().max()) if weight.shape == other.shape else math.inf
+            for other in new
+        ]
+        gap = max(gap, min(distances))
+        del new[distances.index(min(distances))]
+    return gap
+
+
+def main(base: str, other: str | None, layouts: list[str], folder: Path) -> int:
+    data = write_all(folder)
+    differing = 0
+    print("| Layout | Set-up | Logged figures | Final weights |\n| --- | --- | --- | --- |")
+    for layout in layouts:
+        folders = [folder / f"{layout} {side}" for side in ("base", "other")]
+        for commit, runs in zip((base, other), folders, strict=True):
+            train_all(checkout(commit), layout, data, runs)
+        for name in set_ups(layout, data):
+            runs = [side / name for side in folders]
+            gaps = figure_gap(*runs), weight_gap(*runs)
+            differing += any(gaps)
+            cells = (f"differ by {gap:.1e}" if gap else "the same bits" for gap in gaps)
+            print(f"| {layout} | `{name}` | {' | '.join(cells)} |", flush=True)
+    return int(differing > 0)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("base", help="a commit")
+    parser.add_argument("other", nargs="?", help="another; by default the working tree")
+    parser.add_argument("--layout", action="append", choices=LAYOUTS, help="by default all")
+    given = parser.parse_args()
+    with TemporaryDirectory() as temporary:
+        sys.exit(main(given.base, given.other, given.layout or list(LAYOUTS), Path(temporary)))

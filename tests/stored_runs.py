@@ -1,0 +1,68 @@
+"""Tiny stored runs of each format version, with what the release that wrote them made of them.
+
+Run this file once for each new format version. It adds whatever that version's folder lacks.
+"""
+
+import json
+import shutil
+from contextlib import chdir
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+from corpora import TINY, VARIANTS, tiny, write_all
+from safetensors.torch import load_file
+from support import events, weights
+
+import seqloom
+from seqloom.files import FORMAT
+
+FIXTURES = Path(__file__).resolve().parent / "fixtures"
+SET_UPS = {task: (task, {}) for task in TINY} | VARIANTS
+_SHORT = {"train.steps": 3, "train.validate_every": 2, "model.width": 8, "checkpoint.snapshots": 0}
+
+
+def resumed_figures(name):
+    """Resume the run of that name in the working folder, and sum up where it leads.
+
+    A weight or an optimiser state that is lost or misplaced changes the figures. They name no
+    weight, so they do not rest on the map of names that they test. Float64 makes them the same
+    on any machine.
+    """
+    run = seqloom.resume(name, {"train.steps": 6, "train.precision": "float64"})
+    last_step = load_file(run.path / "checkpoints/step-00000006/model.safetensors")
+    return {
+        "losses": [event["loss"] for event in events(run) if "loss" in event],
+        "gradient_norms": [event["grad_norm"] for event in events(run, "train")],
+        "last_weights": sorted(map(_fingerprint, last_step.values())),
+        "final_weights": sorted(map(_fingerprint, weights(run).values())),
+    }
+
+
+def _fingerprint(weight):
+    return float(weight.flatten() @ torch.arange(weight.numel(), dtype=weight.dtype).cos())
+
+
+def _store(name, folder):
+    task, changes = SET_UPS[name]
+    run = seqloom.train(task, folder / name, tiny(task, folder / "data", _SHORT | changes)).path
+    shutil.rmtree(run / "outputs", ignore_errors=True)
+    (run / ".lock").unlink(missing_ok=True)
+    for path in run / "config.toml", run / "assets" / "data.json":
+        path.write_text(path.read_text().replace(f"{folder}/", ""))
+
+
+def _complete(folder):
+    if not (folder / "data").is_dir():
+        (folder / "data").mkdir(parents=True)
+        write_all(folder / "data")
+    for name in SET_UPS:
+        if not (folder / name).is_dir():
+            _store(name, folder)
+        if not (expected := folder / name / "resumed.json").is_file():
+            with TemporaryDirectory() as scratch, chdir(shutil.copytree(folder, f"{scratch}/copy")):
+                expected.write_text(json.dumps(resumed_figures(name)) + "\n")
+
+
+if __name__ == "__main__":
+    _complete(FIXTURES / f"format-{FORMAT}")

@@ -1,0 +1,82 @@
+"""Runs and models that a release stored open whole in this one."""
+
+import json
+import shutil
+import zlib
+from pathlib import Path
+
+import pytest
+from corpora import tiny
+from safetensors.torch import load_file, save_file
+from stored_runs import FIXTURES, SET_UPS, resumed_figures
+from support import events
+
+import seqloom
+
+STORED = [
+    (folder.name, name)
+    for folder in sorted(FIXTURES.glob("format-*"))
+    for name in SET_UPS
+    if (folder / name).is_dir()
+]
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    """Copy a stored run and its data into the working folder."""
+
+    def copy(version, name):
+        for folder in "data", name:
+            shutil.copytree(FIXTURES / version / folder, tmp_path / folder)
+        monkeypatch.chdir(tmp_path)
+
+    return copy
+
+
+def assert_resumes_as_its_release_did(name):
+    expected = json.loads(Path(name, "resumed.json").read_text())
+    for kind, figures in resumed_figures(name).items():
+        assert figures == pytest.approx(expected[kind], rel=1e-5, abs=1e-5), kind
+
+
+def rewrite(name, part, change):
+    """Change the tensors of one part of the stored checkpoint, and keep its checksum right."""
+    checkpoint = Path(name, "checkpoints/step-00000003")
+    path = checkpoint / f"{part}.safetensors"
+    tensors = {key: tensor.clone() for key, tensor in load_file(path).items()}
+    change(tensors)
+    save_file(tensors, path)
+    record = json.loads((checkpoint / "state.json").read_text())
+    record["checksums"][part] = zlib.crc32(path.read_bytes())
+    (checkpoint / "state.json").write_text(json.dumps(record))
+
+
+@pytest.mark.parametrize(("version", "name"), STORED)
+def test_a_stored_run_answers_and_resumes_as_it_did(version, name, stored):
+    stored(version, name)
+    valid = tiny(SET_UPS[name][0], "data")["data.valid"]
+    metrics = seqloom.load(f"{name}/model").evaluate(valid)
+    assert metrics["loss"] == pytest.approx(events(name, "final")[0]["loss"], rel=1e-4)
+    assert_resumes_as_its_release_did(name)
+
+
+@pytest.mark.parametrize(
+    ("part", "key", "other"),
+    [
+        ("optimizer", "layers.1.attention.norm.bias/mean", None),
+        ("optimizer", "layers.0.attention.qkv.weight/mean", "layers.1.attention.qkv.weight/mean"),
+        ("optimizer", "layers.1.norm.weight/square", "head.norm.weight/square"),
+        ("model", "layers.2.cross.query.weight", "layers.3.cross.query.weight"),
+    ],
+)
+def test_that_check_notices_one_tensor_zeroed_or_two_swapped(part, key, other, stored):
+    def damage(tensors):
+        if other:
+            tensors[key], tensors[other] = tensors[other], tensors[key]
+        else:
+            tensors[key].zero_()
+
+    stored("format-1", "transformer")
+    rewrite("transformer", part, damage)
+    with pytest.raises((AssertionError, seqloom.InputError)):
+        assert_resumes_as_its_release_did("transformer")
