@@ -9,9 +9,9 @@ from typing import Any
 from places import KEPT, data, multi30k
 
 import seqloom
-from seqloom.data.wordpiece import WordPieces
 from seqloom.export import export_model
 from seqloom.tasks import find_task
+from seqloom.tasks.bert.wordpiece import WordPieces
 from seqloom.tasks.resolve import read_recipe, resolve
 from seqloom.training.folder import RunFolder
 

@@ -16,11 +16,11 @@ import seqloom
 from seqloom import InputError
 from seqloom.api.runs import check
 from seqloom.data.layout import offsets_of
-from seqloom.data.wordpiece import MARKERS, WordPieces
 from seqloom.nn.indexing import pad, unpad
 from seqloom.tasks.bert.corpus import Masker
 from seqloom.tasks.bert.pairs import SINGLE, draw_sequences
 from seqloom.tasks.bert.settings import MaskSettings
+from seqloom.tasks.bert.wordpiece import MARKERS, WordPieces
 
 DOCUMENTS = st.lists(st.lists(st.integers(1, 15), min_size=1, max_size=6), min_size=1, max_size=5)
 

@@ -13,7 +13,7 @@ from seqloom.nn.dropout import dropout, seeded
 from seqloom.nn.indexing import pad
 from seqloom.nn.loss import linear_cross_entropy
 from seqloom.nn.lstm import LSTMLayer
-from seqloom.nn.ranking import likeliest, likeliest_plainly
+from seqloom.nn.ranking import top_k, top_k_reference
 
 LENGTHS = [3, 9, 1, 9, 0, 6, 2, 5]
 # Kernels run compiled for float32 on the CPU, and as tensor operations everywhere else.
@@ -242,14 +242,14 @@ def test_attention_to_listed_keys_matches_that_to_a_copy(width, count, dtype, de
 
 
 @pytest.mark.parametrize(
-    ("classes", "count", "barred", "shift"),
+    ("classes", "count", "banned", "shift"),
     [(1000, 5, -1, 0), (37, 1, 1, -300), (37, 20, 1, 300), (4, 9, -1, 0)],
 )
-def test_ranking_matches_topk_of_the_log_softmax(classes, count, barred, shift):
+def test_ranking_matches_topk_of_the_log_softmax(classes, count, banned, shift):
     logits = 5 * torch.randn(6, classes) + shift
     logits[0, 1] += 200
-    wanted = likeliest_plainly(logits.clone(), count, barred)
-    assert_close(likeliest(logits, count, barred), wanted, rtol=1e-5, atol=1e-4)
+    wanted = top_k_reference(logits.clone(), count, banned)
+    assert_close(top_k(logits, count, banned), wanted, rtol=1e-5, atol=1e-4)
 
 
 @both_ways

@@ -17,12 +17,12 @@ from support import EXACT, assert_same_run
 import seqloom
 from seqloom import InputError
 from seqloom.api.runs import check
-from seqloom.data.speech.aligned import SpeakerStatistics
-from seqloom.data.speech.audio import Clip
-from seqloom.data.speech.locations import Found, Locator
-from seqloom.data.speech.records import read_labels, read_matrix
-from seqloom.data.speech.tables import index_table
 from seqloom.tasks.resolve import read_recipe, resolve
+from seqloom.tasks.speech.acoustic.alignments import SpeakerStatistics
+from seqloom.tasks.speech.ctc.audio import Clip
+from seqloom.tasks.speech.kaldi.archives import index_table
+from seqloom.tasks.speech.kaldi.locations import Found, Locator
+from seqloom.tasks.speech.kaldi.records import read_labels, read_matrix
 
 
 def table(specifier, reader=read_matrix, allow=False):

@@ -14,8 +14,8 @@ from support import EXACT, SEQLOOM, events
 import seqloom
 from seqloom import InputError
 from seqloom.data.vocabulary import END, UNKNOWN, MarkedPieces
-from seqloom.decoding.beam import beam_search
 from seqloom.models.positions import rotated
+from seqloom.search.beam import beam_search
 from seqloom.tasks.translation import task
 
 both = pytest.mark.parametrize("name", ["transformer", "gnmt"])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from seqloom.data.layout import Ints
+from seqloom.data.arrays import Ints
 from seqloom.errors import InputError, log
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from seqloom.data.layout import Ints
+from seqloom.data.arrays import Ints
 from seqloom.data.plans import ITEM, LENGTH, Plan, evaluation_plan, training_plan
 from seqloom.data.settings import BatchSettings
 from seqloom.errors import InputError, log

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-Ints = NDArray[np.int64]
+from seqloom.data.arrays import Ints
 
 
 def offsets_of(lengths: ArrayLike) -> Ints:

@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from seqloom.data.arrays import Ints
 from seqloom.data.buckets import BucketSampler
-from seqloom.data.layout import Ints, offsets_of
+from seqloom.data.layout import offsets_of
 from seqloom.data.settings import BatchSettings, StreamSettings
 from seqloom.errors import InputError, log
 

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TimeElapsedColumn
 
-from seqloom.data.layout import Ints, offsets_of
+from seqloom.data.arrays import Ints
+from seqloom.data.layout import offsets_of
 from seqloom.files import read_json, write_json
 
 T = TypeVar("T")

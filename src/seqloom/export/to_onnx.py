@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from seqloom.errors import optional
 from seqloom.nn.lstm import LSTMLayer
 from seqloom.tasks.language.words import WordTask
-from seqloom.tasks.speech.acoustic import AcousticTask
+from seqloom.tasks.speech.acoustic.builder import AcousticTask
 
 onnx = optional("onnx", "onnx")
 _OPSET, _IR_VERSION = 17, 8

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from seqloom.data.arrays import Ints
 from seqloom.data.dataset import Batch
-from seqloom.data.layout import Ints, RowMajor
+from seqloom.data.layout import RowMajor
 from seqloom.models.blocks import BlockShape, FeedForward, SelfAttention
 from seqloom.models.parts import Softmax, linear, look_up, table
 from seqloom.models.positions import sinusoids

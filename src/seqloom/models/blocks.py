@@ -7,7 +7,8 @@ import numpy as np
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from seqloom.data.layout import Ints, RowMajor
+from seqloom.data.arrays import Ints
+from seqloom.data.layout import RowMajor
 from seqloom.models.parts import linear
 from seqloom.models.positions import rotated
 from seqloom.nn.attention import attend, attend_at

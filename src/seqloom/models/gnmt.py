@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from seqloom.data.layout import Ints, RowMajor, TimeMajor
+from seqloom.data.arrays import Ints
+from seqloom.data.layout import RowMajor, TimeMajor
 from seqloom.models.parts import linear, look_up, table
 from seqloom.models.recurrent import RecurrentLayer
 from seqloom.models.stack import Flow

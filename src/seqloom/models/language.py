@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from seqloom.data.layout import Ints
+from seqloom.data.arrays import Ints
 from seqloom.models.parts import Softmax, linear, look_up, table
 from seqloom.models.recurrent import RecurrentBatch, RecurrentLayer
 from seqloom.models.stack import Flow, Stack, Sums

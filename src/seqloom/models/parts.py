@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from seqloom.data.layout import Ints
-from seqloom.nn.indexing import beside
+from seqloom.data.arrays import Ints
+from seqloom.nn.indexing import to_device
 from seqloom.nn.loss import Loss, linear_cross_entropy
 
 
@@ -15,7 +15,7 @@ def table(entries: int, width: int, std: float) -> nn.Parameter:
 
 
 def look_up(table: Tensor, ids: Ints) -> Tensor:
-    return F.embedding(beside(table, ids), table)
+    return F.embedding(to_device(ids, table.device), table)
 
 
 def linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
@@ -38,4 +38,6 @@ class Softmax(nn.Module):
         return F.linear(x, self.table, self.bias)
 
     def loss(self, x: Tensor, targets: Ints, smoothing: float = 0.0) -> Loss:
-        return linear_cross_entropy(x, self.table, self.bias, beside(x, targets), smoothing)
+        return linear_cross_entropy(
+            x, self.table, self.bias, to_device(targets, x.device), smoothing
+        )

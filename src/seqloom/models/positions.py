@@ -7,8 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from seqloom.data.layout import Ints
-from seqloom.nn.indexing import beside
+from seqloom.data.arrays import Ints
+from seqloom.nn.indexing import to_device
 
 
 def sinusoids(times: Ints, width: int, paired: bool = True) -> NDArray[np.float32]:
@@ -25,7 +25,7 @@ def rotated(qkv: Tensor, times: Ints, heads: int) -> Tensor:
     exact = qkv.to(torch.promote_types(qkv.dtype, torch.float32))
     points = torch.view_as_complex(exact.unflatten(1, (3, heads, -1, 2)))
     turns = _turns(_length_for(times), points.shape[-1])[times]
-    return torch.view_as_real(points * beside(qkv, turns)).flatten(1).to(qkv.dtype)
+    return torch.view_as_real(points * to_device(turns, qkv.device)).flatten(1).to(qkv.dtype)
 
 
 def _length_for(times: Ints) -> int:

@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from seqloom.data.layout import Ints
+from seqloom.data.arrays import Ints
 from seqloom.data.vocabulary import END
 from seqloom.models.parts import Softmax, table
 from seqloom.models.recurrent import RecurrentBatch, RecurrentLayer
 from seqloom.models.stack import Flow, Stack, Sums
-from seqloom.nn.indexing import beside, pad, take
+from seqloom.nn.indexing import pad, take, to_device
 
 BLANK = END
 """CTC's blank. No transcript holds an end marker, so it takes that id."""
@@ -48,7 +48,7 @@ class Normaliser(nn.Module):
         self.register_buffer("scale", torch.tensor(scale))
 
     def forward(self, batch: FeatureBatch) -> Flow:
-        return ((beside(self.mean, batch.features) - self.mean) * self.scale,)
+        return ((to_device(batch.features, self.mean.device) - self.mean) * self.scale,)
 
 
 class FrameHead(nn.Module):
@@ -68,7 +68,7 @@ class CTCHead(FrameHead):
         grid = pad(logits.log_softmax(1), batch.layout).transpose(0, 1)
         lengths = batch.layout.lengths.tolist(), batch.target_lengths.tolist()
         loss = F.ctc_loss(
-            grid, beside(grid, batch.targets), *lengths, BLANK, "sum", zero_infinity=True
+            grid, to_device(batch.targets, grid.device), *lengths, BLANK, "sum", zero_infinity=True
         )
         return {"loss": loss}
 

@@ -6,7 +6,8 @@ import numpy as np
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from seqloom.data.layout import Ints, RowMajor
+from seqloom.data.arrays import Ints
+from seqloom.data.layout import RowMajor
 from seqloom.models.blocks import BlockShape, CrossAttention, FeedForward, SelfAttention, Sublayer
 from seqloom.models.parts import look_up, table
 from seqloom.models.positions import sinusoids
@@ -14,7 +15,7 @@ from seqloom.models.stack import Flow
 from seqloom.models.translation import Decoder, PairBatch, TargetHead, TranslationModel
 from seqloom.nn.attention import attention_weights
 from seqloom.nn.dropout import dropout
-from seqloom.nn.indexing import beside
+from seqloom.nn.indexing import to_device
 
 
 class Embedding(nn.Module):
@@ -25,7 +26,7 @@ class Embedding(nn.Module):
     def forward(self, ids: Ints, times: Ints) -> Tensor:
         x = look_up(self.table, ids) * self.shape.width**0.5
         if not self.shape.rotary:
-            x = x + beside(x, sinusoids(times, self.shape.width, self.paired))
+            x = x + to_device(sinusoids(times, self.shape.width, self.paired), x.device)
         return self.norm(dropout(x, self.shape.dropout, self.training))
 
 

@@ -6,8 +6,9 @@ from typing import ClassVar, Generic, TypeVar
 
 from torch import Tensor, nn
 
+from seqloom.data.arrays import Ints
 from seqloom.data.dataset import Batch
-from seqloom.data.layout import Ints, Layout, RowMajor, TimeMajor
+from seqloom.data.layout import Layout, RowMajor, TimeMajor
 from seqloom.models.parts import Softmax
 from seqloom.models.stack import Flow, Stack, Sums
 

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from seqloom.data.layout import Ints, RowMajor
+from seqloom.data.arrays import Ints
+from seqloom.data.layout import RowMajor
 from seqloom.nn.dropout import dropout
-from seqloom.nn.indexing import beside, pad, take, unpad
+from seqloom.nn.indexing import pad, take, to_device, unpad
 from seqloom.nn.kernel import compiles
-from seqloom.nn.simd import LANES
+from seqloom.nn.simd import VECTOR_WIDTH
 
 
 def attend(
@@ -25,7 +26,7 @@ def attend(
     rate: float = 0.0,
 ) -> Tensor:
     """Each sequence's queries attend to its own keys. `rate` is the dropout of the weights."""
-    if compiles(q) and compiles(k) and compiles(v) and q.shape[1] // heads % LANES == 0:
+    if compiles(q) and compiles(k) and compiles(v) and q.shape[1] // heads % VECTOR_WIDTH == 0:
         return _Ragged.apply(q, k, v, queries, keys, heads, causal, rate, torch.is_grad_enabled())
     if q.is_cuda and not rate and _suits_flash(q, k, v, queries, heads):
         return _attend_flash(q, k, v, queries, keys, heads, causal)
@@ -58,7 +59,7 @@ def attend_padded(
         weights = dropout(attention_weights(q, k, queries, keys, heads, causal), rate)
         mixed = weights @ _by_head(v, keys, heads)
     else:
-        mask = None if causal else beside(q, keys.mask)[:, None, None]
+        mask = None if causal else to_device(keys.mask, q.device)[:, None, None]
         padded = _by_head(q, queries, heads), _by_head(k, keys, heads), _by_head(v, keys, heads)
         mixed = F.scaled_dot_product_attention(*padded, mask, rate, is_causal=causal)
     return unpad(mixed.transpose(1, 2), queries).flatten(1)
@@ -70,7 +71,7 @@ def attention_weights(
     """As (sequence, head, query, key)."""
     scores = _by_head(q, queries, heads) @ _by_head(k, keys, heads).mT / (q.shape[1] / heads) ** 0.5
     visible = np.tri(keys.longest, dtype=bool) if causal else keys.mask[:, None, None]
-    return scores.masked_fill(beside(q, ~visible), -torch.inf).softmax(-1)
+    return scores.masked_fill(to_device(~visible, q.device), -torch.inf).softmax(-1)
 
 
 def _suits_flash(q: Tensor, k: Tensor, v: Tensor, queries: RowMajor, heads: int) -> bool:
@@ -88,7 +89,7 @@ def _attend_flash(
     from torch.nn.attention.varlen import varlen_attn  # slow to import
 
     q, k, v = (x.unflatten(1, (heads, -1)).contiguous() for x in (q, k, v))
-    ends = (beside(q, layout.offsets.astype(np.int32)) for layout in (queries, keys))
+    ends = (to_device(layout.offsets.astype(np.int32), q.device) for layout in (queries, keys))
     window = (-1, 0 if causal else -1)
     mixed: Any = varlen_attn(
         q, k, v, next(ends), next(ends), queries.longest, keys.longest, window_size=window
@@ -117,7 +118,7 @@ class _Ragged(torch.autograd.Function):
         differentiate: bool,
     ) -> Tensor:
         q, k, v = (x if x.stride(1) == 1 else x.contiguous() for x in (q, k, v))
-        cells = queries.lengths * (-(-keys.lengths // LANES) * LANES)
+        cells = queries.lengths * (-(-keys.lengths // VECTOR_WIDTH) * VECTOR_WIDTH)
         keep_all = differentiate or rate > 0
         weights = q.new_empty(int(cells.sum() * heads if keep_all else cells.max()))
         kept = dropout(torch.ones_like(weights), rate) if rate else weights[:0]

@@ -10,7 +10,7 @@ import numpy as np
 
 from seqloom.nn.kernel import each_block, exp, helper, highest, larger, total
 from seqloom.nn.product import add_product
-from seqloom.nn.simd import LANES, lane_sum
+from seqloom.nn.simd import VECTOR_WIDTH, lane_sum
 
 # Signatures are given so that every mix of contiguous and sliced inputs shares one compilation.
 _MATRIX, _FLAT, _SHAPE = "f4[:, :], ", "f4[::1], ", "i8[::1], i8[::1], i8"
@@ -18,7 +18,7 @@ _MATRIX, _FLAT, _SHAPE = "f4[:, :], ", "f4[::1], ", "i8[::1], i8[::1], i8"
 
 @helper
 def _padded(length: int) -> int:
-    return -(-length // LANES) * LANES
+    return -(-length // VECTOR_WIDTH) * VECTOR_WIDTH
 
 
 @helper

@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import Tensor
 
-from seqloom.data.layout import Ints
+from seqloom.data.arrays import Ints
 from seqloom.nn.kernel import (
     Kernel,
     each_block,

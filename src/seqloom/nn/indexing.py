@@ -5,27 +5,28 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from seqloom.data.layout import Ints, Layout
+from seqloom.data.arrays import Ints
+from seqloom.data.layout import Layout
 
 
-def beside(tensor: Tensor, array: NDArray[np.generic]) -> Tensor:
-    """The array as a tensor on the same device, without waiting for that device."""
+def to_device(array: NDArray[np.generic], device: torch.device) -> Tensor:
+    """Copy the array to the device as a tensor, without waiting for that device."""
     values = torch.from_numpy(array)
-    if tensor.is_cuda:
-        return values.pin_memory().to(tensor.device, non_blocking=True)
-    return values.to(tensor.device)
+    if device.type == "cuda":
+        return values.pin_memory().to(device, non_blocking=True)
+    return values.to(device)
 
 
 def take(x: Tensor, index: Ints) -> Tensor:
     """The given rows."""
-    return x.index_select(0, beside(x, index))
+    return x.index_select(0, to_device(index, x.device))
 
 
 def pad(x: Tensor, layout: Layout, longest: int | None = None) -> Tensor:
     """From one row a position to (sequence, time, ...), with zeros after each sequence's end."""
     rows, longest = len(layout.lengths), longest or layout.longest
     grid = x.new_zeros(rows * longest, *x.shape[1:])
-    cells = beside(x, layout.rows * longest + layout.times)
+    cells = to_device(layout.rows * longest + layout.times, x.device)
     return grid.index_copy_(0, cells, x).unflatten(0, (rows, longest))
 
 

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from seqloom.data.layout import Ints, TimeMajor
+from seqloom.data.arrays import Ints
+from seqloom.data.layout import TimeMajor
 from seqloom.nn.indexing import take
 from seqloom.nn.kernel import Kernel, each_block, each_row, helper, sigmoid, tanh
 from seqloom.nn.product import add_product, pack

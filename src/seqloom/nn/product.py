@@ -16,9 +16,9 @@ from torch import Tensor
 
 from seqloom.nn import simd
 from seqloom.nn.kernel import compiles, each_block
+from seqloom.nn.simd import VECTOR_WIDTH
 
 _TILE_ROWS = 6  # 6 x 16 sums, a row of weights and one factor fill AVX2's sixteen registers
-_LANES = simd.LANES
 
 
 def pack(weight: Tensor) -> Tensor:
@@ -26,7 +26,7 @@ def pack(weight: Tensor) -> Tensor:
     if not compiles(weight):
         return weight
     depth, width = weight.shape
-    panels = torch.empty(-(-width // _LANES), depth, _LANES, dtype=weight.dtype)
+    panels = torch.empty(-(-width // VECTOR_WIDTH), depth, VECTOR_WIDTH, dtype=weight.dtype)
     fill = _fill_from_rows if weight.stride(1) == 1 else _fill_from_columns
     fill(panels.numpy(), weight.detach().numpy())
     return panels
@@ -48,16 +48,16 @@ def _fill_from_rows(panels: Any, weight: Any) -> None:
 
 @numba.njit(nogil=True, cache=True)
 def _fill_from_columns(panels: Any, weight: Any) -> None:
-    whole = weight.shape[1] // _LANES
+    whole = weight.shape[1] // VECTOR_WIDTH
     for panel in range(whole):
-        columns = weight[:, panel * _LANES :]
+        columns = weight[:, panel * VECTOR_WIDTH :]
         for k in range(len(weight)):
-            for lane in range(_LANES):
+            for lane in range(VECTOR_WIDTH):
                 panels[panel, k, lane] = columns[k, lane]
     if whole < len(panels):
-        rest = weight[:, whole * _LANES :]
+        rest = weight[:, whole * VECTOR_WIDTH :]
         for k in range(len(weight)):
-            for lane in range(_LANES):
+            for lane in range(VECTOR_WIDTH):
                 panels[whole, k, lane] = rest[k, lane] if lane < rest.shape[1] else 0
 
 
@@ -73,7 +73,7 @@ def _add_tile(_: Any, out: Any, x: Any, weight: Any, panel: Any, first: Any, cou
         )
         panel, first, count = args[3:]
         index, zero = first.type, ir.Constant(simd.FLOATS, None)
-        column = builder.mul(panel, index(_LANES))
+        column = builder.mul(panel, index(VECTOR_WIDTH))
         depth = cgutils.unpack_tuple(builder, weight.shape)[-2]
         stride = cgutils.unpack_tuple(builder, x.strides)[1]
 
@@ -104,7 +104,7 @@ def _compiled_product(*kinds: Any) -> Any:
     def product(out: Any, x: Any, weight: Any) -> None:
         rows = len(x)
         tiles = -(-rows // _TILE_ROWS)
-        for panel in range(-(-out.shape[1] // _LANES)):
+        for panel in range(-(-out.shape[1] // VECTOR_WIDTH)):
             for tile in range(tiles):
                 first = rows * tile // tiles
                 _add_tile(out, x, weight, panel, first, rows * (tile + 1) // tiles - first)

@@ -24,9 +24,9 @@ from numba.extending import (
     type_callable,
 )
 
-LANES = 16
-FLOATS = ir.VectorType(ir.FloatType(), LANES)
-_INTEGERS = ir.VectorType(ir.IntType(32), LANES)
+VECTOR_WIDTH = 16
+FLOATS = ir.VectorType(ir.FloatType(), VECTOR_WIDTH)
+_INTEGERS = ir.VectorType(ir.IntType(32), VECTOR_WIDTH)
 _INDEX = ir.IntType(64)
 _ALIGNMENT = ir.IntType(32)(4)
 
@@ -59,7 +59,7 @@ register_model(Blocks)(
 
 def splat(builder: ir.IRBuilder, scalar: ir.Value) -> ir.Value:
     """The scalar in every lane."""
-    empty = ir.Constant(ir.VectorType(scalar.type, LANES), None)
+    empty = ir.Constant(ir.VectorType(scalar.type, VECTOR_WIDTH), None)
     first = builder.insert_element(empty, scalar, ir.IntType(32)(0))
     return builder.shuffle_vector(first, empty, ir.Constant(_INTEGERS, None))
 
@@ -67,7 +67,7 @@ def splat(builder: ir.IRBuilder, scalar: ir.Value) -> ir.Value:
 def call(builder: ir.IRBuilder, name: str, *values: ir.Value, result: ir.Type = FLOATS) -> ir.Value:
     """Call one of LLVM's intrinsics on vectors."""
     signature = ir.FunctionType(result, [value.type for value in values])
-    symbol = f"llvm.{name}.v{LANES}f32" + (".p0" if name.startswith("masked") else "")
+    symbol = f"llvm.{name}.v{VECTOR_WIDTH}f32" + (".p0" if name.startswith("masked") else "")
     declared = cgutils.get_or_insert_function(builder.module, signature, symbol)
     return builder.call(declared, values, fastmath=("reassoc",) if "reduce" in name else ())
 
@@ -88,7 +88,11 @@ def address(builder: ir.IRBuilder, array: Any, indices: list[ir.Value]) -> ir.Va
 def load(builder: ir.IRBuilder, array: Any, indices: list[ir.Value]) -> ir.Value:
     pointer, count = _extent(builder, array, indices)
     lanes = cgutils.alloca_once(builder, FLOATS)
-    with builder.if_else(builder.icmp_signed(">=", count, _INDEX(LANES)), True) as (whole, tail):
+    is_whole = builder.icmp_signed(">=", count, _INDEX(VECTOR_WIDTH))
+    with builder.if_else(is_whole, True) as (
+        whole,
+        tail,
+    ):
         with whole:
             builder.store(builder.load(pointer, align=4), lanes)
         with tail:
@@ -99,7 +103,11 @@ def load(builder: ir.IRBuilder, array: Any, indices: list[ir.Value]) -> ir.Value
 
 def store(builder: ir.IRBuilder, array: Any, indices: list[ir.Value], lanes: ir.Value) -> None:
     pointer, count = _extent(builder, array, indices)
-    with builder.if_else(builder.icmp_signed(">=", count, _INDEX(LANES)), True) as (whole, tail):
+    is_whole = builder.icmp_signed(">=", count, _INDEX(VECTOR_WIDTH))
+    with builder.if_else(is_whole, True) as (
+        whole,
+        tail,
+    ):
         with whole:
             builder.store(lanes, pointer, align=4)
         with tail:
@@ -116,7 +124,7 @@ def _extent(builder: ir.IRBuilder, array: Any, indices: list[ir.Value]) -> tuple
 
 def _first_lanes(builder: ir.IRBuilder, count: ir.Value) -> ir.Value:
     limit = splat(builder, builder.trunc(count, _INTEGERS.element))
-    return builder.icmp_signed("<", _INTEGERS(list(range(LANES))), limit)
+    return builder.icmp_signed("<", _INTEGERS(list(range(VECTOR_WIDTH))), limit)
 
 
 def _is_block_index(array: types.Type, index: types.Type) -> bool:
@@ -193,7 +201,7 @@ def _next_block(context: Any, builder: Any, signature: Any, args: Any, result: A
     first = builder.load(state.next)
     result.set_valid(builder.icmp_signed("<", first, state.stop))
     result.yield_(first)
-    builder.store(builder.add(first, _INDEX(LANES)), state.next)
+    builder.store(builder.add(first, _INDEX(VECTOR_WIDTH)), state.next)
 
 
 def define(function: Callable[..., Any], arity: int, emit: Callable[..., ir.Value]) -> None:
@@ -217,7 +225,7 @@ def define(function: Callable[..., Any], arity: int, emit: Callable[..., ir.Valu
 
 
 def constant(value: float) -> ir.Constant:
-    return ir.Constant(FLOATS, [value] * LANES)
+    return ir.Constant(FLOATS, [value] * VECTOR_WIDTH)
 
 
 def exponential(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
@@ -232,8 +240,8 @@ def exponential(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     series = constant(1 / 720)
     for factorial in 120, 24, 6, 2, 1, 1:
         series = call(builder, "fmuladd", series, r, constant(1 / factorial))
-    exponent = builder.add(builder.bitcast(shifted, _INTEGERS), _INTEGERS([127] * LANES))
-    power = builder.bitcast(builder.shl(exponent, _INTEGERS([23] * LANES)), FLOATS)
+    exponent = builder.add(builder.bitcast(shifted, _INTEGERS), _INTEGERS([127] * VECTOR_WIDTH))
+    power = builder.bitcast(builder.shl(exponent, _INTEGERS([23] * VECTOR_WIDTH)), FLOATS)
     return builder.fmul(series, power)
 
 

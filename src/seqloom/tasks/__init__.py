@@ -13,8 +13,8 @@ TASKS = {
     "char-lm": "language.characters:CharacterTask",
     "transformer": "translation.transformer:TransformerTask",
     "gnmt": "translation.gnmt:GNMTTask",
-    "acoustic": "speech.acoustic:AcousticTask",
-    "ctc": "speech.ctc:CTCTask",
+    "acoustic": "speech.acoustic.builder:AcousticTask",
+    "ctc": "speech.ctc.builder:CTCTask",
     "bert": "bert.task:BertTask",
 }
 

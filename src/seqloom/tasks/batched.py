@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sized
 from typing import TypeVar
 
-from seqloom.data.layout import Ints
+from seqloom.data.arrays import Ints
 from seqloom.data.plans import POSITIONS, similar_lengths
 from seqloom.training.lanes import Lanes
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from seqloom.data.layout import Ints
+from seqloom.data.arrays import Ints
 from seqloom.data.text import tidy
 from seqloom.errors import InputError, log
 from seqloom.tasks.base import Task

@@ -40,7 +40,7 @@ def read_recipe(recipe: PathLike) -> Flat:
     if path.stat().st_size > _RECIPE_BYTES:
         raise InputError(f"{path} is larger than 1 MiB, so it is not a recipe")
     if kind_of(path) in (".cfg", ".ini"):
-        from seqloom.tasks.speech.cfg import read_cfg
+        from seqloom.tasks.speech.acoustic.cfg import read_cfg
 
         return read_cfg(path)
     try:

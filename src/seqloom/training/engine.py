@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager, contextmanager
 import torch
 from torch import Tensor
 
+from seqloom.data.arrays import Ints
 from seqloom.data.dataset import Dataset
-from seqloom.data.layout import Ints
 from seqloom.data.plans import Plan
 from seqloom.models.stack import Stack, Sums
 from seqloom.nn.dropout import seeded

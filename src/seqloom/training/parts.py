@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
+from seqloom.data.arrays import Ints
 from seqloom.data.dataset import Batch, Dataset
-from seqloom.data.layout import Ints
 from seqloom.data.plans import LENGTH, START, Plan
 from seqloom.models.stack import State, Sums
-from seqloom.nn.indexing import beside, take
+from seqloom.nn.indexing import take, to_device
 from seqloom.training.weights import Weights
 from seqloom.training.world import World
 
@@ -47,7 +47,7 @@ class Carried:
         for slots in (mine[first::count] for first in range(min(count, len(mine)))):
             fresh = rows[slots, START, None] == 0
             before = {
-                layer: take(state, slots).masked_fill_(beside(state, fresh), 0)
+                layer: take(state, slots).masked_fill_(to_device(fresh, state.device), 0)
                 for layer, state in self.state.items()
             }
             parts.append(Part(slots, dataset.collate(rows[slots], epoch), before))
@@ -58,7 +58,7 @@ class Carried:
             for layer, after in part.after.items():
                 if layer not in self.state:
                     self.state[layer] = after.new_zeros(streams, after.shape[1])
-                self.state[layer].index_copy_(0, beside(after, part.slots), after)
+                self.state[layer].index_copy_(0, to_device(part.slots, after.device), after)
 
     def gathered(self) -> Weights:
         """On the main rank, the state of all ranks."""

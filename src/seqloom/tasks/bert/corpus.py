@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from seqloom.data.arrays import Ints
 from seqloom.data.cache import cached, digest
 from seqloom.data.dataset import Dataset
 from seqloom.data.documents import detect_layout, find_shards, read_sentences
-from seqloom.data.layout import Ints, RowMajor, cut_long
+from seqloom.data.layout import RowMajor, cut_long
 from seqloom.data.plans import ITEM, LENGTH
 from seqloom.data.sequences import Sequences, chunks, occurrences, watched, writing
-from seqloom.data.wordpiece import WordPieces
 from seqloom.errors import InputError
 from seqloom.models.bert import MaskedBatch
 from seqloom.tasks.bert.pairs import A_END, A_START, B_END, B_START, LABEL, SINGLE, draw_sequences
 from seqloom.tasks.bert.settings import BertSettings, DocumentData, MaskSettings
+from seqloom.tasks.bert.wordpiece import WordPieces
 
 
 class Shards:

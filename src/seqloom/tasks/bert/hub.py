@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from seqloom.data.wordpiece import WordPieces
 from seqloom.errors import InputError, log, optional, refuse, some
 from seqloom.files import read_json
 from seqloom.settings import Flat
 from seqloom.tasks.bert.task import BertTask
+from seqloom.tasks.bert.wordpiece import WordPieces
 from seqloom.tasks.resolve import read_recipe, resolve
 from seqloom.training.weights import assign, read_weights, weights_of
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqloom.data.layout import Ints
+from seqloom.data.arrays import Ints
 
 A_START, A_END, B_START, B_END, LABEL = range(5)
 SINGLE = -1

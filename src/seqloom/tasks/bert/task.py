@@ -13,16 +13,17 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from seqloom.data import dataset
+from seqloom.data.arrays import Ints
 from seqloom.data.cache import cached
-from seqloom.data.layout import Ints, RowMajor
+from seqloom.data.layout import RowMajor
 from seqloom.data.sequences import watched
-from seqloom.data.wordpiece import WordPieces
 from seqloom.errors import InputError, log, require_within
 from seqloom.models.bert import Bert, MaskedBatch
 from seqloom.tasks.base import Picture, Showcase, Task
 from seqloom.tasks.batched import map_batched
 from seqloom.tasks.bert.corpus import Documents, MaskedText, Shards
 from seqloom.tasks.bert.settings import BertSettings
+from seqloom.tasks.bert.wordpiece import WordPieces
 from seqloom.tasks.lines import tidied, within_limit
 from seqloom.training.job import Metrics
 from seqloom.training.weights import read_weights, to_bytes

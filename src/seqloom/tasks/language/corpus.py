@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from seqloom.data.arrays import Ints
 from seqloom.data.cache import cached, digest
 from seqloom.data.dataset import Dataset, hold_out
-from seqloom.data.layout import Ints, TimeMajor, cut_long, offsets_of
+from seqloom.data.layout import TimeMajor, cut_long, offsets_of
 from seqloom.data.plans import ITEM, LENGTH, START
 from seqloom.data.sequences import Sequences, chunks, watched, writing
 from seqloom.data.settings import StreamSettings

@@ -13,10 +13,10 @@ from seqloom.data.cache import digest
 from seqloom.data.settings import StreamSettings, VocabularySize
 from seqloom.data.text import tidy
 from seqloom.data.vocabulary import END, KINDS, UNKNOWN, Vocabulary, learn_vocabulary
-from seqloom.decoding.sampling import sample
 from seqloom.errors import require_within
 from seqloom.models.language import LanguageModel
 from seqloom.models.stack import State
+from seqloom.search.sampling import sample
 from seqloom.settings import Section, when
 from seqloom.tasks.base import Showcase, Task, exp
 from seqloom.tasks.language.corpus import TokenStream, batch_of, encode_lines, reading, split_lines

@@ -6,9 +6,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from seqloom.data.layout import Ints
+from seqloom.data.arrays import Ints
 from seqloom.data.settings import DataSettings
-from seqloom.data.speech.locations import Locator
 from seqloom.errors import InputError
 from seqloom.files import read_json, write_json
 from seqloom.models.speech import FeatureBatch, Normaliser, SpeechModel
@@ -16,6 +15,7 @@ from seqloom.tasks.base import Task
 from seqloom.tasks.batched import map_batched
 from seqloom.tasks.settings import ModelSettings, OptionalWidth, Settings
 from seqloom.tasks.speech.features import Features, laid_out
+from seqloom.tasks.speech.kaldi.locations import Locator
 from seqloom.training.lanes import Lanes
 
 

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from seqloom.data.arrays import Ints
 from seqloom.data.cache import cached, digest
 from seqloom.data.dataset import Dataset
-from seqloom.data.layout import Ints, Layout, offsets_of
+from seqloom.data.layout import Layout, offsets_of
 from seqloom.data.plans import ITEM
 from seqloom.data.sequences import Sequences, chunks, watched, writing
 from seqloom.data.settings import BatchSettings

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from seqloom.data.layout import Ints
-from seqloom.decoding.beam import Hypothesis, beam_search
+from seqloom.data.arrays import Ints
 from seqloom.models.translation import TranslationModel
+from seqloom.search.beam import Hypothesis, beam_search
 from seqloom.tasks.batched import map_batched
 from seqloom.tasks.translation.corpus import batch_of
 from seqloom.tasks.translation.settings import DecodeSettings

@@ -8,7 +8,8 @@ from typing import ClassVar, TypeVar
 import numpy as np
 
 from seqloom.data import dataset
-from seqloom.data.layout import Ints, Layout
+from seqloom.data.arrays import Ints
+from seqloom.data.layout import Layout
 from seqloom.data.vocabulary import END, KINDS, MarkedPieces, Vocabulary, learn_vocabulary
 from seqloom.errors import InputError, log, require_within, some
 from seqloom.models.translation import PairBatch, TranslationModel

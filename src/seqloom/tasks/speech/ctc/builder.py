@@ -8,25 +8,25 @@ import numpy as np
 from pydantic import Field
 
 from seqloom.data import dataset
-from seqloom.data.layout import Ints
+from seqloom.data.arrays import Ints
 from seqloom.data.settings import VocabularySize
-from seqloom.data.speech.audio import Clip, find_clips
-from seqloom.data.speech.locations import Found
 from seqloom.data.vocabulary import KINDS, Vocabulary, learn_vocabulary
 from seqloom.errors import InputError, log, optional, some
 from seqloom.files import PathLike
 from seqloom.models.speech import BLANK, CTCHead, SpeechModel
 from seqloom.settings import Section
 from seqloom.tasks.base import Picture, Showcase
-from seqloom.tasks.speech.features import Features, by_frames, store_features
-from seqloom.tasks.speech.task import SpeechSettings, SpeechShape, SpeechTask, spread
-from seqloom.tasks.speech.transcripts import (
+from seqloom.tasks.speech.ctc.audio import Clip, find_clips
+from seqloom.tasks.speech.ctc.corpus import (
     AugmentSettings,
     Transcribed,
     Transcripts,
     stacked,
     too_short,
 )
+from seqloom.tasks.speech.features import Features, by_frames, store_features
+from seqloom.tasks.speech.kaldi.locations import Found
+from seqloom.tasks.speech.task import SpeechSettings, SpeechShape, SpeechTask, spread
 from seqloom.training.job import Metrics
 from seqloom.training.lanes import Lanes
 from seqloom.training.settings import TrainSettings

@@ -6,13 +6,13 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
+from seqloom.data.arrays import Ints
 from seqloom.data.dataset import Dataset
-from seqloom.data.layout import Ints
 from seqloom.data.plans import ITEM
 from seqloom.data.settings import BatchSettings
-from seqloom.data.speech.audio import Clip
 from seqloom.models.speech import TranscriptBatch
 from seqloom.settings import Section, Share, when
+from seqloom.tasks.speech.ctc.audio import Clip
 from seqloom.tasks.speech.features import Features, Stored, laid_out
 
 Masks = Annotated[int, Field(ge=0, le=100)]

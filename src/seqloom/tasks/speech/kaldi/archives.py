@@ -11,10 +11,10 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from seqloom.data.speech.locations import Found, Locator, vet_command
-from seqloom.data.speech.records import read_key, read_labels, read_matrix, skip_matrix
-from seqloom.data.text import kind_of
+from seqloom.data.text import COMPRESSIONS, kind_of
 from seqloom.errors import InputError, optional, refuse
+from seqloom.tasks.speech.kaldi.locations import Found, Locator, vet_command
+from seqloom.tasks.speech.kaldi.records import read_key, read_labels, read_matrix, skip_matrix
 
 Reader = Callable[[IO[bytes]], NDArray[Any]]
 
@@ -45,6 +45,15 @@ class Entry:
                 return _cut(self.reader(file), self.ranges)
         except (ValueError, OSError, RuntimeError) as error:
             raise InputError(f"{self.where}: {error}") from error
+
+
+def table_in(folder: Path, *names: str) -> str:
+    for name in names:
+        for packed in "", *COMPRESSIONS:
+            if (path := folder / f"{name}{packed}").is_file():
+                return str(path)
+    hint = "; Kaldi's ali-to-pdf makes it from an alignment" if names[0] == "pdf.ark" else ""
+    raise InputError(f"{folder} has no {' or '.join(names)}{hint}")
 
 
 def index_table(

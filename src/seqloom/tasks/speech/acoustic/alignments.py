@@ -8,11 +8,11 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from seqloom.data.speech.locations import Locator
-from seqloom.data.speech.records import parse_labels, read_htk, read_labels, read_matrix
-from seqloom.data.speech.tables import Entry, index_table
-from seqloom.data.text import COMPRESSIONS, read_lines
+from seqloom.data.text import read_lines
 from seqloom.errors import InputError
+from seqloom.tasks.speech.kaldi.archives import Entry, index_table, table_in
+from seqloom.tasks.speech.kaldi.locations import Locator
+from seqloom.tasks.speech.kaldi.records import parse_labels, read_htk, read_labels, read_matrix
 
 _NO_TRANSFORM = "NO_FEATURE_TRANSFORM"
 _HTK_ORDERS = {"htk": ">", "htk_little": "<"}
@@ -63,15 +63,6 @@ def _listed(path: str, form: str, locator: Locator) -> tuple[dict[str, Entry], d
         all_features |= features
         all_labels |= {key: entry for key, entry in labels.items() if key in features}
     return all_features, all_labels
-
-
-def table_in(folder: Path, *names: str) -> str:
-    for name in names:
-        for packed in "", *COMPRESSIONS:
-            if (path := folder / f"{name}{packed}").is_file():
-                return str(path)
-    hint = "; Kaldi's ali-to-pdf makes it from an alignment" if names[0] == "pdf.ark" else ""
-    raise InputError(f"{folder} has no {' or '.join(names)}{hint}")
 
 
 def read_features(

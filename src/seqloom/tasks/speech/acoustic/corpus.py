@@ -6,17 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from seqloom.data.arrays import Ints
 from seqloom.data.cache import cached
 from seqloom.data.dataset import Dataset
-from seqloom.data.layout import Ints, TimeMajor
+from seqloom.data.layout import TimeMajor
 from seqloom.data.plans import ITEM, LENGTH, START
 from seqloom.data.sequences import Sequences, occurrences, writing
 from seqloom.data.settings import StreamSettings
-from seqloom.data.speech.aligned import SpeakerStatistics, find_aligned, read_features, table_in
-from seqloom.data.speech.locations import Locator
 from seqloom.errors import InputError, log, refuse, some
 from seqloom.models.speech import FrameBatch
+from seqloom.tasks.speech.acoustic.alignments import SpeakerStatistics, find_aligned, read_features
 from seqloom.tasks.speech.features import Stored, store_features
+from seqloom.tasks.speech.kaldi.archives import table_in
+from seqloom.tasks.speech.kaldi.locations import Locator
 
 
 @dataclass(frozen=True)

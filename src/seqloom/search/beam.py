@@ -7,9 +7,9 @@ from typing import Protocol
 import numpy as np
 from torch import Tensor
 
-from seqloom.data.layout import Ints
+from seqloom.data.arrays import Ints
 from seqloom.data.vocabulary import END
-from seqloom.nn.ranking import likeliest
+from seqloom.nn.ranking import top_k
 
 
 class Step(Protocol):
@@ -47,7 +47,7 @@ def beam_search(
         owners, slots = np.nonzero(live)
         length = history.shape[2]
         logits = step(history[owners, slots, -1], parents[owners, slots], owners)
-        gains, tokens = likeliest(logits, beam, barred=END if length == 1 else -1)
+        gains, tokens = top_k(logits, beam, banned=END if length == 1 else -1)
 
         # A live slot offers its best extensions; a finished one offers itself, with another END.
         shape = (count, beam, gains.shape[1])

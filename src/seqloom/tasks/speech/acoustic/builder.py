@@ -10,19 +10,19 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from seqloom.data import dataset
-from seqloom.data.layout import Ints
+from seqloom.data.arrays import Ints
 from seqloom.data.settings import StreamSettings
-from seqloom.data.speech.aligned import SpeakerStatistics, read_features, table_in
-from seqloom.data.speech.locations import Locator
-from seqloom.data.speech.records import read_matrix
-from seqloom.data.speech.tables import index_table, write_matrices
 from seqloom.errors import InputError, log
 from seqloom.models.speech import FrameHead, SpeechModel
 from seqloom.settings import Section, Whole
 from seqloom.tasks.base import Picture, Showcase
 from seqloom.tasks.settings import OptionalWidth
+from seqloom.tasks.speech.acoustic.alignments import SpeakerStatistics, read_features
+from seqloom.tasks.speech.acoustic.corpus import Aligned, Frames, read_aligned
 from seqloom.tasks.speech.features import Features, by_frames
-from seqloom.tasks.speech.frames import Aligned, Frames, read_aligned
+from seqloom.tasks.speech.kaldi.archives import index_table, table_in, write_matrices
+from seqloom.tasks.speech.kaldi.locations import Locator
+from seqloom.tasks.speech.kaldi.records import read_matrix
 from seqloom.tasks.speech.task import SpeechData, SpeechSettings, SpeechShape, SpeechTask, spread
 from seqloom.training.job import Metrics
 from seqloom.training.settings import TrainSettings

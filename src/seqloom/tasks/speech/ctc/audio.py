@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from seqloom.data.speech.aligned import table_in
-from seqloom.data.speech.locations import Found, Locator
-from seqloom.data.speech.records import FRAME_LIMIT
 from seqloom.data.tables import read_table
 from seqloom.data.text import tidy
 from seqloom.errors import InputError, log, optional, refuse, some
+from seqloom.tasks.speech.kaldi.archives import table_in
+from seqloom.tasks.speech.kaldi.locations import Found, Locator
+from seqloom.tasks.speech.kaldi.records import FRAME_LIMIT
 
 _PATH_NAMES = ("path", "audio", "file", "filename", "file_name", "wav", "audio_path")
 _TEXT_NAMES = ("text", "transcript", "transcription", "sentence", "label")

@@ -1,1 +1,0 @@
-"""Kaldi tables, HTK files and audio."""

@@ -1,0 +1,1 @@
+"""Speech to text with CTC, straight from audio."""

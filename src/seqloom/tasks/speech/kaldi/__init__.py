@@ -1,0 +1,1 @@
+"""Kaldi's ways to name and store data, which both speech tasks read."""
