@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from seqloom.data.arrays import Ints
+from seqloom.data.arrays import Indices
 from seqloom.data.layout import RowMajor
 from seqloom.nn.dropout import dropout
 from seqloom.nn.indexing import pad, take, to_device, unpad
@@ -25,7 +25,11 @@ def attend(
     causal: bool = False,
     rate: float = 0.0,
 ) -> Tensor:
-    """Each sequence's queries attend to its own keys. `rate` is the dropout of the weights."""
+    """Let each sequence's queries attend to its own keys. `rate` is the dropout of the weights.
+
+    `q` and the result are (query positions, width), in the layout `queries`. `k` and `v` are
+    (key positions, width), in the layout `keys`.
+    """
     if compiles(q) and compiles(k) and compiles(v) and q.shape[1] // heads % VECTOR_WIDTH == 0:
         return _Ragged.apply(q, k, v, queries, keys, heads, causal, rate, torch.is_grad_enabled())
     if q.is_cuda and not rate and _suits_flash(q, k, v, queries, heads):
@@ -33,15 +37,20 @@ def attend(
     return attend_padded(q, k, v, queries, keys, heads, causal, rate)
 
 
-def attend_at(q: Tensor, k: Tensor, v: Tensor, places: Ints, heads: int) -> Tensor:
-    """Each query attends to the keys that its row of `places` lists. This has no gradient."""
+def attend_at(q: Tensor, k: Tensor, v: Tensor, places: Indices, heads: int) -> Tensor:
+    """Let each query attend to the keys that its row of `places` lists. This has no gradient.
+
+    `q` and the result are (queries, width), `k` and `v` are (keys, width), and `places` is
+    (queries, keys for each query).
+    """
     if compiles(q) and compiles(k) and compiles(v):
         out = q.new_zeros(q.shape)
         _kernels().at_places(*_arrays(out, q, k, v), places, heads)
         return out
     rows, count = places.shape
-    layouts = RowMajor(np.ones(rows)), RowMajor(np.full(rows, count))
-    return attend(q, take(k, places.ravel()), take(v, places.ravel()), *layouts, heads)
+    queries = RowMajor(np.ones(rows))
+    keys = RowMajor(np.full(rows, count))
+    return attend(q, take(k, places.ravel()), take(v, places.ravel()), queries, keys, heads)
 
 
 def attend_padded(
@@ -54,33 +63,41 @@ def attend_padded(
     causal: bool = False,
     rate: float = 0.0,
 ) -> Tensor:
-    """The same on padded copies: the reference, and the path for other devices and types."""
+    """Compute `attend` on padded copies.
+
+    This is the reference, and the path for devices and types that have no faster one.
+    """
     if rate and q.is_cpu:  # PyTorch would draw the mask from a generator that all lanes share
         weights = dropout(attention_weights(q, k, queries, keys, heads, causal), rate)
         mixed = weights @ _by_head(v, keys, heads)
     else:
         mask = None if causal else to_device(keys.mask, q.device)[:, None, None]
-        padded = _by_head(q, queries, heads), _by_head(k, keys, heads), _by_head(v, keys, heads)
-        mixed = F.scaled_dot_product_attention(*padded, mask, rate, is_causal=causal)
+        q = _by_head(q, queries, heads)
+        k = _by_head(k, keys, heads)
+        v = _by_head(v, keys, heads)
+        mixed = F.scaled_dot_product_attention(q, k, v, mask, rate, is_causal=causal)
     return unpad(mixed.transpose(1, 2), queries).flatten(1)
 
 
 def attention_weights(
     q: Tensor, k: Tensor, queries: RowMajor, keys: RowMajor, heads: int = 1, causal: bool = False
 ) -> Tensor:
-    """As (sequence, head, query, key)."""
-    scores = _by_head(q, queries, heads) @ _by_head(k, keys, heads).mT / (q.shape[1] / heads) ** 0.5
+    """Return the attention probabilities, padded to (sequences, heads, queries, keys)."""
+    head_size = q.shape[1] / heads
+    scores = _by_head(q, queries, heads) @ _by_head(k, keys, heads).mT / head_size**0.5
     visible = np.tri(keys.longest, dtype=bool) if causal else keys.mask[:, None, None]
     return scores.masked_fill(to_device(~visible, q.device), -torch.inf).softmax(-1)
 
 
 def _suits_flash(q: Tensor, k: Tensor, v: Tensor, queries: RowMajor, heads: int) -> bool:
-    size, halved = q.shape[1] // heads, q.dtype == k.dtype == v.dtype and q.itemsize == 2
-    recent = (
+    head_size = q.shape[1] // heads
+    head_fits = head_size % 8 == 0 and head_size <= 128
+    half_precision = q.dtype == k.dtype == v.dtype and q.itemsize == 2
+    supported = (
         torch.backends.cuda.is_flash_attention_available()
         and torch.cuda.get_device_capability(q.device)[0] >= 8
     )
-    return halved and recent and size % 8 == 0 and size <= 128 and bool(queries.lengths.all())
+    return half_precision and supported and head_fits and bool(queries.lengths.all())
 
 
 def _attend_flash(
@@ -89,20 +106,22 @@ def _attend_flash(
     from torch.nn.attention.varlen import varlen_attn  # slow to import
 
     q, k, v = (x.unflatten(1, (heads, -1)).contiguous() for x in (q, k, v))
-    ends = (to_device(layout.offsets.astype(np.int32), q.device) for layout in (queries, keys))
+    q_offsets = to_device(queries.offsets.astype(np.int32), q.device)
+    k_offsets = to_device(keys.offsets.astype(np.int32), q.device)
     window = (-1, 0 if causal else -1)
     mixed: Any = varlen_attn(
-        q, k, v, next(ends), next(ends), queries.longest, keys.longest, window_size=window
+        q, k, v, q_offsets, k_offsets, queries.longest, keys.longest, window_size=window
     )
     return mixed.flatten(1)
 
 
 def _by_head(x: Tensor, layout: RowMajor, heads: int) -> Tensor:
+    """Pad (positions, width) to (sequences, heads, time, head size)."""
     return pad(x.unflatten(1, (heads, -1)), layout).transpose(1, 2)
 
 
 class _Ragged(torch.autograd.Function):
-    """One sequence and head at a time, each small enough to stay in the nearest cache."""
+    """Attends for one sequence and head at a time, which is little enough to stay in the cache."""
 
     @staticmethod
     def forward(
@@ -118,34 +137,46 @@ class _Ragged(torch.autograd.Function):
         differentiate: bool,
     ) -> Tensor:
         q, k, v = (x if x.stride(1) == 1 else x.contiguous() for x in (q, k, v))
-        cells = queries.lengths * (-(-keys.lengths // VECTOR_WIDTH) * VECTOR_WIDTH)
-        keep_all = differentiate or rate > 0
-        weights = q.new_empty(int(cells.sum() * heads if keep_all else cells.max()))
-        kept = dropout(torch.ones_like(weights), rate) if rate else weights[:0]
-        out = q.new_zeros(q.shape)
-        ctx.shape = queries.offsets, keys.offsets, heads
-        _kernels().forward(
-            *_arrays(out, q, k, v), weights.numpy(), kept.numpy(), *ctx.shape, causal, keep_all
+        padded_key_lengths = -(-keys.lengths // VECTOR_WIDTH) * VECTOR_WIDTH
+        weight_counts = queries.lengths * padded_key_lengths  # for one head of each sequence
+        keep_weights = differentiate or rate > 0
+        weights = q.new_empty(
+            int(weight_counts.sum() * heads if keep_weights else weight_counts.max())
         )
-        ctx.save_for_backward(q, k, v, weights, kept)
+        dropout_mask = dropout(torch.ones_like(weights), rate) if rate else weights[:0]
+        out = q.new_zeros(q.shape)
+        _kernels().forward(
+            *_arrays(out, q, k, v, weights, dropout_mask),
+            queries.offsets,
+            keys.offsets,
+            heads,
+            causal,
+            keep_weights,
+        )
+        ctx.q_offsets = queries.offsets
+        ctx.k_offsets = keys.offsets
+        ctx.heads = heads
+        ctx.save_for_backward(q, k, v, weights, dropout_mask)
         return out
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
-        q, k, v, weights, kept = ctx.saved_tensors
-        gradients = [x.new_zeros(x.shape) for x in (q, k, v)]
+        q, k, v, weights, dropout_mask = ctx.saved_tensors
+        d_q = q.new_zeros(q.shape)
+        d_k = k.new_zeros(k.shape)
+        d_v = v.new_zeros(v.shape)
         _kernels().backward(
-            *_arrays(*gradients, d_out.contiguous(), q, k, v),
-            weights.numpy(),
-            kept.numpy(),
-            *ctx.shape,
+            *_arrays(d_q, d_k, d_v, d_out.contiguous(), q, k, v, weights, dropout_mask),
+            ctx.q_offsets,
+            ctx.k_offsets,
+            ctx.heads,
         )
-        return *gradients, *[None] * 6
+        return d_q, d_k, d_v, None, None, None, None, None, None
 
 
 def _kernels() -> Any:
-    """Importing them compiles them, which is wasted where they are never run."""
+    """Import the kernels on first use, because importing them compiles them."""
     from seqloom.nn import attention_kernels
 
     return attention_kernels

@@ -1,6 +1,8 @@
 """The compiled loops of `attention`, which work on one sequence and head at a time.
 
-`forward` and `backward` need a head's width to be a multiple of the block size.
+`forward` and `backward` need a head's width to be a multiple of the block size. Their flat
+`weights` holds a (queries, keys) matrix `p` for each sequence and head, with its rows padded to
+whole blocks. `dropout_mask` has a factor for each weight, or is empty if there is no dropout.
 """
 
 from typing import Any
@@ -13,43 +15,46 @@ from seqloom.nn.product import add_product
 from seqloom.nn.simd import VECTOR_WIDTH, lane_sum
 
 # Signatures are given so that every mix of contiguous and sliced inputs shares one compilation.
-_MATRIX, _FLAT, _SHAPE = "f4[:, :], ", "f4[::1], ", "i8[::1], i8[::1], i8"
+_MATRIX = "f4[:, :], "
+_FLAT = "f4[::1], "
+_OFFSETS_AND_HEADS = "i8[::1], i8[::1], i8"
 
 
 @helper
 def _padded(length: int) -> int:
+    """Round a length up to whole blocks."""
     return -(-length // VECTOR_WIDTH) * VECTOR_WIDTH
 
 
 @helper
-def _extent(q_offsets: Any, k_offsets: Any, sequence: int) -> tuple[slice, slice, int, int]:
-    """Where a sequence's queries and keys lie, and how many there are of each."""
-    asking = slice(q_offsets[sequence], q_offsets[sequence + 1])
-    asked = slice(k_offsets[sequence], k_offsets[sequence + 1])
-    return asking, asked, asking.stop - asking.start, asked.stop - asked.start
+def _extent(offsets: Any, sequence: int) -> tuple[slice, int]:
+    """Return a sequence's positions, and how many there are."""
+    positions = slice(offsets[sequence], offsets[sequence + 1])
+    return positions, positions.stop - positions.start
 
 
 @helper
-def _ramp(longest: int) -> Any:
-    """Any run of ones and then zeros is a slice of this."""
-    ramp = np.zeros(2 * longest, np.float32)
-    ramp[:longest] = 1
-    return ramp
+def _ones_then_zeros(longest: int) -> Any:
+    """Return an array whose slice from `longest - n` on is a mask that shows the first n keys."""
+    masks = np.zeros(2 * longest, np.float32)
+    masks[:longest] = 1
+    return masks
 
 
 @helper
-def _zeros(spare: Any, rows: int, columns: int) -> Any:
-    """A matrix at the start of `spare`, with its rows filled up to whole blocks."""
-    flat = spare[: rows * _padded(columns)]
+def _zeros(buffer: Any, rows: int, columns: int) -> Any:
+    """Clear a matrix at the start of `buffer`, with its rows padded to whole blocks."""
+    flat = buffer[: rows * _padded(columns)]
     for u in each_block(flat):
         flat[u] = 0.0
     return flat.reshape(rows, _padded(columns))
 
 
 @helper
-def _transposed(spare: Any, x: Any) -> Any:
+def _transposed(buffer: Any, x: Any) -> Any:
+    """Write the transpose of `x` into `buffer`, with its rows padded to whole blocks."""
     rows, width = x.shape
-    out = _zeros(spare, width, rows)
+    out = _zeros(buffer, width, rows)
     for row in range(rows):
         for column in range(width):
             out[column, row] = x[row, column]
@@ -58,6 +63,7 @@ def _transposed(spare: Any, x: Any) -> Any:
 
 @helper
 def _softmax_row(p: Any, r: int, visible: Any, scale: float) -> None:
+    """Replace row `r` with the softmax of its scaled scores, over those where `visible` is 1."""
     peak: Any = -1e30
     mass: Any = 0.0
     for u in each_block(p):
@@ -67,50 +73,62 @@ def _softmax_row(p: Any, r: int, visible: Any, scale: float) -> None:
     for u in each_block(p):
         p[r, u] = exp(p[r, u] - peak) * visible[u]
         mass = mass + p[r, u]
-    share = 1 / total(mass)
+    normaliser = 1 / total(mass)
     for u in each_block(p):
-        p[r, u] *= share
+        p[r, u] *= normaliser
 
 
 @helper
-def _times(spare: Any, matrix: Any, factors: Any) -> Any:
+def _masked(buffer: Any, matrix: Any, mask: Any) -> Any:
+    """Write `matrix` times the start of the flat `mask` into `buffer`."""
     flat = matrix.reshape(-1)
     for u in each_block(flat):
-        spare[u] = flat[u] * factors[u]
-    return spare[: len(flat)].reshape(matrix.shape)
+        buffer[u] = flat[u] * mask[u]
+    return buffer[: len(flat)].reshape(matrix.shape)
 
 
-@numba.njit(f"void({_MATRIX * 4}{_FLAT * 2}{_SHAPE}, b1, b1)", nogil=True, cache=True)
+@numba.njit(f"void({_MATRIX * 4}{_FLAT * 2}{_OFFSETS_AND_HEADS}, b1, b1)", nogil=True, cache=True)
 def forward(
     out: Any,
     q: Any,
     k: Any,
     v: Any,
     weights: Any,
-    kept: Any,
+    dropout_mask: Any,
     q_offsets: Any,
     k_offsets: Any,
     heads: int,
     causal: bool,
-    keep_all: bool,
+    keep_weights: bool,
 ) -> None:
-    size, longest = q.shape[1] // heads, _padded(np.diff(k_offsets).max())
-    spare, ramp = np.empty(size * longest, np.float32), _ramp(longest)
-    dropped = np.empty(np.diff(q_offsets).max() * longest if len(kept) else 0, np.float32)
-    scale, at = size**-0.5, 0
+    """Add attention's result to `out`. Without `keep_weights`, each `p` overwrites the last."""
+    head_size = q.shape[1] // heads
+    scale = head_size**-0.5
+    longest = _padded(np.diff(k_offsets).max())
+    has_dropout = len(dropout_mask) > 0
+    transpose_buffer = np.empty(head_size * longest, np.float32)
+    key_masks = _ones_then_zeros(longest)
+    dropout_buffer = np.empty(np.diff(q_offsets).max() * longest if has_dropout else 0, np.float32)
+    offset = 0
     for sequence in range(len(q_offsets) - 1):
-        asking, asked, rows, columns = _extent(q_offsets, k_offsets, sequence)
-        for head in range(heads if rows else 0):
-            own, p = slice(head * size, (head + 1) * size), _zeros(weights[at:], rows, columns)
-            add_product(p, q[asking, own], _transposed(spare, k[asked, own]))
-            for r in range(rows):
-                _softmax_row(p, r, ramp[longest - (r + 1 if causal else columns) :], scale)
-            used = _times(dropped, p, kept[at:]) if len(kept) else p
-            add_product(out[asking, own], used, v[asked, own])
-            at += p.size * keep_all
+        queries, query_count = _extent(q_offsets, sequence)
+        keys, key_count = _extent(k_offsets, sequence)
+        if query_count == 0:
+            continue
+        for head in range(heads):
+            columns = slice(head * head_size, (head + 1) * head_size)
+            p = _zeros(weights[offset:], query_count, key_count)
+            add_product(p, q[queries, columns], _transposed(transpose_buffer, k[keys, columns]))
+            for r in range(query_count):
+                visible_count = r + 1 if causal else key_count
+                _softmax_row(p, r, key_masks[longest - visible_count :], scale)
+            p_dropped = _masked(dropout_buffer, p, dropout_mask[offset:]) if has_dropout else p
+            add_product(out[queries, columns], p_dropped, v[keys, columns])
+            if keep_weights:
+                offset += p.size
 
 
-@numba.njit(f"void({_MATRIX * 7}{_FLAT * 2}{_SHAPE})", nogil=True, cache=True)
+@numba.njit(f"void({_MATRIX * 7}{_FLAT * 2}{_OFFSETS_AND_HEADS})", nogil=True, cache=True)
 def backward(
     d_q: Any,
     d_k: Any,
@@ -120,54 +138,69 @@ def backward(
     k: Any,
     v: Any,
     weights: Any,
-    kept: Any,
+    dropout_mask: Any,
     q_offsets: Any,
     k_offsets: Any,
     heads: int,
 ) -> None:
-    size, longest = q.shape[1] // heads, _padded(np.diff(k_offsets).max())
-    spare = np.empty(size * longest, np.float32)
-    work = np.empty(np.diff(q_offsets).max() * longest, np.float32)
-    dropped = np.empty_like(work)
-    scale, at = size**-0.5, 0
+    """Add the gradients to `d_q`, `d_k` and `d_v`, given the weights that `forward` kept."""
+    head_size = q.shape[1] // heads
+    scale = head_size**-0.5
+    longest = _padded(np.diff(k_offsets).max())
+    has_dropout = len(dropout_mask) > 0
+    transpose_buffer = np.empty(head_size * longest, np.float32)
+    gradient_buffer = np.empty(np.diff(q_offsets).max() * longest, np.float32)
+    dropout_buffer = np.empty_like(gradient_buffer)
+    offset = 0
     for sequence in range(len(q_offsets) - 1):
-        asking, asked, rows, columns = _extent(q_offsets, k_offsets, sequence)
-        for head in range(heads if rows else 0):
-            own, d = slice(head * size, (head + 1) * size), _zeros(work, rows, columns)
-            p = weights[at : at + d.size].reshape(d.shape)
-            used = _times(dropped, p, kept[at:]) if len(kept) else p
-            add_product(d_v[asked, own], used[:, :columns].T, d_out[asking, own])
-            add_product(d, d_out[asking, own], _transposed(spare, v[asked, own]))
-            for r in range(rows):
+        queries, query_count = _extent(q_offsets, sequence)
+        keys, key_count = _extent(k_offsets, sequence)
+        if query_count == 0:
+            continue
+        for head in range(heads):
+            columns = slice(head * head_size, (head + 1) * head_size)
+            d_head = d_out[queries, columns]
+            d_scores = _zeros(gradient_buffer, query_count, key_count)
+            p = weights[offset : offset + d_scores.size].reshape(d_scores.shape)
+            p_dropped = _masked(dropout_buffer, p, dropout_mask[offset:]) if has_dropout else p
+            add_product(d_v[keys, columns], p_dropped[:, :key_count].T, d_head)
+            add_product(d_scores, d_head, _transposed(transpose_buffer, v[keys, columns]))
+            for r in range(query_count):  # back through the dropout and the softmax
                 mean: Any = 0.0
-                for u in each_block(d):
-                    d[r, u] *= used[r, u]
-                    mean = mean + d[r, u]
+                for u in each_block(d_scores):
+                    d_scores[r, u] *= p_dropped[r, u]
+                    mean = mean + d_scores[r, u]
                 mean = total(mean)
-                for u in each_block(d):
-                    d[r, u] = (d[r, u] - p[r, u] * mean) * scale
-            add_product(d_q[asking, own], d, k[asked, own])
-            add_product(d_k[asked, own], d[:, :columns].T, q[asking, own])
-            at += d.size
+                for u in each_block(d_scores):
+                    d_scores[r, u] = (d_scores[r, u] - p[r, u] * mean) * scale
+            add_product(d_q[queries, columns], d_scores, k[keys, columns])
+            add_product(d_k[keys, columns], d_scores[:, :key_count].T, q[queries, columns])
+            offset += d_scores.size
 
 
 @numba.njit(f"void({_MATRIX * 4}i8[:, :], i8)", nogil=True, cache=True)
 def at_places(out: Any, q: Any, k: Any, v: Any, places: Any, heads: int) -> None:
-    size, count = q.shape[1] // heads, places.shape[1]
-    p = np.zeros((1, _padded(count)), np.float32)
-    scale, visible = size**-0.5, _ramp(p.shape[1])[p.shape[1] - count :]
+    """Write to `out` each query's attention to the keys that its row of `places` lists."""
+    head_size = q.shape[1] // heads
+    scale = head_size**-0.5
+    key_count = places.shape[1]
+    p = np.zeros((1, _padded(key_count)), np.float32)
+    visible = _ones_then_zeros(p.shape[1])[p.shape[1] - key_count :]
     for r in range(len(q)):
         for head in range(heads):
-            own = slice(head * size, (head + 1) * size)
-            query, keys, values, mixed = q[r, own], k[:, own], v[:, own], out[r, own]
-            for j in range(count):
+            columns = slice(head * head_size, (head + 1) * head_size)
+            query = q[r, columns]
+            keys = k[:, columns]
+            values = v[:, columns]
+            mixed = out[r, columns]
+            for j in range(key_count):
                 score: Any = 0.0
                 for u in each_block(query):
                     score = score + query[u] * keys[places[r, j], u]
                 p[0, j] = lane_sum(score)
             _softmax_row(p, 0, visible, scale)
             for u in each_block(mixed):
-                sum_: Any = 0.0
-                for j in range(count):
-                    sum_ = sum_ + values[places[r, j], u] * p[0, j]
-                mixed[u] = sum_
+                weighted_sum: Any = 0.0
+                for j in range(key_count):
+                    weighted_sum = weighted_sum + values[places[r, j], u] * p[0, j]
+                mixed[u] = weighted_sum

@@ -28,7 +28,7 @@ def seeded(*position: int) -> Iterator[None]:
 
 
 def dropout(x: Tensor, rate: float, training: bool = True) -> Tensor:
-    """As `torch.nn.functional.dropout`."""
+    """Zero each element with probability `rate` and scale up the rest, as `F.dropout` does."""
     if not training or rate == 0:
         return x
     if not x.is_cpu:
@@ -39,14 +39,18 @@ def dropout(x: Tensor, rate: float, training: bool = True) -> Tensor:
 
 
 class _Masked(torch.autograd.Function):
+    """Multiplies by the mask that a key stands for. The backward pass computes it again."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, rate: float, key: int) -> Tensor:
-        ctx.rate, ctx.key = rate, key
+        ctx.rate = rate
+        ctx.key = key
         values = x.detach().to(torch.promote_types(x.dtype, torch.float32)).contiguous()
         out = torch.empty_like(values)
         flat = out.view(-1).numpy()
         scale = flat.dtype.type(1 / (1 - rate))
-        _mask(flat, values.view(-1).numpy(), np.uint32(key), np.uint32(rate * 2**32), scale)
+        threshold = np.uint32(rate * 2**32)
+        _mask(flat, values.view(-1).numpy(), np.uint32(key), threshold, scale)
         return out.to(x.dtype)
 
     @staticmethod

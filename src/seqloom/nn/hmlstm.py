@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from seqloom.data.layout import TimeMajor
 from seqloom.nn.hmlstm_cell import Hierarchy
-from seqloom.nn.hmlstm_kernels import EPSILON, wiring
+from seqloom.nn.hmlstm_kernels import EPSILON, Tensors, wiring
 from seqloom.nn.indexing import pad, take, unpad
 from seqloom.nn.lstm import layout_of
 
@@ -16,13 +16,17 @@ from seqloom.nn.lstm import layout_of
 @torch.no_grad()
 def initialise_gates(weight: Tensor, size: int) -> None:
     """Draw each gate's block on its own: orthogonal if it is square, otherwise as Glorot does."""
-    for block in () if weight.is_meta else weight.split(size):
-        square = block.shape[0] == block.shape[1]
-        (nn.init.orthogonal_ if square else nn.init.xavier_uniform_)(block)
+    if weight.is_meta:
+        return
+    for block in weight.split(size):
+        if block.shape[0] == block.shape[1]:
+            nn.init.orthogonal_(block)
+        else:
+            nn.init.xavier_uniform_(block)
 
 
 class HMLSTM(nn.Module):
-    """Layers that learn where segments end, each working on the segments of the one below.
+    """Each layer learns where segments end, and works on the segments of the one below.
 
     `forward` takes a padded input, optionally the state, and optionally each sequence's length. It
     returns all layers' outputs side by side, the boundaries (0 or 1) of all layers but the top,
@@ -40,57 +44,84 @@ class HMLSTM(nn.Module):
         slope: float = 1.0,
     ) -> None:
         super().__init__()
-        self.hidden_size, self.batch_first, self.slope = hidden_size, batch_first, slope
-        units = [4 * hidden_size + 1] * (num_layers - 1) + [4 * hidden_size]
-        links = [units[link // 3] for link in range(3 * num_layers - 1)]
-        self.biases = nn.ParameterList(torch.zeros(count) for count in units)
+        self.hidden_size = hidden_size
+        self.batch_first = batch_first
+        self.slope = slope
+        # Every layer has four gates, and all but the top have a boundary as well.
+        layer_units = [4 * hidden_size + 1] * (num_layers - 1) + [4 * hidden_size]
+        link_units = [layer_units[link // 3] for link in range(3 * num_layers - 1)]
+        self.biases = nn.ParameterList(torch.zeros(units) for units in layer_units)
         self.links = nn.ParameterList(
-            torch.empty(count, input_size if link == 1 else hidden_size)
-            for link, count in enumerate(links)
+            torch.empty(units, input_size if link == 1 else hidden_size)
+            for link, units in enumerate(link_units)
         )
-        self.gains = nn.ParameterList(torch.ones(count) for count in links if layer_norm)
+        self.gains = nn.ParameterList()
+        if layer_norm:
+            self.gains.extend(torch.ones(units) for units in link_units)
         for weight in self.links:
             initialise_gates(weight, hidden_size)
-        self._parts = [hidden_size, hidden_size, 1] * num_layers
+        self._parts = [hidden_size, hidden_size, 1] * num_layers  # the widths of h, c and z
 
     def forward(
         self, x: Tensor, state: Tensor | None = None, lengths: Tensor | Sequence[int] | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        padded = x if self.batch_first else x.transpose(0, 1)
+        padded = x if self.batch_first else x.transpose(0, 1)  # (sequences, time, input_size)
         layout = layout_of(padded, lengths)
-        *results, state = self.tuned(unpad(padded, layout), layout, state)
-        y, z = (pad(result, layout, padded.shape[1]) for result in results)
-        return (y, z, state) if self.batch_first else (y.transpose(0, 1), z.transpose(0, 1), state)
+        outputs, boundaries, state = self.tuned(unpad(padded, layout), layout, state)
+        outputs = pad(outputs, layout, padded.shape[1])
+        boundaries = pad(boundaries, layout, padded.shape[1])
+        if not self.batch_first:
+            outputs = outputs.transpose(0, 1)
+            boundaries = boundaries.transpose(0, 1)
+        return outputs, boundaries, state
 
     def tuned(
         self, x: Tensor, layout: TimeMajor, state: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """As `forward`, with a row for each position of `layout`."""
-        x, rows = x.to(self.biases[0].dtype), len(layout.lengths)
-        given = *self._initial(x, layout, state), *self.biases, *self.links, *self.gains
+        """Run the kernels on an input without padding, of shape (positions, input_size).
+
+        The outputs are (positions, layers * hidden_size), the boundaries (positions, layers - 1)
+        and the state (sequences, layers * (2 * hidden_size + 1)).
+        """
+        x = x.to(self.biases[0].dtype)
+        sequences = len(layout.lengths)
+        layers = len(self.biases)
+        initial = self._initial(x, layout, state)
         with torch.autocast(x.device.type, enabled=False):
-            histories = Hierarchy.apply(layout, float(self.slope), len(self.biases), x, *given)
-        y, z = (torch.cat(histories[part::3], dim=1)[rows:] for part in (0, 2))
+            histories = Hierarchy.apply(
+                layout,
+                float(self.slope),
+                layers,
+                x,
+                *initial,
+                *self.biases,
+                *self.links,
+                *self.gains,
+            )
+        outputs = torch.cat(histories[0::3], dim=1)[sequences:]
+        boundaries = torch.cat(histories[2::3], dim=1)[sequences:]
         final = torch.cat([take(history, layout.final) for history in histories], dim=1)
-        return y, z[:, :-1], final
+        return outputs, boundaries[:, :-1], final
 
     def reference(
         self, x: Tensor, layout: TimeMajor, state: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """As `tuned`, in ordinary autograd operations."""
+        """Compute the same as `tuned`, in ordinary autograd operations."""
         initial = self._initial(x, layout, state)
-        old = [initial[k : k + 3] for k in range(0, len(initial), 3)]
-        ended, outputs, boundaries = [], [], []
+        states = [initial[first : first + 3] for first in range(0, len(initial), 3)]
+        finals = []
+        outputs = []
+        boundaries = []
         for inputs in x.split(layout.sizes.tolist()):
-            rows = len(inputs)
-            if rows < len(old[0][0]):
-                ended.append(torch.cat([part[rows:] for layer in old for part in layer], dim=1))
-                old = [tuple(part[:rows] for part in layer) for layer in old]
-            old = self._step(inputs, old)
-            outputs.append(torch.cat([h for h, _, _ in old], dim=1))
-            boundaries.append(torch.cat([z for _, _, z in old], dim=1))
-        ended.append(torch.cat([part for layer in old for part in layer], dim=1))
-        final = torch.cat(ended[::-1])
+            active = len(inputs)
+            if active < len(states[0][0]):  # some sequences have ended
+                finals.append(_join(states)[active:])
+                states = [(h[:active], c[:active], z[:active]) for h, c, z in states]
+            states = self._step(inputs, states)
+            outputs.append(torch.cat([h for h, _, _ in states], dim=1))
+            boundaries.append(torch.cat([z for _, _, z in states], dim=1))
+        finals.append(_join(states))
+        final = torch.cat(finals[::-1])
         return torch.cat(outputs), torch.cat(boundaries)[:, :-1], take(final, layout.ranks)
 
     @torch.no_grad()
@@ -102,31 +133,45 @@ class HMLSTM(nn.Module):
             for row in rows:
                 row *= shrink
 
-    def _initial(self, x: Tensor, layout: TimeMajor, state: Tensor | None) -> tuple[Tensor, ...]:
+    def _initial(self, x: Tensor, layout: TimeMajor, state: Tensor | None) -> Tensors:
+        """Split the state into each layer's h, c and z, with the longest sequence first."""
         if state is None:
             state = x.new_zeros(len(layout.lengths), sum(self._parts))
         return take(state, layout.order).split(self._parts, dim=1)
 
-    def _step(self, x: Tensor, layers: list[tuple[Tensor, ...]]) -> list[tuple[Tensor, ...]]:
-        size, new = self.hidden_size, list[tuple[Tensor, ...]]([(x, x, x.new_ones(len(x), 1))])
-        old = [new[0], *layers]
-        for layer, s in enumerate(self.biases):
+    def _step(self, x: Tensor, states: list[Tensors]) -> list[Tensors]:
+        """Advance each layer's (h, c, z) by one time step."""
+        input_level = (x, x, x.new_ones(len(x), 1))
+        old: list[Tensors] = [input_level, *states]
+        new: list[Tensors] = [input_level]
+        for layer, bias in enumerate(self.biases):
+            gates = bias
             for link in range(3 * layer, min(3 * layer + 3, len(self.links))):
-                source, masker, current = wiring(link)
+                source, mask_level, current = wiring(link)
                 levels = new if current else old
                 product = F.linear(levels[source][0], self.links[link])
                 if self.gains:
                     gain = self.gains[link]
                     product = F.layer_norm(product, gain.shape, gain, eps=EPSILON)
-                s = s + (product * levels[masker][2] if masker else product)
-            i, f, g, o, *boundary = s.split(size, dim=1)
-            (h, c, flushed), fed = old[layer + 1], new[layer][2]
-            copy, update = (1 - flushed) * (1 - fed), (1 - flushed) * fed
+                if mask_level > 0:
+                    product = product * levels[mask_level][2]
+                gates = gates + product
+            i, f, g, o, *boundary = gates.split(self.hidden_size, dim=1)
+            h, c, z_old = old[layer + 1]
+            _, _, z_below = new[layer]
+            copy = (1 - z_old) * (1 - z_below)
+            update = (1 - z_old) * z_below
             c = copy * c + update * f.sigmoid() * c + (1 - copy) * i.sigmoid() * g.tanh()
             h = copy * h + (1 - copy) * o.sigmoid() * c.tanh()
-            z = torch.zeros_like(fed)
-            if boundary:
+            if boundary:  # a step, with the gradient of a hard sigmoid
                 soft = ((self.slope * boundary[0] + 1) / 2).clamp(0, 1)
-                z = (boundary[0] > 0).to(s.dtype) + (soft - soft.detach())
+                z = (boundary[0] > 0).to(gates.dtype) + (soft - soft.detach())
+            else:
+                z = torch.zeros_like(z_below)
             new.append((h, c, z))
         return new[1:]
+
+
+def _join(states: list[Tensors]) -> Tensor:
+    """Put every layer's h, c and z side by side."""
+    return torch.cat([part for state in states for part in state], dim=1)

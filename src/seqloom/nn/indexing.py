@@ -5,7 +5,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from seqloom.data.arrays import Ints
+from seqloom.data.arrays import Indices
 from seqloom.data.layout import Layout
 
 
@@ -17,19 +17,20 @@ def to_device(array: NDArray[np.generic], device: torch.device) -> Tensor:
     return values.to(device)
 
 
-def take(x: Tensor, index: Ints) -> Tensor:
-    """The given rows."""
+def take(x: Tensor, index: Indices) -> Tensor:
+    """Select the rows of `x` that a NumPy array lists."""
     return x.index_select(0, to_device(index, x.device))
 
 
 def pad(x: Tensor, layout: Layout, longest: int | None = None) -> Tensor:
-    """From one row a position to (sequence, time, ...), with zeros after each sequence's end."""
-    rows, longest = len(layout.lengths), longest or layout.longest
-    grid = x.new_zeros(rows * longest, *x.shape[1:])
+    """Turn (positions, ...) into (sequences, time, ...), with zeros after each sequence's end."""
+    sequences = len(layout.lengths)
+    longest = longest or layout.longest
+    grid = x.new_zeros(sequences * longest, *x.shape[1:])
     cells = to_device(layout.rows * longest + layout.times, x.device)
-    return grid.index_copy_(0, cells, x).unflatten(0, (rows, longest))
+    return grid.index_copy_(0, cells, x).unflatten(0, (sequences, longest))
 
 
 def unpad(x: Tensor, layout: Layout) -> Tensor:
-    """The inverse of `pad`."""
+    """Turn (sequences, time, ...) into (positions, ...), which undoes `pad`."""
     return take(x.flatten(0, 1), layout.rows * x.shape[1] + layout.times)

@@ -22,12 +22,12 @@ helper = register_jitable(forceinline=True)
 
 
 def compiles(tensor: Tensor) -> bool:
-    """Whether kernels run compiled on such a tensor."""
+    """Return whether kernels run compiled on such a tensor."""
     return tensor.is_cpu and tensor.dtype == torch.float32
 
 
 class Kernel:
-    """A function that changes tensors in place. Its first argument decides how it is run."""
+    """Wraps a function that changes tensors in place. Its first argument decides how it is run."""
 
     def __init__(self, function: Callable[..., None]) -> None:
         self.plain = function
@@ -54,39 +54,42 @@ def _as_arrays(value: Any) -> Any:
 
 
 def each_row(matrix: Tensor) -> Iterable[Any]:
+    """Iterate over indices that together cover the first axis."""
     return (slice(None),)
 
 
 def each_block(matrix: Tensor) -> Iterable[Any]:
+    """Iterate over indices that together cover the last axis."""
     return (slice(None),)
 
 
 def scalar(column: Tensor, row: Any) -> Tensor:
-    """A row's entry in a one-column matrix, ready to combine with that row's blocks."""
+    """Return a row's entry in a one-column matrix, ready to combine with that row's blocks."""
     return column[row]
 
 
 def total(x: Any) -> Tensor:
-    """The sum over a block's lanes, ready to combine with blocks."""
+    """Return the sum over a block's lanes, ready to combine with blocks."""
     return x.sum(-1, keepdim=True)
 
 
 def highest(x: Any) -> Tensor:
-    """The maximum over a block's lanes, ready to combine with blocks."""
+    """Return the maximum over a block's lanes, ready to combine with blocks."""
     return x.amax(-1, keepdim=True)
 
 
 def across_rows(x: Any) -> Tensor:
-    """What these rows add to a sum over all rows."""
+    """Return what these rows add to a sum over all rows."""
     return x.sum(0)
 
 
 def larger(x: Any, y: Any) -> Tensor:
+    """Return the maximum of `x` and `y` in each lane."""
     return x.clamp_min(y)
 
 
 def exceeds(x: Any, y: Any) -> Tensor:
-    """1 where x > y, else 0."""
+    """Return 1 where x > y, and 0 elsewhere."""
     return (x > y).to(x.dtype)
 
 
@@ -108,11 +111,20 @@ def tanh(x: Any) -> Tensor:
 
 @intrinsic
 def _widen(_: Any, value: Any) -> Any:
+    """Broadcast a number to a vector. Numba's cast of the argument does the work."""
     return simd.vector(simd.vector), lambda context, builder, signature, args: args[0]
+
+
+def _total(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    return simd.splat(builder, simd.summed(builder, x))
 
 
 def _highest(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     return simd.splat(builder, simd.call(builder, "vector.reduce.fmax", x, result=ir.FloatType()))
+
+
+def _larger(builder: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
+    return builder.select(builder.fcmp_ordered(">", x, y), x, y)
 
 
 def _exceeds(builder: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
@@ -120,6 +132,7 @@ def _exceeds(builder: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
 
 
 def _compile_as(function: Callable[..., Any], compiled: Callable[..., Any]) -> None:
+    """Make compiled code run `compiled` wherever it calls `function`."""
     overload(function, {"forceinline": True}, strict=False)(lambda *kinds: compiled)
 
 
@@ -128,10 +141,10 @@ _compile_as(scalar, lambda column, row: _widen(column[row, 0]))
 _compile_as(sigmoid, lambda x: 1 / (1 + exp(0 - x)))
 _compile_as(tanh, lambda x: 1 - 2 / (1 + exp(x + x)))
 simd.define_blocks(each_block)
-simd.define(total, 1, lambda builder, x: simd.splat(builder, simd.summed(builder, x)))
+simd.define(total, 1, _total)
 simd.define(highest, 1, _highest)
 simd.define(across_rows, 1, lambda builder, x: x)
-simd.define(larger, 2, lambda builder, x, y: builder.select(builder.fcmp_ordered(">", x, y), x, y))
+simd.define(larger, 2, _larger)
 simd.define(exceeds, 2, _exceeds)
 simd.define(exp, 1, simd.exponential)
 simd.define(sqrt, 1, lambda builder, x: simd.call(builder, "sqrt", x))

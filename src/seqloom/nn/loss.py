@@ -18,11 +18,13 @@ from seqloom.nn.kernel import (
     total,
 )
 
-_LOGITS = 6_000_000  # in one chunk on the CPU
-_DEVICE_ROWS = 8192
+_CPU_CHUNK_LOGITS = 6_000_000
+_DEVICE_CHUNK_ROWS = 8192
 
 
 class Loss(NamedTuple):
+    """Holds a batch's cross-entropy, both summed for training and by row for metrics."""
+
     total: Tensor
     """The smoothed loss, summed over rows. Only this is differentiable."""
     each: Tensor
@@ -34,53 +36,62 @@ class Loss(NamedTuple):
 def linear_cross_entropy(
     x: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, smoothing: float = 0.0
 ) -> Loss:
-    """The cross-entropy of `x @ weight.T + bias` against `targets`."""
+    """Compute the cross-entropy of `x @ weight.T + bias` against `targets`.
+
+    `x` is (rows, width), `weight` (classes, width), `bias` (classes,) and `targets` (rows,).
+    """
     return Loss(*_Chunked.apply(x, weight, bias, targets, smoothing, torch.is_grad_enabled()))
 
 
 def _chunks(rows: Tensor, classes: int) -> tuple[Tensor, ...]:
-    """Equal parts, large enough that preparing the weights for each product is a small cost."""
-    most = max(_LOGITS // classes, 256) if rows.is_cpu else _DEVICE_ROWS
-    return rows.tensor_split(max(1, -(-len(rows) // most)))
+    """Split rows evenly, into chunks so large that preparing the weights for each costs little."""
+    max_rows = max(_CPU_CHUNK_LOGITS // classes, 256) if rows.is_cpu else _DEVICE_CHUNK_ROWS
+    chunk_count = max(1, -(-len(rows) // max_rows))
+    return rows.tensor_split(chunk_count)
 
 
 @Kernel
 def _softmax(
     logits: Tensor,
     bias: Tensor,
-    chosen: Tensor,
-    figures: tuple[Tensor, ...],
+    target_logits: Tensor,
+    statistics: tuple[Tensor, ...],
     floor: float,
     d_bias: Tensor,
 ) -> None:
     """Turn products into probabilities less `floor`, visiting each row while it is in the cache.
 
     Logits are measured from the target's, so the peak is never below the 0 of an unused lane.
+    `statistics` are four (rows, 1) tensors. They receive each row's largest logit, its softmax's
+    denominator, the sum of its logits, and the number of classes that rank below its target.
     """
-    peaks, masses, sums, beaten = figures
+    peaks, masses, logit_sums, lower_counts = statistics
     for r in each_row(logits):
-        target = scalar(chosen, r)
+        target_logit = scalar(target_logits, r)
         peak: Any = 0.0
         mass: Any = 0.0
-        sum_: Any = 0.0
-        lower: Any = 0.0
+        logit_sum: Any = 0.0
+        lower_count: Any = 0.0
         for u in each_block(logits):
-            logits[r, u] = (logits[r, u] + bias[u]) - target
+            logits[r, u] = (logits[r, u] + bias[u]) - target_logit
         for u in each_block(logits):
-            lower = lower + exceeds(0 - logits[r, u], 0)
-            peak, sum_ = larger(logits[r, u], peak), sum_ + logits[r, u]
+            lower_count = lower_count + exceeds(0 - logits[r, u], 0)
+            peak = larger(logits[r, u], peak)
+            logit_sum = logit_sum + logits[r, u]
         peak = highest(peak)
         for u in each_block(logits):
             logits[r, u] = exp(logits[r, u] - peak)
             mass = mass + logits[r, u]
         mass = total(mass)
-        share = 1 / mass
+        normaliser = 1 / mass
         for u in each_block(logits):
-            logits[r, u] = logits[r, u] * share - floor
+            logits[r, u] = logits[r, u] * normaliser - floor
             d_bias[u] += across_rows(logits[r, u])
         for u in each_block(peaks):
-            peaks[r, u], masses[r, u] = peak, mass
-            sums[r, u], beaten[r, u] = total(sum_), total(lower)
+            peaks[r, u] = peak
+            masses[r, u] = mass
+            logit_sums[r, u] = total(logit_sum)
+            lower_counts[r, u] = total(lower_count)
 
 
 class _Chunked(torch.autograd.Function):
@@ -100,39 +111,49 @@ class _Chunked(torch.autograd.Function):
         differentiate: bool,
     ) -> tuple[Tensor, Tensor, Tensor]:
         x = x.to(weight.dtype)
-        classes, losses, wins, smoothed = len(weight), [], [], x.new_zeros(())
-        d_x, d_weight, d_bias = [], None, torch.zeros_like(bias)
-        chunks = _chunks(x, classes), _chunks(targets[:, None], classes)
-        for rows, wanted in zip(*chunks, strict=True):
-            logits = (rows @ weight.T).to(weight.dtype)
-            chosen = logits.gather(1, wanted) + bias[wanted]
-            peaks, masses, sums, beaten = figures = chosen.new_empty(4, *chosen.shape).unbind()
-            _softmax(logits, bias, chosen, figures, smoothing / classes, d_bias)
-            losses.append((masses.log() + peaks)[:, 0])
-            wins.append(beaten[:, 0] == classes - 1)
-            smoothed -= sums.sum() * (smoothing / classes)
+        classes = len(weight)
+        chunk_losses = []
+        chunk_correct = []
+        smoothing_loss = x.new_zeros(())
+        chunk_d_x = []
+        d_weight = None
+        d_bias = torch.zeros_like(bias)
+        x_chunks = _chunks(x, classes)
+        target_chunks = _chunks(targets[:, None], classes)
+        for rows, target_ids in zip(x_chunks, target_chunks, strict=True):
+            logits = (rows @ weight.T).to(weight.dtype)  # (rows, classes)
+            target_logits = logits.gather(1, target_ids) + bias[target_ids]  # (rows, 1)
+            statistics = target_logits.new_empty(4, *target_logits.shape).unbind()
+            _softmax(logits, bias, target_logits, statistics, smoothing / classes, d_bias)
+            peaks, masses, logit_sums, lower_counts = statistics
+            chunk_losses.append((masses.log() + peaks)[:, 0])
+            chunk_correct.append(lower_counts[:, 0] == classes - 1)
+            smoothing_loss -= logit_sums.sum() * (smoothing / classes)
             if differentiate:
-                hits = torch.full_like(chosen, smoothing - 1)
-                logits.scatter_add_(1, wanted, hits)
-                d_bias.index_add_(0, wanted[:, 0], hits[:, 0])
-                d_x.append((logits @ weight).to(weight.dtype))
+                # With the targets' own term added, `logits` holds the gradient of the logits.
+                target_terms = torch.full_like(target_logits, smoothing - 1)
+                logits.scatter_add_(1, target_ids, target_terms)
+                d_bias.index_add_(0, target_ids[:, 0], target_terms[:, 0])
+                chunk_d_x.append((logits @ weight).to(weight.dtype))
                 d_weight = _accumulate(d_weight, logits.T, rows)
         if differentiate:
-            ctx.save_for_backward(torch.cat(d_x), d_weight, d_bias)
-        each, correct = torch.cat(losses), torch.cat(wins)
-        ctx.mark_non_differentiable(each, correct)
-        return each.sum() + smoothed, each, correct
+            ctx.save_for_backward(torch.cat(chunk_d_x), d_weight, d_bias)
+        losses = torch.cat(chunk_losses)
+        correct = torch.cat(chunk_correct)
+        ctx.mark_non_differentiable(losses, correct)
+        return losses.sum() + smoothing_loss, losses, correct
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, scale: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-        return *(gradient.mul_(scale) for gradient in ctx.saved_tensors), None, None, None
+        d_x, d_weight, d_bias = ctx.saved_tensors
+        return d_x.mul_(scale), d_weight.mul_(scale), d_bias.mul_(scale), None, None, None
 
 
-def _accumulate(sum_: Tensor | None, left: Tensor, right: Tensor) -> Tensor:
-    """sum + left @ right, kept in full precision when autocast lowers that of the product."""
-    if sum_ is None:
+def _accumulate(accumulator: Tensor | None, left: Tensor, right: Tensor) -> Tensor:
+    """Add `left @ right` to a sum that keeps full precision when autocast lowers the product's."""
+    if accumulator is None:
         return (left @ right).to(right.dtype)
     if torch.is_autocast_enabled(right.device.type):
-        return sum_.add_(left @ right)
-    return sum_.addmm_(left, right)
+        return accumulator.add_(left @ right)
+    return accumulator.addmm_(left, right)

@@ -16,7 +16,10 @@ warnings.filterwarnings("ignore", "RNN module weights are not part of single", m
 
 
 class LSTMLayer(nn.Module):
-    """One layer in one direction. Its state is a row a sequence: the output, then the cell."""
+    """Runs one layer in one direction.
+
+    Its state is (sequences, state_size), and holds each sequence's output followed by its cell.
+    """
 
     def __init__(
         self,
@@ -27,7 +30,8 @@ class LSTMLayer(nn.Module):
         reverse: bool = False,
     ) -> None:
         super().__init__()
-        self.hidden_size, self.output_size = hidden_size, proj_size or hidden_size
+        self.hidden_size = hidden_size
+        self.output_size = proj_size or hidden_size
         self.reverse = reverse
 
         def uniform(*shape: int) -> nn.Parameter:
@@ -47,47 +51,75 @@ class LSTMLayer(nn.Module):
     def forward(
         self, x: Tensor, layout: TimeMajor, state: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """The output at each position of `layout`, and each sequence's final state."""
+        """Map (positions, input_size) to (positions, output_size), and return the final state."""
         x = x.to(self.bias.dtype)
         if state is None:
             state = x.new_zeros(len(layout.lengths), self.state_size)
         if self.reverse:
             x = take(x, layout.reversal)
         # cuDNN is the faster on a GPU. On the CPU oneDNN needs padding, and is no faster with none.
-        covered = self.peepholes is None and self.output_size <= self.hidden_size
-        run = self.fused if x.is_cuda and covered else self.tuned
-        y, state = run(x, layout, state)
-        return take(y, layout.reversal) if self.reverse else y, state
+        suits_cudnn = self.peepholes is None and self.output_size <= self.hidden_size
+        if x.is_cuda and suits_cudnn:
+            y, state = self.fused(x, layout, state)
+        else:
+            y, state = self.tuned(x, layout, state)
+        if self.reverse:
+            y = take(y, layout.reversal)
+        return y, state
 
     def tuned(self, x: Tensor, layout: TimeMajor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """Run forwards in time through seqloom's kernels."""
         output, cell = self._split(take(state, layout.order))
-        weights = self.incoming, self.recurrent, self.bias, self.projection
         peepholes = None if self.peepholes is None else self.peepholes.view(3, -1)
         with torch.autocast(x.device.type, enabled=False):
-            outputs, cells = Recurrence.apply(x, output, cell, *weights, peepholes, layout)
+            outputs, cells = Recurrence.apply(
+                x,
+                output,
+                cell,
+                self.incoming,
+                self.recurrent,
+                self.bias,
+                self.projection,
+                peepholes,
+                layout,
+            )
         final = torch.cat([take(outputs, layout.final), take(cells, layout.final)], dim=1)
         return outputs[len(state) :], final
 
     def fused(self, x: Tensor, layout: TimeMajor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """The same through PyTorch's own operator, which knows no peepholes."""
-        ordered, active = take(state, layout.order), int(layout.sizes[0])
-        initial = [part[None].contiguous() for part in self._split(ordered[:active])]
-        biases = self.bias, torch.zeros_like(self.bias)
-        weights: list[Tensor] = [self.incoming, self.recurrent, *biases]
-        weights += [] if self.projection is None else [self.projection]
-        sizes = torch.from_numpy(layout.sizes)
-        y, output, cell = torch.lstm(x, sizes, initial, weights, True, 1, 0.0, self.training, False)
+        """Run forwards in time through PyTorch's own operator, which knows no peepholes."""
+        sorted_state = take(state, layout.order)
+        active = int(layout.sizes[0])  # the sequences that are not empty
+        initial = [part[None].contiguous() for part in self._split(sorted_state[:active])]
+        weights = [self.incoming, self.recurrent, self.bias, torch.zeros_like(self.bias)]
+        if self.projection is not None:
+            weights.append(self.projection)
+        y, output, cell = torch.lstm(
+            x,
+            torch.from_numpy(layout.sizes),
+            initial,
+            weights,
+            has_biases=True,
+            num_layers=1,
+            dropout=0.0,
+            train=self.training,
+            bidirectional=False,
+        )
         final = torch.cat([output[0], cell[0]], dim=1).to(state.dtype)
-        return y, take(torch.cat([final, ordered[active:]]), layout.ranks)
+        return y, take(torch.cat([final, sorted_state[active:]]), layout.ranks)
 
     def step(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """One time step in ordinary autograd operations: for decoding, and as the reference."""
+        """Take one time step, from (sequences, input_size) to the output and the new state.
+
+        It uses ordinary autograd operations, and serves for decoding and as the reference.
+        """
         output, cell = self._split(state)
         gates = torch.addmm(self.bias, x, self.incoming.T) + output @ self.recurrent.T
         i, f, g, o = gates.chunk(4, dim=1)
         if self.peepholes is not None:
             peep_i, peep_f, peep_o = self.peepholes.chunk(3)
-            i, f = i + peep_i * cell, f + peep_f * cell
+            i = i + peep_i * cell
+            f = f + peep_f * cell
         cell = f.sigmoid() * cell + i.sigmoid() * g.tanh()
         if self.peepholes is not None:
             o = o + peep_o * cell
@@ -101,18 +133,18 @@ class LSTMLayer(nn.Module):
 
 
 def layout_of(x: Tensor, lengths: Tensor | Sequence[int] | None) -> TimeMajor:
-    """The layout of a padded (sequence, time, feature) input."""
+    """Check a padded (sequences, time, features) input against its lengths, and lay it out."""
     if x.dim() != 3 or 0 in x.shape:
         raise ValueError(f"expected a 3-D input that is not empty, got shape {tuple(x.shape)}")
     rows, steps, _ = x.shape
-    given = torch.full((rows,), steps) if lengths is None else torch.as_tensor(lengths).cpu()
-    if given.shape != (rows,) or given.min() < 0 or not 0 < given.max() <= steps:
+    lengths = torch.full((rows,), steps) if lengths is None else torch.as_tensor(lengths).cpu()
+    if lengths.shape != (rows,) or lengths.min() < 0 or not 0 < lengths.max() <= steps:
         raise ValueError(f"lengths must be {rows} numbers from 0 to {steps}, not all 0")
-    return TimeMajor(given.numpy())
+    return TimeMajor(lengths.numpy())
 
 
 class LSTM(nn.Module):
-    """A stack of LSTM layers, used like `torch.nn.LSTM`, for sequences of unequal length.
+    """Stacks LSTM layers for sequences of unequal length. It is used like `torch.nn.LSTM`.
 
     `forward` takes a padded input, optionally the state (h, c), and optionally each sequence's
     length. Outputs past a sequence's end are zero, and its final state is that at its own end.
@@ -131,13 +163,15 @@ class LSTM(nn.Module):
         peepholes: bool = False,
     ) -> None:
         super().__init__()
-        self.batch_first, self.dropout = batch_first, dropout
+        self.batch_first = batch_first
+        self.dropout = dropout
         self.directions = 2 if bidirectional else 1
-        self.output_size, self.hidden_size = proj_size or hidden_size, hidden_size
-        sizes = [input_size] + [self.directions * self.output_size] * (num_layers - 1)
+        self.output_size = proj_size or hidden_size
+        self.hidden_size = hidden_size
+        input_sizes = [input_size] + [self.directions * self.output_size] * (num_layers - 1)
         self.layers = nn.ModuleList(
             LSTMLayer(size, hidden_size, proj_size, peepholes, reverse=direction == 1)
-            for size in sizes
+            for size in input_sizes
             for direction in range(self.directions)
         )
 
@@ -147,17 +181,22 @@ class LSTM(nn.Module):
         state: tuple[Tensor, Tensor] | None = None,
         lengths: Tensor | Sequence[int] | None = None,
     ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        padded = x if self.batch_first else x.transpose(0, 1)
+        padded = x if self.batch_first else x.transpose(0, 1)  # (sequences, time, input_size)
         layout = layout_of(padded, lengths)
         initial = [None] * len(self.layers) if state is None else torch.cat(state, dim=2)
-        y, finals = unpad(padded, layout), []
+        y = unpad(padded, layout)  # (positions, input_size)
+        finals = []
         for first in range(0, len(self.layers), self.directions):
-            below, outputs = dropout(y, self.dropout, self.training and first > 0), []
+            if first > 0:
+                y = dropout(y, self.dropout, self.training)
+            outputs = []
             for index in range(first, first + self.directions):
-                output, final = self.layers[index](below, layout, initial[index])
+                output, final = self.layers[index](y, layout, initial[index])
                 outputs.append(output)
                 finals.append(final)
-            y = torch.cat(outputs, dim=1)
+            y = torch.cat(outputs, dim=1)  # (positions, directions * output_size)
         y = pad(y, layout, padded.shape[1])
         h, c = torch.stack(finals).split([self.output_size, self.hidden_size], dim=2)
-        return y if self.batch_first else y.transpose(0, 1), (h, c)
+        if not self.batch_first:
+            y = y.transpose(0, 1)
+        return y, (h, c)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from seqloom.data.arrays import Ints
+from seqloom.data.arrays import Ints, Offsets
 from seqloom.data.layout import TimeMajor
 from seqloom.nn.indexing import take
 from seqloom.nn.kernel import Kernel, each_block, each_row, helper, sigmoid, tanh
@@ -18,6 +18,7 @@ from seqloom.nn.product import add_product, pack
 
 @helper
 def split_gates(gates: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Return views of the input, forget, candidate and output gates, each (rows, size)."""
     return (
         gates[:, :size],
         gates[:, size : 2 * size],
@@ -27,9 +28,11 @@ def split_gates(gates: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor, Tenso
 
 
 @helper
-def step_slices(starts: Ints, sizes: Ints, t: int) -> tuple[slice, slice, slice]:
-    """Step t's rows: in the history before it, in the history after it, and among the inputs."""
-    before, now, position = starts[t], starts[t + 1], starts[t + 1] - starts[1]
+def step_slices(starts: Offsets, sizes: Ints, t: int) -> tuple[slice, slice, slice]:
+    """Return step t's rows in the history before it, in that after it, and among the inputs."""
+    before = starts[t]
+    now = starts[t + 1]
+    position = now - starts[1]
     return (
         slice(before, before + sizes[t]),
         slice(now, now + sizes[t]),
@@ -46,28 +49,36 @@ def _forward(
     recurrent: Tensor,
     projection: Tensor | None,
     peepholes: Tensor | None,
-    starts: Ints,
+    starts: Offsets,
     sizes: Ints,
 ) -> None:
+    """Fill the histories `cells` and `outputs`, and turn `gates` into their activations.
+
+    `hidden` receives the outputs before the projection. Without one it is a view of `outputs`.
+    """
     for t in range(len(sizes)):
-        before, now, at = step_slices(starts, sizes, t)
-        add_product(gates[at], outputs[before], recurrent)
-        i, f, g, o = split_gates(gates[at], cells.shape[1])
-        old, new, m = cells[before], cells[now], hidden[at]
-        for r in each_row(new):
-            for u in each_block(new):
+        before, now, positions = step_slices(starts, sizes, t)
+        add_product(gates[positions], outputs[before], recurrent)
+        i, f, g, o = split_gates(gates[positions], cells.shape[1])
+        c_old = cells[before]
+        c_new = cells[now]
+        h = hidden[positions]
+        for r in each_row(c_new):
+            for u in each_block(c_new):
                 if peepholes is not None:
-                    i[r, u] += peepholes[0, u] * old[r, u]
-                    f[r, u] += peepholes[1, u] * old[r, u]
-                i[r, u], f[r, u], g[r, u] = sigmoid(i[r, u]), sigmoid(f[r, u]), tanh(g[r, u])
-                new[r, u] = f[r, u] * old[r, u] + i[r, u] * g[r, u]
-            for u in each_block(new):
+                    i[r, u] += peepholes[0, u] * c_old[r, u]
+                    f[r, u] += peepholes[1, u] * c_old[r, u]
+                i[r, u] = sigmoid(i[r, u])
+                f[r, u] = sigmoid(f[r, u])
+                g[r, u] = tanh(g[r, u])
+                c_new[r, u] = f[r, u] * c_old[r, u] + i[r, u] * g[r, u]
+            for u in each_block(c_new):
                 if peepholes is not None:
-                    o[r, u] += peepholes[2, u] * new[r, u]
+                    o[r, u] += peepholes[2, u] * c_new[r, u]
                 o[r, u] = sigmoid(o[r, u])
-                m[r, u] = o[r, u] * tanh(new[r, u])
+                h[r, u] = o[r, u] * tanh(c_new[r, u])
         if projection is not None:
-            add_product(outputs[now], m, projection)
+            add_product(outputs[now], h, projection)
 
 
 @Kernel
@@ -81,41 +92,51 @@ def _backward(
     recurrent: Tensor,
     projection: Tensor | None,
     peepholes: Tensor | None,
-    starts: Ints,
+    starts: Offsets,
     sizes: Ints,
 ) -> None:
+    """Carry `d_cells` and `d_outputs` back through time, and fill `d_gates`."""
     for t in range(len(sizes) - 1, -1, -1):
-        before, now, at = step_slices(starts, sizes, t)
-        d_old, d_new, d_m = d_cells[before], d_cells[now], d_hidden[at]
+        before, now, positions = step_slices(starts, sizes, t)
+        d_c_old = d_cells[before]
+        d_c_new = d_cells[now]
+        d_h = d_hidden[positions]
         if projection is not None:
-            add_product(d_m, d_outputs[now], projection)
-        i, f, g, o = split_gates(gates[at], cells.shape[1])
-        d_i, d_f, d_g, d_o = split_gates(d_gates[at], cells.shape[1])
-        old, new = cells[before], cells[now]
-        for r in each_row(new):
-            for u in each_block(new):
-                squashed, through = tanh(new[r, u]), d_m[r, u] * o[r, u]
-                d_o[r, u] = through * squashed * (1 - o[r, u])
-                d_c = d_new[r, u] + through * (1 - squashed * squashed)
+            add_product(d_h, d_outputs[now], projection)
+        i, f, g, o = split_gates(gates[positions], cells.shape[1])
+        d_i, d_f, d_g, d_o = split_gates(d_gates[positions], cells.shape[1])
+        c_old = cells[before]
+        c_new = cells[now]
+        for r in each_row(c_new):
+            for u in each_block(c_new):
+                tanh_c = tanh(c_new[r, u])
+                d_tanh_c = d_h[r, u] * o[r, u]
+                d_o[r, u] = d_tanh_c * tanh_c * (1 - o[r, u])
+                d_cell = d_c_new[r, u] + d_tanh_c * (1 - tanh_c * tanh_c)
                 if peepholes is not None:
-                    d_c += d_o[r, u] * peepholes[2, u]
-                written, kept = d_c * i[r, u], d_c * f[r, u]
-                d_i[r, u] = written * g[r, u] * (1 - i[r, u])
-                d_f[r, u] = kept * old[r, u] * (1 - f[r, u])
-                d_g[r, u] = written * (1 - g[r, u] * g[r, u])
+                    d_cell += d_o[r, u] * peepholes[2, u]
+                d_candidate = d_cell * i[r, u]
+                d_previous = d_cell * f[r, u]
+                d_i[r, u] = d_candidate * g[r, u] * (1 - i[r, u])
+                d_f[r, u] = d_previous * c_old[r, u] * (1 - f[r, u])
+                d_g[r, u] = d_candidate * (1 - g[r, u] * g[r, u])
                 if peepholes is not None:
-                    kept += d_i[r, u] * peepholes[0, u] + d_f[r, u] * peepholes[1, u]
-                d_old[r, u] += kept
-        add_product(d_outputs[before], d_gates[at], recurrent)
+                    d_previous += d_i[r, u] * peepholes[0, u] + d_f[r, u] * peepholes[1, u]
+                d_c_old[r, u] += d_previous
+        add_product(d_outputs[before], d_gates[positions], recurrent)
 
 
 def history(initial: Tensor, positions: int) -> Tensor:
-    """Room for a state's history, zero but for the initial state in front."""
+    """Allocate a (sequences + positions, width) history: the initial state, followed by zeros."""
     return torch.cat([initial, initial.new_zeros(positions, initial.shape[1])])
 
 
 class Recurrence(torch.autograd.Function):
-    """From the input and the initial state to the histories of the output and the cell."""
+    """Runs one layer over time, and returns the histories of its output and its cell.
+
+    `x` is (positions, input_size). The initial `output` and `cell` have a row for each sequence,
+    the longest first.
+    """
 
     @staticmethod
     def forward(
@@ -130,11 +151,22 @@ class Recurrence(torch.autograd.Function):
         peepholes: Tensor | None,
         layout: TimeMajor,
     ) -> tuple[Tensor, Tensor]:
-        gates = torch.addmm(bias, x, incoming.T)
-        outputs, cells = history(output, len(x)), history(cell, len(x))
-        hidden = outputs[len(cell) :] if projection is None else x.new_empty(len(x), cell.shape[1])
-        packed = pack(recurrent.T), None if projection is None else pack(projection.T)
-        _forward(gates, cells, hidden, outputs, *packed, peepholes, layout.starts, layout.sizes)
+        sequences, hidden_size = cell.shape
+        gates = torch.addmm(bias, x, incoming.T)  # (positions, 4 * hidden_size)
+        outputs = history(output, len(x))
+        cells = history(cell, len(x))
+        hidden = outputs[sequences:] if projection is None else x.new_empty(len(x), hidden_size)
+        _forward(
+            gates,
+            cells,
+            hidden,
+            outputs,
+            pack(recurrent.T),
+            None if projection is None else pack(projection.T),
+            peepholes,
+            layout.starts,
+            layout.sizes,
+        )
         ctx.layout = layout
         unprojected = None if projection is None else hidden
         ctx.save_for_backward(
@@ -148,30 +180,48 @@ class Recurrence(torch.autograd.Function):
         x, gates, cells, hidden, outputs, incoming, recurrent, projection, peepholes = (
             ctx.saved_tensors
         )
-        layout, rows = ctx.layout, len(cells) - len(x)
+        layout = ctx.layout
+        sequences = len(layout.lengths)
         d_outputs = d_outputs.clone(memory_format=torch.contiguous_format)
         d_cells = d_cells.clone(memory_format=torch.contiguous_format)
         d_gates = torch.empty_like(gates)
-        d_hidden = d_outputs[rows:] if projection is None else torch.zeros_like(hidden)
-        packed = pack(recurrent), None if projection is None else pack(projection)
+        d_hidden = d_outputs[sequences:] if projection is None else torch.zeros_like(hidden)
         _backward(
-            *(d_gates, d_cells, d_hidden, d_outputs, gates, cells),
-            *(*packed, peepholes, layout.starts, layout.sizes),
+            d_gates,
+            d_cells,
+            d_hidden,
+            d_outputs,
+            gates,
+            cells,
+            pack(recurrent),
+            None if projection is None else pack(projection),
+            peepholes,
+            layout.starts,
+            layout.sizes,
         )
         d_peepholes = None
         if peepholes is not None:
             d_i, d_f, _, d_o = d_gates.chunk(4, dim=1)
-            old = take(cells, layout.previous)
-            pairs = (d_i, old), (d_f, old), (d_o, cells[rows:])
-            d_peepholes = torch.stack([(d_gate * cell).sum(0) for d_gate, cell in pairs])
+            c_old = take(cells, layout.previous)
+            c_new = cells[sequences:]
+            d_peepholes = torch.stack(
+                [(d_i * c_old).sum(0), (d_f * c_old).sum(0), (d_o * c_new).sum(0)]
+            )
+        d_x = d_gates @ incoming if ctx.needs_input_grad[0] else None
+        d_output = d_outputs[:sequences]
+        d_cell = d_cells[:sequences]
+        d_incoming = d_gates.T @ x
+        d_recurrent = d_gates.T @ take(outputs, layout.previous)
+        d_bias = d_gates.sum(0)
+        d_projection = None if projection is None else d_outputs[sequences:].T @ hidden
         return (
-            d_gates @ incoming if ctx.needs_input_grad[0] else None,
-            d_outputs[:rows],
-            d_cells[:rows],
-            d_gates.T @ x,
-            d_gates.T @ take(outputs, layout.previous),
-            d_gates.sum(0),
-            None if projection is None else d_outputs[rows:].T @ hidden,
+            d_x,
+            d_output,
+            d_cell,
+            d_incoming,
+            d_recurrent,
+            d_bias,
+            d_projection,
             d_peepholes,
             None,
         )

@@ -8,51 +8,57 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from seqloom.data.arrays import Ints
+from seqloom.data.arrays import Ids
 from seqloom.nn.kernel import compiles, each_block, exp
 from seqloom.nn.simd import lane_sum
 
 
-def top_k(logits: Tensor, count: int, banned: int = -1) -> tuple[NDArray[Any], Ints]:
-    """Each row's `count` largest log-probabilities in falling order, and their classes.
+def top_k(logits: Tensor, count: int, banned: int = -1) -> tuple[NDArray[Any], Ids]:
+    """Return each row's `count` largest log-probabilities in falling order, and their classes.
 
+    `logits` is (rows, classes), and may be overwritten. Both results are (rows, count).
     The `banned` class keeps its share of the probability, but is ranked as if it had none.
-    The logits may be overwritten.
     """
     if not compiles(logits):
         return top_k_reference(logits, count, banned)
-    shape = len(logits), min(count, logits.shape[1])
-    gains, classes = np.full(shape, -np.inf, np.float32), np.zeros(shape, np.int64)
-    _rank(gains, classes, logits.contiguous().numpy(), banned)
-    return gains, classes
+    shape = (len(logits), min(count, logits.shape[1]))
+    scores = np.full(shape, -np.inf, np.float32)
+    classes = np.zeros(shape, np.int64)
+    _rank(scores, classes, logits.contiguous().numpy(), banned)
+    return scores, classes
 
 
-def top_k_reference(logits: Tensor, count: int, banned: int = -1) -> tuple[NDArray[Any], Ints]:
-    """The reference, and the path for other devices and types."""
+def top_k_reference(logits: Tensor, count: int, banned: int = -1) -> tuple[NDArray[Any], Ids]:
+    """Compute `top_k` in tensor operations, as the reference and for other devices and types."""
     log_probabilities = logits.log_softmax(1)
     if banned >= 0:
         log_probabilities[:, banned] = -torch.inf
-    gains, classes = log_probabilities.topk(min(count, logits.shape[1]))
-    return gains.cpu().numpy(), classes.cpu().numpy()
+    scores, classes = log_probabilities.topk(min(count, logits.shape[1]))
+    return scores.cpu().numpy(), classes.cpu().numpy()
 
 
 @numba.njit(nogil=True, cache=True)
-def _rank(gains: Any, classes: Any, logits: Any, banned: int) -> None:
+def _rank(scores: Any, classes: Any, logits: Any, banned: int) -> None:
+    """Keep each row's largest logits in order by insertion, then normalise only those."""
     for r in range(len(logits)):
-        row, best, named = logits[r], gains[r], classes[r]
-        worst = best[-1]
+        row = logits[r]
+        best = scores[r]
+        best_classes = classes[r]
+        threshold = best[-1]
         for index in range(len(row)):
-            if row[index] > worst and index != banned:
-                at = len(best) - 1
-                while at > 0 and row[index] > best[at - 1]:
-                    best[at], named[at] = best[at - 1], named[at - 1]
-                    at -= 1
-                best[at], named[at] = row[index], index
-                worst = best[-1]
+            if row[index] > threshold and index != banned:
+                rank = len(best) - 1
+                while rank > 0 and row[index] > best[rank - 1]:
+                    best[rank] = best[rank - 1]
+                    best_classes[rank] = best_classes[rank - 1]
+                    rank -= 1
+                best[rank] = row[index]
+                best_classes[rank] = index
+                threshold = best[-1]
         peak = best[0] if banned < 0 else max(best[0], row[banned])
         mass: Any = 0.0
         for u in each_block(row):
             row[u] = exp(row[u] - peak)
             mass = mass + row[u]  # read back, so that lanes past the end add nothing
-        for at in range(len(best)):
-            best[at] = (best[at] - peak) - np.log(lane_sum(mass))
+        for rank in range(len(best)):
+            best[rank] = (best[rank] - peak) - np.log(lane_sum(mass))

@@ -32,21 +32,22 @@ _ALIGNMENT = ir.IntType(32)(4)
 
 
 class Vector(types.Type):
-    """The values of one block."""
+    """Stands for the values of one block."""
 
     def unify(self, context: Any, other: types.Type) -> types.Type | None:
         return self if isinstance(other, types.Float) else None  # a sum may start from 0.0
 
 
 class Block(types.Type):
-    """The index of a block's first lane."""
+    """Stands for the index of a block's first lane."""
 
 
 class Blocks(types.SimpleIteratorType):
-    """An iterator over the blocks that cover an axis."""
+    """Stands for an iterator over the blocks that cover an axis."""
 
 
-vector, block = Vector("vector"), Block("block")
+vector = Vector("vector")
+block = Block("block")
 blocks = Blocks("blocks", block)
 register_model(Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, FLOATS))
 register_model(Block)(lambda manager, kind: models.PrimitiveModel(manager, kind, _INDEX))
@@ -58,7 +59,7 @@ register_model(Blocks)(
 
 
 def splat(builder: ir.IRBuilder, scalar: ir.Value) -> ir.Value:
-    """The scalar in every lane."""
+    """Broadcast a scalar to every lane."""
     empty = ir.Constant(ir.VectorType(scalar.type, VECTOR_WIDTH), None)
     first = builder.insert_element(empty, scalar, ir.IntType(32)(0))
     return builder.shuffle_vector(first, empty, ir.Constant(_INTEGERS, None))
@@ -67,17 +68,21 @@ def splat(builder: ir.IRBuilder, scalar: ir.Value) -> ir.Value:
 def call(builder: ir.IRBuilder, name: str, *values: ir.Value, result: ir.Type = FLOATS) -> ir.Value:
     """Call one of LLVM's intrinsics on vectors."""
     signature = ir.FunctionType(result, [value.type for value in values])
-    symbol = f"llvm.{name}.v{VECTOR_WIDTH}f32" + (".p0" if name.startswith("masked") else "")
-    declared = cgutils.get_or_insert_function(builder.module, signature, symbol)
-    return builder.call(declared, values, fastmath=("reassoc",) if "reduce" in name else ())
+    symbol = f"llvm.{name}.v{VECTOR_WIDTH}f32"
+    if name.startswith("masked"):
+        symbol += ".p0"
+    function = cgutils.get_or_insert_function(builder.module, signature, symbol)
+    flags = ("reassoc",) if "reduce" in name else ()
+    return builder.call(function, values, fastmath=flags)
 
 
 def summed(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    """Add up a vector's lanes into a scalar."""
     return call(builder, "vector.reduce.fadd", ir.FloatType()(0), x, result=ir.FloatType())
 
 
 def address(builder: ir.IRBuilder, array: Any, indices: list[ir.Value]) -> ir.Value:
-    """A pointer to one element of an array."""
+    """Return a pointer to one element of an array."""
     strides = cgutils.unpack_tuple(builder, array.strides)
     offset = _INDEX(0)
     for index, stride in zip(indices[:-1], strides, strict=False):
@@ -86,43 +91,41 @@ def address(builder: ir.IRBuilder, array: Any, indices: list[ir.Value]) -> ir.Va
 
 
 def load(builder: ir.IRBuilder, array: Any, indices: list[ir.Value]) -> ir.Value:
+    """Read the block that starts at `indices`, with zeros past the end of the last axis."""
     pointer, count = _extent(builder, array, indices)
     lanes = cgutils.alloca_once(builder, FLOATS)
-    is_whole = builder.icmp_signed(">=", count, _INDEX(VECTOR_WIDTH))
-    with builder.if_else(is_whole, True) as (
-        whole,
-        tail,
-    ):
-        with whole:
+    is_full = builder.icmp_signed(">=", count, _INDEX(VECTOR_WIDTH))
+    with builder.if_else(is_full, likely=True) as (full_block, tail):
+        with full_block:
             builder.store(builder.load(pointer, align=4), lanes)
         with tail:
-            masked = pointer, _ALIGNMENT, _first_lanes(builder, count), constant(0.0)
-            builder.store(call(builder, "masked.load", *masked), lanes)
+            mask = _first_lanes(builder, count)
+            values = call(builder, "masked.load", pointer, _ALIGNMENT, mask, constant(0.0))
+            builder.store(values, lanes)
     return builder.load(lanes)
 
 
 def store(builder: ir.IRBuilder, array: Any, indices: list[ir.Value], lanes: ir.Value) -> None:
+    """Write the block that starts at `indices`, but nothing past the end of the last axis."""
     pointer, count = _extent(builder, array, indices)
-    is_whole = builder.icmp_signed(">=", count, _INDEX(VECTOR_WIDTH))
-    with builder.if_else(is_whole, True) as (
-        whole,
-        tail,
-    ):
-        with whole:
+    is_full = builder.icmp_signed(">=", count, _INDEX(VECTOR_WIDTH))
+    with builder.if_else(is_full, likely=True) as (full_block, tail):
+        with full_block:
             builder.store(lanes, pointer, align=4)
         with tail:
-            masked = lanes, pointer, _ALIGNMENT, _first_lanes(builder, count)
-            call(builder, "masked.store", *masked, result=ir.VoidType())
+            mask = _first_lanes(builder, count)
+            call(builder, "masked.store", lanes, pointer, _ALIGNMENT, mask, result=ir.VoidType())
 
 
 def _extent(builder: ir.IRBuilder, array: Any, indices: list[ir.Value]) -> tuple[Any, Any]:
-    """Where a block starts, and how many elements its axis has from there on."""
+    """Return where a block starts, and how many elements its axis has from there on."""
     length = cgutils.unpack_tuple(builder, array.shape)[-1]
     pointer = builder.bitcast(address(builder, array, indices), FLOATS.as_pointer())
     return pointer, builder.sub(length, indices[-1])
 
 
 def _first_lanes(builder: ir.IRBuilder, count: ir.Value) -> ir.Value:
+    """Return a mask that is true in the first `count` lanes."""
     limit = splat(builder, builder.trunc(count, _INTEGERS.element))
     return builder.icmp_signed("<", _INTEGERS(list(range(VECTOR_WIDTH))), limit)
 
@@ -133,15 +136,18 @@ def _is_block_index(array: types.Type, index: types.Type) -> bool:
 
 
 def _unpack(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> tuple[Any, Any]:
+    """Return the array and the list of indices in a subscript."""
     array = context.make_array(signature.args[0])(context, builder, args[0])
-    alone = signature.args[1] == block
-    return array, [args[1]] if alone else cgutils.unpack_tuple(builder, args[1])
+    if signature.args[1] == block:
+        return array, [args[1]]
+    return array, cgutils.unpack_tuple(builder, args[1])
 
 
 @intrinsic
 def _read(_: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return load(builder, *_unpack(context, builder, signature, args))
+        data, indices = _unpack(context, builder, signature, args)
+        return load(builder, data, indices)
 
     return vector(array, index), generate
 
@@ -149,15 +155,20 @@ def _read(_: Any, array: Any, index: Any) -> Any:
 @intrinsic
 def _write(_: Any, array: Any, index: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        store(builder, *_unpack(context, builder, signature, args), args[2])
+        data, indices = _unpack(context, builder, signature, args)
+        store(builder, data, indices, args[2])
 
     return types.void(array, index, vector), generate
 
 
 @intrinsic
 def lane_sum(_: Any, x: Any) -> Any:
-    """The sum of a vector's lanes, as a number."""
-    return types.float32(vector), lambda context, builder, signature, args: summed(builder, *args)
+    """Return the sum of a vector's lanes, as a number."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return summed(builder, args[0])
+
+    return types.float32(vector), generate
 
 
 @overload(operator.getitem, jit_options={"forceinline": True})
@@ -212,26 +223,33 @@ def define(function: Callable[..., Any], arity: int, emit: Callable[..., ir.Valu
         return vector if fits and vector in kinds else None
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> ir.Value:
-        pairs = zip(args, signature.args, strict=True)
-        return emit(builder, *(context.cast(builder, value, kind, vector) for value, kind in pairs))
+        operands = [
+            context.cast(builder, value, kind, vector)
+            for value, kind in zip(args, signature.args, strict=True)
+        ]
+        return emit(builder, *operands)
 
     if arity == 1:
         type_callable(function)(lambda context: lambda x: typer(x))
         lower_builtin(function, Vector)(lower)
     else:
         type_callable(function)(lambda context: lambda x, y: typer(x, y))
-        for kinds in (Vector, Vector), (Vector, types.Number), (types.Number, Vector):
-            lower_builtin(function, *kinds)(lower)
+        lower_builtin(function, Vector, Vector)(lower)
+        lower_builtin(function, Vector, types.Number)(lower)
+        lower_builtin(function, types.Number, Vector)(lower)
 
 
 def constant(value: float) -> ir.Constant:
+    """Return a vector with `value` in every lane."""
     return ir.Constant(FLOATS, [value] * VECTOR_WIDTH)
 
 
 def exponential(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
-    """exp(x) to about one unit in the last place, as 2^n exp(r) with |r| <= ln(2) / 2."""
-    for outside, bound in ("<", constant(-87.0)), (">", constant(87.0)):  # NaN passes through
-        x = builder.select(builder.fcmp_ordered(outside, x, bound), bound, x)
+    """Compute exp(x) to about one unit in the last place, as 2^n exp(r) with |r| <= ln(2) / 2."""
+    low = constant(-87.0)
+    high = constant(87.0)
+    x = builder.select(builder.fcmp_ordered("<", x, low), low, x)  # NaN passes through both
+    x = builder.select(builder.fcmp_ordered(">", x, high), high, x)
     # Adding 1.5 x 2^23 rounds to an integer and leaves it in the low bits of the sum.
     shifted = call(builder, "fmuladd", x, constant(1.4426950408889634), constant(12582912.0))
     n = builder.fsub(shifted, constant(12582912.0))
