@@ -21,61 +21,84 @@ _HTK_ORDERS = {"htk": ">", "htk_little": "<"}
 def find_aligned(
     path: str, form: str, locator: Locator
 ) -> tuple[dict[str, Entry], dict[str, Entry]]:
-    """The features and the labels, each by utterance."""
-    if Path(path).is_dir():
-        features = table_in(Path(path), "feats.scp", "feats.ark")
-        labels = table_in(Path(path), "pdf.ark", "pdf.scp", "post.scp", "post.ark")
-        frames = index_table(features, read_matrix, locator)
-        return frames, index_table(labels, read_labels, locator)
-    return _listed(path, form, locator)
+    """Index the features and the labels of a folder or a list file, each by utterance."""
+    if not Path(path).is_dir():
+        return _index_list_file(path, form, locator)
+    feature_table = table_in(Path(path), "feats.scp", "feats.ark")
+    label_table = table_in(Path(path), "pdf.ark", "pdf.scp", "post.scp", "post.ark")
+    features = index_table(feature_table, read_matrix, locator)
+    labels = index_table(label_table, read_labels, locator)
+    return features, labels
 
 
-def _listed(path: str, form: str, locator: Locator) -> tuple[dict[str, Entry], dict[str, Entry]]:
-    found, listing = locator.find(path, None, "the data"), Path(path)
+def _index_list_file(
+    path: str, form: str, locator: Locator
+) -> tuple[dict[str, Entry], dict[str, Entry]]:
+    """Index a file whose lines name features and their labels in turn."""
+    source = locator.find(path, None, "the data")
+    listing = Path(path)
     lines = [
         (f"{path}, line {number}", line.strip())
-        for number, line in enumerate(read_lines(found.path, locator.encoding, compose=False), 1)
+        for number, line in enumerate(read_lines(source.path, locator.encoding, compose=False), 1)
         if line.strip()
     ]
     if not lines or len(lines) % 2:
         raise InputError(
             f"{path}: a list file has two lines an entry, features then labels; it has {len(lines)}"
         )
-    all_features, all_labels = dict[str, Entry](), dict[str, Entry]()
-    for (here, first), (there, second) in zip(lines[::2], lines[1::2], strict=True):
-        transform, *rest = first.split(maxsplit=1)
-        if rest and transform.upper() == _NO_TRANSFORM:
-            first = rest[0]
-        elif rest and form == "kaldi" and ":" not in transform:
-            raise InputError(
-                f"{here}: the transform {transform} is not supported; "
-                f"apply it with Kaldi and write {_NO_TRANSFORM}"
-            )
+    all_features: dict[str, Entry] = {}
+    all_labels: dict[str, Entry] = {}
+    for index in range(0, len(lines), 2):
+        feature_where, feature_line = lines[index]
+        label_where, label_location = lines[index + 1]
+        feature_location = _without_transform(feature_line, form, feature_where)
         if form == "kaldi":
-            features = index_table(first, read_matrix, locator, listing, here)
-            labels = index_table(second, read_labels, locator, listing, there)
-        else:
+            features = index_table(feature_location, read_matrix, locator, listing, feature_where)
+            labels = index_table(label_location, read_labels, locator, listing, label_where)
+        else:  # an HTK file holds one utterance, which goes by the file's name
+            key = feature_location
             reader = partial(read_htk, order=_HTK_ORDERS[form])
-            features = {first: Entry(first, locator.find(first, listing, here), reader)}
-            labels = {first: Entry(first, locator.find(second, listing, there), _label_file)}
+            feature_file = locator.find(feature_location, listing, feature_where)
+            label_file = locator.find(label_location, listing, label_where)
+            features = {key: Entry(key, feature_file, reader)}
+            labels = {key: Entry(key, label_file, _read_label_file)}
         if repeated := all_features.keys() & features.keys():
-            raise InputError(f"{here}: utterance {min(repeated)} is in an earlier entry too")
+            raise InputError(
+                f"{feature_where}: utterance {min(repeated)} is in an earlier entry too"
+            )
         all_features |= features
         all_labels |= {key: entry for key, entry in labels.items() if key in features}
     return all_features, all_labels
 
 
+def _without_transform(line: str, form: str, where: str) -> str:
+    """Drop the word that says that features have no transform, and refuse a real transform."""
+    words = line.split(maxsplit=1)
+    if len(words) == 1:
+        return line
+    transform, location = words
+    if transform.upper() == _NO_TRANSFORM:
+        return location
+    if form == "kaldi" and ":" not in transform:
+        raise InputError(
+            f"{where}: the transform {transform} is not supported; "
+            f"apply it with Kaldi and write {_NO_TRANSFORM}"
+        )
+    return line
+
+
 def read_features(
     entry: Entry, width: int, speakers: "SpeakerStatistics | None"
 ) -> NDArray[np.float32]:
-    """Checked, and normalised if there are statistics for that."""
+    """Read and check (frames, width) features, and normalise them if there are statistics."""
     with np.errstate(over="ignore"):
         features = entry.read().astype(np.float32)
     if len(features) and features.shape[1] != width:
         raise InputError(
             f"{entry.where}: its features are {features.shape[1]} wide, but {width} are expected"
         )
-    if not (finite := np.isfinite(features).all(1)).all():
+    finite = np.isfinite(features).all(1)
+    if not finite.all():
         raise InputError(
             f"{entry.where}: frame {finite.argmin()} has a feature that is NaN or infinite"
         )
@@ -84,26 +107,28 @@ def read_features(
 
 @dataclass(frozen=True)
 class SpeakerStatistics:
-    """Kaldi's CMVN statistics, by speaker."""
+    """Holds Kaldi's CMVN statistics by speaker, and the speaker of each utterance."""
 
     statistics: dict[str, Entry]
     speakers: dict[str, str] | None
 
     @classmethod
     def read(cls, cmvn: str, utt2spk: str | None, locator: Locator) -> "SpeakerStatistics":
-        """Without `utt2spk`, the statistics are by utterance."""
+        """Index the statistics in `cmvn`. Without `utt2spk`, they are by utterance."""
         speakers = None
         if utt2spk:
-            found = locator.find(utt2spk.removeprefix("ark:"), None, "utt2spk")
-            speakers = {key: speaker for key, speaker, _ in locator.table(found)}
+            source = locator.find(utt2spk.removeprefix("ark:"), None, "utt2spk")
+            speakers = {key: speaker for key, speaker, _ in locator.table(source)}
         return cls(index_table(cmvn, read_matrix, locator), speakers)
 
     def normalise(self, entry: Entry, features: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Standardise (frames, width) features by their speaker's mean and variance."""
         speaker = entry.key if self.speakers is None else self.speakers.get(entry.key)
         if speaker is None:
             raise InputError(f"{entry.where}: it is not in utt2spk")
         if speaker not in self.statistics:
             raise InputError(f"{entry.where}: there are no CMVN statistics for {speaker}")
+        # The first row has the features' sums and then the count. The second has their squares'.
         sums = self.statistics[speaker].read().astype(np.float64)
         fits = sums.shape == (2, features.shape[1] + 1)
         if not (fits and sums[0, -1] > 0 and np.isfinite(sums).all()):
@@ -111,9 +136,10 @@ class SpeakerStatistics:
                 f"{self.statistics[speaker].where}: "
                 f"not CMVN statistics for {features.shape[1]} features"
             )
-        mean, square = sums[:, :-1] / sums[0, -1]
-        return ((features - mean) / np.sqrt(np.maximum(square - mean**2, 1e-10))).astype(np.float32)
+        mean, mean_square = sums[:, :-1] / sums[0, -1]
+        variance = np.maximum(mean_square - mean**2, 1e-10)
+        return ((features - mean) / np.sqrt(variance)).astype(np.float32)
 
 
-def _label_file(file: IO[bytes]) -> NDArray[Any]:
+def _read_label_file(file: IO[bytes]) -> NDArray[Any]:
     return parse_labels(" ".join(read_lines(file.name)))

@@ -23,6 +23,8 @@ _OVERRUN = 0.5  # the seconds by which Kaldi lets a segment end after its record
 
 @dataclass(frozen=True)
 class Clip:
+    """Pairs a recording, or the part of it from `start` to `end` in seconds, with its text."""
+
     key: str
     found: Found
     text: str = ""
@@ -31,14 +33,16 @@ class Clip:
 
     @property
     def where(self) -> str:
-        return self.found.name + (f", utterance {self.key}" if self.key else "")
+        """Name the file and any utterance, for messages."""
+        return f"{self.found.name}, utterance {self.key}" if self.key else self.found.name
 
     def samples(self) -> tuple[NDArray[np.float32], int]:
-        """Mono, on the scale of 16-bit integers as in Kaldi; and the sample rate."""
+        """Return mono samples, on the scale of 16-bit integers as in Kaldi, and their rate."""
         soundfile = optional("soundfile", "speech")
         try:
             with soundfile.SoundFile(self.found.path) as file:
-                rate, seconds = file.samplerate, file.frames / file.samplerate
+                rate = file.samplerate
+                seconds = file.frames / rate
                 end = seconds if self.end is None else self.end
                 if end > seconds + _OVERRUN or self.start >= min(end, seconds):
                     raise InputError(
@@ -50,7 +54,8 @@ class Clip:
                         f"{self.where}: longer than {FRAME_LIMIT // _FRAMES_A_SECOND:,} s; "
                         "cut it into segments"
                     )
-                file.seek(first := round(self.start * rate))
+                first = round(self.start * rate)
+                file.seek(first)
                 channels = file.read(round(end * rate) - first, "float32", always_2d=True)
         except soundfile.SoundFileError as error:
             raise InputError(f"{self.where}: cannot read it as WAV or FLAC ({error})") from error
@@ -59,7 +64,10 @@ class Clip:
         return channels.mean(1) * 32768, rate
 
     def filterbanks(self, sample_rate: int, bins: int) -> NDArray[np.float32]:
-        """Every 10 ms, as Kaldi's `compute-fbank-feats` gives them without dither."""
+        """Compute (frames, bins) features, 10 ms apart, as Kaldi does without dither.
+
+        They match those of `compute-fbank-feats`. A clip shorter than a frame is padded to one.
+        """
         samples, rate = self.samples()
         if rate != sample_rate:
             raise InputError(
@@ -72,20 +80,27 @@ class Clip:
         options.frame_opts.dither = 0
         options.mel_opts.num_bins = bins
         bank = fbank.OnlineFbank(options)
-        one_frame = math.ceil(rate * options.frame_opts.frame_length_ms / 1000)
-        bank.accept_waveform(rate, np.pad(samples, (0, max(one_frame - len(samples), 0))).tolist())
+        frame_samples = math.ceil(rate * options.frame_opts.frame_length_ms / 1000)
+        padding = max(frame_samples - len(samples), 0)
+        bank.accept_waveform(rate, np.pad(samples, (0, padding)).tolist())
         bank.input_finished()
-        return np.array(list(map(bank.get_frame, range(bank.num_frames_ready))), np.float32)
+        frames = [bank.get_frame(index) for index in range(bank.num_frames_ready)]
+        return np.array(frames, np.float32)
 
 
 def find_clips(path: str, locator: Locator) -> list[Clip]:
-    """From a folder with `wav.scp`, `text` and perhaps `segments`; or a table of paths and text."""
-    clips, problems = [], []
-    for row in _in_folder(Path(path), locator) if Path(path).is_dir() else _in_table(path, locator):
+    """List the clips in a Kaldi data folder, or in a table of paths and text.
+
+    A folder has `wav.scp`, `text` and perhaps `segments`.
+    """
+    rows = _folder_rows(Path(path), locator) if Path(path).is_dir() else _table_rows(path, locator)
+    clips = []
+    problems = []
+    for row in rows:
         try:
-            found = locator.find(row.location, row.listing, row.where)
+            recording = locator.find(row.location, row.listing, row.where)
             text = " ".join(tidy(row.text).split())
-            clips.append(Clip(row.key, found, text, row.start, row.end))
+            clips.append(Clip(row.key, recording, text, row.start, row.end))
         except InputError as error:
             problems.append(str(error))
     refuse(problems)
@@ -95,6 +110,8 @@ def find_clips(path: str, locator: Locator) -> list[Clip]:
 
 
 class _Row(NamedTuple):
+    """Describes a clip as it is listed, before its recording has been located."""
+
     key: str
     text: str
     location: str
@@ -104,7 +121,7 @@ class _Row(NamedTuple):
     end: float | None = None
 
 
-def _in_table(path: str, locator: Locator) -> list[_Row]:
+def _table_rows(path: str, locator: Locator) -> list[_Row]:
     locator.find(path, None, "the data")
     rows = read_table(path, locator.encoding, _PATH_NAMES, _TEXT_NAMES)
     return [
@@ -113,27 +130,32 @@ def _in_table(path: str, locator: Locator) -> list[_Row]:
     ]
 
 
-def _in_folder(folder: Path, locator: Locator) -> list[_Row]:
+def _folder_rows(folder: Path, locator: Locator) -> list[_Row]:
     def table(name: str) -> dict[str, tuple[str, str]]:
-        found = locator.find(table_in(folder, name), None, "the data")
-        return {key: (rest, where) for key, rest, where in locator.table(found)}
+        source = locator.find(table_in(folder, name), None, "the data")
+        return {key: (rest, where) for key, rest, where in locator.table(source)}
 
-    recordings, transcripts = table("wav.scp"), table("text")
-    whole = {key: (f"{key} 0 -1", "") for key in recordings}
-    segments = table("segments") if (folder / "segments").exists() else whole
+    recordings = table("wav.scp")
+    transcripts = table("text")
+    if (folder / "segments").exists():
+        segments = table("segments")
+    else:  # each recording is one segment; an end of -1 stands for the recording's own
+        segments = {key: (f"{key} 0 -1", "") for key in recordings}
     if unmatched := sorted(segments.keys() ^ transcripts.keys()):
         log.warning(
             f"{folder}: "
             f"skipped {len(unmatched)} utterances that lack audio or text ({some(unmatched)})"
         )
-    listed = []
-    for key, (rest, where) in segments.items():
+    listing = folder / "wav.scp"
+    rows = []
+    for key, (segment, where) in segments.items():
         try:
-            recording, first, last = rest.split()
-            start, end = float(first), float(last)
+            recording, start_text, end_text = segment.split()
+            start = float(start_text)
+            end = float(end_text)
             if not 0 <= start < math.inf or not (end == -1 or start < end):
-                raise ValueError(rest)
-            location, line = recordings[recording]
+                raise ValueError(segment)
+            location, recording_where = recordings[recording]
         except (ValueError, KeyError) as error:
             raise InputError(
                 f"{where}: "
@@ -141,6 +163,6 @@ def _in_folder(folder: Path, locator: Locator) -> list[_Row]:
             ) from error
         if key in transcripts:
             text, _ = transcripts[key]
-            times = start, None if end == -1 else end
-            listed.append(_Row(key, text, location, folder / "wav.scp", line, *times))
-    return listed
+            clip_end = None if end == -1 else end
+            rows.append(_Row(key, text, location, listing, recording_where, start, clip_end))
+    return rows

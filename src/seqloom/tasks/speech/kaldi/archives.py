@@ -26,7 +26,7 @@ _ROW_SLACK = 3
 
 @dataclass(frozen=True)
 class Entry:
-    """Where one object lies, and how it is read."""
+    """Says where one object of a table lies, and how it is read."""
 
     key: str
     found: Found
@@ -36,9 +36,11 @@ class Entry:
 
     @property
     def where(self) -> str:
+        """Name the file and the utterance, for messages."""
         return f"{self.found.name}, utterance {self.key}"
 
     def read(self) -> NDArray[Any]:
+        """Read the object, and cut it to its ranges if it has any."""
         try:
             with self.found.path.open("rb") as file:
                 file.seek(self.offset)
@@ -48,9 +50,11 @@ class Entry:
 
 
 def table_in(folder: Path, *names: str) -> str:
+    """Return the path of the first of these tables that the folder has, compressed or not."""
     for name in names:
-        for packed in "", *COMPRESSIONS:
-            if (path := folder / f"{name}{packed}").is_file():
+        for suffix in ("", *COMPRESSIONS):
+            path = folder / f"{name}{suffix}"
+            if path.is_file():
                 return str(path)
     hint = "; Kaldi's ali-to-pdf makes it from an alignment" if names[0] == "pdf.ark" else ""
     raise InputError(f"{folder} has no {' or '.join(names)}{hint}")
@@ -59,29 +63,39 @@ def table_in(folder: Path, *names: str) -> str:
 def index_table(
     specifier: str, reader: Reader, locator: Locator, listed_in: Path | None = None, where: str = ""
 ) -> dict[str, Entry]:
-    """The entries by key, in order. A bare path is an archive unless it ends in `.scp`."""
-    match = _SPECIFIER.fullmatch(specifier.strip())
-    location = match[2] if match else specifier
-    found = locator.find(location, listed_in, where or "the specifier")
-    indexed = "scp" in match[1].lower() if match else kind_of(location) == ".scp"
-    entries: dict[str, Entry] = {}
-    for entry in _listed(found, reader, locator) if indexed else _archived(found, reader):
-        if entries.setdefault(entry.key, entry) is not entry:
+    """Return the entries by key, in order. A bare path is an archive unless it ends in `.scp`."""
+    if match := _SPECIFIER.fullmatch(specifier.strip()):
+        location = match[2]
+        is_scp = "scp" in match[1].lower()
+    else:
+        location = specifier
+        is_scp = kind_of(location) == ".scp"
+    source = locator.find(location, listed_in, where or "the specifier")
+    entries = _scp_entries(source, reader, locator) if is_scp else _ark_entries(source, reader)
+    by_key: dict[str, Entry] = {}
+    for entry in entries:
+        if entry.key in by_key:
             raise InputError(f"{entry.where}: that key occurs twice")
-    return entries
+        by_key[entry.key] = entry
+    return by_key
 
 
 def write_matrices(
     specifier: str, matrices: Iterable[tuple[str, NDArray[Any]]], locator: Locator
 ) -> int:
-    """Write to `ark:FILE`, `ark,t:FILE` or `ark,scp:ARK,SCP`; FILE may be `-` or `| command`."""
+    """Write the matrices under their keys, and return how many there were.
+
+    The specifier is `ark:FILE`, `ark,t:FILE` or `ark,scp:ARK,SCP`. FILE may be `-` or `| command`.
+    """
     match = _SPECIFIER.fullmatch(specifier.strip())
     options = match[1].lower().split(",") if match else []
     if not match or "ark" not in options or not match[2].strip():
         raise InputError(
             f"the output must be ark:FILE, ark,t:FILE or ark,scp:ARK,SCP, not {specifier!r}"
         )
-    targets, commands, count = match[2].split(",", "scp" in options), [], 0
+    targets = match[2].split(",", maxsplit=1) if "scp" in options else [match[2]]
+    commands = []
+    count = 0
     with ExitStack() as stack:
         for index, target in enumerate(map(str.strip, targets)):
             if target.startswith("|") or target.endswith("|"):
@@ -95,50 +109,65 @@ def write_matrices(
         kaldi = optional("kaldi_native_io", "speech")
         try:
             with kaldi.FloatMatrixWriter(f"{','.join(options)}:{','.join(targets)}") as writer:
-                for count, (key, matrix) in enumerate(matrices, 1):  # noqa: B007
+                for key, matrix in matrices:
                     writer.write(key, np.ascontiguousarray(matrix, np.float32))
+                    count += 1
         except RuntimeError as error:
             raise InputError(
                 f"cannot write {specifier}; check that its folder exists and has room"
             ) from error
-    failed = (command for command in commands if command.returncode)
-    refuse(f"the command {c.args!r} failed with status {c.returncode}" for c in failed)
+    refuse(
+        f"the command {command.args!r} failed with status {command.returncode}"
+        for command in commands
+        if command.returncode
+    )
     return count
 
 
-def _listed(index: Found, reader: Reader, locator: Locator) -> Iterator[Entry]:
+def _scp_entries(scp: Found, reader: Reader, locator: Locator) -> Iterator[Entry]:
+    """Yield an entry for each line. Files that cannot be found are reported at the end."""
     problems: dict[str, str] = {}
-    for key, rest, where in locator.table(index):
-        location, offset, ranges = _PLACE.fullmatch(rest).groups("")  # type: ignore[union-attr]
+    for key, place, where in locator.table(scp):
+        location, offset, ranges = _PLACE.fullmatch(place).groups("")  # type: ignore[union-attr]
         if location not in problems:
             try:
-                found = locator.find(location, Path(index.name), f"{where}, utterance {key}")
-                yield Entry(key, found, reader, int(offset or 0), ranges)
+                source = locator.find(location, Path(scp.name), f"{where}, utterance {key}")
+                yield Entry(key, source, reader, int(offset or 0), ranges)
             except InputError as error:
                 problems[location] = str(error)
     refuse(problems.values())
 
 
-def _archived(archive: Found, reader: Reader) -> Iterator[Entry]:
+def _ark_entries(archive: Found, reader: Reader) -> Iterator[Entry]:
+    """Walk through an archive, and yield an entry for each record."""
+    skip_record = skip_matrix if reader is read_matrix else read_labels
     where = archive.name
     try:
         with archive.path.open("rb") as file:
             while key := read_key(file):
                 entry = Entry(key, archive, reader, file.tell())
                 where = entry.where
-                (skip_matrix if reader is read_matrix else read_labels)(file)
+                skip_record(file)
                 yield entry
     except (ValueError, OSError) as error:
         raise InputError(f"{where}: {error}") from error
 
 
 def _cut(values: NDArray[Any], ranges: str) -> NDArray[Any]:
-    """Kaldi's ranges include their end."""
-    for axis, text in enumerate(ranges.replace(" ", "").split(",") if ranges else ()):
+    """Select ranges of rows and columns, such as `0:9,:`. Kaldi's ranges include their end."""
+    if not ranges:
+        return values
+    for axis, text in enumerate(ranges.replace(" ", "").split(",")):
         bounds = re.fullmatch(r"(\d+):(\d+)|:", text)
+        # Nothing fits a size of 0, so a malformed or surplus range is refused below.
         size = values.shape[axis] if bounds and axis < values.ndim else 0
-        first, last = (int(bounds[1]), int(bounds[2])) if bounds and bounds[1] else (0, size - 1)
-        if not first <= last < size + _ROW_SLACK * (axis == 0) or first >= size:
+        if bounds and bounds[1]:
+            first, last = map(int, bounds.groups())
+        else:
+            first = 0
+            last = size - 1
+        slack = _ROW_SLACK if axis == 0 else 0
+        if not first <= last < size + slack or first >= size:
             raise ValueError(f"the range [{ranges}] does not fit its size, {values.shape}")
         values = values[first : last + 1] if axis == 0 else values[:, first : last + 1]
     return values

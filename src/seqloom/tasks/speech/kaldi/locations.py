@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Self
+from typing import IO, Self
 
 from seqloom.data.cache import digest
 from seqloom.data.text import COMPRESSIONS, open_bytes, read_lines
@@ -17,6 +17,8 @@ from seqloom.errors import InputError, refuse
 
 @dataclass(frozen=True)
 class Found:
+    """Stands for an input that has been located, and can be read any number of times."""
+
     name: str
     """What to call it in messages."""
     path: Path
@@ -24,6 +26,7 @@ class Found:
 
 
 def vet_command(command: str, allowed: bool, where: str) -> None:
+    """Refuse a shell command unless the user has allowed commands."""
     if not allowed:
         raise InputError(
             f"{where}: {command!r} is a command; "
@@ -35,8 +38,9 @@ class Locator:
     """Finds inputs, and remembers them so that their content can be told again later."""
 
     def __init__(self, allow_commands: bool, encoding: str) -> None:
-        self.allow_commands, self.encoding = allow_commands, encoding
-        self._found: dict[tuple[str, Path | None], Found] = {}
+        self.allow_commands = allow_commands
+        self.encoding = encoding
+        self._inputs: dict[tuple[str, Path | None], Found] = {}
         self._spool: TemporaryDirectory[str] | None = None
 
     def __enter__(self) -> Self:
@@ -48,61 +52,85 @@ class Locator:
             self._spool.cleanup()
 
     def find(self, location: str, listed_in: Path | None, where: str) -> Found:
-        """A relative path is tried from the working folder, then from the folder of the file
-        that lists it, then from that folder's parent."""
-        key = location, listed_in
-        if key not in self._found:
-            self._found[key] = self._fetch(location.strip(), listed_in, where)
-        return self._found[key]
+        """Locate a file, read standard input or run a command, only once for each location.
+
+        A relative path is tried from the working folder, then from the folder of the file that
+        lists it, then from that folder's parent.
+        """
+        key = (location, listed_in)
+        if key not in self._inputs:
+            self._inputs[key] = self._fetch(location.strip(), listed_in, where)
+        return self._inputs[key]
 
     def table(self, found: Found) -> Iterator[tuple[str, str, str]]:
-        """For each line of a text table that is not blank: its key, the rest, and where it is."""
-        seen, problems = dict[str, int](), []
+        """Yield the key, the rest and the whereabouts of each line of a text table.
+
+        Blank lines are skipped, and repeated keys are reported at the end.
+        """
+        first_lines: dict[str, int] = {}
+        problems = []
         for number, line in enumerate(read_lines(found.path, self.encoding, compose=False), 1):
-            if fields := line.split(maxsplit=1):
-                where = f"{found.name}, line {number}"
-                if seen.setdefault(fields[0], number) != number:
-                    problems.append(f"{where}: {fields[0]} is on line {seen[fields[0]]} already")
-                yield fields[0], "".join(fields[1:]).strip(), where
+            fields = line.split(maxsplit=1)
+            if not fields:
+                continue
+            key = fields[0]
+            rest = fields[1].strip() if len(fields) > 1 else ""
+            where = f"{found.name}, line {number}"
+            if key in first_lines:
+                problems.append(f"{where}: {key} is on line {first_lines[key]} already")
+            else:
+                first_lines[key] = number
+            yield key, rest, where
         refuse(problems)
 
     def has_found(self, path: str) -> bool:
-        wanted = Path(path).resolve()
-        return any(Path(found.name).resolve() == wanted for found in self._found.values())
+        """Return whether this file is one of the inputs so far."""
+        resolved = Path(path).resolve()
+        return any(Path(source.name).resolve() == resolved for source in self._inputs.values())
 
     def sources(self) -> dict[str, str]:
-        return {found.name: digest(found.path) for found in self._found.values()}
+        """Return the digest of each input so far, by name."""
+        return {source.name: digest(source.path) for source in self._inputs.values()}
 
     def _fetch(self, location: str, listed_in: Path | None, where: str) -> Found:
         if location.endswith("|") or location.startswith("|"):
             vet_command(location, self.allow_commands, where)
-            with (copy := self._spare()).open("wb") as output:
+            copy = self._temporary_path()
+            with copy.open("wb") as output:
                 status = subprocess.call(location.strip("|"), shell=True, stdout=output)
             if status:
                 raise InputError(f"{where}: the command {location!r} failed with status {status}")
             return Found(location, copy)
         if location == "-" and listed_in is None:
-            with (copy := self._spare()).open("wb") as output:
-                shutil.copyfileobj(sys.stdin.buffer, output)
-            return Found("standard input", copy)
+            return Found("standard input", self._temporary_copy(sys.stdin.buffer))
         path = _look_for(location, listed_in, where)
         if path.is_file() and path.suffix.lower() not in COMPRESSIONS:
             return Found(str(path), path)
-        with open_bytes(path) as stream, (copy := self._spare()).open("wb") as output:
-            shutil.copyfileobj(stream, output)
-        return Found(str(path), copy)
+        with open_bytes(path) as stream:
+            return Found(str(path), self._temporary_copy(stream))
 
-    def _spare(self) -> Path:
-        self._spool = self._spool or TemporaryDirectory(prefix="seqloom-")
-        return Path(self._spool.name, str(len(self._found)))
+    def _temporary_copy(self, stream: IO[bytes]) -> Path:
+        copy = self._temporary_path()
+        with copy.open("wb") as output:
+            shutil.copyfileobj(stream, output)
+        return copy
+
+    def _temporary_path(self) -> Path:
+        if self._spool is None:
+            self._spool = TemporaryDirectory(prefix="seqloom-")
+        return Path(self._spool.name, str(len(self._inputs)))
 
 
 def _look_for(location: str, listed_in: Path | None, where: str) -> Path:
-    folders = dict.fromkeys([Path.cwd(), *(listed_in.absolute().parents[:2] if listed_in else ())])
+    """Try a path from each folder in turn, as written and then as Windows may have meant it."""
+    listing_folders = listed_in.absolute().parents[:2] if listed_in else ()
+    folders = dict.fromkeys([Path.cwd(), *listing_folders])
     spellings = dict.fromkeys([location, location.strip('"').replace("\\", "/")])
     with suppress(OSError):
-        for path in (folder / spelling for folder in folders for spelling in spellings):
-            if path.is_file() or (path.is_fifo() and not listed_in):
-                return path
+        for folder in folders:
+            for spelling in spellings:
+                path = folder / spelling
+                if path.is_file() or (path.is_fifo() and not listed_in):
+                    return path
     tried = "" if Path(location).is_absolute() else f" in {' or '.join(map(str, folders))}"
     raise InputError(f"{where}: cannot find {location[:300]!r}{tried}")

@@ -15,27 +15,31 @@ from numpy.typing import NDArray
 from seqloom.errors import optional
 
 FRAME_LIMIT = 1_000_000
-"""Frames in one utterance: nearly three hours."""
+"""The most frames that one utterance may have, which is nearly three hours."""
 WIDTH_LIMIT = 100_000
 
 _BINARY = b"\0B"
 _NUMBER = np.dtype([("size", "u1"), ("value", "<i4")])
-_ONE = struct.unpack("<i", struct.pack("<f", 1.0))[0]
+_FLOAT_ONE_BITS = struct.unpack("<i", struct.pack("<f", 1.0))[0]
 _LINE_BYTES = 1 << 25
 _CUT_OFF = "the file ends in the middle of it"
 
 
 def read_key(file: IO[bytes]) -> str | None:
-    """The next record's key, or None at the end of the archive."""
-    start, block = file.tell(), file.read(4096)
+    """Read the next record's key, or return None at the end of the archive."""
+    start = file.tell()
+    block = file.read(4096)
     match = re.match(rb"(?:\s|\xef\xbb\xbf)*+([^\s\0]+)(?:[ \t]|(?=[\r\n])|\Z)", block)
-    if not match and block.strip():
+    if match:
+        file.seek(start + match.end())
+        return match[1].decode(errors="replace")
+    if block.strip():
         raise ValueError("what follows is not a Kaldi record")
-    file.seek(start + (match.end() if match else len(block)))
-    return match[1].decode(errors="replace") if match else None
+    return None
 
 
 def skip_matrix(file: IO[bytes]) -> None:
+    """Step over a matrix, checking that all of it is there."""
     if _is_binary(file):
         _skip_binary_matrix(file)
     else:
@@ -43,44 +47,36 @@ def skip_matrix(file: IO[bytes]) -> None:
 
 
 def read_matrix(file: IO[bytes]) -> NDArray[Any]:
+    """Read a (rows, columns) matrix in text, binary or compressed form."""
     start = file.tell()
     if not _is_binary(file):
         return _text_matrix(file)
     kind, rows, columns = _skip_binary_matrix(file)
-    if not rows * columns:
+    if rows == 0 or columns == 0:
         return np.zeros((0, 0), np.float32)
     kaldi = optional("kaldi_native_io", "speech")
-    matrices = kaldi.DoubleMatrix if kind == b"DM" else kaldi.FloatMatrix
-    matrix = matrices.read(f"{file.name}:{start}")
+    matrix_type = kaldi.DoubleMatrix if kind == b"DM" else kaldi.FloatMatrix
+    matrix = matrix_type.read(f"{file.name}:{start}")
     return np.array(matrix.numpy())
 
 
 def read_labels(file: IO[bytes]) -> NDArray[Any]:
-    """An integer vector, or posteriors that have a single class of weight 1 in each frame."""
+    """Read (frames,) labels from an integer vector, or from posteriors with one class a frame."""
     if not _is_binary(file):
-        text = file.readline(_LINE_BYTES).decode()
-        if "[" not in text:
-            return parse_labels(text)
-        frames = [group.split() for group in re.findall(r"\[([^\[\]]*)\]", text)]
-        if len(frames) != text.count("[") or any(len(f) != 2 or float(f[1]) != 1 for f in frames):
-            raise _not_hard()
-        return parse_labels(" ".join(label for label, _ in frames))
-    count = int(_numbers(file, 1)[0])
-    _within_limits(count, 1)
-    # Both kinds are runs of tagged 4-byte numbers. Only posteriors have floats among them, whose
-    # bits, read as an integer, are far above any label.
-    start, block = file.tell(), file.read(64 * _NUMBER.itemsize)
-    ahead = np.frombuffer(block, _NUMBER, len(block) // _NUMBER.itemsize)
-    file.seek(start)
-    if not (ahead["value"][np.logical_and.accumulate(ahead["size"] == 4)] > 1 << 29).any():
-        return _numbers(file, count)
-    entries, labels, weights = _numbers(file, 3 * count, malformed=_not_hard()).reshape(-1, 3).T
-    if (entries != 1).any() or (weights != _ONE).any():
-        raise _not_hard()
+        return _text_labels(file)
+    count = int(_read_numbers(file, 1)[0])
+    _check_limits(count, 1)
+    if not _posteriors_follow(file):
+        return _read_numbers(file, count)
+    numbers = _read_numbers(file, 3 * count, malformed=_soft_posteriors_error())
+    class_counts, labels, weights = numbers.reshape(-1, 3).T
+    if (class_counts != 1).any() or (weights != _FLOAT_ONE_BITS).any():
+        raise _soft_posteriors_error()
     return labels
 
 
 def parse_labels(text: str) -> NDArray[Any]:
+    """Parse integers that are separated by white space."""
     try:
         return np.array(text.split(), dtype=np.int32)
     except (ValueError, OverflowError) as error:
@@ -88,67 +84,104 @@ def parse_labels(text: str) -> NDArray[Any]:
 
 
 def read_htk(file: IO[bytes], order: str) -> NDArray[Any]:
-    """`order` is the byte order, as `struct` writes it."""
-    rows, _, row_bytes, kind = struct.unpack(f"{order}iihh", _exactly(file, 12))
+    """Read HTK features as (frames, width). `order` is the byte order, as `struct` writes it."""
+    rows, _, row_bytes, kind = struct.unpack(f"{order}iihh", _read_exactly(file, 12))
     if kind & 0o2000:
         raise ValueError(
             "compressed HTK features are not supported, or data.format has the wrong byte order"
         )
-    if rows < 0 or row_bytes <= 0 or row_bytes % 4 or rows * row_bytes > _left(file):
+    if rows < 0 or row_bytes <= 0 or row_bytes % 4 or rows * row_bytes > _bytes_left(file):
         raise ValueError(
             "its header does not fit its size: "
             "it is cut off, or data.format has the wrong byte order"
         )
-    _within_limits(rows, row_bytes // 4)
-    return np.frombuffer(file.read(rows * row_bytes), f"{order}f4").reshape(rows, row_bytes // 4)
+    columns = row_bytes // 4
+    _check_limits(rows, columns)
+    return np.frombuffer(file.read(rows * row_bytes), f"{order}f4").reshape(rows, columns)
 
 
 def _is_binary(file: IO[bytes]) -> bool:
-    """Steps over the mark, if it is there."""
+    """Return whether the mark of a binary object comes next, and step over it if so."""
     start = file.tell()
-    if not (mark := file.read(2)) or mark == _BINARY[:1]:
+    mark = file.read(len(_BINARY))
+    if mark == _BINARY:
+        return True
+    if _BINARY.startswith(mark):
         raise ValueError(_CUT_OFF)
-    file.seek(start + 2 * (mark == _BINARY))
-    return mark == _BINARY
+    file.seek(start)
+    return False
 
 
 def _skip_binary_matrix(file: IO[bytes]) -> tuple[bytes, int, int]:
-    kind = _exactly(file, 3)
-    kind = (kind + _exactly(file, 1) if kind in (b"CM2", b"CM3") else kind).removesuffix(b" ")
+    """Step over a binary matrix, and return its kind and its numbers of rows and columns."""
+    kind = _read_exactly(file, 3)
+    if kind in (b"CM2", b"CM3"):
+        kind += _read_exactly(file, 1)
+    kind = kind.removesuffix(b" ")
     if kind in (b"FM", b"DM"):
-        rows, columns = _numbers(file, 2).tolist()
-        size = rows * columns * (4 if kind == b"FM" else 8)
+        rows, columns = _read_numbers(file, 2).tolist()
+        column_bytes = rows * (4 if kind == b"FM" else 8)
     elif kind in (b"CM", b"CM2", b"CM3"):
-        rows, columns = struct.unpack("<8xii", _exactly(file, 16))
-        size = {b"CM": rows + 8, b"CM2": 2 * rows, b"CM3": rows}[kind] * columns
+        rows, columns = struct.unpack("<8xii", _read_exactly(file, 16))
+        column_bytes = {b"CM": rows + 8, b"CM2": 2 * rows, b"CM3": rows}[kind]
     else:
         raise ValueError("it is not a matrix")
-    _within_limits(rows, columns)
-    if size > _left(file):
+    _check_limits(rows, columns)
+    size = columns * column_bytes
+    if size > _bytes_left(file):
         raise ValueError(_CUT_OFF)
     file.seek(size, os.SEEK_CUR)
     return kind, rows, columns
 
 
 def _text_matrix(file: IO[bytes]) -> NDArray[Any]:
-    rows, line = [], file.readline(_LINE_BYTES).lstrip()
+    line = file.readline(_LINE_BYTES).lstrip()
     if not line.startswith(b"["):
         raise ValueError("it is not a matrix")
-    while True:
+    rows = []
+    while line:
         if numbers := line.replace(b"[", b" ").replace(b"]", b" ").split():
             rows.append(np.array([float(number) for number in numbers]))
-            _within_limits(len(rows), len(numbers))
+            _check_limits(len(rows), len(numbers))
             if len(numbers) != len(rows[0]):
                 raise ValueError(
                     f"its row {len(rows)} has {len(numbers)} numbers, after rows of {len(rows[0])}"
                 )
         if b"]" in line:
             return np.array(rows) if rows else np.zeros((0, 0))
-        if not (line := file.readline(_LINE_BYTES)):
-            raise ValueError(_CUT_OFF)
+        line = file.readline(_LINE_BYTES)
+    raise ValueError(_CUT_OFF)
 
 
-def _numbers(file: IO[bytes], count: int, malformed: ValueError | None = None) -> NDArray[Any]:
+def _text_labels(file: IO[bytes]) -> NDArray[Any]:
+    """Read a line of labels, either bare or as posteriors such as `[ 7 1 ] [ 3 1 ]`."""
+    text = file.readline(_LINE_BYTES).decode()
+    if "[" not in text:
+        return parse_labels(text)
+    frames = [group.split() for group in re.findall(r"\[([^\[\]]*)\]", text)]
+    if len(frames) != text.count("["):
+        raise _soft_posteriors_error()
+    if any(len(frame) != 2 or float(frame[1]) != 1 for frame in frames):
+        raise _soft_posteriors_error()
+    return parse_labels(" ".join(label for label, _ in frames))
+
+
+def _posteriors_follow(file: IO[bytes]) -> bool:
+    """Look ahead to tell binary posteriors from an integer vector.
+
+    Both are runs of tagged 4-byte numbers. Only posteriors have floats among them, whose bits,
+    read as an integer, are far above any label.
+    """
+    start = file.tell()
+    block = file.read(64 * _NUMBER.itemsize)
+    file.seek(start)
+    numbers = np.frombuffer(block, _NUMBER, len(block) // _NUMBER.itemsize)
+    in_run = np.logical_and.accumulate(numbers["size"] == 4)
+    return bool((numbers["value"][in_run] > 1 << 29).any())
+
+
+def _read_numbers(file: IO[bytes], count: int, malformed: ValueError | None = None) -> NDArray[Any]:
+    """Read 4-byte integers, each of which follows a byte that gives its size."""
     block = file.read(count * _NUMBER.itemsize)
     tagged = np.frombuffer(block, _NUMBER, len(block) // _NUMBER.itemsize)
     if (tagged["size"] != 4).any():
@@ -158,17 +191,18 @@ def _numbers(file: IO[bytes], count: int, malformed: ValueError | None = None) -
     return tagged["value"]
 
 
-def _exactly(file: IO[bytes], count: int) -> bytes:
-    if len(block := file.read(count)) < count:
+def _read_exactly(file: IO[bytes], count: int) -> bytes:
+    block = file.read(count)
+    if len(block) < count:
         raise ValueError(_CUT_OFF)
     return block
 
 
-def _left(file: IO[bytes]) -> int:
+def _bytes_left(file: IO[bytes]) -> int:
     return os.fstat(file.fileno()).st_size - file.tell()
 
 
-def _within_limits(rows: int, columns: int) -> None:
+def _check_limits(rows: int, columns: int) -> None:
     if not (0 <= rows <= FRAME_LIMIT and 0 <= columns <= WIDTH_LIMIT):
         raise ValueError(
             f"its size, {rows} x {columns}, "
@@ -176,7 +210,7 @@ def _within_limits(rows: int, columns: int) -> None:
         )
 
 
-def _not_hard() -> ValueError:
+def _soft_posteriors_error() -> ValueError:
     return ValueError(
         "its posteriors must have one pdf of weight 1 in each frame, as ali-to-post writes them"
     )
