@@ -8,11 +8,11 @@ from typing import Any
 
 log = logging.getLogger("seqloom")
 
-_SHOWN = 20
+_MAX_PROBLEMS_SHOWN = 20
 
 
 class InputError(ValueError):
-    """A fault in the user's data or settings. Its message names the cause and the remedy."""
+    """The user's data or settings are at fault. The message names the cause and the remedy."""
 
 
 class Interrupted(KeyboardInterrupt):
@@ -25,22 +25,29 @@ class Interrupted(KeyboardInterrupt):
 
 def refuse(found: Iterable[str]) -> None:
     """Raise the problems, if there are any, as one error."""
-    if problems := list(dict.fromkeys(found)):
-        more = [f"... and {len(problems) - _SHOWN} more"] if len(problems) > _SHOWN else []
-        raise InputError("\n".join([*problems[:_SHOWN], *more]))
+    problems = list(dict.fromkeys(found))
+    if not problems:
+        return
+    lines = problems[:_MAX_PROBLEMS_SHOWN]
+    if len(problems) > len(lines):
+        lines.append(f"... and {len(problems) - len(lines)} more")
+    raise InputError("\n".join(lines))
 
 
 def some(items: Sequence[object]) -> str:
-    """The first few, for a message."""
-    return ", ".join(map(str, items[:5])) + (", ..." if len(items) > 5 else "")
+    """List the first few items, for a message."""
+    listing = ", ".join(map(str, items[:5]))
+    return f"{listing}, ..." if len(items) > 5 else listing
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
+    """Return an ending for a message that offers the nearest known word, if any is near."""
     nearest = difflib.get_close_matches(word.lower(), list(known), n=1, cutoff=0.5)
     return f"; did you mean {nearest[0]}?" if nearest else ""
 
 
 def require_within(name: str, value: float, lowest: float, highest: float) -> None:
+    """Raise an `InputError` unless the value lies in the range, which includes both ends."""
     if not lowest <= value <= highest:
         raise InputError(f"{name} must be from {lowest:,} to {highest:,}, not {value}")
 

@@ -16,12 +16,13 @@ _LAYOUT = 2  # raise it whenever the same input would be prepared differently
 
 
 def cache_root() -> Path:
+    """Return the folder that `SEQLOOM_CACHE` names, or else one in the user's cache."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "seqloom"
     return Path(os.environ.get("SEQLOOM_CACHE") or default)
 
 
 def digest(path: PathLike) -> str:
-    """The SHA-256 of a file's content."""
+    """Return the SHA-256 of a file's content."""
     try:
         if Path(path).exists() and not Path(path).is_file():
             raise InputError(f"{path} must be an ordinary file, not a folder or a pipe")
@@ -32,10 +33,10 @@ def digest(path: PathLike) -> str:
 
 
 def cached(key: Any, build: Callable[[Path], object]) -> Path:
-    """The folder that `build` fills for this key. Of several processes, one builds."""
+    """Return this key's folder, which `build` fills if need be. Only one process builds it."""
     name = hashlib.sha256(json.dumps([_LAYOUT, key]).encode()).hexdigest()[:32]
     folder = cache_root() / name
-    if _is_whole(folder):
+    if _is_complete(folder):
         return folder
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -46,7 +47,7 @@ def cached(key: Any, build: Callable[[Path], object]) -> Path:
             "set SEQLOOM_CACHE to another folder"
         ) from error
     with lock:
-        if not _is_whole(folder):
+        if not _is_complete(folder):
             with replacing_folder(folder) as partial:
                 build(partial)
                 write_json(partial / ".sizes", _sizes(partial))
@@ -57,7 +58,8 @@ def _sizes(folder: Path) -> dict[str, int]:
     return {path.name: path.stat().st_size for path in folder.glob("[!.]*")}
 
 
-def _is_whole(folder: Path) -> bool:
+def _is_complete(folder: Path) -> bool:
+    """Return whether the folder's files all have the sizes that they were built with."""
     try:
         return read_json(folder / ".sizes") == _sizes(folder)
     except InputError:

@@ -17,51 +17,58 @@ _ABBREVIATION = re.compile(r"(\b[A-Za-z]|\b(Mr|Mrs|Ms|Dr|Prof|St|No|vs|Fig))\.\s
 
 
 def find_shards(path: str) -> list[str]:
-    """A file, the files anywhere in a folder, or those that a pattern matches."""
+    """List the file itself, the files anywhere in a folder, or those that a pattern matches."""
     if Path(path).is_file():
         return [path]
     pattern = f"{glob.escape(path)}/**" if Path(path).is_dir() else path
-    files = sorted(name for name in glob.glob(pattern, recursive=True) if Path(name).is_file())  # noqa: PTH207
+    matches = glob.glob(pattern, recursive=True)  # noqa: PTH207
+    files = sorted(name for name in matches if Path(name).is_file())
     if not files:
         raise InputError(f"cannot read {path}: no such file, and no files in or matching it")
     return files
 
 
 def detect_layout(path: str, encoding: str) -> str:
+    """Guess from a file's name and first lines how it separates its documents."""
     lines = [line.strip() for line in islice(read_lines(path, encoding), 5000)]
     text = "\n".join(lines).strip()
     if kind_of(path) in (".jsonl", ".json", ".ndjson") or re.match(r'\{\s*"', text):
         return "jsonl"
-    if any(_is_title(*three) for three in zip(["", *lines], lines, lines[1:], strict=False)):
-        return "wikitext"
+    for before, line, after in zip(["", *lines], lines, lines[1:], strict=False):
+        if _is_title(before, line, after):
+            return "wikitext"
     return "blank-lines" if "\n\n" in text else "lines"
 
 
 def read_sentences(path: str, encoding: str, layout: str, field: str) -> Iterator[tuple[bool, str]]:
-    """Each sentence, and whether it begins a document."""
-    begins = True
+    """Yield each sentence, after a flag that says whether it begins a document."""
+    begins_document = True
     for paragraph in _paragraphs(path, encoding, layout, field):
-        begins |= paragraph is None
-        for sentence in split_sentences(paragraph or ""):
-            yield begins, sentence
-            begins = False
+        if paragraph is None:
+            begins_document = True
+            continue
+        for sentence in split_sentences(paragraph):
+            yield begins_document, sentence
+            begins_document = False
 
 
 def split_sentences(paragraph: str) -> Iterator[str]:
-    """By punctuation. Pre-training needs only plausible places to cut, not exact ones."""
+    """Split at punctuation. Pre-training needs only plausible places to cut, not exact ones."""
     start = 0
-    for end in (match.end() for match in _SENTENCE_END.finditer(paragraph)):
+    for match in _SENTENCE_END.finditer(paragraph):
+        end = match.end()
         if not _ABBREVIATION.search(paragraph, max(end - 8, 0), end):
             yield paragraph[start:end].strip()
             start = end
-    if paragraph[start:].strip():
-        yield paragraph[start:].strip()
+    if remainder := paragraph[start:].strip():
+        yield remainder
 
 
 def _paragraphs(path: str, encoding: str, layout: str, field: str) -> Iterator[str | None]:
-    """With None between documents."""
+    """Yield each paragraph, and None between documents."""
     lines = chain((line.strip() for line in read_lines(path, encoding)), [""])
-    before, line = "", next(lines)
+    before = ""
+    line = next(lines)
     for number, after in enumerate(lines, 1):
         if layout == "jsonl":
             yield None
@@ -76,7 +83,8 @@ def _paragraphs(path: str, encoding: str, layout: str, field: str) -> Iterator[s
             if layout == "lines" or not line:
                 yield None
             yield line
-        before, line = line, after
+        before = line
+        line = after
 
 
 def _is_title(before: str, line: str, after: str) -> bool:
@@ -84,15 +92,18 @@ def _is_title(before: str, line: str, after: str) -> bool:
 
 
 def _record_text(line: str, field: str, where: str) -> str:
+    """Return the text of a JSON record, which is a string or an object with that field."""
     try:
         record = json.loads(line)
     except (ValueError, RecursionError) as error:
         raise InputError(
             f"{where}: not one JSON record ({error}); data.layout names other layouts"
         ) from error
-    entries = record.items() if isinstance(record, dict) else ()
-    fields = {key.strip().lower(): value for key, value in entries}
-    text = record if isinstance(record, str) else fields.get(field.lower())
+    if isinstance(record, dict):
+        fields = {key.strip().lower(): value for key, value in record.items()}
+        text = fields.get(field.lower())
+    else:
+        text = record
     if not isinstance(text, str):
         raise InputError(
             f"{where}: the record has no text under {field!r}; name the key with data.field"

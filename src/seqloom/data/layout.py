@@ -9,23 +9,23 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from seqloom.data.arrays import Ints
+from seqloom.data.arrays import Indices, Offsets
 
 
-def offsets_of(lengths: ArrayLike) -> Ints:
-    """Where each of several consecutive runs starts, followed by where the last one ends."""
+def offsets_of(lengths: ArrayLike) -> Offsets:
+    """Return where each of several consecutive runs starts, followed by where the last one ends."""
     return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
 
 
-def cut_long(offsets: Ints, longest: int, piece: int) -> Ints:
-    """The offsets of consecutive runs, after those above `longest` are cut into pieces."""
-    long = np.flatnonzero(np.diff(offsets) > longest)
-    cuts = [np.arange(offsets[run] + piece, offsets[run + 1], piece) for run in long]
+def cut_long(offsets: Offsets, longest: int, piece: int) -> Offsets:
+    """Cut the runs above `longest` into pieces of length `piece`, and return the new offsets."""
+    long_runs = np.flatnonzero(np.diff(offsets) > longest)
+    cuts = [np.arange(offsets[run] + piece, offsets[run + 1], piece) for run in long_runs]
     return np.sort(np.concatenate([offsets, *cuts])) if cuts else offsets
 
 
 class RowMajor:
-    """One sequence after another: the layout for attention."""
+    """Lays out one sequence after another, as attention needs them."""
 
     def __init__(self, lengths: ArrayLike) -> None:
         self.lengths = np.asarray(lengths, dtype=np.int64)
@@ -36,12 +36,15 @@ class RowMajor:
 
     @cached_property
     def mask(self) -> NDArray[np.bool_]:
-        """Which cells of the padded (sequence, time) grid are real."""
+        """Mark the cells of the padded (sequences, time) grid that are real."""
         return np.arange(self.longest) < self.lengths[:, None]
 
 
 class TimeMajor:
-    """One time step after another, the longest sequences first: the layout for recurrence.
+    """Lays out one time step after another, the longest sequences first, as recurrence needs them.
+
+    `order` lists the sequences from longest to shortest, and `ranks` is its inverse. `sizes[t]` is
+    the number of sequences that reach step `t`.
 
     A recurrent layer keeps its *history* in a matrix with one more block in front, which holds
     the initial state. `starts[t]` is where the state that step `t` reads begins in it.
@@ -52,29 +55,29 @@ class TimeMajor:
         self.longest = int(self.lengths.max())
         self.order = np.argsort(-self.lengths, kind="stable")
         self.ranks = np.argsort(self.order)
-        running = np.arange(self.longest)[:, None] < self.lengths[self.order]
-        self.times, self._places = np.nonzero(running)
-        self.rows = self.order[self._places]
+        active = np.arange(self.longest)[:, None] < self.lengths[self.order]  # (time, sequences)
+        self.times, self._position_ranks = np.nonzero(active)
+        self.rows = self.order[self._position_ranks]
         self.sizes = np.bincount(self.times, minlength=self.longest)
         self.starts = offsets_of([len(self.lengths), *self.sizes])
 
     @cached_property
-    def previous(self) -> Ints:
-        """For each position, the row of the history that came before it."""
-        return self.starts[self.times] + self._places
+    def previous(self) -> Indices:
+        """Give, for each position, the row of the history that came before it."""
+        return self.starts[self.times] + self._position_ranks
 
     @cached_property
-    def final(self) -> Ints:
-        """For each sequence, its last row of the history."""
+    def final(self) -> Indices:
+        """Give each sequence's last row of the history."""
         return self.starts[self.lengths] + self.ranks
 
     @cached_property
-    def reversal(self) -> Ints:
-        """The permutation of positions that turns every sequence round; its own inverse."""
+    def reversal(self) -> Indices:
+        """Give the permutation of positions that reverses every sequence. It is its own inverse."""
         return self.positions(self.rows, self.lengths[self.rows] - 1 - self.times)
 
-    def positions(self, rows: Ints, times: Ints) -> Ints:
-        """Where these steps of these sequences lie."""
+    def positions(self, rows: Indices, times: Indices) -> Indices:
+        """Return where these steps of these sequences lie."""
         return self.starts[times + 1] - len(self.lengths) + self.ranks[rows]
 
 

@@ -16,25 +16,26 @@ _HEADER_ROWS = 6
 def read_table(
     path: PathLike, encoding: str, left: Collection[str], right: Collection[str]
 ) -> Iterator[tuple[int, str, str]]:
-    """The line number and two cells of each row that is not empty.
+    """Yield the line number and two cells of each row that is not empty.
 
     A row near the top with a name from `left` and one from `right` is a header. It says which
     columns to read, and what stands above it is a title. Faulty rows are reported at the end.
     """
     sample = islice(_rows(path, encoding, quoted=False), _SAMPLE_ROWS)
     quoted = _is_quoted([cell for _, cells in sample for cell in cells])
-    header, columns, width = 0, (0, 1), 2
+    header_line = 0
+    columns = (0, 1)
+    width = 2
     for number, cells in islice(_rows(path, encoding, quoted), _HEADER_ROWS):
-        places = permutations(range(min(len(cells), 100)), 2)
-        if named := [
-            (a, b) for a, b in places if cells[a].lower() in left and cells[b].lower() in right
-        ]:
-            header, columns, width = number, named[0], len(cells)
+        if named_columns := _find_columns(cells, left, right):
+            header_line = number
+            columns = named_columns
+            width = len(cells)
             log.info("%s: the data starts below the header on line %d", path, number)
             break
     problems: list[str] = []
     for number, cells in _rows(path, encoding, quoted):
-        if number <= header:
+        if number <= header_line:
             continue
         if len(cells) <= max(columns) or any(cells[width:]):
             hint = "; save it with tabs between the columns" if len(cells) == 1 else ""
@@ -49,11 +50,25 @@ def read_table(
     refuse(problems)
 
 
+def _find_columns(
+    cells: list[str], left: Collection[str], right: Collection[str]
+) -> tuple[int, int] | None:
+    """Return the first two columns that have a name from `left` and one from `right`, if any do."""
+    names = [cell.lower() for cell in cells[:100]]
+    for first, second in permutations(range(len(names)), 2):
+        if names[first] in left and names[second] in right:
+            return first, second
+    return None
+
+
 def _rows(path: PathLike, encoding: str, quoted: bool) -> Iterator[tuple[int, list[str]]]:
+    """Yield the number and the cells of each line that is not blank."""
     for number, line in enumerate(read_lines(path, encoding), 1):
         if line.strip():
             cells = [cell.strip() for cell in line.split("\t")]
-            yield number, list(map(_unquoted, cells)) if quoted else cells
+            if quoted:
+                cells = [_unquoted(cell) for cell in cells]
+            yield number, cells
 
 
 def _unquoted(cell: str) -> str:
@@ -61,10 +76,13 @@ def _unquoted(cell: str) -> str:
 
 
 def _is_quoted(cells: list[str]) -> bool:
-    """Whether quotes are a spreadsheet's and not the text's: they are all well formed, and they
-    wrap every cell, or just those cells that hold a quote or a separator."""
-    marked = [cell for cell in cells if '"' in cell]
-    if not marked or not all(_QUOTED.fullmatch(cell) for cell in marked):
+    """Return whether the quotes are a spreadsheet's and not the text's.
+
+    A spreadsheet's are all well formed, and they wrap every cell, or just those cells that hold a
+    quote or a separator.
+    """
+    with_quotes = [cell for cell in cells if '"' in cell]
+    if not with_quotes or not all(_QUOTED.fullmatch(cell) for cell in with_quotes):
         return False
-    needed = all(re.search('[",;]', cell[1:-1]) for cell in marked)
-    return needed or len(marked) == sum(map(bool, cells))
+    only_where_needed = all(re.search('[",;]', cell[1:-1]) for cell in with_quotes)
+    return only_where_needed or all('"' in cell for cell in cells if cell)

@@ -17,18 +17,23 @@ from seqloom.errors import InputError, log
 from seqloom.files import PathLike
 
 LINE_LIMIT = 10_000_000
-"""Characters in one line."""
+"""The most characters that one line may have."""
 
 COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
 @contextmanager
 def open_bytes(path: PathLike) -> Iterator[Any]:
-    """A file's bytes, unpacked if its name says that it is compressed."""
+    """Open a file to read its bytes, unpacked if its name says that it is compressed."""
+    opener = COMPRESSIONS.get(Path(path).suffix.lower(), open)
     try:
-        with COMPRESSIONS.get(Path(path).suffix.lower(), open)(path, "rb") as stream:
+        with opener(path, "rb") as stream:
             yield stream
     except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
         reason = getattr(error, "strerror", None) or error
@@ -36,7 +41,7 @@ def open_bytes(path: PathLike) -> Iterator[Any]:
 
 
 def kind_of(path: PathLike) -> str:
-    """A file's suffix, in lower case and looking through compression."""
+    """Return a file's suffix in lower case, looking through that of any compression."""
     name = Path(str(path).lower())
     return name.with_suffix("").suffix if name.suffix in COMPRESSIONS else name.suffix
 
@@ -44,6 +49,7 @@ def kind_of(path: PathLike) -> str:
 def read_lines(
     path: PathLike, encoding: str = "utf-8", *, cut: bool = False, compose: bool = True
 ) -> Iterator[str]:
+    """Yield the lines of a file, which may be compressed, as `decode_lines` gives them."""
     with open_bytes(path) as stream:
         yield from decode_lines(stream, str(path), encoding, cut=cut, compose=compose)
 
@@ -51,20 +57,23 @@ def read_lines(
 def decode_lines(
     stream: Any, name: str, encoding: str = "utf-8", *, cut: bool = False, compose: bool = True
 ) -> Iterator[str]:
-    """Lines without their ends or byte-order marks, with accents composed unless told otherwise.
+    """Yield lines without their ends or byte-order marks. `compose` composes their accents.
 
     Only a line feed ends a line, unless there is none at all; then carriage returns do.
     A line past the limit is an error, or with `cut` is shortened with a warning.
     """
     start = stream.peek(3)
-    encoding = next((known for mark, known in _MARKS.items() if start.startswith(mark)), encoding)
+    for mark, marked_encoding in _BYTE_ORDER_MARKS.items():
+        if start.startswith(mark):
+            encoding = marked_encoding
+            break
     number = 0
     try:
         text = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="\n")
     except LookupError as error:
         raise InputError(f"data.encoding: {error}") from error
     try:
-        for number, line in enumerate(_records(text), 1):
+        for number, line in enumerate(_raw_lines(text), 1):
             if len(line) > LINE_LIMIT:
                 problem = f"{name}, line {number}: longer than {LINE_LIMIT:,} characters"
                 if not cut:
@@ -82,16 +91,17 @@ def decode_lines(
 
 
 def tidy(text: str) -> str:
-    """Text in the form that vocabularies know, wherever it came from."""
+    """Put text into the form that vocabularies know: NFC, without byte-order marks."""
     return text if text.isascii() else unicodedata.normalize("NFC", text.replace("\ufeff", ""))
 
 
-def _records(text: IO[str]) -> Iterator[str]:
+def _raw_lines(text: IO[str]) -> Iterator[str]:
+    """Yield each line, cut one character past the limit so that the caller can tell."""
     line = text.readline(LINE_LIMIT + 1)
     if "\r" in line and not line.endswith("\n"):
         while "\r" in line:
-            *whole, line = line.split("\r")
-            yield from whole
+            *complete_lines, line = line.split("\r")
+            yield from complete_lines
             line += text.read(LINE_LIMIT + 1 - len(line))
     while line.lstrip("\ufeff"):
         yield line

@@ -10,6 +10,8 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
 from seqloom.errors import InputError
@@ -29,6 +31,7 @@ _STYLE: Any = {
 
 @contextmanager
 def styled() -> Iterator[None]:
+    """Apply the report's Matplotlib style, and silence warnings about missing glyphs."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         yield
@@ -36,44 +39,56 @@ def styled() -> Iterator[None]:
 
 @styled()
 def draw_pictures(pictures: Sequence[Picture]) -> Figure:
+    """Draw the pictures as heat maps, one above another, under the first one's title."""
     heights = [min(0.26 * len(picture.values), 5) + 0.6 for picture in pictures]
     figure = Figure((11, sum(heights) + 0.3), layout="constrained")
     axes = figure.subplots(len(pictures), squeeze=False, height_ratios=heights)[:, 0]
     axes[0].set_title(_printable(pictures[0].title))
     for axis, picture in zip(axes, pictures, strict=True):
-        axis.imshow(
-            picture.values, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none"
-        )
-        for side, labels in (axis.xaxis, picture.columns), (axis.yaxis, picture.rows):
-            if isinstance(labels, str):
-                side.set_label_text(labels)
-            else:
-                side.set_ticks(range(len(labels)), [_printable(label) for label in labels])
-        if not isinstance(picture.columns, str) and max(map(len, picture.columns)) > 1:
-            axis.tick_params("x", labelrotation=60)
-        axis.tick_params(length=0)
-        for (row, column), value in np.ndenumerate(picture.values if picture.cells else []):
-            text = _printable(picture.cells[row][column])  # type: ignore[index]
-            colour = "white" if value > 0.6 else "black"
-            axis.text(column, row, text, ha="center", va="center", color=colour)
+        _draw_heat_map(axis, picture)
     return figure
 
 
 @styled()
 def save_pictures(pictures: Sequence[Picture], path: Path) -> None:
-    kind = path.suffix.lower().removeprefix(".")
-    if kind not in ("png", "svg", "pdf") or not pictures:
-        remedy = "name it .png, .svg or .pdf" if pictures else "there is no text"
-        raise InputError(f"cannot draw {path}: {remedy}")
+    """Draw the pictures into a file, in the format that its suffix names."""
+    if not pictures:
+        raise InputError(f"cannot draw {path}: there is no text")
+    file_format = path.suffix.lower().removeprefix(".")
+    if file_format not in ("png", "svg", "pdf"):
+        raise InputError(f"cannot draw {path}: name it .png, .svg or .pdf")
     with replacing(path) as partial:
-        draw_pictures(pictures).savefig(partial, format=kind, dpi=130)
+        draw_pictures(pictures).savefig(partial, format=file_format, dpi=130)
 
 
 @styled()
 def as_data_address(figure: Figure) -> str:
-    """For an `img` element, in which nothing that an SVG holds can act."""
-    figure.savefig(image := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
+    """Encode a figure as a data URL for an `img` element, where nothing in an SVG can act."""
+    image = io.BytesIO()
+    figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
     return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+
+
+def _draw_heat_map(axis: Axes, picture: Picture) -> None:
+    axis.imshow(picture.values, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
+    _label(axis.xaxis, picture.columns)
+    _label(axis.yaxis, picture.rows)
+    if not isinstance(picture.columns, str) and max(map(len, picture.columns)) > 1:
+        axis.tick_params("x", labelrotation=60)
+    axis.tick_params(length=0)
+    if picture.cells:
+        for (row, column), value in np.ndenumerate(picture.values):
+            text = _printable(picture.cells[row][column])
+            colour = "white" if value > 0.6 else "black"
+            axis.text(column, row, text, ha="center", va="center", color=colour)
+
+
+def _label(side: Axis, labels: list[str] | str) -> None:
+    """Label the whole side with a string, or each of its ticks from a list."""
+    if isinstance(labels, str):
+        side.set_label_text(labels)
+    else:
+        side.set_ticks(range(len(labels)), [_printable(label) for label in labels])
 
 
 def _printable(text: str) -> str:

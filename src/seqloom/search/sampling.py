@@ -18,13 +18,18 @@ def sample(
     top_k: int,
     seed: int,
 ) -> Iterator[int]:
-    """Tokens without end. `step` reads some tokens and gives the logits for the next one."""
+    """Yield tokens without end.
+
+    `step` reads some tokens and gives the (vocabulary,) logits of the next one. A `temperature`
+    of 0 always takes the likeliest token, and a `top_k` of 0 draws from them all.
+    """
     generator = torch.Generator().manual_seed(seed)
     tokens = prompt
     while True:
         logits, state = step(tokens, state)
-        kept = 1 if temperature == 0 else min(top_k or len(logits), len(logits))
-        best, ids = logits.cpu().double().topk(kept)
-        weights = ((best - best[0]) / (temperature or 1)).exp()
-        tokens = [int(ids[torch.multinomial(weights, 1, generator=generator)])]
-        yield tokens[0]
+        candidates = 1 if temperature == 0 else min(top_k or len(logits), len(logits))
+        top_logits, top_ids = logits.cpu().double().topk(candidates)
+        weights = ((top_logits - top_logits[0]) / (temperature or 1)).exp()
+        token = int(top_ids[torch.multinomial(weights, 1, generator=generator)])
+        yield token
+        tokens = [token]

@@ -7,76 +7,105 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqloom.data.arrays import Ints
+from seqloom.data.arrays import Ints, Offsets
 
 A_START, A_END, B_START, B_END, LABEL = range(5)
 SINGLE = -1
 """The label of a sequence with no second part."""
+_IS_NEXT = 0
+_NOT_NEXT = 1
 
 Row = tuple[int, int, int, int, int]
 
 
 def draw_sequences(
-    sentences: Ints, documents: Ints, *, longest: int, short_share: float, paired: bool, seed: str
+    sentences: Offsets,
+    documents: Offsets,
+    *,
+    longest: int,
+    short_share: float,
+    paired: bool,
+    seed: str,
 ) -> Ints:
-    """A row for each sequence: the token offsets of its two parts, and its label.
+    """Return a (sequences, 5) table: the token offsets of each one's two parts, and its label.
 
     `sentences` holds token offsets and `documents` sentence offsets, each with its end.
     """
-    chance, found = random.Random(seed), array("q")
-    room = longest - (3 if paired else 2)
+    rng = random.Random(seed)
+    table = array("q")
+    special_tokens = 3 if paired else 2
+    max_tokens = longest - special_tokens
     for document in range(len(documents) - 1):
-        target = chance.randint(2, room) if chance.random() < short_share else room
+        target_length = rng.randint(2, max_tokens) if rng.random() < short_share else max_tokens
         cuts = _cuts(sentences, documents, document)
         if paired:
-            drawn = _pairs(cuts, sentences, documents, document, target, chance)
-            rows = (_trimmed(row, room, chance) for row in drawn)
+            for row in _pairs(cuts, sentences, documents, document, target_length, rng):
+                table.extend(_trimmed(row, max_tokens, rng))
         else:
-            starts = range(cuts[0], cuts[-1], target)
-            rows = ((start, min(start + target, cuts[-1]), 0, 0, SINGLE) for start in starts)
-        for row in rows:
-            found.extend(row)
-    return np.frombuffer(found, np.int64).reshape(-1, 5)
+            for start in range(cuts[0], cuts[-1], target_length):
+                end = min(start + target_length, cuts[-1])
+                table.extend((start, end, 0, 0, SINGLE))
+    return np.frombuffer(table, np.int64).reshape(-1, 5)
 
 
-def _cuts(sentences: Ints, documents: Ints, document: int) -> list[int]:
+def _cuts(sentences: Offsets, documents: Offsets, document: int) -> list[int]:
+    """Return the token offsets of one document's sentences, followed by that of its end."""
     return sentences[documents[document] : documents[document + 1] + 1].tolist()
 
 
 def _pairs(
     cuts: list[int],
-    sentences: Ints,
-    documents: Ints,
+    sentences: Offsets,
+    documents: Offsets,
     document: int,
-    target: int,
-    chance: random.Random,
+    target_length: int,
+    rng: random.Random,
 ) -> Iterator[Row]:
-    first, others = 0, len(documents) - 2
-    while first < len(cuts) - 1:
-        end = min(bisect_left(cuts, cuts[first] + target), len(cuts) - 1)
-        middle = first + chance.randint(1, max(end - first - 1, 1))
-        a = cuts[first], cuts[middle]
-        if others and (middle == end or chance.random() < 0.5):
-            other = chance.randrange(others)
-            other += other >= document
-            low, high = int(documents[other]), int(documents[other + 1])
-            start = chance.randrange(low, high)
-            wanted = sentences[start] + target - (a[1] - a[0])
-            stop = bisect_left(sentences, wanted, start + 1, high)
-            yield *a, int(sentences[start]), int(sentences[stop]), 1
+    """Cut a document into pairs. About half take their second part from another document."""
+    sentence_count = len(cuts) - 1
+    other_documents = len(documents) - 2
+    first = 0
+    while first < sentence_count:
+        end = min(bisect_left(cuts, cuts[first] + target_length), sentence_count)
+        middle = first + rng.randint(1, max(end - first - 1, 1))
+        a_start = cuts[first]
+        a_end = cuts[middle]
+        if other_documents and (middle == end or rng.random() < 0.5):
+            other = rng.randrange(other_documents)
+            if other >= document:
+                other += 1
+            b_length = target_length - (a_end - a_start)
+            b_start, b_end = _random_span(sentences, documents, other, b_length, rng)
+            yield a_start, a_end, b_start, b_end, _NOT_NEXT
             first = middle
         else:
-            yield *a, cuts[middle], cuts[end], 0 if middle < end else SINGLE
+            label = _IS_NEXT if middle < end else SINGLE
+            yield a_start, a_end, cuts[middle], cuts[end], label
             first = end
 
 
-def _trimmed(row: Row, room: int, chance: random.Random) -> Row:
+def _random_span(
+    sentences: Offsets, documents: Offsets, document: int, length: int, rng: random.Random
+) -> tuple[int, int]:
+    """Return the token offsets of a run of sentences, from a random one until it has `length`.
+
+    The run has at least one sentence, and stops at the document's end.
+    """
+    document_end = int(documents[document + 1])
+    first = rng.randrange(int(documents[document]), document_end)
+    end = bisect_left(sentences, sentences[first] + length, first + 1, document_end)
+    return int(sentences[first]), int(sentences[end])
+
+
+def _trimmed(row: Row, max_tokens: int, rng: random.Random) -> Row:
     """Drop tokens from the longer part, the second on a tie, each from either end at random."""
-    a, b = row[A_END] - row[A_START], row[B_END] - row[B_START]
-    if a + b <= room:
+    a_length = row[A_END] - row[A_START]
+    b_length = row[B_END] - row[B_START]
+    if a_length + b_length <= max_tokens:
         return row
-    kept_a = min(a, max(room - b, (room + 1) // 2))
-    kept_b = room - kept_a
-    start_a = row[A_START] + chance.getrandbits(a - kept_a).bit_count()
-    start_b = row[B_START] + chance.getrandbits(b - kept_b).bit_count()
-    return start_a, start_a + kept_a, start_b, start_b + kept_b, row[LABEL]
+    new_a_length = min(a_length, max(max_tokens - b_length, (max_tokens + 1) // 2))
+    new_b_length = max_tokens - new_a_length
+    # A random bit for each dropped token says whether it goes from the front.
+    a_start = row[A_START] + rng.getrandbits(a_length - new_a_length).bit_count()
+    b_start = row[B_START] + rng.getrandbits(b_length - new_b_length).bit_count()
+    return a_start, a_start + new_a_length, b_start, b_start + new_b_length, row[LABEL]
