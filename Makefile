@@ -23,6 +23,7 @@ wheel: .venv/.core
 bench: .venv/.dev
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/start_up.py
+	$(BIN)/python benchmarks/fit_overhead.py
 
 race: .venv/.dev
 	$(BIN)/python benchmarks/race.py

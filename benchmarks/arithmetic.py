@@ -21,16 +21,18 @@ class _Counter(TorchDispatchMode):
 
 
 @torch.no_grad()
-def operations_per_token(task: Any, batches: int) -> float:
-    """Six for each weight that a token passes through: three times what the forward pass takes.
+def operations_per_token(task: Any, dataset: Any, batches: int) -> float:
+    """Count six for each weight that a token passes through: three times the forward pass.
 
     It is counted on a few rows of each batch, in float64, where every product is PyTorch's.
     Attention's own products are left out.
     """
-    model, dataset, tokens = task.build().model.double().eval(), task.splits().train, 0
+    task.model.double().eval()
+    tokens = 0
     with _Counter() as counter:
         for rows in islice(dataset.plan(), batches):
-            model(batch := dataset.collate(rows[:: max(len(rows) // 4, 1)], 0))
+            batch = dataset.collate(rows[:: max(len(rows) // 4, 1)], 0)
+            task.loss(batch, {})
             tokens += batch.counts["tokens"]
     return 3 * counter.operations / tokens
 

@@ -8,27 +8,35 @@ import time
 from pathlib import Path
 from typing import Any, Self
 
+from commits import WORKING_TREE, importing_from
 from jobs import Side
-from places import DATA, HERE, python_for
+from places import DATA, python_for
 
 TUNED = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**33)}
 """What seqloom does to glibc's allocator, as any program can be given it."""
 
 
 class Contender:
-    def __init__(self, side: Side, brief: dict[str, Any], tuned: bool = False) -> None:
+    """Runs a side's program as a tree of seqloom has it: by default, the working tree."""
+
+    def __init__(
+        self, side: Side, brief: dict[str, Any], tuned: bool = False, tree: Path = WORKING_TREE
+    ) -> None:
+        self._folder = tree / "benchmarks"
         self._command = [
             python_for(side.program),
             *("-W", "ignore", "-m", f"sides.{side.program}", json.dumps(brief | side.options)),
         ]
         own = {"SEQLOOM_DATA": str(DATA), "OMP_NUM_THREADS": str(brief["threads"])}
-        self._environment = os.environ | own | (TUNED if tuned else {})
+        self._environment = os.environ | own | importing_from(tree) | (TUNED if tuned else {})
         self._device_peak = 0
 
     def __enter__(self) -> Self:
         """Start, and warm up with one round."""
         pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
-        self._process = subprocess.Popen(self._command, cwd=HERE, env=self._environment, **pipes)
+        self._process = subprocess.Popen(
+            self._command, cwd=self._folder, env=self._environment, **pipes
+        )
         self.round()
         return self
 

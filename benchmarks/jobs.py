@@ -9,11 +9,13 @@ from typing import Any
 from places import KEPT, data, multi30k
 
 import seqloom
-from seqloom.export import export_model
-from seqloom.tasks import find_task
+from seqloom.api.exporting import export_model
+from seqloom.api.training import make_builder, read_recipe
+from seqloom.data.dataset import Splits
+from seqloom.runs.folder import RunFolder
+from seqloom.tasks.bert.assets import BertAssets
 from seqloom.tasks.bert.wordpiece import WordPieces
-from seqloom.tasks.resolve import read_recipe, resolve
-from seqloom.training.folder import RunFolder
+from seqloom.tasks.builder import Builder
 
 
 @dataclass(frozen=True)
@@ -35,30 +37,31 @@ class Training:
     peers: dict[str, Side]
     ours = Side("training")
 
-    def task(self, device: str = "cpu") -> Any:
+    def build(self, device: str = "cpu") -> tuple[Builder, Any, Splits]:
+        """Return the job's builder, its assets and its data."""
         given = self.overrides | {"data.train": data(self.corpus), "train.device": device}
-        settings = resolve(read_recipe(self.recipe), given)
-        task = find_task(settings.task)(settings)
-        task.learn_assets()
-        if settings.task == "bert":  # the text gives too few pieces, so unused ones fill up
-            tokenizer, spare = task.vocabulary.tokenizer, settings.vocab.size - len(task.vocabulary)
-            tokenizer.add_tokens([f"[unused{n}]" for n in range(spare)])
-            task.vocabulary = WordPieces(tokenizer, "the benchmark's vocabulary")
-        return task
+        builder = make_builder(read_recipe(self.recipe), given)
+        assets = builder.learn_assets()
+        if isinstance(assets, BertAssets):  # the text gives too few pieces, so unused ones fill up
+            backend = assets.tokenizer.backend
+            spare = builder.settings.vocab.size - len(assets.tokenizer)
+            backend.add_tokens([f"[unused{number}]" for number in range(spare)])
+            assets = builder.adapt_assets(BertAssets(WordPieces(backend, "the benchmark's pieces")))
+        return builder, assets, builder.read_splits(assets)
 
     def prepare(self, folder: Path, rounds: int) -> None:
-        """For peers in other environments: the settings, and the run's batches as symbols."""
-        task = self.task()
-        (folder / "settings.json").write_text(json.dumps(task.settings.flat()))
+        """Write the settings, and the run's batches as symbols, for peers in other environments."""
         if not {side.program for side in self.peers.values()} & {"eole", "mxnet"}:
             return
-        dataset, batches = task.splits().train, []
-        for rows in islice(dataset.plan(), (rounds + 1) * self.updates):
-            examples = (dataset.collate(row[None], 0) for row in rows)
+        builder, tokenizer, splits = self.build()
+        (folder / "settings.json").write_text(json.dumps(builder.settings.flat()))
+        batches = []
+        for rows in islice(splits.train.plan(), (rounds + 1) * self.updates):
+            examples = (splits.train.collate(row[None], 0) for row in rows)
             batches.append(
                 [{"source": vars(e).get("source", []), "target": e.targets} for e in examples]
             )
-        record = {"symbols": task.vocabulary.symbols, "batches": batches}
+        record = {"symbols": tokenizer.symbols, "batches": batches}
         (folder / "batches.json").write_text(json.dumps(record, default=lambda ids: ids.tolist()))
 
 

@@ -14,8 +14,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import seqloom
-from seqloom.training.folder import RunFolder
-from seqloom.training.journal import read_events
+from seqloom.runs.events import read_events
+from seqloom.runs.folder import RunFolder
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from corpora import TINY, tiny, write_all

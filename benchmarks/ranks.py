@@ -7,8 +7,8 @@ from tempfile import TemporaryDirectory
 
 from places import data
 
-from seqloom.training.folder import RunFolder
-from seqloom.training.journal import read_events
+from seqloom.runs.events import read_events
+from seqloom.runs.folder import RunFolder
 
 TORCHRUN = ["-m", "torch.distributed.run", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
 TORCHRUN += ["--local-addr=127.0.0.1", "--nproc-per-node=2"]

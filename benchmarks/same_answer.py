@@ -59,8 +59,10 @@ def train_all(tree: Path, layout: str, data: Path, folder: Path) -> None:
     environment = os.environ | importing_from(tree)
     environment |= {"SEQLOOM_CACHE": str(folder / "cache"), "GLOO_SOCKET_IFNAME": "lo"}
     result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    if result.returncode:
+    if not all((Path(call[2]) / "model").is_dir() for call in calls):
         sys.exit(f"training under {tree} failed:\n{result.stderr[-4000:]}")
+    if result.returncode:
+        print(f"{tree} trained everything, but then exited with an error", file=sys.stderr)
 
 
 def figure_gap(first: Path, second: Path) -> float:

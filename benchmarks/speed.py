@@ -16,9 +16,10 @@ from contender import Contender
 from jobs import JOBS, Training
 from places import REQUIREMENTS, MissingData
 
-from seqloom.training.machine import usable_threads
+from seqloom.parallel.machine import usable_threads
 
 ROUNDS = 3
+CROWDED = ("transformer", "lstm-8x400")
 HEADINGS = (
     *("Job", "Against", "seqloom", "Of the product rate", "Peer", "Ratio"),
     *("Tuned peer", "Ratio", "Peak MiB, seqloom / peer"),
@@ -54,7 +55,8 @@ def compare(name: str, device: str, products: list[float]) -> Iterator[list[str]
 
     speed, share = median(rates[ours]), ""
     if isinstance(job, Training):
-        work = operations_per_token(job.task(), min(job.updates, 5))
+        builder, assets, splits = job.build()
+        work = operations_per_token(builder.build(assets).task(), splits.train, min(job.updates, 5))
         share = f"{speed * work / median(products[-ROUNDS:]):.0%}"
     if not theirs:
         yield [f"`{name}`", "", f"{speed:,.0f}", share, "", "", "", "", peaks[ours]]
@@ -75,12 +77,18 @@ def crowded(name: str) -> str:
     ):
         for _ in range(ROUNDS):
             alone.append(ours.round())
-            with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as hog:
-                try:
-                    beside.append(ours.round())
-                finally:
-                    hog.kill()
+            with one_core_taken():
+                beside.append(ours.round())
     return ratio(beside, alone)
+
+
+@contextmanager
+def one_core_taken() -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as hog:
+        try:
+            yield
+        finally:
+            hog.kill()
 
 
 def ratio(ours: list[float], theirs: list[float]) -> str:
@@ -111,6 +119,6 @@ if __name__ == "__main__":
     if unknown := set(chosen) - set(JOBS):
         parser.error(f"no such job: {', '.join(unknown)}")
     print_table(chosen, "cpu")
-    for job in "transformer", "lstm-8x400":
+    for job in CROWDED:
         if job in chosen:
             print(f"With one core taken, `{job}` keeps {crowded(job)} of its speed.", flush=True)

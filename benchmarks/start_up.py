@@ -9,15 +9,19 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 import psutil
+from commits import WORKING_TREE, importing_from
 from places import multi30k
 
 SEQLOOM = [sys.executable, "-m", "seqloom"]
 
 
-def first_update(recipe: str, settings: dict[str, object], folder: Path) -> tuple[float, float]:
-    """The seconds until the first update is done, and the peak of the MiB that are not mapped
-    from files. The cache of prepared data is kept in `folder`."""
-    environment, peak = os.environ | {"SEQLOOM_CACHE": str(folder / "cache")}, 0
+def first_update(
+    recipe: str, settings: dict[str, object], folder: Path, tree: Path = WORKING_TREE
+) -> tuple[float, float]:
+    """Return the seconds until the first update is done, and the peak of the MiB that are not
+    mapped from files. The cache of prepared data is kept in `folder`."""
+    environment = os.environ | importing_from(tree) | {"SEQLOOM_CACHE": str(folder / "cache")}
+    peak = 0
     with TemporaryDirectory() as run:
         given = (f"{key}={value}" for key, value in settings.items())
         command = [*SEQLOOM, "train", recipe, *given, "--out", run]
@@ -35,9 +39,10 @@ def first_update(recipe: str, settings: dict[str, object], folder: Path) -> tupl
     return seconds, peak / 2**20
 
 
-def help_seconds() -> float:
+def help_seconds(tree: Path = WORKING_TREE) -> float:
+    environment = os.environ | importing_from(tree)
     begun = time.perf_counter()
-    subprocess.run([*SEQLOOM, "--help"], check=True, capture_output=True)
+    subprocess.run([*SEQLOOM, "--help"], env=environment, check=True, capture_output=True)
     return time.perf_counter() - begun
 
 

@@ -9,7 +9,10 @@ from pathlib import Path
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
+from seqloom.api.loading import open_model, ready_for_use
+
 SEQLOOM = [sys.executable, "-m", "seqloom"]
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
 EXACT = {"model.dropout": 0, "train.precision": "float64", "train.final": "last"}
 
 
@@ -24,6 +27,12 @@ def events(run, kind=None):
 
 def weights(run):
     return load_file(Path(run, "model", "model.safetensors"))
+
+
+def opened(run, overrides=None):
+    """What `load` returns, and the bundle inside it."""
+    bundle = open_model(run, overrides)
+    return ready_for_use(bundle, "cpu"), bundle
 
 
 def assert_same_run(found, wanted, tolerance=0.0):
@@ -49,3 +58,19 @@ def wait_for(condition, process):
         assert process.poll() is None, process.stderr.read()
         assert time.monotonic() < deadline
         time.sleep(0.005)
+
+
+def torchrun(ranks, *words):
+    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    return launch(
+        "env", "GLOO_SOCKET_IFNAME=lo", *TORCHRUN, *meeting, f"--nproc-per-node={ranks}", *words
+    )
+
+
+def finish(process):
+    with process:
+        try:
+            errors = process.communicate(timeout=280)[1]
+        finally:
+            process.terminate()
+    assert process.returncode == 0, errors[-6000:]

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader
 
 from seqloom import BucketSampler, InputError
-from seqloom.api.runs import check
+from seqloom.api.training import check
 from seqloom.data.plans import evaluation_plan, training_plan
-from seqloom.data.settings import StreamSettings
+from seqloom.settings.data import StreamSettings
 
 LENGTHS = st.lists(st.integers(1, 40), min_size=1, max_size=50)
 BATCHES = st.builds(

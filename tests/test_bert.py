@@ -9,15 +9,15 @@ import torch
 from corpora import sentences, tiny, write_lines
 from hypothesis import given
 from hypothesis import strategies as st
-from support import events
+from support import events, opened
 from torch.testing import assert_close
 
 import seqloom
 from seqloom import InputError
-from seqloom.api.runs import check
+from seqloom.api.training import check
 from seqloom.data.layout import offsets_of
 from seqloom.nn.indexing import pad, unpad
-from seqloom.tasks.bert.corpus import Masker
+from seqloom.tasks.bert.masking import Masker
 from seqloom.tasks.bert.pairs import SINGLE, draw_sequences
 from seqloom.tasks.bert.settings import MaskSettings
 from seqloom.tasks.bert.wordpiece import MARKERS, WordPieces
@@ -32,22 +32,23 @@ def pieces(tmp_path):
 
 def assert_same_logits(ours, theirs, text):
     """On a batch of pairs of unequal length, with both heads."""
-    dataset = ours.read(str(text))
+    dataset = ours.builder.read(ours.assets, str(text))
     plan = dataset.plan()
     batch = dataset.collate(plan.rows(plan.count - 1), 0)
     assert len(set(batch.layout.lengths)) > 1
     ids, segments = (pad(torch.from_numpy(x), batch.layout) for x in (batch.ids, batch.segments))
     with torch.no_grad():
         wanted = theirs.eval()(ids, torch.from_numpy(batch.layout.mask).long(), segments)
-        (x,), head = ours.model.features(batch)[0], ours.model.head
+        x = ours.model(batch)
+        masked_lm, next_sentence = ours.model.masked_lm, ours.model.next_sentence
         assert_close(
-            head.words(head.at_chosen(batch, x)),
+            masked_lm.output(masked_lm(x[batch.chosen])),
             unpad(wanted.prediction_logits, batch.layout)[batch.chosen],
             rtol=0,
             atol=1e-4,
         )
         assert_close(
-            head.order(head.pooled(batch, x)),
+            next_sentence.output(next_sentence(x[batch.layout.offsets[batch.paired]])),
             wanted.seq_relationship_logits[batch.paired],
             rtol=0,
             atol=1e-4,
@@ -96,16 +97,16 @@ def test_whole_words_are_masked_together(pieces):
         )[0]
         assert all((place in chosen) == (place - 1 in chosen) for place in np.flatnonzero(ids == 7))
         assert len(chosen) > 0
-        assert vocabulary.unknown not in ids[chosen]
+        assert vocabulary.unknown_id not in ids[chosen]
 
 
 def test_a_one_word_document_always_has_a_finite_loss(trained, tmp_path):
-    model = seqloom.load(trained("bert"))
-    dataset = model.read(str(write_lines(tmp_path / "word", ["a"])))
+    _, bundle = opened(trained("bert"))
+    dataset = bundle.builder.read(bundle.assets, str(write_lines(tmp_path / "word", ["a"])))
     for dataset.seed in range(200):
         batch = dataset.collate(dataset.plan().rows(0), 0)
         assert batch.chosen.tolist() == [1]
-        assert math.isfinite(model.model(batch)[0]["loss"].item())
+        assert math.isfinite(bundle.task().loss(batch, {})[0]["loss"].item())
 
 
 def test_text_without_punctuation_is_not_wasted(pieces, tmp_path):
@@ -114,8 +115,9 @@ def test_text_without_punctuation_is_not_wasted(pieces, tmp_path):
     assert found["splits"]["train"]["tokens"] > 700
 
 
-def test_each_epoch_draws_anew(trained, data):
-    dataset = seqloom.load(trained("bert")).read_training(str(data / "train.txt"), False)[0]
+def test_each_epoch_draws_anew(trained):
+    _, bundle = opened(trained("bert"))
+    dataset, _ = bundle.builder.read_training(bundle.assets, hold_out=False)
     first, second, again = (
         dataset.collate(dataset.plan(epoch).rows(0), epoch).ids.tolist() for epoch in (1, 2, 1)
     )
@@ -136,7 +138,7 @@ def test_shards_an_existing_vocabulary_and_no_next_sentence(pieces, train, data,
         assert (found["layout"], found["documents"]) == expected
     run = train("bert", changes | {"data.train": tmp_path / "shards"})
     assert "next_sentence_accuracy" not in run.valid
-    assert seqloom.load(run).vocabulary.symbols == pieces.read_text().split()
+    assert opened(run)[1].assets.tokenizer.symbols == pieces.read_text().split()
 
 
 def test_bert_learns_to_use_context(train, tmp_path, cli):
@@ -175,15 +177,16 @@ def test_bert_learns_to_use_context(train, tmp_path, cli):
 def test_an_export_loads_in_transformers_and_comes_back(trained, data, tmp_path, cli):
     from transformers import AutoModelForPreTraining, AutoTokenizer
 
-    ours, out = seqloom.load(trained("bert")), tmp_path / "export"
+    ours, bundle = opened(trained("bert"))
+    out = tmp_path / "export"
     cli("export", trained("bert").path, "--to", "transformers", "--out", out)
     theirs, loading = AutoModelForPreTraining.from_pretrained(out, output_loading_info=True)
     assert not any(loading.values())
-    assert_same_logits(ours, theirs, data / "valid.txt")
+    assert_same_logits(bundle, theirs, data / "valid.txt")
     line = "The Dóg [MASK] sleeps, héré."
     assert AutoTokenizer.from_pretrained(out)(line).input_ids == [
         2,
-        *ours.vocabulary.encode([line])[0],
+        *bundle.assets.tokenizer.encode([line])[0],
         3,
     ]
     assert seqloom.load(out).fill_mask([line]) == ours.fill_mask([line])
@@ -208,6 +211,6 @@ def test_googles_bert_gives_the_logits_of_transformers(data, cli):
 
     name = "google-bert/bert-base-uncased"
     assert_same_logits(
-        seqloom.load(name), BertForPreTraining.from_pretrained(name), data / "train.txt"
+        opened(name)[1], BertForPreTraining.from_pretrained(name), data / "train.txt"
     )
     assert cli("fill-mask", name, stdin="The capital of France is [MASK].").out.startswith("paris ")

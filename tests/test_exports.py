@@ -6,9 +6,9 @@ import onnxruntime
 import pytest
 import sentencepiece
 from corpora import sentences, utterances
+from support import opened
 
 import seqloom
-from seqloom.data.vocabulary import END
 
 
 @pytest.mark.parametrize(
@@ -83,10 +83,13 @@ def test_onnx_streams_the_acoustic_model(trained, data, tmp_path, cli):
 
 def test_onnx_streams_the_word_model(trained, tmp_path, cli):
     cli("export", trained("word-lm").path, "--to", "onnx", "--out", tmp_path / "out")
-    model, line = seqloom.load(trained("word-lm")), "the red fox runs over hill"
-    (ids,) = model.vocabulary.encode([line])
-    found = streamed(tmp_path / "out", "tokens", np.array([END, *ids]))
-    assert found[range(7), [*ids, END]].sum() == pytest.approx(model.score([line])[0], rel=1e-5)
+    model, bundle = opened(trained("word-lm"))
+    line = "the red fox runs over hill"
+    (ids,) = bundle.assets.encode([line])
+    found = streamed(tmp_path / "out", "tokens", np.array([bundle.assets.end_id, *ids]))
+    assert found[range(7), [*ids, bundle.assets.end_id]].sum() == pytest.approx(
+        model.score([line])[0], rel=1e-5
+    )
     assert (
         "not an empty folder"
         in cli(

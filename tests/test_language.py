@@ -6,15 +6,14 @@ import numpy as np
 import pytest
 import torch
 from corpora import write_lines
-from support import EXACT, events, weights
+from support import EXACT, events, opened, weights
 from torch.nn import functional as F
 from torch.testing import assert_close
 
 import seqloom
 from seqloom.api.demo import demo_text
-from seqloom.api.runs import check
-from seqloom.data.vocabulary import END
-from seqloom.tasks.language import corpus, task
+from seqloom.api.training import check
+from seqloom.tasks.language import corpus, loaded
 
 both = pytest.mark.parametrize("name", ["word-lm", "char-lm"])
 
@@ -25,10 +24,10 @@ def test_a_uniform_model_has_the_perplexity_of_its_vocabulary(
 ):
     monkeypatch.setattr(corpus, "SEGMENT", 5)
     text = write_lines(tmp_path / "text", ["a b c d e", "a", "e d c b a a b"] * 3)
-    model = seqloom.load(
+    model, bundle = opened(
         train("word-lm", {"data.train": text, "train.steps": 1, "batch.window": None} | batching)
     )
-    for weight in model.model.parameters():
+    for weight in bundle.model.parameters():
         weight.data.zero_()
     for size in 1, 2, 5:
         found = model.evaluate(text, size)
@@ -45,18 +44,22 @@ def test_chunks_with_carried_state_give_the_one_pass_loss(name, train, tmp_path)
 
 def test_the_word_model_equals_a_stock_pytorch_one(train):
     run = train("word-lm", {"model.tied": False, "model.layers": 1})
-    own, model, lstm = weights(run), seqloom.load(run), torch.nn.LSTM(8, 16)
+    model, bundle = opened(run)
+    own = weights(run)
+    lstm = torch.nn.LSTM(8, 16)
     layer = [own[f"layers.0.lstm.{name}"] for name in ("incoming", "recurrent", "bias")]
     lstm.load_state_dict(dict(zip(lstm.state_dict(), [*layer, torch.zeros(64)], strict=True)))
-    ids = model.vocabulary.encode(["red fox runs"])[0]
+    ids = bundle.assets.encode(["red fox runs"])[0]
     logits = F.linear(
-        lstm(own["entry.table"][[END, *ids]])[0],
-        own["head.softmax.table"],
-        own["head.softmax.bias"],
+        lstm(own["embedding.weight"][[bundle.assets.end_id, *ids]])[0],
+        own["output.weight"],
+        own["output.bias"],
     )
     assert_close(
         model.score(["red fox runs"])[0],
-        -F.cross_entropy(logits, torch.tensor([*ids, END]), reduction="sum").item(),
+        -F.cross_entropy(
+            logits, torch.tensor([*ids, bundle.assets.end_id]), reduction="sum"
+        ).item(),
         rtol=1e-5,
         atol=0,
     )
@@ -71,7 +74,7 @@ def test_unseen_symbols_are_unknown_and_counted(name, trained, tmp_path):
 
 @both
 def test_score_answers_every_line(name, trained, cli, monkeypatch):
-    monkeypatch.setattr(task, "LINE_TOKENS", 20)
+    monkeypatch.setattr(loaded, "LINE_TOKENS", 20)
     lines = ["red fox", "", "a " * 50, "dog"]
     result = cli("score", trained(name).path, stdin="\r\n".join(lines))
     assert list(map(float, result.lines)) == pytest.approx(
@@ -113,11 +116,10 @@ def test_a_model_learns_to_recite(name, changes, train, tmp_path, cli):
 
 def test_held_out_lines_come_from_all_through_the_text(train, tmp_path):
     text = write_lines(tmp_path / "text", (f"w{n}" for n in range(800)))
-    model = seqloom.load(
-        train("word-lm", {"data.train": text, "data.valid": None, "train.steps": 1})
-    )
+    _, bundle = opened(train("word-lm", {"data.train": text, "data.valid": None, "train.steps": 1}))
     kept, held = (
-        model.vocabulary.decode(d.ids[::2]).split() for d in model.read_training(str(text), True)
+        bundle.assets.decode(d.ids[::2]).split()
+        for d in bundle.builder.read_training(bundle.assets, hold_out=True)
     )
     assert held == [f"w{n}" for n in range(800) if n % 40 >= 38]
     assert kept == [f"w{n}" for n in range(800) if n % 40 < 38]
@@ -144,9 +146,7 @@ def test_the_slope_is_annealed_and_reaches_the_cell(train):
         3: 5,
         4: 5,
     }
-    links = [
-        [weights(run)[f"layers.0.cells.links.{link}"] for link in range(3)] for run in (steep, flat)
-    ]
+    links = [[weights(run)[f"hmlstm.links.{link}"] for link in range(3)] for run in (steep, flat)]
     assert not torch.equal(links[0][0], links[1][0])
     assert torch.cat([link[-1] for link in links[0]]).norm() <= 0.2001
 
@@ -170,10 +170,10 @@ def test_every_layer_of_the_baseline_is_trained(train):
     assert not any(torch.equal(first[name], later[name]) for name in first)
 
 
-def test_a_layer_that_never_fires_is_reported(trained, caplog):
-    seqloom.load(trained("char-lm")).cost(
-        {"loss": 1.0, "boundary_rate_1": 0.3, "boundary_rate_2": 0.0}
-    )
+def test_a_layer_that_never_fires_is_reported(train, caplog):
+    _, bundle = opened(train("char-lm", {"model.layers": 3, "train.steps": 1}))
+    caplog.clear()
+    bundle.task().after_validation({"boundary_rate_1": 0.3, "boundary_rate_2": 0.0})
     assert [record.getMessage()[:19] for record in caplog.records] == ["layer 2 never fires"]
 
 

@@ -98,8 +98,8 @@ def test_pytorchs_operator_is_driven_correctly(projection):
     x = leaf(sum(LENGTHS), 7, dtype=torch.float64)
     state = leaf(8, layer.state_size, dtype=torch.float64)
     assert_same(
-        layer.fused(x, layout, state),
-        layer.tuned(x, layout, state),
+        layer.run_cudnn(x, layout, state),
+        layer.run_kernels(x, layout, state),
         [x, state, *layer.parameters()],
     )
 
@@ -142,9 +142,12 @@ def test_hmlstm_matches_its_reference(layers, layer_norm, slope, dtype, device):
         seqloom.nn.HMLSTM(7, 19, layers, layer_norm=layer_norm, slope=slope), device, dtype
     )
     layout, x = TimeMajor(LENGTHS), leaf(sum(LENGTHS), 7, device=device, dtype=dtype)
-    state = cells.tuned(torch.randn_like(x), layout)[2].detach()
+    state = cells.run_kernels(torch.randn_like(x), layout)[2].detach()
     state[4] = state[0]  # a zero state would be normalised, which magnifies rounding
-    fast, plain = cells.tuned(x, layout, state.requires_grad_()), cells.reference(x, layout, state)
+    fast, plain = (
+        cells.run_kernels(x, layout, state.requires_grad_()),
+        cells.reference(x, layout, state),
+    )
     assert layers == 1 or 0 < fast[1].mean() < 1
     assert_same(fast, plain, [x, state, *cells.parameters()], 2e-3)
 

@@ -4,40 +4,29 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import psutil
 import pytest
 from corpora import TINY, tiny, write_lines
-from support import EXACT, arguments, assert_same_run, events, launch, wait_for
+from support import (
+    EXACT,
+    TORCHRUN,
+    arguments,
+    assert_same_run,
+    events,
+    finish,
+    launch,
+    torchrun,
+    wait_for,
+)
 
 import seqloom
 from seqloom import InputError
-from seqloom.models.stack import Stack
-from seqloom.training.placement import divide_layers
+from seqloom.parallel.placement import divide_layers
 
 # Five rows a batch leave a last batch of one, so that a rank's share is empty.
 UNEVEN = EXACT | {"batch.size": 5, "batch.eval_size": 3, "checkpoint.every": 2}
-
-
-TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
-
-
-def torchrun(ranks, *words):
-    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    return launch(
-        "env", "GLOO_SOCKET_IFNAME=lo", *TORCHRUN, *meeting, f"--nproc-per-node={ranks}", *words
-    )
-
-
-def finish(process):
-    with process:
-        try:
-            errors = process.communicate(timeout=280)[1]
-        finally:
-            process.terminate()
-    assert process.returncode == 0, errors[-6000:]
 
 
 def call_on_ranks(ranks, calls, folder):
@@ -157,7 +146,7 @@ def test_two_nodes_give_the_model_of_one_process(two_hosts, data, train, tmp_pat
 
 
 def test_layers_are_placed_by_the_published_rule():
-    assert divide_layers(Stack(None, [None] * 8, None, 0), 3, "") == [[0, 1, 2], [3, 4, 5], [6, 7]]
+    assert divide_layers(range(8), 3, "") == [[0, 1, 2], [3, 4, 5], [6, 7]]
 
 
 @pytest.mark.parametrize(

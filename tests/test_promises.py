@@ -8,13 +8,13 @@ import pytest
 import torch
 from corpora import tiny
 from safetensors.torch import load_file
-from support import EXACT, arguments, assert_same_run, events, weights
+from support import EXACT, arguments, assert_same_run, events, opened, weights
 from torch.testing import assert_close
 
 import seqloom
 from seqloom import InputError
 from seqloom.files import write_json
-from seqloom.training.loop import Trainer
+from seqloom.training.trainer import Trainer
 
 OWN_METRICS = {
     "word-lm": {"perplexity", "unknown_share"},
@@ -35,7 +35,7 @@ def kill_before(step, monkeypatch):
     update = Trainer.update
 
     def doomed(self):
-        if self.state.position.step + 1 == step:
+        if self.state.progress.step + 1 == step:
             monkeypatch.setattr(Trainer, "update", update)
             raise Killed
         return update(self)
@@ -64,8 +64,8 @@ def test_a_resume_gives_the_same_bits(task, final, train, tmp_path, monkeypatch)
         for run in (resumed, whole)
     )
     assert ours["checksums"] == theirs["checksums"]
-    assert [ours["position"][key] for key in ("best", "stale")] == [
-        theirs["position"][key] for key in ("best", "stale")
+    assert [ours["progress"][key] for key in ("best_score", "bad_validations")] == [
+        theirs["progress"][key] for key in ("best_score", "bad_validations")
     ]
 
 
@@ -215,7 +215,7 @@ def test_averaging_takes_the_mean_and_keeps_ties(task, train, tmp_path, cli):
     third, fourth = (
         load_file(run.path / f"checkpoints/step-0000000{n}/model.safetensors") for n in (3, 4)
     )
-    model = seqloom.load(tmp_path / "mean").model
+    model = opened(tmp_path / "mean")[1].model
     assert_close(
         load_file(tmp_path / "mean/model.safetensors"),
         {k: (third[k] + fourth[k]) / 2 for k in third},

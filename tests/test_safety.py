@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 import torch
 from corpora import tiny
-from support import SEQLOOM, arguments, assert_same_run, events, launch, wait_for, weights
+from support import SEQLOOM, arguments, assert_same_run, events, launch, opened, wait_for, weights
 
 import seqloom
 from seqloom import InputError
-from seqloom.training.engine import Engine
-from seqloom.training.optimizer import Optimizer
+from seqloom.parallel.engine import Engine
+from seqloom.training.gradients import Gradients
 
 LONG = {"train.steps": 300, "checkpoint.every": 5}
 CONSTANT = {"schedule.name": "constant", "checkpoint.every": 2}
@@ -123,15 +123,15 @@ def test_a_refused_start_leaves_the_folder_usable(train, tmp_path):
 
 
 def test_out_of_memory_stops_resumably_and_names_the_setting(train, tmp_path, monkeypatch):
-    gradients = Engine.gradients
+    backward = Engine.backward
 
-    def hungry(self, parts, factors, key):
+    def hungry(self, objective, micro_batches, key):
         if key[-1] == 3:
             raise torch.OutOfMemoryError
-        return gradients(self, parts, factors, key)
+        return backward(self, objective, micro_batches, key)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Engine, "gradients", hungry)
+        patch.setattr(Engine, "backward", hungry)
         with pytest.raises(InputError, match="train.accumulate=2"):
             train("word-lm", out=tmp_path / "run")
     resumed = seqloom.resume(tmp_path / "run")
@@ -142,15 +142,15 @@ def test_out_of_memory_stops_resumably_and_names_the_setting(train, tmp_path, mo
 @pytest.fixture
 def poison(monkeypatch):
     """Make the weights NaN in the third update."""
-    step, calls = Optimizer.step, []
+    collect, calls = Gradients.collect, []
 
-    def poisoned(self, sets, *rest):
+    def poisoned(self, per_lane, *rest, **options):
         calls.append(None)
         if len(calls) == 3:
-            next(iter(sets[0].values())).fill_(torch.nan)
-        return step(self, sets, *rest)
+            next(iter(per_lane[0].values())).fill_(torch.nan)
+        return collect(self, per_lane, *rest, **options)
 
-    monkeypatch.setattr(Optimizer, "step", poisoned)
+    monkeypatch.setattr(Gradients, "collect", poisoned)
 
 
 @pytest.mark.parametrize("every", [1, 100])
@@ -193,8 +193,8 @@ def test_a_model_folder_cannot_point_outside_itself(trained, data, tmp_path):
         "data.test": str(data / "valid-kaldi"),
     }
     (folder / "model.json").write_text(json.dumps(record))
-    model = seqloom.load(folder)
-    assert not model.settings.data.allow_commands
+    model, bundle = opened(folder)
+    assert not bundle.settings.data.allow_commands
     with pytest.raises(InputError, match="names no data"):
         model.evaluate()
     (folder / "features.json").symlink_to(

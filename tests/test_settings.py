@@ -12,12 +12,13 @@ from support import SEQLOOM, arguments, events
 
 import seqloom
 from seqloom import InputError, recipes
-from seqloom.api.runs import check
-from seqloom.tasks.resolve import as_toml, read_recipe, resolve
+from seqloom.api.training import check, make_builder, read_recipe
+from seqloom.recipes.toml import as_toml
 
 
 def settings(recipe, *overrides):
-    return resolve(read_recipe(recipe), dict(item.split("=", 1) for item in overrides))
+    given = dict(item.split("=", 1) for item in overrides)
+    return make_builder(read_recipe(recipe), given).settings
 
 
 @pytest.mark.parametrize("name", recipes.built_in())

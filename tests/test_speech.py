@@ -12,16 +12,15 @@ import torch
 from corpora import RATE, tiny, tones, utterances, write_archive, write_kaldi_folder, write_lines
 from hypothesis import given
 from hypothesis import strategies as st
-from support import EXACT, assert_same_run
+from support import EXACT, assert_same_run, opened
 
 import seqloom
 from seqloom import InputError
-from seqloom.api.runs import check
-from seqloom.tasks.resolve import read_recipe, resolve
+from seqloom.api.training import check, make_builder, read_recipe
 from seqloom.tasks.speech.acoustic.alignments import SpeakerStatistics
 from seqloom.tasks.speech.ctc.audio import Clip
 from seqloom.tasks.speech.kaldi.archives import index_table
-from seqloom.tasks.speech.kaldi.locations import Found, Locator
+from seqloom.tasks.speech.kaldi.locations import InputFile, Locator
 from seqloom.tasks.speech.kaldi.records import read_labels, read_matrix
 
 
@@ -105,7 +104,9 @@ def test_filterbanks_are_kaldis(real, tmp_path):
             archive.extractfile("recordings/0_george_0.wav").read()
         )
     wanted = table(real / "kaldi/formats/feats.fm.ark")["george-0-00"]
-    np.testing.assert_allclose(Clip("", Found("a", path)).filterbanks(8000, 40), wanted, atol=2e-3)
+    np.testing.assert_allclose(
+        Clip("", InputFile("a", path)).filterbanks(8000, 40), wanted, atol=2e-3
+    )
 
 
 def test_tables_are_joined_by_key_and_lengths_must_agree(refusal, data, tmp_path):
@@ -366,7 +367,7 @@ def test_the_original_cfg_file_is_a_recipe(method, optimizer, data, tmp_path, ca
     path = write_lines(
         tmp_path / "default.cfg", [CFG, f"method = {method}", f"optimizer = {optimizer}"]
     )
-    settings = resolve(read_recipe(path))
+    settings = make_builder(read_recipe(path)).settings
     shape = settings.model
     assert (shape.classes, shape.projection, shape.init) == (4, 6, "xavier")
     assert (settings.batch.window, settings.batch.buckets) == (
@@ -389,7 +390,7 @@ def test_the_original_cfg_file_is_a_recipe(method, optimizer, data, tmp_path, ca
 )
 def test_faults_in_a_cfg_file_are_named(line, message, tmp_path):
     with pytest.raises(InputError, match=message):
-        resolve(read_recipe(write_lines(tmp_path / "a.cfg", [CFG, line])))
+        make_builder(read_recipe(write_lines(tmp_path / "a.cfg", [CFG, line])))
 
 
 def test_an_empty_cfg_file_is_not_taken_for_the_defaults(tmp_path):
@@ -440,10 +441,10 @@ def test_segments_and_utterances_that_are_too_short(tmp_path, caplog):
 
 
 def test_specaugment_changes_each_epoch_and_only_in_training(trained, data):
-    model = seqloom.load(trained("ctc"))
+    _, bundle = opened(trained("ctc"))
     for dataset, same in (
-        (model.read_training(str(data / "train.tsv"), False)[0], False),
-        (model.read(str(data / "train.tsv")), True),
+        (bundle.builder.read_training(bundle.assets, hold_out=False)[0], False),
+        (bundle.builder.read(bundle.assets, str(data / "train.tsv")), True),
     ):
         first, again, second = (
             torch.tensor(dataset.collate(dataset.plan().rows(0), epoch).features)

@@ -13,15 +13,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seqloom import InputError
-from seqloom.api.runs import check
-from seqloom.data import text, vocabulary
+from seqloom.api.training import check
+from seqloom.data import text, tokenizers
 from seqloom.data.cache import cached
 from seqloom.data.documents import detect_layout, read_sentences, split_sentences
 from seqloom.data.tables import read_table
 from seqloom.data.text import decode_lines, read_lines
-from seqloom.data.vocabulary import Characters, Subwords, Words
-from seqloom.tasks.translation.corpus import ParallelText
-from seqloom.tasks.translation.settings import PairData
+from seqloom.data.tokenizers import Characters, Subwords, Words
+from seqloom.tasks.translation.parallel_text import ParallelText
+from seqloom.tasks.translation.settings import PairDataSettings
 
 FORMS = {
     "crlf": ("", lambda s: s.replace("\n", "\r\n").encode()),
@@ -76,7 +76,7 @@ def test_every_task_reads_its_tables_and_text_in_any_form(task, form, data, tmp_
 def test_only_a_line_feed_ends_a_record(inner, file):
     file(f"a{inner}b\nc\n", "p.en")
     pairs = ParallelText(
-        file("x\ny\n", "p.de").removesuffix(".de"), PairData(source="en", target="de")
+        file("x\ny\n", "p.de").removesuffix(".de"), PairDataSettings(source="en", target="de")
     ).pairs()
     assert list(pairs) == [(1, f"a{inner}b", "x"), (2, "c", "y")]
 
@@ -134,8 +134,8 @@ def test_characters_keep_white_space_and_odd_symbols_survive_saving(tmp_path):
 
 
 def test_a_large_corpus_is_sampled_evenly(monkeypatch):
-    monkeypatch.setattr(vocabulary, "_SAMPLE_CHARACTERS", 400)
-    assert vocabulary.sample(f"{n:04}" for n in range(1000)) == [
+    monkeypatch.setattr(tokenizers, "_SAMPLE_CHARACTERS", 400)
+    assert tokenizers.sample_lines(f"{n:04}" for n in range(1000)) == [
         f"{n:04}" for n in range(0, 1000, 16)
     ]
 

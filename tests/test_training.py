@@ -11,41 +11,75 @@ from torch import nn
 from torch.testing import assert_close
 
 import seqloom
-from seqloom.models.stack import Stack, initialise
-from seqloom.training.engine import Engine
-from seqloom.training.lanes import Lanes
-from seqloom.training.loop import Trainer
-from seqloom.training.optimizer import Optimizer
-from seqloom.training.rules import orthogonalise
+from seqloom.data.batches import Batch
+from seqloom.nn.layers import initialise
+from seqloom.parallel.engine import Engine, Resources
+from seqloom.parallel.lanes import Lanes
+from seqloom.parallel.micro_batches import MicroBatch
+from seqloom.runs.weights import assign, weights_of
+from seqloom.settings.trainer import ScheduleSettings, TrainerSettings
+from seqloom.training import optimizers
+from seqloom.training.averaging import mean_of
+from seqloom.training.optimizers import orthogonalise
 from seqloom.training.schedules import SCHEDULES, Verdict
-from seqloom.training.settings import ScheduleSettings, TrainerSettings
-from seqloom.training.weights import assign, mean_of, weights_of
-from seqloom.training.world import World
+from seqloom.training.step import TrainStep
+from seqloom.training.task import Task
+from seqloom.training.trainer import Trainer
 
 EPOCHS = {"train.steps": None, "schedule.name": "constant"}
 
 
-def descend(optimizer, train=None, steps=3, divisor=1, fill=1):
+class GivenGradients(Task):
+    """Its loss has the gradients that it is given, times its `share` of the divisor."""
+
+    def loss(self, batch, state):
+        products = zip(self.model.parameters(), self.gradients, strict=True)
+        return {"loss": sum((w * g).sum() for w, g in products) * self.share}, {}
+
+
+def descend(optimizer, train=None, steps=3, window_tokens=0, tokens=2):
     """A matrix and a vector before and after some updates, with the gradients that they had."""
     torch.manual_seed(0)
-    model = Stack(nn.Identity(), [nn.Linear(5, 3).double()], nn.Identity(), 0)
-    settings = TrainerSettings(train={"steps": 1} | (train or {}), optimizer=optimizer)
-    before = [weight.detach().clone() for weight in model.parameters()]
+    task = GivenGradients(nn.Linear(5, 3).double())
+    task.share = (window_tokens or tokens) / 2
+    settings = TrainerSettings(task="", train={"steps": 1} | (train or {}), optimizer=optimizer)
+    before = [weight.detach().clone() for weight in task.model.parameters()]
     gradients = [[torch.randn_like(weight) for weight in before] for _ in range(steps)]
     with Lanes(True, 2) as lanes:
-        ours = Optimizer(Engine(model, lanes, World()), settings)
-        for step in gradients:
-            halves = [
-                {name: g / 2 for name, g in zip(ours.parameters, step, strict=True)}
-                for _ in range(2)
-            ]
-            norm = ours.step(halves, settings.optimizer.lr, divisor, fill)
+        train_step = TrainStep(task, Engine(task.model, task.loss, Resources(lanes)), settings)
+        for step, task.gradients in enumerate(gradients):
+            halves = [MicroBatch([half], Batch({"tokens": tokens / 2}, 0), {}) for half in (0, 1)]
+            result = train_step(halves, step, settings.optimizer.lr, window_tokens)
     return SimpleNamespace(
         before=before,
         gradients=gradients,
-        after=[w.detach() for w in model.parameters()],
-        norm=norm,
+        after=[w.detach() for w in task.model.parameters()],
+        norm=result.grad_norm,
     )
+
+
+@pytest.mark.parametrize("name", ["SGD", "SpeechSGD", "Adam", "AdamW", "BertAdam", "Muon"])
+def test_an_optimiser_serves_an_ordinary_loop(name):
+    """With a scheduler, and with its state passed through a `state_dict` halfway."""
+
+    def fit(interrupted):
+        weight = nn.Parameter(torch.ones(3, 4))
+        optimizer = getattr(optimizers, name)([weight], lr=0.1)
+        scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
+        for step in range(4):
+            if interrupted and step == 2:
+                state = optimizer.state_dict()
+                optimizer = getattr(optimizers, name)([weight], lr=1.0)
+                optimizer.load_state_dict(state)
+                scheduler.optimizer = optimizer
+            optimizer.zero_grad()
+            (weight * torch.arange(4)).square().sum().backward()
+            optimizer.step()
+            scheduler.step()
+        return weight
+
+    assert torch.equal(fit(interrupted=True), fit(interrupted=False))
+    assert fit(interrupted=False)[:, 1].max() < 1
 
 
 @pytest.mark.parametrize(
@@ -72,9 +106,9 @@ def test_common_rules_match_pytorchs(name, kind, options):
 def test_speech_sgd_follows_its_definition_on_summed_gradients():
     run = descend(
         {"name": "speech-sgd", "lr": 2, "weight_decay": 0.5},
-        {"clip_value": 400},
-        divisor=800,
-        fill=0.25,
+        {"clip_value": 400, "divisor": "window"},
+        window_tokens=800,
+        tokens=200,
     )
     momentum = 0.9**0.25
     for index, weight in enumerate(run.before):
@@ -212,7 +246,7 @@ def test_a_rejected_epoch_is_undone_and_not_counted(train, monkeypatch):
     }
     validate = Trainer._validate
     monkeypatch.setattr(
-        Trainer, "_validate", lambda self: validate(self) + 100 * (self.state.position.epoch == 1)
+        Trainer, "_validate", lambda self: validate(self) + 100 * (self.state.progress.epoch == 1)
     )
     run = train("acoustic", changes)
     first, second, _ = (run.path / f"checkpoints/step-{e['step']:08}" for e in events(run, "valid"))

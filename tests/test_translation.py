@@ -9,15 +9,16 @@ import numpy as np
 import pytest
 import torch
 from corpora import sentences, write_lines
-from support import EXACT, SEQLOOM, events
+from support import EXACT, SEQLOOM, events, opened
 
 import seqloom
 from seqloom import InputError
-from seqloom.data.vocabulary import END, UNKNOWN, MarkedPieces
-from seqloom.models.positions import rotated
+from seqloom.data.tokenizers import MarkedPieces, Tokenizer
+from seqloom.nn.positions import rotated
 from seqloom.search.beam import beam_search
-from seqloom.tasks.translation import task
+from seqloom.tasks.translation import loaded
 
+END = Tokenizer.end_id
 both = pytest.mark.parametrize("name", ["transformer", "gnmt"])
 SOURCES = ["dog", "a red fox runs", "the old dog sleeps near a tree over hill"]
 
@@ -80,13 +81,15 @@ def test_a_wide_beam_equals_exhaustive_search(seed):
         key=score,
         reverse=True,
     )
-    (found,) = beam_search(searching(logits), np.array([3]), 30, alpha=0.6)
+    (found,) = beam_search(searching(logits), END, np.array([3]), 30, alpha=0.6)
     assert [tuple(h.ids) for h in found] == every
     assert [h.score for h in found] == pytest.approx(list(map(score, every)))
 
 
 def test_a_model_that_prefers_the_end_still_gives_a_token():
-    (found,) = beam_search(searching(lambda _: torch.tensor([0.0, 9.0, 1.0])), np.array([5]), 2)
+    (found,) = beam_search(
+        searching(lambda _: torch.tensor([0.0, 9.0, 1.0])), END, np.array([5]), 2
+    )
     assert [h.ids for h in found] == [[2], [0]]
 
 
@@ -123,8 +126,8 @@ def test_heads_of_odd_width_need_sinusoids(train):
 
 @both
 def test_the_length_cap_belongs_to_the_sentence(name, train):
-    model = seqloom.load(train(name, {"vocab.kind": "words", "train.steps": 1}))
-    model.model.head.softmax.bias.data[END] = -1e4
+    model, bundle = opened(train(name, {"vocab.kind": "words", "train.steps": 1}))
+    bundle.model.output.bias.data[END] = -1e4
     assert [len(line.split()) for line in model.translate(SOURCES)] == [12, 18, 28]
 
 
@@ -184,7 +187,7 @@ def test_blank_lines_stay_blank_and_long_ones_are_cut(name, trained, cli, tmp_pa
     assert [
         len(line.split("\t")) for line in cli("translate", run, "--nbest", 3, stdin=text).lines
     ] == [6, 1, 1, 6]
-    monkeypatch.setattr(task, "SOURCE_LIMIT", 8)
+    monkeypatch.setattr(loaded, "SOURCE_LIMIT", 8)
     result = cli("translate", run, stdin="dog\n" + "red fox " * 20 + "\ndog\n")
     assert (len(result.lines), "line 2 has" in result.err) == (3, True)
     assert "from 1 to 1,000" in cli("translate", run, "--beam", 10**9, stdin="dog\n", status=2).err
@@ -238,8 +241,8 @@ def test_blank_and_long_pairs_leave_training_but_not_evaluation(train, tmp_path,
 
 
 def test_bleu_is_against_the_raw_references(train, tmp_path):
-    model = seqloom.load(train("gnmt", {"vocab.kind": "words"}), overrides={"decode.max_length": 4})
-    model.model.head.softmax.bias.data[UNKNOWN] = 1e4
+    model, bundle = opened(train("gnmt", {"vocab.kind": "words"}), {"decode.max_length": 4})
+    bundle.model.output.bias.data[bundle.assets.unknown_id] = 1e4
     prefix = write_pairs(tmp_path / "p", ["dog"], ["four words never seen"])
     assert (model.translate(["dog"]), model.evaluate(prefix)["bleu"]) == (
         ["<unk> <unk> <unk> <unk>"],

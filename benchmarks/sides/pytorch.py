@@ -36,12 +36,13 @@ def descending(model: nn.Module, settings: Any) -> Callable[[Tensor], None]:
     return descend
 
 
-def stock_lstm(task: Any, device: str) -> Update:
-    settings, shape, words = task.settings, task.settings.model, task.settings.task == "word-lm"
-    inputs = shape.embedding or shape.width if words else len(task.facts["mean"])
-    classes, projection = (
-        (len(task.vocabulary), 0) if words else (len(task.facts["counts"]), shape.projection)
-    )
+def stock_lstm(builder: Any, assets: Any, device: str) -> Update:
+    settings = builder.settings
+    shape = settings.model
+    words = settings.task == "word-lm"
+    inputs = shape.embedding or shape.width if words else len(assets.mean)
+    classes = len(assets) if words else len(assets.counts)
+    projection = 0 if words else shape.projection
     embed = nn.Identity()
     if words:
         embed = nn.Sequential(
@@ -70,33 +71,35 @@ def stock_lstm(task: Any, device: str) -> Update:
     return update
 
 
-def autograd_hmlstm(task: Any, device: str) -> Update:
-    model = task.build().model.to(device)
-    model.cells.tuned = model.cells.reference
-    descend, carried = descending(model, task.settings), {}
+def autograd_hmlstm(builder: Any, assets: Any, device: str) -> Update:
+    task = builder.build(assets).task()
+    model = task.model.to(device)
+    model.hmlstm.run_kernels = model.hmlstm.reference
+    descend = descending(model, builder.settings)
+    carried = {}
 
     def update(batch: Any, _: Any) -> int:
-        sums, state = model(batch, carried)
+        sums, state = task.loss(batch, carried)
         carried.update({layer: value.detach() for layer, value in state.items()})
         descend(sums["loss"] / batch.counts["examples"])
-        model.constrain()
+        task.after_update()
         return batch.counts["tokens"]
 
     return update
 
 
-def transformers_bert(task: Any, device: str) -> Update:
+def transformers_bert(builder: Any, assets: Any, device: str) -> Update:
     from transformers import BertConfig, BertForPreTraining
 
-    from seqloom.tasks.bert.hub import SHAPE
+    from seqloom.tasks.bert.hub_format import SHAPE
 
-    settings = task.settings.flat()
+    settings = builder.settings.flat()
     config = BertConfig(
-        vocab_size=len(task.vocabulary),
+        vocab_size=len(assets.tokenizer),
         **{theirs: settings[ours] for ours, theirs in SHAPE.items()},
     )
     model = BertForPreTraining(config).to(device).train()
-    descend = descending(model, task.settings)
+    descend = descending(model, builder.settings)
 
     def update(batch: Any, rows: Any) -> int:
         labels = torch.zeros(len(batch.ids), dtype=torch.int64)
@@ -120,7 +123,7 @@ MODELS = {"lstm": stock_lstm, "hmlstm": autograd_hmlstm, "bert": transformers_be
 
 if __name__ == "__main__":
     told = brief()
-    task = JOBS[told.job].task(told.device)
-    update, dataset = MODELS[told.model](task, told.device), task.splits().train
-    batches = ((dataset.collate(rows, 0), rows) for rows in dataset.plan())
+    builder, assets, splits = JOBS[told.job].build(told.device)
+    update = MODELS[told.model](builder, assets, told.device)
+    batches = ((splits.train.collate(rows, 0), rows) for rows in splits.train.plan())
     take_turns(lambda: update(*next(batches)), wait)

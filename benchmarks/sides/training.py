@@ -2,22 +2,24 @@
 
 from jobs import JOBS
 
-from seqloom.training.engines import running
-from seqloom.training.folder import RunFolder
-from seqloom.training.loop import Trainer
-from seqloom.training.world import World
+from seqloom.parallel.world import World
+from seqloom.runs.folder import RunFolder
+from seqloom.training.launch import open_engine
+from seqloom.training.trainer import Trainer
 from sides import brief, take_turns
 from sides.device import wait
 
 if __name__ == "__main__":
     told = brief()
-    task = JOBS[told.job].task(told.device)
-    with running(task.build().model, task.settings, World()) as engine:
-        trainer = Trainer(task, task.splits(), engine, task.settings, RunFolder(told.folder))
+    builder, assets, splits = JOBS[told.job].build(told.device)
+    settings = builder.settings
+    task = builder.build(assets).task()
+    with open_engine(task, World(), settings.train, settings.parallel) as engine:
+        trainer = Trainer(task, splits, engine, settings, RunFolder(told.folder))
 
         def update() -> int:
-            before = trainer.state.position.tokens
+            before = trainer.state.progress.tokens
             trainer.update()
-            return trainer.state.position.tokens - before
+            return trainer.state.progress.tokens - before
 
         take_turns(update, wait)

@@ -7,26 +7,54 @@ from seqloom.errors import InputError
 
 if TYPE_CHECKING:
     from seqloom import nn
-    from seqloom.api.runs import resume, train
+    from seqloom.api.fitting import fit
+    from seqloom.api.loading import load
+    from seqloom.api.training import resume, train
     from seqloom.data.buckets import BucketSampler
-    from seqloom.tasks.store import load
+    from seqloom.tasks.bert.loaded import MaskedLanguageModel
+    from seqloom.tasks.language.loaded import CharacterLanguageModel, LanguageModel
+    from seqloom.tasks.speech.acoustic.loaded import AcousticModel
+    from seqloom.tasks.speech.ctc.loaded import Recognizer
     from seqloom.tasks.translation.bleu import bleu
+    from seqloom.tasks.translation.loaded import Translator
 
-__all__ = ["BucketSampler", "InputError", "bleu", "load", "nn", "resume", "train"]
+__all__ = [
+    "AcousticModel",
+    "BucketSampler",
+    "CharacterLanguageModel",
+    "InputError",
+    "LanguageModel",
+    "MaskedLanguageModel",
+    "Recognizer",
+    "Translator",
+    "bleu",
+    "fit",
+    "load",
+    "nn",
+    "resume",
+    "train",
+]
 
-# Imported on first use, so that the command line starts without PyTorch.
-_HOMES = {
+# These are imported on first use, so that the command line starts without PyTorch.
+_MODULES = {
+    "AcousticModel": "tasks.speech.acoustic.loaded",
     "BucketSampler": "data.buckets",
+    "CharacterLanguageModel": "tasks.language.loaded",
+    "LanguageModel": "tasks.language.loaded",
+    "MaskedLanguageModel": "tasks.bert.loaded",
+    "Recognizer": "tasks.speech.ctc.loaded",
+    "Translator": "tasks.translation.loaded",
     "bleu": "tasks.translation.bleu",
-    "load": "tasks.store",
-    "resume": "api.runs",
-    "train": "api.runs",
+    "fit": "api.fitting",
+    "load": "api.loading",
+    "resume": "api.training",
+    "train": "api.training",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name == "nn":
         return import_module("seqloom.nn")
-    if name in _HOMES:
-        return getattr(import_module(f"seqloom.{_HOMES[name]}"), name)
+    if name in _MODULES:
+        return getattr(import_module(f"seqloom.{_MODULES[name]}"), name)
     raise AttributeError(f"module 'seqloom' has no attribute {name!r}")

@@ -23,9 +23,9 @@ class Interrupted(KeyboardInterrupt):
         self.signal = signal
 
 
-def refuse(found: Iterable[str]) -> None:
+def refuse(messages: Iterable[str]) -> None:
     """Raise the problems, if there are any, as one error."""
-    problems = list(dict.fromkeys(found))
+    problems = list(dict.fromkeys(messages))
     if not problems:
         return
     lines = problems[:_MAX_PROBLEMS_SHOWN]
@@ -34,7 +34,7 @@ def refuse(found: Iterable[str]) -> None:
     raise InputError("\n".join(lines))
 
 
-def some(items: Sequence[object]) -> str:
+def first_few(items: Sequence[object]) -> str:
     """List the first few items, for a message."""
     listing = ", ".join(map(str, items[:5]))
     return f"{listing}, ..." if len(items) > 5 else listing
@@ -52,7 +52,7 @@ def require_within(name: str, value: float, lowest: float, highest: float) -> No
         raise InputError(f"{name} must be from {lowest:,} to {highest:,}, not {value}")
 
 
-def optional(module: str, extra: str) -> Any:
+def import_extra(module: str, extra: str) -> Any:
     """Import a library that one of the package's extras brings."""
     try:
         return import_module(module)

@@ -13,14 +13,15 @@ from seqloom.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
-FORMAT = 1
+FORMAT = 2
 """The version of model folders and checkpoints that this release writes."""
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a place beside `path` to make a file or folder in; then flush it and move it there."""
-    partial, old = (path.with_name(f".{path.name}.{suffix}") for suffix in ("partial", "old"))
+    partial = path.with_name(f".{path.name}.partial")
+    old = path.with_name(f".{path.name}.old")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         remove(partial)
@@ -41,6 +42,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def replacing_folder(path: Path) -> Iterator[Path]:
+    """Yield an empty folder to fill, which then takes the place of `path`."""
     with replacing(path) as partial:
         partial.mkdir()
         yield partial
@@ -48,7 +50,7 @@ def replacing_folder(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def new_folder(path: PathLike) -> Iterator[Path]:
-    """As `replacing_folder`, for a place that the user named: what is there is never replaced."""
+    """Yield a folder to fill for a place that the user named. What is there is never replaced."""
     path = Path(path).resolve()
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise InputError(f"{path} exists and is not an empty folder; choose another place")
@@ -66,9 +68,12 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def json_line(figures: Mapping[str, Any]) -> str:
-    """Strict JSON: a number that is not finite becomes null."""
-    broken = (k for k, v in figures.items() if isinstance(v, float) and not math.isfinite(v))
-    return json.dumps({**figures, **dict.fromkeys(broken)})
+    """Write the figures as strict JSON, in which a number that is not finite becomes null."""
+    strict = dict(figures)
+    for name, value in figures.items():
+        if isinstance(value, float) and not math.isfinite(value):
+            strict[name] = None
+    return json.dumps(strict)
 
 
 def read_json(path: Path) -> Any:
@@ -81,11 +86,11 @@ def read_json(path: Path) -> Any:
 
 
 class NewerFormat(InputError):
-    """A file from a later release."""
+    """The file was written by a later release."""
 
 
 def read_versioned(path: Path) -> dict[str, Any]:
-    """A JSON object with a format version that this release understands."""
+    """Read a JSON object, if it has a format version that this release understands."""
     record = read_json(path)
     if not isinstance(record, dict) or not isinstance(record.get("format"), int):
         raise InputError(f"{path} is damaged: it has no format version")

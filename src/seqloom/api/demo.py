@@ -1,16 +1,18 @@
 """A first run that needs no data: a language model of Python's own reference text."""
 
 import re
+from itertools import chain, count
 from pathlib import Path
 from pydoc_data.topics import topics
 
-from seqloom.api.runs import Run, train
+from seqloom.api.runs import Run
+from seqloom.api.training import train
 from seqloom.data.cache import cached
 from seqloom.files import PathLike
 
 
 def demo_text() -> dict[str, list[str]]:
-    """Paragraphs for each split. Topics share many, and a repeat in the test set would flatter."""
+    """Deal the paragraphs to the splits, each once, as a repeat in the test set would flatter."""
     blocks = (block for topic in topics.values() for block in re.split(r"\n\s*\n", topic))
     worded = (" ".join(re.findall(r"\w+|[.,:;()]", block)) for block in blocks)
     paragraphs = [text for text in dict.fromkeys(worded) if re.search("[a-z]", text)]
@@ -22,6 +24,7 @@ def demo_text() -> dict[str, list[str]]:
 
 
 def demo(out: PathLike | None) -> Run:
+    """Train into `out`, or into the first of runs/demo, runs/demo-2 and so on that is free."""
     splits = demo_text()
 
     def write(folder: Path) -> None:
@@ -30,8 +33,8 @@ def demo(out: PathLike | None) -> Run:
 
     folder = cached(["demo", splits], write)
     if out is None:
-        names = (Path("runs", "demo" + (f"-{n}" if n > 1 else "")) for n in range(1, 10**6))
-        out = next(name for name in names if not name.exists())
+        names = chain(["demo"], (f"demo-{number}" for number in count(2)))
+        out = next(Path("runs", name) for name in names if not Path("runs", name).exists())
     data = {f"data.{name}": folder / f"{name}.txt" for name in splits}
     small = {"model.width": 128, "model.dropout": 0.3, "vocab.size": 2000, "batch.size": 16}
     return train("word-lm", out, data | small | {"train.epochs": 10, "train.log_every": 10})

@@ -24,6 +24,7 @@ _WINDOW_CHARACTERS = 1_000_000
 
 
 def parsed(overrides: list[str] | None) -> dict[str, str]:
+    """Read `KEY=VALUE` arguments."""
     for item in overrides or ():
         if "=" not in item[1:]:
             raise InputError(f"expected KEY=VALUE with no spaces round the sign, not {item!r}")
@@ -33,14 +34,16 @@ def parsed(overrides: list[str] | None) -> dict[str, str]:
 def verb(
     model: str, name: str, device: str, overrides: dict[str, Any] | None = None, command: str = ""
 ) -> Any:
-    """A loaded model's method."""
-    from seqloom.tasks.store import load
+    """Load a model and return its method of that name. Overrides that are None are left out."""
+    from seqloom.api.loading import open_model, ready_for_use
 
-    task = load(model, device, {k: v for k, v in (overrides or {}).items() if v is not None})
-    if not hasattr(task, name):
-        command = command or name
-        raise InputError(f"{model} is a {task.settings.task} model, which `{command}` is not for")
-    return getattr(task, name)
+    given = {key: value for key, value in (overrides or {}).items() if value is not None}
+    bundle = open_model(model, given)
+    loaded = ready_for_use(bundle, device)
+    if not hasattr(loaded, name):
+        task = bundle.settings.task
+        raise InputError(f"{model} is a {task} model, which `{command or name}` is not for")
+    return getattr(loaded, name)
 
 
 def answer_lines(
@@ -61,13 +64,15 @@ def answer_lines(
 
 
 def _windows(lines: Iterable[str], most: int) -> Iterator[list[str]]:
-    window, size = [], 0
+    window = []
+    size = 0
     for line in lines:
         window.append(line)
         size += len(line)
         if len(window) == most or size > _WINDOW_CHARACTERS:
             yield window
-            window, size = [], 0
+            window = []
+            size = 0
     if window:
         yield window
 
@@ -75,5 +80,9 @@ def _windows(lines: Iterable[str], most: int) -> Iterator[list[str]]:
 def print_figures(figures: Mapping[str, Any], indent: str = "") -> None:
     width = max(map(len, figures))
     for name, value in figures.items():
-        style = ".5g" if isinstance(value, float) else "," if type(value) is int else ""
+        style = ""
+        if isinstance(value, float):
+            style = ".5g"
+        elif type(value) is int:
+            style = ","
         print(f"{indent}{name:<{width}}  {value:{style}}")

@@ -20,6 +20,8 @@ from seqloom.cli.common import (
 )
 from seqloom.files import json_line
 
+_PLOTTED_LINES = 8
+
 
 def evaluate(
     model: Model,
@@ -48,9 +50,11 @@ def score(
 ) -> None:
     """Print each line's log-probability. For translation a line is source, tab, target."""
     run = verb(model, "score", device, {"batch.eval_size": batch_size})
-    answer_lines(
-        path, encoding, lambda lines, first: (f"{s:.6f}" for s in run(lines, first_line=first))
-    )
+
+    def answer(lines: list[str], first: int) -> list[str]:
+        return [f"{log_probability:.6f}" for log_probability in run(lines, first_line=first)]
+
+    answer_lines(path, encoding, answer)
 
 
 def generate(
@@ -88,9 +92,13 @@ def translate(
     run = verb(model, "nbest", device, command="translate")
 
     def answer(lines: list[str], first: int) -> Iterator[str]:
-        for found in run(lines, nbest, beam=beam, batch_size=batch_size, first_line=first):
-            scored = nbest > 1 and (found[0].text or found[0].score)
-            yield "\t".join(f"{t.text}\t{t.score:.6f}" for t in found) if scored else found[0].text
+        for ranked in run(lines, nbest, beam=beam, batch_size=batch_size, first_line=first):
+            best = ranked[0]
+            is_blank = not best.text and not best.score
+            if nbest == 1 or is_blank:
+                yield best.text
+            else:
+                yield "\t".join(f"{each.text}\t{each.score:.6f}" for each in ranked)
 
     answer_lines(path, encoding, answer)
 
@@ -105,12 +113,15 @@ def segment(
     device: Device = "auto",
 ) -> None:
     """Print a text with the boundaries that each HM-LSTM layer finds in it."""
-    run, pictures = verb(model, "segment", device), list[Any]()
+    run = verb(model, "segment", device)
+    pictures: list[Any] = []
 
     def answer(lines: list[str], first: int) -> list[object]:
-        found = run(lines, first_line=first)
-        pictures.extend([line.picture() for line in found if line.text][: 8 - len(pictures)])
-        return found
+        segmentations = run(lines, first_line=first)
+        for segmentation in segmentations:
+            if segmentation.text and len(pictures) < _PLOTTED_LINES:
+                pictures.append(segmentation.picture())
+        return segmentations
 
     answer_lines(path, encoding, answer)
     if plot:
@@ -131,7 +142,10 @@ def fill_mask(
 
     def answer(lines: list[str], first: int) -> Iterator[str]:
         for masks in run(lines, top=top, first_line=first):
-            yield "\t".join("  ".join(f"{token} {p:.4f}" for token, p in found) for found in masks)
+            cells = [
+                "  ".join(f"{token} {p:.4f}" for token, p in candidates) for candidates in masks
+            ]
+            yield "\t".join(cells)
 
     answer_lines(path, encoding, answer)
 
@@ -176,7 +190,7 @@ def export(
     int8: Annotated[bool, Option("--int8", help="For ctranslate2: store 8-bit weights.")] = False,
 ) -> None:
     """Convert a model for the runtime that it will be deployed on."""
-    from seqloom.export import export_model
+    from seqloom.api.exporting import export_model
 
     export_model(model, to, out, int8=int8)
     print(out)

@@ -23,7 +23,7 @@ def demo(
 ) -> None:
     """Train a small language model on Python's own reference text, offline."""
     from seqloom.api import demo
-    from seqloom.tasks.store import load
+    from seqloom.api.loading import load
 
     run = _trained(lambda: demo.demo(out))
     print(f"\nA sample:\n{load(run).generate('The', length=60, temperature=0.7)}")
@@ -40,15 +40,18 @@ def recipes(name: Annotated[str | None, Argument(help="The recipe to print.")] =
 
 def check(recipe: Recipe, overrides: Overrides = None) -> None:
     """Read the data without training, and say what was found."""
-    from seqloom.api import runs
+    from seqloom.api import training
 
-    found = runs.check(recipe, parsed(overrides))
-    for name, figures in found["splits"].items():
-        print(name)
-        shares = {k: f"{v:.2%}" for k, v in figures.items() if k.endswith("_share")}
-        shown = {k.replace("_", " "): v for k, v in (figures | shares).items() if k != "histogram"}
+    description = training.check(recipe, parsed(overrides))
+    for split, figures in description["splits"].items():
+        shown = {
+            name.replace("_", " "): f"{value:.2%}" if name.endswith("_share") else value
+            for name, value in figures.items()
+            if name != "histogram"
+        }
+        print(split)
         print_figures(shown, indent="  ")
-    print(f"model\n  parameters  {found['parameters']:,}")
+    print(f"model\n  parameters  {description['parameters']:,}")
 
 
 def train(
@@ -57,16 +60,16 @@ def train(
     overrides: Overrides = None,
 ) -> None:
     """Train a model."""
-    from seqloom.api import runs
+    from seqloom.api import training
 
-    _trained(lambda: runs.train(recipe, out, parsed(overrides)))
+    _trained(lambda: training.train(recipe, out, parsed(overrides)))
 
 
 def resume(run: RunPath, overrides: Overrides = None) -> None:
     """Go on from a run's newest whole checkpoint."""
-    from seqloom.api import runs
+    from seqloom.api import training
 
-    _trained(lambda: runs.resume(run, parsed(overrides)))
+    _trained(lambda: training.resume(run, parsed(overrides)))
 
 
 def average(
@@ -75,9 +78,9 @@ def average(
     out: Annotated[Path, Option(help="The model folder to make.", show_default=False)],
 ) -> None:
     """Write the mean of a run's last checkpoints as a model folder."""
-    from seqloom.api import runs
+    from seqloom.api import training
 
-    runs.average(run, last, out)
+    training.average(run, last, out)
     print(out)
 
 
@@ -111,6 +114,7 @@ def download(
 
 
 def _trained(action: Callable[[], "Run"]) -> "Run":
+    """Train, and print the final figures from the main rank."""
     try:
         run = action()
     except Interrupted as stop:

@@ -1,51 +1,41 @@
 """What the trainer sees of any task's data."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from seqloom.data.arrays import Ints
+from seqloom.data.arrays import Indices, Lengths, Rows
+from seqloom.data.batches import Batch
 from seqloom.data.plans import ITEM, LENGTH, Plan, evaluation_plan, training_plan
-from seqloom.data.settings import BatchSettings
 from seqloom.errors import InputError, log
+from seqloom.settings.data import BatchSettings
 
 _HELD_OUT_SHARE = 0.05
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Arrays for a model. Each task adds its own."""
-
-    counts: Mapping[str, float]
-    """What losses are divided by: `tokens`, `examples`, and whatever else the task counts."""
-    positions: int
-    """How many vectors the model holds between two of its layers."""
-
-    def chunks(self, count: int) -> Sequence["Batch"]:
-        """The batch as at most that many stretches of time, each with all the rows."""
-        return [self]
+_HISTOGRAM_BINS = 60
 
 
 class Dataset(ABC):
     """Examples that can be planned into batches, for training or for evaluation."""
 
+    fewest_rows = 1
+    """A batch is never divided into micro-batches of fewer examples than this."""
+
     def __init__(self, batch: BatchSettings, seed: int | None, sources: dict[str, str]) -> None:
         self.batch = batch
         self.seed = seed
-        """None for evaluation, where nothing is shuffled or drawn anew."""
+        """It is None for evaluation, where nothing is shuffled or drawn anew."""
         self.sources = sources
-        """The files that it came from, each with the digest of its content."""
+        """The files that the data came from, each with the digest of its content."""
 
     @abstractmethod
-    def lengths(self, epoch: int) -> Ints:
-        """A row for each example. The last column counts its tokens."""
+    def lengths(self, epoch: int) -> Lengths:
+        """Return a row of lengths for each example. The last column counts its tokens."""
 
     @abstractmethod
-    def collate(self, rows: Ints, epoch: int) -> Batch:
-        """The arrays for some rows of a plan, which do not depend on what other rows there are."""
+    def collate(self, rows: Rows, epoch: int) -> Batch:
+        """Make the arrays for some rows of a plan. A row's do not depend on the other rows."""
 
     def plan(self, epoch: int = 0) -> Plan:
         if self.seed is None:
@@ -53,20 +43,18 @@ class Dataset(ABC):
         return training_plan(self.lengths(epoch), self.batch, self.seed, epoch)
 
     def facts(self) -> dict[str, Any]:
-        """What else `check` should say about the data."""
+        """Return what else `check` should say about the data."""
         return {}
 
-    def example_lengths(self) -> Ints:
-        """The lengths of the examples as the user knows them."""
+    def example_lengths(self) -> Lengths:
+        """Return the lengths of the examples as the user knows them."""
         return self.lengths(0)[:, -1]
 
     def describe(self) -> dict[str, Any]:
-        table, plan, lengths = self.lengths(0), self.plan(), self.example_lengths()
-        real = padded = 0
-        for rows in plan:
-            sizes = rows[:, [LENGTH]] if plan.window else table[rows[:, ITEM]]
-            real, padded = real + sizes.sum(), padded + sizes.max(0).sum() * len(sizes)
-        bins = min(int(np.ptp(lengths)) + 1, 60)
+        """Sum up the examples and their batches, for `check` and the report."""
+        plan = self.plan()
+        lengths = self.example_lengths()
+        bins = min(int(np.ptp(lengths)) + 1, _HISTOGRAM_BINS)
         counts, edges = np.histogram(lengths, bins, (lengths.min() - 0.5, lengths.max() + 0.5))
         description = {
             "examples": len(lengths),
@@ -75,7 +63,7 @@ class Dataset(ABC):
             "median": int(np.median(lengths)),
             "longest": int(lengths.max()),
             "batches": plan.count,
-            "padding_share": float(1 - real / padded),
+            "padding_share": self._padding_share(plan),
             "histogram": {"counts": counts.tolist(), "edges": edges.tolist()},
         }
         if plan.buckets:
@@ -84,8 +72,30 @@ class Dataset(ABC):
             description["bucket_batch_sizes"] = plan.buckets.bucket_batch_sizes
         return description | self.facts()
 
+    def _padding_share(self, plan: Plan) -> float:
+        lengths = self.lengths(0)
+        real = 0
+        padded = 0
+        for rows in plan:
+            sizes = rows[:, [LENGTH]] if plan.window else lengths[rows[:, ITEM]]
+            real += sizes.sum()
+            padded += sizes.max(0).sum() * len(sizes)
+        return float(1 - real / padded)
 
-def hold_out(count: int, unit: str, *, most: int, runs: int = 0) -> tuple[Ints, Ints]:
+
+@dataclass(frozen=True)
+class Splits:
+    """The data sets of a run."""
+
+    train: Dataset
+    valid: Dataset
+    test: Dataset | None = None
+
+    def named(self) -> dict[str, Dataset]:
+        return {name: dataset for name, dataset in vars(self).items() if dataset}
+
+
+def hold_out(count: int, unit: str, *, most: int, runs: int = 0) -> tuple[Indices, Indices]:
     """Split a corpus's examples into training and validation, the same way for every seed.
 
     Those held out are scattered at random or, where context matters, form evenly spaced `runs`.
@@ -95,8 +105,8 @@ def hold_out(count: int, unit: str, *, most: int, runs: int = 0) -> tuple[Ints, 
     size = min(max(round(count * _HELD_OUT_SHARE), 1), most)
     if runs := min(runs, size):
         sections = np.arange(size) * runs // size + 1
-        held = np.arange(size) + (count - size) * sections // runs  # each run ends its section
+        held_out = np.arange(size) + (count - size) * sections // runs  # each run ends its section
     else:
-        held = np.sort(np.random.default_rng(0).permutation(count)[-size:])
+        held_out = np.sort(np.random.default_rng(0).permutation(count)[-size:])
     log.info(f"no data.valid: {size:,} of the {count:,} {unit} are held out for validation")
-    return np.delete(np.arange(count), held), held
+    return np.delete(np.arange(count), held_out), held_out

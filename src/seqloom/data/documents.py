@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 
-from seqloom.data.text import kind_of, read_lines, tidy
+from seqloom.data.text import normalise_text, read_lines, suffix_of
 from seqloom.errors import InputError
 
 _TITLE = re.compile(r"= [^=](.*[^=])? =")
@@ -32,7 +32,7 @@ def detect_layout(path: str, encoding: str) -> str:
     """Guess from a file's name and first lines how it separates its documents."""
     lines = [line.strip() for line in islice(read_lines(path, encoding), 5000)]
     text = "\n".join(lines).strip()
-    if kind_of(path) in (".jsonl", ".json", ".ndjson") or re.match(r'\{\s*"', text):
+    if suffix_of(path) in (".jsonl", ".json", ".ndjson") or re.match(r'\{\s*"', text):
         return "jsonl"
     for before, line, after in zip(["", *lines], lines, lines[1:], strict=False):
         if _is_title(before, line, after):
@@ -108,4 +108,4 @@ def _record_text(line: str, field: str, where: str) -> str:
         raise InputError(
             f"{where}: the record has no text under {field!r}; name the key with data.field"
         )
-    return tidy(text.encode(errors="replace").decode())
+    return normalise_text(text.encode(errors="replace").decode())

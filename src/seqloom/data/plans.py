@@ -13,56 +13,62 @@ from typing import Any
 
 import numpy as np
 
-from seqloom.data.arrays import Ints
+from seqloom.data.arrays import Indices, Ints, Lengths, Rows
 from seqloom.data.buckets import BucketSampler
 from seqloom.data.layout import offsets_of
-from seqloom.data.settings import BatchSettings, StreamSettings
 from seqloom.errors import InputError, log
+from seqloom.settings.data import BatchSettings, StreamSettings
 
 ITEM, START, LENGTH = range(3)
+"""The columns of a planned batch."""
+
 POSITIONS = 32768
 """The most that a batch outside training is padded to, which bounds its memory."""
 
 
 @dataclass(frozen=True)
 class Plan:
+    """An epoch's batches: how many there are, and the rows of each by its number."""
+
     count: int
-    rows: Callable[[int], Ints]
+    rows: Callable[[int], Rows]
     window: int = 0
     """Above 0 the rows are streams: row i of each batch goes on from row i of the one before."""
     buckets: BucketSampler | None = None
 
-    def __iter__(self) -> Iterator[Ints]:
+    def __iter__(self) -> Iterator[Rows]:
         return map(self.rows, range(self.count))
 
 
-def training_plan(lengths: Ints, batch: BatchSettings, seed: int, epoch: int) -> Plan:
-    """`lengths` has a row for each example; its last column counts the tokens that are scored."""
+def training_plan(lengths: Lengths, batch: BatchSettings, seed: int, epoch: int) -> Plan:
+    """Plan an epoch. `lengths` has a row for each example, whose last column counts its tokens."""
     random = np.random.default_rng([seed, epoch])
     if isinstance(batch, StreamSettings) and batch.window:
         order = random.permutation(len(lengths))
         return stream_plan(lengths[:, -1], order, batch.streams, batch.window)
     if batch.buckets:
         sampler = _bucket_sampler(lengths, batch, seed)
-        return _whole(lengths, sampler.batches(epoch), sampler)
+        return plan_of(lengths, sampler.batches(epoch), sampler)
     order = _by_length(lengths, random.permutation(len(lengths)))
     costs = lengths[order, -1] if batch.tokens else np.ones_like(order)
     batches = _fill(order, costs, batch.tokens or batch.size or 1)
-    return _whole(lengths, [batches[index] for index in random.permutation(len(batches))])
+    return plan_of(lengths, [batches[index] for index in random.permutation(len(batches))])
 
 
-def evaluation_plan(lengths: Ints, batch: BatchSettings) -> Plan:
+def evaluation_plan(lengths: Lengths, batch: BatchSettings) -> Plan:
+    """Plan one pass over every example, with nothing shuffled."""
     order = np.arange(len(lengths))
     if isinstance(batch, StreamSettings) and batch.window:
         return stream_plan(lengths[:, -1], order, min(batch.eval_size, len(order)), batch.window)
-    return _whole(lengths, similar_lengths(lengths, batch.eval_size))
+    return plan_of(lengths, similar_lengths(lengths, batch.eval_size))
 
 
-def similar_lengths(lengths: Any, size: int, positions: int = POSITIONS) -> list[Ints]:
-    """Indices in batches of at most `size`; fewer, where that many would pad past `positions`."""
+def similar_lengths(lengths: Any, size: int, positions: int = POSITIONS) -> list[Indices]:
+    """Group examples by length, `size` at a time, or fewer if they would pad past `positions`."""
     table = np.asarray(lengths, dtype=np.int64).reshape(len(lengths), -1 if len(lengths) else 1)
     longest = table.max(1)
-    order, batches = np.argsort(-longest, kind="stable"), []
+    order = np.argsort(-longest, kind="stable")
+    batches = []
     while len(order):
         count = max(min(size, positions // max(int(longest[order[0]]), 1)), 1)
         batches.append(order[:count])
@@ -70,56 +76,63 @@ def similar_lengths(lengths: Any, size: int, positions: int = POSITIONS) -> list
     return batches
 
 
-def stream_plan(lengths: Ints, order: Ints, streams: int, window: int) -> Plan:
+def stream_plan(lengths: Lengths, order: Indices, streams: int, window: int) -> Plan:
     """Each stream reads an example a window at a time, then takes the next one in `order`.
 
     A stream with nothing left has rows of no length.
     """
     free = [(0, stream) for stream in range(streams)]
     taken = []
-    for item, windows in zip(order.tolist(), (-(-lengths[order] // window)).tolist(), strict=True):
+    window_counts = -(-lengths[order] // window)
+    for item, windows in zip(order.tolist(), window_counts.tolist(), strict=True):
         first, stream = free[0]
         heapq.heapreplace(free, (first + windows, stream))
         taken.append((stream, first, item))
     count = max(end for end, _ in free)
     owners, firsts, items = np.array(sorted(taken)).T
-    keys, everyone = owners * count + firsts, np.arange(streams)
+    keys = owners * count + firsts
+    all_streams = np.arange(streams)
 
-    def rows(index: int) -> Ints:
-        at = np.searchsorted(keys, everyone * count + index, side="right") - 1
-        starts = (index - firsts[at]) * window
-        left = np.where(owners[at] == everyone, lengths[items[at]] - starts, 0)
-        return np.stack([items[at], starts, left.clip(0, window)], axis=1)
+    def rows(index: int) -> Rows:
+        current = np.searchsorted(keys, all_streams * count + index, side="right") - 1
+        starts = (index - firsts[current]) * window
+        left = np.where(owners[current] == all_streams, lengths[items[current]] - starts, 0)
+        return np.stack([items[current], starts, left.clip(0, window)], axis=1)
 
     return Plan(count, rows, window)
 
 
-def _whole(lengths: Ints, batches: list[Ints], buckets: BucketSampler | None = None) -> Plan:
-    def rows(index: int) -> Ints:
+def plan_of(lengths: Lengths, batches: list[Indices], buckets: BucketSampler | None = None) -> Plan:
+    """Make the plan that has these batches of whole examples."""
+
+    def rows(index: int) -> Rows:
         items = batches[index]
         return np.stack([items, np.zeros_like(items), lengths[items, -1]], axis=1)
 
     return Plan(len(batches), rows, buckets=buckets)
 
 
-def _by_length(lengths: Ints, shuffled: Ints) -> Ints:
+def _by_length(lengths: Lengths, shuffled: Indices) -> Indices:
     """Sort by the last length, and within it by the first: up and down in turn, so that a batch
     that spans two of the one is still alike in the other."""
-    first, last = lengths[shuffled, 0], lengths[shuffled, -1]
+    first = lengths[shuffled, 0]
+    last = lengths[shuffled, -1]
     return shuffled[np.lexsort([np.where(last % 2, first, -first), last])]
 
 
-def _fill(order: Ints, costs: Ints, budget: int) -> list[Ints]:
+def _fill(order: Indices, costs: Ints, budget: int) -> list[Indices]:
     """Cut into runs that cost at most the budget. One example always fits."""
-    spent, cuts = offsets_of(costs), [0]
+    spent = offsets_of(costs)
+    cuts = [0]
     while cuts[-1] < len(order):
         end = int(np.searchsorted(spent, spent[cuts[-1]] + budget, side="right")) - 1
         cuts.append(max(end, cuts[-1] + 1))
     return [order[start:end] for start, end in pairwise(cuts)]
 
 
-def _bucket_sampler(lengths: Ints, batch: BatchSettings, seed: int) -> BucketSampler:
-    count, keys = None, None
+def _bucket_sampler(lengths: Lengths, batch: BatchSettings, seed: int) -> BucketSampler:
+    count = None
+    keys = None
     if isinstance(batch.buckets, int):
         count = batch.buckets
     else:

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 class Sequences:
-    """Reads the sequences of numbers, or of rows of numbers, that `writing` stored."""
+    """Reads the sequences of numbers, or of rows of numbers, that `open_writer` stored."""
 
     def __init__(self, stem: Path) -> None:
         self.stem = stem
@@ -72,7 +72,7 @@ class Writer:
 
 
 @contextmanager
-def writing(stem: Path, dtype: str = "int32") -> Iterator[Writer]:
+def open_writer(stem: Path, dtype: str = "int32") -> Iterator[Writer]:
     """Yield a writer to the file `stem`, and afterwards store the lengths and shape beside it."""
     with stem.open("wb") as file:
         writer = Writer(file, dtype)
@@ -82,7 +82,7 @@ def writing(stem: Path, dtype: str = "int32") -> Iterator[Writer]:
     write_json(stem.with_suffix(".json"), {"dtype": dtype, "shape": shape})
 
 
-def occurrences(values: NDArray[Any], size: int) -> Ints:
+def count_ids(values: NDArray[Any], size: int) -> Ints:
     """Count how often each number below `size` occurs. A mapped array is never copied whole."""
     blocks = np.array_split(values, len(values) // 10**7 + 1)
     return np.sum([np.bincount(block, minlength=size) for block in blocks], axis=0)
@@ -95,7 +95,7 @@ def chunks(items: Iterable[T], size: int = 4096) -> Iterator[list[T]]:
         yield chunk
 
 
-def watched(items: Iterable[T], label: str, every: int = 4096) -> Iterator[T]:
+def with_progress(items: Iterable[T], label: str, every: int = 4096) -> Iterator[T]:
     """Pass items on, with a progress bar on a terminal once that has taken a second."""
     console = Console(stderr=True)
     bar = Progress(

@@ -40,7 +40,7 @@ def open_bytes(path: PathLike) -> Iterator[Any]:
         raise InputError(f"cannot read {path}: {reason}") from error
 
 
-def kind_of(path: PathLike) -> str:
+def suffix_of(path: PathLike) -> str:
     """Return a file's suffix in lower case, looking through that of any compression."""
     name = Path(str(path).lower())
     return name.with_suffix("").suffix if name.suffix in COMPRESSIONS else name.suffix
@@ -82,7 +82,7 @@ def decode_lines(
             if "\0" in line or (not line.isascii() and _NOT_TEXT.search(line)):
                 raise _not_text(name, number, encoding)
             line = line.rstrip("\r\n").replace("\ufeff", "")
-            yield tidy(line) if compose else line
+            yield normalise_text(line) if compose else line
     except UnicodeError as error:
         raise _not_text(name, number + 1, encoding) from error
     finally:
@@ -90,7 +90,7 @@ def decode_lines(
             text.detach()
 
 
-def tidy(text: str) -> str:
+def normalise_text(text: str) -> str:
     """Put text into the form that vocabularies know: NFC, without byte-order marks."""
     return text if text.isascii() else unicodedata.normalize("NFC", text.replace("\ufeff", ""))
 

@@ -67,7 +67,7 @@ class HMLSTM(nn.Module):
     ) -> tuple[Tensor, Tensor, Tensor]:
         padded = x if self.batch_first else x.transpose(0, 1)  # (sequences, time, input_size)
         layout = layout_of(padded, lengths)
-        outputs, boundaries, state = self.tuned(unpad(padded, layout), layout, state)
+        outputs, boundaries, state = self.run_kernels(unpad(padded, layout), layout, state)
         outputs = pad(outputs, layout, padded.shape[1])
         boundaries = pad(boundaries, layout, padded.shape[1])
         if not self.batch_first:
@@ -75,7 +75,7 @@ class HMLSTM(nn.Module):
             boundaries = boundaries.transpose(0, 1)
         return outputs, boundaries, state
 
-    def tuned(
+    def run_kernels(
         self, x: Tensor, layout: TimeMajor, state: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Run the kernels on an input without padding, of shape (positions, input_size).
@@ -106,7 +106,7 @@ class HMLSTM(nn.Module):
     def reference(
         self, x: Tensor, layout: TimeMajor, state: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Compute the same as `tuned`, in ordinary autograd operations."""
+        """Compute the same as `run_kernels`, in ordinary autograd operations."""
         initial = self._initial(x, layout, state)
         states = [initial[first : first + 3] for first in range(0, len(initial), 3)]
         finals = []

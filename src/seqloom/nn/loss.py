@@ -27,7 +27,7 @@ class Loss(NamedTuple):
 
     total: Tensor
     """The smoothed loss, summed over rows. Only this is differentiable."""
-    each: Tensor
+    per_row: Tensor
     """Each row's unsmoothed loss."""
     correct: Tensor
     """Whether each row's target is likelier than every other class."""

@@ -60,14 +60,14 @@ class LSTMLayer(nn.Module):
         # cuDNN is the faster on a GPU. On the CPU oneDNN needs padding, and is no faster with none.
         suits_cudnn = self.peepholes is None and self.output_size <= self.hidden_size
         if x.is_cuda and suits_cudnn:
-            y, state = self.fused(x, layout, state)
+            y, state = self.run_cudnn(x, layout, state)
         else:
-            y, state = self.tuned(x, layout, state)
+            y, state = self.run_kernels(x, layout, state)
         if self.reverse:
             y = take(y, layout.reversal)
         return y, state
 
-    def tuned(self, x: Tensor, layout: TimeMajor, state: Tensor) -> tuple[Tensor, Tensor]:
+    def run_kernels(self, x: Tensor, layout: TimeMajor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Run forwards in time through seqloom's kernels."""
         output, cell = self._split(take(state, layout.order))
         peepholes = None if self.peepholes is None else self.peepholes.view(3, -1)
@@ -86,7 +86,7 @@ class LSTMLayer(nn.Module):
         final = torch.cat([take(outputs, layout.final), take(cells, layout.final)], dim=1)
         return outputs[len(state) :], final
 
-    def fused(self, x: Tensor, layout: TimeMajor, state: Tensor) -> tuple[Tensor, Tensor]:
+    def run_cudnn(self, x: Tensor, layout: TimeMajor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Run forwards in time through PyTorch's own operator, which knows no peepholes."""
         sorted_state = take(state, layout.order)
         active = int(layout.sizes[0])  # the sequences that are not empty

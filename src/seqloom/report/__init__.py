@@ -9,68 +9,91 @@ import jinja2
 from seqloom.data.dataset import Dataset
 from seqloom.errors import InputError
 from seqloom.files import PathLike, read_json, write_text
+from seqloom.recipes.toml import read_toml
 from seqloom.report.charts import curves, histogram
-from seqloom.report.pictures import as_data_address, draw_pictures
-from seqloom.tasks.resolve import read_recipe
-from seqloom.tasks.store import open_model
-from seqloom.training.folder import RunFolder
-from seqloom.training.journal import last_figures, read_events
+from seqloom.report.pictures import as_data_url, draw_pictures
+from seqloom.runs.events import last_figures, read_events
+from seqloom.runs.folder import RunFolder
+from seqloom.tasks import FIT, find_builder
+from seqloom.tasks.store import open_stored
 
 
 def write_report(
-    paths: Sequence[PathLike], out: Path | None = None, showing: Dataset | None = None
+    paths: Sequence[PathLike], out: Path | None = None, valid: Dataset | None = None
 ) -> Path:
-    """`showing` is the first run's validation data, if that is at hand."""
+    """Write the page, by default into the first run. `valid` spares reading that run's data."""
     folders = [RunFolder(path) for path in paths]
     for folder in folders:
         folder.require_run()
     names = [folder.path.resolve().name for folder in folders]
-    names = names if len(set(names)) == len(names) else [str(folder.path) for folder in folders]
+    if len(set(names)) < len(names):
+        names = [str(folder.path) for folder in folders]
     runs = [
-        _described(name, folder, None if index else showing)
-        for index, (name, folder) in enumerate(zip(names, folders, strict=True))
+        _describe(name, folder, valid if folder is folders[0] else None)
+        for name, folder in zip(names, folders, strict=True)
     ]
     keys = dict.fromkeys(key for run in runs for key in run["settings"])
     results = [result for run in runs for result in run["results"].values()]
+    signatures = [result["bleu_signature"] for result in results if "bleu_signature" in result]
+    headlines = {metric: words for run in runs for metric, words in _headlines(run).items()}
+
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, "."), autoescape=True, trim_blocks=True
     )
-    templates.filters |= {"figure": _figure, "address": as_data_address}
+    templates.filters |= {"figure": _format_figure, "address": as_data_url}
     page = templates.get_template("page.html").render(
         runs=runs,
         metrics=dict.fromkeys(key for result in results for key in result),
-        signatures=dict.fromkeys(r["bleu_signature"] for r in results if "bleu_signature" in r),
-        curves=curves({run["name"]: run["events"] for run in runs}),
+        signatures=dict.fromkeys(signatures),
+        curves=curves({run["name"]: run["events"] for run in runs}, headlines),
         differing=[key for key in keys if len({str(run["settings"].get(key)) for run in runs}) > 1],
     )
-    write_text(out := out or folders[0].report, page)
+    out = out or folders[0].report
+    write_text(out, page)
     return out
 
 
-def _described(name: str, folder: RunFolder, showing: Dataset | None) -> dict[str, Any]:
-    events, data = read_events(folder), read_json(folder.data)
+def _describe(name: str, folder: RunFolder, valid: Dataset | None) -> dict[str, Any]:
+    """Gather what the page shows of one run."""
+    events = read_events(folder)
+    data = read_json(folder.data)
+    settings = read_toml(folder.config)
     last = last_figures(events)
     results = {"validation": last.get("final", last.get("valid")), "test": last.get("test")}
     run = {
         "name": name,
         "events": events,
-        "settings": read_recipe(folder.config),
+        "settings": settings,
         "data": data,
         "histogram": histogram(data["train"]),
         "trained": last.get("train"),
         "finished": "end" in last,
         "results": {split: figures for split, figures in results.items() if figures},
     }
+    return run if settings["task"] == FIT else run | _samples(folder, valid)
+
+
+def _samples(folder: RunFolder, valid: Dataset | None) -> dict[str, Any]:
+    """Run the model on some validation data, or say why that cannot be done."""
     try:
-        task = open_model(folder.path)
-        showcase = task.showcase(showing or task.own_data(prefer_test=False))
+        bundle = open_stored(folder.path)
+        builder = bundle.builder
+        showcase = builder.showcase(bundle, valid or builder.read_validation(bundle.assets))
     except InputError as error:
-        return run | {"missing": str(error)}
-    picture = showcase.picture and draw_pictures([showcase.picture])
-    return run | {"showcase": showcase, "picture": picture}
+        return {"missing": str(error)}
+    return {"showcase": showcase, "picture": showcase.picture and draw_pictures([showcase.picture])}
 
 
-def _figure(value: Any) -> Any:
+def _headlines(run: dict[str, Any]) -> dict[str, str]:
+    """Name the metrics that are worth a chart, the most telling first."""
+    settings = run["settings"]
+    if settings["task"] != FIT:
+        return dict(find_builder(settings["task"]).headlines)
+    metrics = [settings["train.metric"], *run["results"].get("validation", ())]
+    return {name: name.replace("_", " ") for name in metrics if name not in ("loss", "tokens")}
+
+
+def _format_figure(value: Any) -> Any:
     if isinstance(value, float):
         return f"{value:.4g}"
     return f"{value:,}" if isinstance(value, int) else value or ""

@@ -8,49 +8,46 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from seqloom.report.pictures import styled
-from seqloom.training.journal import Event
+from seqloom.runs.events import Event
 
-_HEADLINES = {
-    "bleu": "BLEU",
-    "wer": "word error rate",
-    "frame_accuracy": "frame accuracy",
-    "masked_accuracy": "masked accuracy",
-    "bits_per_character": "bits per character",
-    "perplexity": "perplexity",
-}
 _MARKS = {"revert": {"color": "tab:red", "ls": ":"}, "resume": {"color": "tab:green", "ls": "--"}}
 _MOST_POINTS = 1000
 
 
 @styled()
-def curves(runs: Mapping[str, list[Event]]) -> Figure:
+def curves(runs: Mapping[str, list[Event]], headlines: Mapping[str, str]) -> Figure:
+    """Draw the loss, the first of the headline metrics that was logged, the rate and the speed."""
     figure = Figure((11, 6.4), layout="constrained")
-    axes = loss, metric, rate, speed = figure.subplots(2, 2, sharex=True).ravel()
-    present = {key for e in chain(*runs.values()) if e["event"] == "valid" for key in e}
-    headline = next((name for name in _HEADLINES if name in present), "loss")
+    axes = figure.subplots(2, 2, sharex=True).ravel()
+    loss, metric, rate, speed = axes
+    logged = {key for event in chain(*runs.values()) if event["event"] == "valid" for key in event}
+    headline = next((name for name in headlines if name in logged), "loss")
     for index, (name, events) in enumerate(runs.items()):
-        train, valid = ([e for e in events if e["event"] == kind] for kind in ("train", "valid"))
+        train = [event for event in events if event["event"] == "train"]
         train = train[:: len(train) // _MOST_POINTS + 1]
-        colour, label = f"C{index}", f" {name}: " if len(runs) > 1 else " "
-        faint = {"alpha": 0.4, "lw": 1, "label": f"{label}training batch"}
-        loss.plot(*_series(train, "loss"), color=colour, **faint)
+        valid = [event for event in events if event["event"] == "valid"]
+        colour = f"C{index}"
+        label = f" {name}: " if len(runs) > 1 else " "  # a legend drops a label that starts with _
+        loss.plot(
+            *_series(train, "loss"), color=colour, alpha=0.4, lw=1, label=f"{label}training batch"
+        )
         loss.plot(*_series(valid, "loss"), "o-", color=colour, ms=3, label=f"{label}validation")
         metric.plot(*_series(valid, headline), "o-", color=colour, ms=3)
         rate.plot(*_series(train, "lr"), color=colour)
-        speed.plot(*_paces(train), color=colour, lw=1)
-        for kind, step in ((e["event"], e["step"]) for e in events if e["event"] in _MARKS):
-            for axis in axes:
-                axis.axvline(step, lw=1, label=f" {kind}", **_MARKS[kind])
-    handles = dict(zip(*loss.get_legend_handles_labels()[::-1], strict=True))
-    loss.legend(handles.values(), handles, frameon=False)
-    titles = (
-        "Loss, nats a token",
-        f"Validation {_HEADLINES.get(headline, headline)}",
-        "Learning rate",
-        "Real tokens a second",
-    )
-    for axis, title in zip(axes, titles, strict=True):
-        axis.set_title(title)
+        speed.plot(*_speeds(train), color=colour, lw=1)
+        for event in events:
+            if style := _MARKS.get(event["event"]):
+                for axis in axes:
+                    axis.axvline(event["step"], lw=1, label=f" {event['event']}", **style)
+
+    handles, labels = loss.get_legend_handles_labels()
+    by_label = dict(zip(labels, handles, strict=True))
+    loss.legend(by_label.values(), by_label, frameon=False)
+    loss.set_title("Loss a token")
+    metric.set_title(f"Validation {headlines.get(headline, headline)}")
+    rate.set_title("Learning rate")
+    speed.set_title("Real tokens a second")
+    for axis in axes:
         axis.grid(alpha=0.25)
     for axis in rate, speed:
         axis.set(xlabel="update", ylim=(0, None))
@@ -59,9 +56,11 @@ def curves(runs: Mapping[str, list[Event]]) -> Figure:
 
 @styled()
 def histogram(data: Mapping[str, Any]) -> Figure:
+    """Draw the lengths of a data set's examples, from its description."""
     figure = Figure((11, 2.6), layout="constrained")
-    axis, buckets = figure.subplots(), data.get("bucket_keys", [])
+    axis = figure.subplots()
     axis.stairs(data["histogram"]["counts"], data["histogram"]["edges"], fill=True, alpha=0.7)
+    buckets = data.get("bucket_keys", [])
     for key in buckets:
         axis.axvline((key[-1] if isinstance(key, list) else key) + 0.5, color="tab:orange", lw=1)
     edges = ", with the buckets' edges" if buckets else ""
@@ -73,8 +72,10 @@ def histogram(data: Mapping[str, Any]) -> Figure:
     return figure
 
 
-def _paces(events: list[Event]) -> tuple[list[int], Any]:
-    tokens, seconds = (np.diff([event[key] for event in events]) for key in ("tokens", "seconds"))
+def _speeds(events: list[Event]) -> tuple[list[int], Any]:
+    """Return the steps, and the tokens a second since the event before each."""
+    tokens = np.diff([event["tokens"] for event in events])
+    seconds = np.diff([event["seconds"] for event in events])
     return [event["step"] for event in events[1:]], tokens / np.maximum(seconds, 1e-9)
 
 

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 
 from seqloom.errors import InputError
 from seqloom.files import replacing
-from seqloom.tasks.base import Picture
+from seqloom.tasks.showcase import Picture
 
 _STYLE: Any = {
     "text.parse_math": False,  # a user's $ is a dollar sign
@@ -62,7 +62,7 @@ def save_pictures(pictures: Sequence[Picture], path: Path) -> None:
 
 
 @styled()
-def as_data_address(figure: Figure) -> str:
+def as_data_url(figure: Figure) -> str:
     """Encode a figure as a data URL for an `img` element, where nothing in an SVG can act."""
     image = io.BytesIO()
     figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})

@@ -7,14 +7,15 @@ from typing import Protocol
 import numpy as np
 from torch import Tensor
 
-from seqloom.data.arrays import Ints
-from seqloom.data.vocabulary import END
+from seqloom.data.arrays import Ids, Indices, Lengths
 from seqloom.nn.ranking import top_k
 
 
-class Step(Protocol):
-    def __call__(self, tokens: Ints, parents: Ints, owners: Ints, /) -> Tensor:
-        """The logits after each row's token.
+class DecoderStep(Protocol):
+    """A decoder that is part-way through some sentences, and keeps its own state."""
+
+    def __call__(self, tokens: Ids, parents: Indices, owners: Indices, /) -> Tensor:
+        """Read a token for each row, and return the logits of the next, as (rows, vocabulary).
 
         Row i extends row `parents[i]` of the last call (at first, that sentence) and belongs to
         sentence `owners[i]`. Owners ascend, and a finished sentence has no rows.
@@ -24,48 +25,60 @@ class Step(Protocol):
 @dataclass(frozen=True)
 class Hypothesis:
     ids: list[int]
-    """Without the end marker."""
+    """The tokens, without the end marker."""
     score: float
 
 
 def beam_search(
-    step: Step, limits: Ints, beam: int, alpha: float = 0.0, k: float = 5.0
+    step: DecoderStep, end_id: int, limits: Lengths, beam: int, alpha: float = 0.0, k: float = 5.0
 ) -> list[list[Hypothesis]]:
-    """Each sentence's hypotheses, best first: at least one token long, and at most its limit.
+    """Find each sentence's hypotheses, best first, each from one token to its limit in length.
 
     A hypothesis of t tokens scores its log-probability over ((k + t) / (k + 1)) ** alpha. Finished
     ones keep their slot and their score, until better ones push them out.
     """
     count = len(limits)
     sentences = np.arange(count)[:, None]
+    # These are all (sentence, slot), and the history is (sentence, slot, time).
     scores = np.full((count, beam), -np.inf)
-    totals, parents = np.zeros((count, beam)), np.repeat(sentences, beam, axis=1)
+    log_probabilities = np.zeros((count, beam))
+    parents = np.repeat(sentences, beam, axis=1)
     live = np.zeros((count, beam), dtype=bool)
     live[:, 0] = True
-    history = np.full((count, beam, 1), END)
+    history = np.full((count, beam, 1), end_id)
     while live.any():
         owners, slots = np.nonzero(live)
         length = history.shape[2]
         logits = step(history[owners, slots, -1], parents[owners, slots], owners)
-        gains, tokens = top_k(logits, beam, banned=END if length == 1 else -1)
+        gains, tokens = top_k(logits, beam, banned=end_id if length == 1 else -1)
+        extended = log_probabilities[owners, slots, None] + gains
 
-        # A live slot offers its best extensions; a finished one offers itself, with another END.
+        # A live slot's candidates are its best extensions. A finished one has only itself, with
+        # another end marker.
         shape = (count, beam, gains.shape[1])
-        offers, sums, offered = np.full(shape, -np.inf), np.zeros(shape), np.full(shape, END)
-        offers[:, :, 0] = scores
-        sums[owners, slots] = totals[owners, slots, None] + gains
-        offers[owners, slots] = sums[owners, slots] / ((k + length) / (k + 1)) ** alpha
-        offered[owners, slots] = tokens
-        best = np.argsort(-offers.reshape(count, -1), axis=1, kind="stable")[:, :beam]
-        chosen = (sentences, *np.divmod(best, shape[2]))
+        candidate_scores = np.full(shape, -np.inf)
+        candidate_scores[:, :, 0] = scores
+        candidate_scores[owners, slots] = extended / ((k + length) / (k + 1)) ** alpha
+        candidate_log_probabilities = np.zeros(shape)
+        candidate_log_probabilities[owners, slots] = extended
+        candidate_tokens = np.full(shape, end_id)
+        candidate_tokens[owners, slots] = tokens
 
+        best = np.argsort(-candidate_scores.reshape(count, -1), axis=1, kind="stable")[:, :beam]
+        origins, choices = np.divmod(best, shape[2])
         parents[owners, slots] = np.arange(len(owners))
-        parents, scores, totals = parents[chosen[:2]], offers[chosen], sums[chosen]
-        history = np.concatenate([history[chosen[:2]], offered[chosen][..., None]], axis=2)
-        live = (history[..., -1] != END) & np.isfinite(scores) & (length < limits[:, None])
-    return list(map(_hypotheses, history, scores))
+        parents = parents[sentences, origins]
+        scores = candidate_scores[sentences, origins, choices]
+        log_probabilities = candidate_log_probabilities[sentences, origins, choices]
+        newest = candidate_tokens[sentences, origins, choices]
+        history = np.concatenate([history[sentences, origins], newest[..., None]], axis=2)
+        live = (newest != end_id) & np.isfinite(scores) & (length < limits[:, None])
+    return [_hypotheses(*sentence, end_id) for sentence in zip(history, scores, strict=True)]
 
 
-def _hypotheses(history: Ints, scores: Iterable[float]) -> list[Hypothesis]:
-    filled = ((ids, score) for ids, score in zip(history, scores, strict=True) if score > -np.inf)
-    return [Hypothesis(ids[ids != END].tolist(), float(score)) for ids, score in filled]
+def _hypotheses(history: Ids, scores: Iterable[float], end_id: int) -> list[Hypothesis]:
+    return [
+        Hypothesis(ids[ids != end_id].tolist(), float(score))
+        for ids, score in zip(history, scores, strict=True)
+        if score > -np.inf
+    ]

@@ -1,4 +1,4 @@
-"""The tasks. Each has its settings, data, model, metrics and verbs; this table lists them."""
+"""The tasks. A family's folder has all that is its own, and this table names their builders."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -6,25 +6,34 @@ from typing import TYPE_CHECKING
 from seqloom.errors import InputError, suggestion
 
 if TYPE_CHECKING:
-    from seqloom.tasks.base import Task
+    from seqloom.tasks.builder import Builder
 
 TASKS = {
-    "word-lm": "language.words:WordTask",
-    "char-lm": "language.characters:CharacterTask",
-    "transformer": "translation.transformer:TransformerTask",
-    "gnmt": "translation.gnmt:GNMTTask",
-    "acoustic": "speech.acoustic.builder:AcousticTask",
-    "ctc": "speech.ctc.builder:CTCTask",
-    "bert": "bert.task:BertTask",
+    "word-lm": "language.builder:WordBuilder",
+    "char-lm": "language.builder:CharacterBuilder",
+    "transformer": "translation.builder:TransformerBuilder",
+    "gnmt": "translation.builder:GNMTBuilder",
+    "acoustic": "speech.acoustic.builder:AcousticBuilder",
+    "ctc": "speech.ctc.builder:CTCBuilder",
+    "bert": "bert.builder:BertBuilder",
 }
 
+FIT = "fit"
+"""What a run of the user's own model has in place of a task's name. It has no builder."""
 
-def find_task(name: object) -> "type[Task]":
-    """The task's class. It is imported only now, so that no task pays for another's libraries."""
-    known = str(name).strip().lower()
-    if known not in TASKS:
+
+def find_builder(task: object) -> "type[Builder]":
+    """Import the task's builder. That is done only now, so that no task pays for another."""
+    name = str(task).strip().lower()
+    if name == FIT:
         raise InputError(
-            f"task must be one of {', '.join(TASKS)}, not {name!r}{suggestion(known, TASKS)}"
+            "this run is of a model of your own, and a run folder never names code to import; "
+            "call seqloom.fit again with that model, which goes on training or, if the run is "
+            "finished, puts the final weights in the model"
         )
-    module, _, attribute = TASKS[known].partition(":")
+    if name not in TASKS:
+        raise InputError(
+            f"task must be one of {', '.join(TASKS)}, not {task!r}{suggestion(name, TASKS)}"
+        )
+    module, _, attribute = TASKS[name].partition(":")
     return getattr(import_module(f"seqloom.tasks.{module}"), attribute)

@@ -1,1 +1,1 @@
-"""The one training loop and its parts. Nothing here knows a task by name."""
+"""The trainer, with its state, optimisers and schedules. It names no task and no model."""

@@ -1,57 +1,72 @@
-"""Showing training as it goes: a bar on a terminal, plain lines elsewhere."""
+"""How far a run has come, and how much of its budget that is."""
 
-import time
-from datetime import timedelta
-from typing import Any
+from dataclasses import dataclass
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn
+from seqloom.settings.trainer import TrainSettings
 
-_SECONDS_BETWEEN_LINES = 10
+_GUESSED_MINUTES_AN_UPDATE = 0.1 / 60  # used until an update has been timed
 
 
-class Display:
-    def __init__(self) -> None:
-        self._console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
-        columns = BarColumn(bar_width=16), TaskProgressColumn(), "{task.description}"
-        self._bar = Progress(
-            *columns,
-            console=self._console,
-            transient=True,
-            auto_refresh=False,
-            redirect_stdout=False,
-        )
-        self._task = self._bar.add_task("starting", total=1)
-        self._shown = float("-inf")
-        self._first: tuple[float, float] | None = None
-        self._last: dict[str, Any] = {"tokens": 0, "seconds": 0.0}
-        self._figures = ""
-        if self._console.is_terminal:
-            self._bar.start()
+@dataclass
+class Progress:
+    """The counters of a run. With the seed, they decide its next batch and its randomness."""
 
-    def event(self, event: dict[str, Any]) -> None:
-        if event["event"] != "train":
-            figures = "  ".join(f"{k} {v:.5g}" for k, v in event.items() if isinstance(v, float))
-            self._console.print(f"{event['event']} at step {event['step']}  {figures}".strip())
-            return
-        tokens, seconds = (event[key] - self._last[key] for key in ("tokens", "seconds"))
-        self._figures = f"loss {event['loss']:.3f}  {tokens / max(seconds, 1e-9):,.0f} tokens/s"
-        self._last = event
+    step: int = 0
+    epoch: int = 0
+    """Passes over the data so far, reverted ones too. It decides the shuffling."""
+    batch: int = 0
+    """Batches done in this pass."""
+    reverted_epochs: int = 0
+    tokens: int = 0
+    seconds: float = 0.0
+    """Time in updates."""
+    elapsed: float = 0.0
+    """Wall time since the first update."""
+    validated_step: int = 0
+    """The step of the last validation."""
+    best_score: float | None = None
+    """The best `train.metric` so far, with the sign that makes lower better."""
+    bad_validations: int = 0
+    """Validations since the best."""
+    averaged_updates: int = 0
+    """Updates in the running average."""
+    given_up: bool = False
+    """Whether the schedule has said to stop."""
 
-    def advance(self, step: int, spent: float) -> None:
-        now, terminal = time.monotonic(), self._console.is_terminal
-        self._first = self._first or (now, spent)
-        if now < self._shown + (0.2 if terminal else _SECONDS_BETWEEN_LINES):
-            return
-        self._shown, line = now, f"step {step}  {self._figures}"
-        if spent > self._first[1]:
-            left = (now - self._first[0]) * max(1 - spent, 0) / (spent - self._first[1])
-            line += f"  {timedelta(seconds=round(min(left, 1e10)))} left"
-        if terminal:
-            self._bar.update(self._task, completed=spent, description=line, refresh=True)
+    @property
+    def counted_epochs(self) -> int:
+        return self.epoch - self.reverted_epochs
+
+    def budget_spent(self, train: TrainSettings, epoch_batches: int) -> tuple[float, float]:
+        """Return the share of the budget that is gone, and the share after one more update."""
+        unit, size = train.budget
+        used = self._used(unit, epoch_batches)
+        if unit == "steps":
+            one_update = 1.0
+        elif unit == "epochs":
+            one_update = 1 / epoch_batches
         else:
-            self._console.print(f"{min(spent, 1):4.0%}  {line}")
+            one_update = used / self.step if self.step else _GUESSED_MINUTES_AN_UPDATE
+        return used / size, (used + one_update) / size
 
-    def close(self) -> None:
-        if self._console.is_terminal:
-            self._bar.stop()
+    def reason_to_end(self, train: TrainSettings, epoch_batches: int) -> str:
+        """Say why no further update is due, and which setting would allow one; or say nothing."""
+        unit, size = train.budget
+        used = self._used(unit, epoch_batches)
+        if used >= size and self.step:
+            return (
+                f"it has used {round(used, 2):.12g} of its {size:.12g} {unit}; "
+                f"raise train.{unit} to go on"
+            )
+        if train.patience and self.bad_validations >= train.patience:
+            return (
+                f"{self.bad_validations} validations brought no improvement, "
+                f"and its patience is {train.patience}; raise train.patience to go on"
+            )
+        if self.given_up:
+            return "it has used all its reverts; raise schedule.attempts to go on"
+        return ""
+
+    def _used(self, unit: str, epoch_batches: int) -> float:
+        epochs = self.counted_epochs + self.batch / epoch_batches
+        return {"steps": self.step, "epochs": epochs, "minutes": self.elapsed / 60}[unit]

@@ -4,10 +4,12 @@ import math
 from dataclasses import dataclass
 from enum import Enum
 
-from seqloom.training.settings import ScheduleSettings
+from seqloom.settings.trainer import ScheduleSettings
 
 
 class Verdict(Enum):
+    """What a schedule makes of a validation."""
+
     KEEP = "keep"
     REVERT = "revert"
     STOP = "stop"
@@ -15,37 +17,49 @@ class Verdict(Enum):
 
 
 @dataclass
-class Memory:
+class ScheduleState:
     """All that a schedule remembers."""
 
     scale: float = 1.0
+    """What the cuts so far have multiplied the rate by."""
     reference: float | None = None
+    """The score that the next validation is compared with."""
     reverts: int = 0
 
 
 class Schedule:
-    """A constant rate. Scores are such that lower is better."""
+    """Keeps the rate constant. The other schedules override parts of it."""
 
     reverts = False
+    """Whether it may send the weights back to those of an earlier validation."""
 
     def __init__(self, settings: ScheduleSettings, lr: float) -> None:
-        self.settings, self.lr, self.memory = settings, lr, Memory()
+        self.settings = settings
+        self.lr = lr
+        self.state = ScheduleState()
+
+    @property
+    def has_attempts_left(self) -> bool:
+        return self.state.reverts < self.settings.attempts
 
     def rate(self, step: int, before: float, after: float) -> float:
-        """For the update with this number, which takes the budget's spent share from and to."""
-        return self.lr * self.memory.scale
+        """Return an update's rate, given the share of the budget spent before and after it."""
+        return self.lr * self.state.scale
 
     def judge(self, score: float) -> Verdict:
+        """Take note of a validation's score, of which less is better."""
         return Verdict.KEEP
 
     def end_epoch(self, epoch: int, spent: float) -> None:
-        """After the epoch with this number, counted from 1."""
+        """Take note that the epoch with this number, counted from 1, has ended."""
 
     def _cut(self) -> None:
-        self.memory.scale /= self.settings.divide_by
+        self.state.scale /= self.settings.divide_by
 
 
 class WarmupDecay(Schedule):
+    """Rises from 0, holds, and falls to 0 at the end of the budget."""
+
     def rate(self, step: int, before: float, after: float) -> float:
         rising = after / self.settings.warmup if self.settings.warmup else 1
         falling = (1 - before) / self.settings.decay if self.settings.decay else 1
@@ -53,7 +67,7 @@ class WarmupDecay(Schedule):
 
 
 class Linear(Schedule):
-    """BERT's: after the warm-up, the line from the full rate at the start to 0 at the end."""
+    """Warms up as BERT does, to the line from the full rate at the start to 0 at the end."""
 
     def rate(self, step: int, before: float, after: float) -> float:
         warmup = self.settings.warmup
@@ -61,44 +75,51 @@ class Linear(Schedule):
 
 
 class InverseSqrt(Schedule):
+    """Rises for some updates, and then falls with the square root of their number."""
+
     def rate(self, step: int, before: float, after: float) -> float:
         share = step / self.settings.warmup_steps
         return self.lr * min(share, share**-0.5)
 
 
 class EpochDecay(Schedule):
+    """Cuts the rate after every epoch from a given one."""
+
     def end_epoch(self, epoch: int, spent: float) -> None:
-        share = self.settings.from_share
-        first = math.floor(share * epoch / spent + 1e-9) if share else self.settings.from_epoch or 1
+        first = self.settings.from_epoch or 1
+        if share := self.settings.from_share:
+            first = math.floor(share * epoch / spent + 1e-9)
         if epoch >= first:
             self._cut()
 
 
 class Plateau(Schedule):
+    """Cuts the rate after a validation that does not improve."""
+
     def judge(self, score: float) -> Verdict:
-        reference = math.inf if self.memory.reference is None else self.memory.reference
+        reference = math.inf if self.state.reference is None else self.state.reference
         if not score < reference - self.settings.margin:
             self._cut()
         if self.settings.compare == "previous" or score < reference:
-            self.memory.reference = score
+            self.state.reference = score
         return Verdict.KEEP
 
 
 class Revert(Schedule):
-    """Go back to the last accepted weights after a worse result, and try again at a lower rate."""
+    """Goes back to the last accepted weights after a worse result, and cuts the rate."""
 
     reverts = True
 
     def judge(self, score: float) -> Verdict:
-        memory = self.memory
-        worse = memory.reference is not None and score > memory.reference
-        can_cut = self.lr * memory.scale > self.settings.lowest_lr
+        state = self.state
+        worse = state.reference is not None and score > state.reference
+        can_cut = self.lr * state.scale > self.settings.lowest_lr
         if math.isfinite(score) and not (worse and can_cut):
-            memory.reference = score
+            state.reference = score
             return Verdict.KEEP
-        if memory.reverts >= self.settings.attempts:
+        if not self.has_attempts_left:
             return Verdict.STOP
-        memory.reverts += 1
+        state.reverts += 1
         self._cut()
         return Verdict.REVERT
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def noting_signals() -> Iterator[list[int]]:
-    """A list that the signals received are added to. A second Ctrl-C does not wait."""
+    """Yield a list that the signals received are added to. A second Ctrl-C does not wait."""
     received: list[int] = []
 
     def note(number: int, _: object) -> None:

@@ -1,140 +1,68 @@
-"""Documents as ids, and the masked batches drawn from them."""
+"""Documents as a data set of masked sequences, and its batches."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from seqloom.data.arrays import Ints
-from seqloom.data.cache import cached, digest
+from seqloom.data.arrays import Ids, Indices, Ints, Lengths, Rows
+from seqloom.data.batches import Batch
 from seqloom.data.dataset import Dataset
-from seqloom.data.documents import detect_layout, find_shards, read_sentences
-from seqloom.data.layout import RowMajor, cut_long
+from seqloom.data.layout import RowMajor
 from seqloom.data.plans import ITEM, LENGTH
-from seqloom.data.sequences import Sequences, chunks, occurrences, watched, writing
-from seqloom.errors import InputError
-from seqloom.models.bert import MaskedBatch
+from seqloom.tasks.bert.assets import BertAssets
+from seqloom.tasks.bert.documents import Documents
+from seqloom.tasks.bert.masking import Masker
 from seqloom.tasks.bert.pairs import A_END, A_START, B_END, B_START, LABEL, SINGLE, draw_sequences
-from seqloom.tasks.bert.settings import BertSettings, DocumentData, MaskSettings
-from seqloom.tasks.bert.wordpiece import WordPieces
-
-
-class Shards:
-    """The files that a path stands for, and the layout of each."""
-
-    def __init__(self, path: str, data: DocumentData) -> None:
-        self.path, self.data = path, data
-        self.sources = {file: digest(file) for file in find_shards(path)}
-        self.layouts = [
-            detect_layout(f, data.encoding) if data.layout == "auto" else data.layout
-            for f in self.sources
-        ]
-        self.origin = [list(self.sources.values()), self.layouts, data.encoding, data.field]
-
-    def sentences(self) -> Iterator[tuple[bool, str]]:
-        for file, layout in zip(self.sources, self.layouts, strict=True):
-            yield from read_sentences(file, self.data.encoding, layout, self.data.field)
-
-    def encode(self, vocabulary: WordPieces) -> "Documents":
-        def build(folder: Path) -> None:
-            pending = False
-            with writing(folder / "ids") as writer, writing(folder / "firsts", "int64") as firsts:
-                for chunk in chunks(watched(self.sentences(), f"Reading {Path(self.path).name}")):
-                    begins, text = zip(*chunk, strict=True)
-                    kept, starts = list[list[int]](), list[int]()
-                    for begin, ids in zip(begins, vocabulary.encode(text), strict=True):
-                        pending |= begin
-                        if ids:
-                            starts += [len(writer.lengths) + len(kept)] * pending
-                            kept.append(ids)
-                            pending = False
-                    writer.extend(kept)
-                    firsts.extend([starts])
-
-        folder = cached(["documents", self.origin, vocabulary.identity], build)
-        ids, firsts = Sequences(folder / "ids"), Sequences(folder / "firsts").values
-        if not len(ids):
-            raise InputError(f"{self.path} holds no text")
-        return Documents(self, ids.values, ids.offsets, np.append(firsts, len(ids)))
+from seqloom.tasks.bert.settings import BertSettings
 
 
 @dataclass(frozen=True)
-class Documents:
-    shards: Shards
-    ids: NDArray[Any]
-    sentences: Ints
-    documents: Ints
+class SequenceBatch(Batch):
+    """What the encoder reads."""
 
-    def between(self, first: int, end: int) -> "Documents":
-        """Those sentences only."""
-        return replace(self, documents=np.unique(self.documents.clip(first, end)))
-
-    def shortened(self, longest: int) -> "Documents":
-        """With longer sentences cut into halves of that. Truncation would waste most of them."""
-        sentences = cut_long(self.sentences, longest, longest // 2)
-        documents = np.searchsorted(sentences, self.sentences[self.documents])
-        return replace(self, sentences=sentences, documents=documents)
-
-    def counts(self, size: int) -> Ints:
-        """How often each id occurs."""
-        start, end = self.sentences[self.documents[[0, -1]]]
-        return occurrences(self.ids[start:end], size)
+    layout: RowMajor
+    ids: Ids
+    segments: Ids
 
 
-class Masker:
-    def __init__(self, vocabulary: WordPieces, settings: MaskSettings) -> None:
-        self.settings, self.mask = settings, vocabulary.mask
-        self.is_ordinary = np.ones(len(vocabulary), dtype=bool)
-        self.is_ordinary[vocabulary.special] = False
-        self.ordinary = np.flatnonzero(self.is_ordinary)
-        self.continues = np.array([symbol.startswith("##") for symbol in vocabulary.symbols])
+@dataclass(frozen=True)
+class MaskedBatch(SequenceBatch):
+    """Sequences with what the two pre-training tasks are to predict."""
 
-    def __call__(self, ids: Ints, random: np.random.Generator) -> tuple[Ints, Ints]:
-        """The positions to predict, in ascending order, and what stands there in the input."""
-        eligible = np.flatnonzero(self.is_ordinary[ids])
-        wanted = min(self.settings.most, max(1, round(len(ids) * self.settings.share)))
-        if self.settings.whole_words:
-            chosen = self._whole_words(ids, eligible, wanted, random)
-        else:
-            chosen = np.sort(random.permutation(eligible)[:wanted])
-        fate, others = random.random(len(chosen)), random.choice(self.ordinary, len(chosen))
-        return chosen, np.where(fate < 0.8, self.mask, np.where(fate < 0.9, ids[chosen], others))
-
-    def _whole_words(
-        self, ids: Ints, eligible: Ints, wanted: int, random: np.random.Generator
-    ) -> Ints:
-        starts = ~self.continues[ids[eligible]] | (np.diff(eligible, prepend=-2) > 1)
-        words, chosen = np.split(eligible, np.flatnonzero(starts)[1:]), list[int]()
-        for index in random.permutation(len(words)):
-            if not chosen or len(chosen) + len(words[index]) <= wanted:
-                chosen.extend(words[index])
-        return np.sort(np.array(chosen, dtype=np.int64))
+    chosen: Indices
+    """The positions to predict."""
+    targets: Ids
+    masked: Indices
+    """Which of the chosen positions hold the mask token."""
+    paired: Indices
+    """The sequences that have two parts."""
+    labels: Ids
+    """For each of those, 1 if the second part is from another document."""
 
 
 class MaskedText(Dataset):
     """Sequences and masks are drawn anew each epoch in training, and once for all in evaluation."""
 
     def __init__(
-        self,
-        text: Documents,
-        vocabulary: WordPieces,
-        surprisals: NDArray[Any] | None,
-        settings: BertSettings,
-        seed: int | None,
+        self, text: Documents, assets: BertAssets, settings: BertSettings, seed: int | None
     ) -> None:
         super().__init__(settings.batch, seed, text.shards.sources)
-        self.data, self.vocabulary, self.surprisals = settings.data, vocabulary, surprisals
+        self.data = settings.data
+        self.tokenizer = assets.tokenizer
+        self.surprisals = assets.surprisals
         self.text = text.shortened(settings.data.max_length - 3)
-        self.masker = Masker(vocabulary, settings.masking)
-        self._drawn: dict[int, Ints] = {}
+        self.masker = Masker(assets.tokenizer, settings.masking)
+        self._sequences_by_epoch: dict[int, Ints] = {}
 
     def sequences(self, epoch: int) -> Ints:
-        if epoch not in self._drawn:
-            rows = draw_sequences(
+        """Return the epoch's rows of `draw_sequences`. The first's and the latest's are kept."""
+        drawn = self._sequences_by_epoch
+        if epoch not in drawn:
+            for earlier in drawn.keys() - {0}:
+                del drawn[earlier]
+            drawn[epoch] = draw_sequences(
                 self.text.sentences,
                 self.text.documents,
                 longest=self.data.max_length,
@@ -142,57 +70,70 @@ class MaskedText(Dataset):
                 paired=self.data.next_sentence,
                 seed=f"{self.seed} {epoch}",
             )
-            self._drawn = {0: self._drawn[0]} if 0 in self._drawn else {}
-            self._drawn[epoch] = rows
-        return self._drawn[epoch]
+        return drawn[epoch]
 
-    def lengths(self, epoch: int) -> Ints:
+    def lengths(self, epoch: int) -> Lengths:
         rows = self.sequences(epoch)
         text = rows[:, A_END] - rows[:, A_START] + rows[:, B_END] - rows[:, B_START]
-        return (text + 2 + (rows[:, LABEL] != SINGLE))[:, None]
+        markers = np.where(rows[:, LABEL] == SINGLE, 2, 3)
+        return (text + markers)[:, None]
 
-    def collate(self, rows: Ints, epoch: int) -> MaskedBatch:
-        drawn = self.sequences(epoch)[rows[:, ITEM]]
+    def collate(self, rows: Rows, epoch: int) -> MaskedBatch:
+        sequences = self.sequences(epoch)[rows[:, ITEM]]
         layout = RowMajor(rows[:, LENGTH])
-        ids = np.concatenate([piece for row in drawn for piece in self._pieces(row)])
-        places, inputs = [], []
-        for item, (start, end) in zip(rows[:, ITEM], pairwise(layout.offsets), strict=True):
-            position = [item] if self.seed is None else [self.seed, epoch, item, 1]
-            own, shown = self.masker(ids[start:end], np.random.default_rng(position))
-            places.append(start + own)
-            inputs.append(shown)
-        chosen = np.concatenate(places)
-        targets, ids[chosen] = ids[chosen], np.concatenate(inputs)
-        hidden = np.flatnonzero(ids[chosen] == self.vocabulary.mask)
-        paired = np.flatnonzero(drawn[:, LABEL] != SINGLE)
-        first_lengths = drawn[:, A_END] - drawn[:, A_START] + 2
+        ids = np.concatenate([piece for row in sequences for piece in self._pieces(row)])
+        first_lengths = sequences[:, A_END] - sequences[:, A_START] + 2
         segments = (layout.times >= first_lengths[layout.rows]).astype(np.int64)
-        counts: dict[str, Any] = {
+
+        chosen, replacements = self._draw_masks(ids, layout, rows[:, ITEM], epoch)
+        targets = ids[chosen]
+        ids[chosen] = replacements
+        masked = np.flatnonzero(replacements == self.tokenizer.mask_id)
+        paired = np.flatnonzero(sequences[:, LABEL] != SINGLE)
+        counts: dict[str, float] = {
             "tokens": len(ids),
             "examples": len(rows),
             "chosen": len(chosen),
-            "hidden": len(hidden),
+            "masked": len(masked),
             "pairs": len(paired),
-            "unknown": int((ids == self.vocabulary.unknown).sum()),
+            "unknown": int((ids == self.tokenizer.unknown_id).sum()),
         }
         if self.surprisals is not None:
-            counts["unigram_loss"] = float(self.surprisals[targets[hidden]].sum())
-        labels = drawn[paired, LABEL]
+            counts["unigram_loss"] = float(self.surprisals[targets[masked]].sum())
+        labels = sequences[paired, LABEL]
         return MaskedBatch(
-            counts, len(ids), layout, ids, segments, chosen, targets, hidden, paired, labels
+            counts, len(ids), layout, ids, segments, chosen, targets, masked, paired, labels
         )
 
-    def _pieces(self, row: Ints) -> list[Any]:
-        ids, start, separator = self.text.ids, [self.vocabulary.start], [self.vocabulary.separator]
-        second = [] if row[LABEL] == SINGLE else [ids[row[B_START] : row[B_END]], separator]
-        return [start, ids[row[A_START] : row[A_END]], separator, *second]
-
     def facts(self) -> dict[str, Any]:
-        documents, counts = self.text.documents, self.text.counts(len(self.vocabulary))
+        documents = self.text.documents
+        counts = self.text.counts(len(self.tokenizer))
         return {
             "layout": ", ".join(dict.fromkeys(self.text.shards.layouts)),
             "files": len(self.sources),
             "documents": len(documents) - 1,
             "sentences": int(documents[-1] - documents[0]),
-            "unknown_share": float(counts[self.vocabulary.unknown] / counts.sum()),
+            "unknown_share": float(counts[self.tokenizer.unknown_id] / counts.sum()),
         }
+
+    def _pieces(self, row: Ints) -> list[Any]:
+        """Return the runs of ids that make a sequence, its markers included."""
+        ids = self.text.ids
+        separator = [self.tokenizer.end_id]
+        pieces = [[self.tokenizer.start_id], ids[row[A_START] : row[A_END]], separator]
+        if row[LABEL] != SINGLE:
+            pieces += [ids[row[B_START] : row[B_END]], separator]
+        return pieces
+
+    def _draw_masks(
+        self, ids: Ids, layout: RowMajor, items: Indices, epoch: int
+    ) -> tuple[Indices, Ids]:
+        """Mask each sequence by a generator of its own, so that its batch makes no difference."""
+        positions = []
+        replacements = []
+        for item, (start, end) in zip(items, pairwise(layout.offsets), strict=True):
+            key = [item] if self.seed is None else [self.seed, epoch, item, 1]
+            chosen, shown = self.masker(ids[start:end], np.random.default_rng(key))
+            positions.append(start + chosen)
+            replacements.append(shown)
+        return np.concatenate(positions), np.concatenate(replacements)

@@ -4,16 +4,25 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from seqloom.data.settings import DataSettings
-from seqloom.data.vocabulary import SIZE_LIMIT
-from seqloom.settings import Count, Location, Positive, Section, Share, when
-from seqloom.tasks.settings import AttentionShape, Settings
-from seqloom.training.settings import TrainSettings
+from seqloom.settings.data import VOCABULARY_LIMIT, DataSettings
+from seqloom.settings.recipe import AttentionModelSettings, RecipeSettings
+from seqloom.settings.schema import (
+    AT_INFERENCE,
+    TRAINING_ONLY,
+    WHEN_FINE_TUNING,
+    Count,
+    Location,
+    Positive,
+    Section,
+    Share,
+    when,
+)
+from seqloom.settings.trainer import TrainSettings
 
 Length = Annotated[int, Field(ge=5, le=16_384)]
 
 
-class DocumentData(DataSettings):
+class DocumentDataSettings(DataSettings):
     layout: Literal["auto", "blank-lines", "wikitext", "lines", "jsonl"] = "auto"
     """What separates documents: blank lines, WikiText's titles, or each line or JSON record is
     one."""
@@ -27,16 +36,20 @@ class DocumentData(DataSettings):
     """Train the next-sentence task too. Without it, a sequence is one stretch of text."""
 
 
-class PieceVocab(Section):
-    size: Annotated[int, Field(ge=20, le=SIZE_LIMIT), when("vocab.file", None)] = 8000
+class WordPieceSettings(Section):
+    size: Annotated[
+        int, Field(ge=20, le=VOCABULARY_LIMIT), when("vocab.file", None), TRAINING_ONLY
+    ] = 8000
     """The most WordPieces to learn."""
-    file: Location = None
+    file: Annotated[Location, TRAINING_ONLY] = None
     """A `vocab.txt` or `tokenizer.json` to use, in place of learning one."""
-    lower_case: bool = True
+    lower_case: Annotated[bool, AT_INFERENCE] = True
     """Lower the case and strip accents. A `tokenizer.json` has its own rule."""
 
 
 class MaskSettings(Section):
+    changes = WHEN_FINE_TUNING | AT_INFERENCE
+
     share: Annotated[float, Field(gt=0, le=1)] = 0.15
     """The share of a sequence's positions that are predicted."""
     most: Count = 20
@@ -45,26 +58,26 @@ class MaskSettings(Section):
     """Choose all the pieces of a word together."""
 
 
-class BertShape(AttentionShape):
+class BertModelSettings(AttentionModelSettings):
     positions: Length = 512
     """The longest input that the model can take."""
     epsilon: Positive = 1e-12
     """Added to the variance in layer normalisation."""
 
 
-class BertTrain(TrainSettings):
+class BertTrainSettings(TrainSettings):
     divisor: Literal["tokens"] = "tokens"
     """Each of the two losses is divided by its own count."""
-    metric: Literal["loss", "masked_accuracy"] = "loss"  # type: ignore[assignment]
+    metric: Annotated[Literal["loss", "masked_accuracy"], WHEN_FINE_TUNING] = "loss"
     """What picks the best model, and what patience and the schedule watch."""
 
 
-class BertSettings(Settings):
-    data: DocumentData = DocumentData()
-    vocab: PieceVocab = PieceVocab()
+class BertSettings(RecipeSettings):
+    data: DocumentDataSettings = DocumentDataSettings()
+    vocab: WordPieceSettings = WordPieceSettings()
     masking: MaskSettings = MaskSettings()
-    model: BertShape = BertShape()
-    train: BertTrain
+    model: BertModelSettings = BertModelSettings()
+    train: BertTrainSettings
 
     @model_validator(mode="after")
     def _fits_the_model(self) -> Self:

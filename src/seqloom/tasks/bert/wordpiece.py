@@ -7,39 +7,44 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from seqloom.data.text import kind_of, read_lines
-from seqloom.data.vocabulary import SIZE_LIMIT, Vocabulary, sample
-from seqloom.errors import InputError, optional
+from seqloom.data.text import read_lines, suffix_of
+from seqloom.data.tokenizers import Tokenizer, sample_lines
+from seqloom.errors import InputError, import_extra
+from seqloom.settings.data import VOCABULARY_LIMIT
 
 MARKERS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 
 
-class WordPieces(Vocabulary):
-    def __init__(self, tokenizer: Any, origin: object) -> None:
-        entries = tokenizer.get_vocab()
+class WordPieces(Tokenizer):
+    """BERT's tokenizer. Its `backend` is the library's own, and its end marker is `[SEP]`."""
+
+    def __init__(self, backend: Any, origin: object) -> None:
+        entries = backend.get_vocab()
         if missing := [marker for marker in MARKERS[1:] if marker not in entries]:
             raise InputError(f"{origin} is not a BERT vocabulary: it lacks {', '.join(missing)}")
-        if max(entries.values()) >= SIZE_LIMIT:
-            raise InputError(f"{origin} has more than {SIZE_LIMIT:,} entries")
-        tokenizer.no_padding()
-        tokenizer.no_truncation()
-        tokenizer.add_special_tokens([marker for marker in MARKERS if marker in entries])
-        self.tokenizer = tokenizer
+        if max(entries.values()) >= VOCABULARY_LIMIT:
+            raise InputError(f"{origin} has more than {VOCABULARY_LIMIT:,} entries")
+        backend.no_padding()
+        backend.no_truncation()
+        backend.add_special_tokens([marker for marker in MARKERS if marker in entries])
+        self.backend = backend
         size = max(entries.values()) + 1
-        self.symbols = [tokenizer.id_to_token(index) or "" for index in range(size)]
-        self.start, self.separator, self.mask = (entries[marker] for marker in MARKERS[2:])
-        self.unknown = entries["[UNK]"]
-        added = tokenizer.get_added_tokens_decoder()
-        self.special = sorted(index for index, token in added.items() if token.special)
+        self.symbols = [backend.id_to_token(index) or "" for index in range(size)]
+        self.unknown_id = entries["[UNK]"]
+        self.start_id = entries["[CLS]"]
+        self.end_id = entries["[SEP]"]
+        self.mask_id = entries["[MASK]"]
+        added = backend.get_added_tokens_decoder()
+        self.special_ids = sorted(index for index, token in added.items() if token.special)
 
     @classmethod
     def learn(cls, lines: Iterable[str], size: int, lower_case: bool) -> "WordPieces":
-        tokenizer = _tokenizer(MARKERS, lower_case)
-        text = [line.replace("<unk>", " ") for line in sample(lines)]
+        backend = _make_backend(MARKERS, lower_case)
+        text = [line.replace("<unk>", " ") for line in sample_lines(lines)]
 
         def words(line: str) -> list[str]:
-            normal = tokenizer.normalizer.normalize_str(line)
-            return [word for word, _ in tokenizer.pre_tokenizer.pre_tokenize_str(normal)]
+            normal = backend.normalizer.normalize_str(line)
+            return [word for word, _ in backend.pre_tokenizer.pre_tokenize_str(normal)]
 
         # The trainer numbers the characters in an order that changes from run to run, and breaks
         # ties between merges by those numbers. Giving it all of them up front makes it repeatable.
@@ -48,55 +53,55 @@ class WordPieces(Vocabulary):
             counts.update(dict.fromkeys("".join(words(character)), count))
         alphabet = [character for character, _ in counts.most_common(max(size // 3, 1))]
         inner = [f"##{character}" for character in alphabet if len(words(f"a{character}")) == 1]
-        trainer = optional("tokenizers.trainers", "bert").WordPieceTrainer(
+        trainer = import_extra("tokenizers.trainers", "bert").WordPieceTrainer(
             vocab_size=size,
             special_tokens=[*MARKERS, *alphabet, *inner],
             initial_alphabet=alphabet,
             limit_alphabet=len(alphabet),
             show_progress=False,
         )
-        tokenizer.train_from_iterator(text, trainer)
-        entries = tokenizer.get_vocab()
+        backend.train_from_iterator(text, trainer)
+        entries = backend.get_vocab()
         pieces = sorted(entries, key=entries.get)
-        return cls(_tokenizer(pieces, lower_case), "the learned vocabulary")
+        return cls(_make_backend(pieces, lower_case), "the learned vocabulary")
 
     @classmethod
     def read(cls, path: Path, lower_case: bool = True) -> "WordPieces":
-        """From a `tokenizer.json`, or a `vocab.txt` with a piece on each line."""
+        """Read a `tokenizer.json`, or a `vocab.txt` with a piece on each line."""
         lines = list(read_lines(path, compose=False))
-        if kind_of(path) != ".json":
-            return cls(_tokenizer([line.strip(" \t") for line in lines], lower_case), path)
-        tokenizers = optional("tokenizers", "bert")
+        if suffix_of(path) != ".json":
+            return cls(_make_backend([line.strip(" \t") for line in lines], lower_case), path)
+        tokenizers = import_extra("tokenizers", "bert")
         try:
-            tokenizer = tokenizers.Tokenizer.from_str("\n".join(lines))
+            backend = tokenizers.Tokenizer.from_str("\n".join(lines))
         except Exception as error:  # the library raises nothing more particular
             raise InputError(f"{path} is not a tokenizer file: {error}") from error
-        return cls(tokenizer, path)
+        return cls(backend, path)
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
         known = [line.replace("<unk>", "[UNK]") for line in lines]
-        encodings = self.tokenizer.encode_batch(known, add_special_tokens=False)
+        encodings = self.backend.encode_batch(known, add_special_tokens=False)
         return [encoding.ids for encoding in encodings]
 
     def decode(self, ids: Sequence[int]) -> str:
         return " ".join(self.symbols[index] for index in ids).replace(" ##", "")
 
     def save(self, folder: Path) -> None:
-        (folder / "tokenizer.json").write_bytes(self.tokenizer.to_str().encode())
+        (folder / "tokenizer.json").write_bytes(self.backend.to_str().encode())
 
     @cached_property
     def identity(self) -> str:
-        return hashlib.sha256(self.tokenizer.to_str().encode()).hexdigest()
+        return hashlib.sha256(self.backend.to_str().encode()).hexdigest()
 
 
-def _tokenizer(pieces: Sequence[str], lower_case: bool) -> Any:
-    library = optional("tokenizers", "bert")
+def _make_backend(pieces: Sequence[str], lower_case: bool) -> Any:
+    library = import_extra("tokenizers", "bert")
     entries = {piece: index for index, piece in enumerate(pieces) if piece}
-    tokenizer = library.Tokenizer(library.models.WordPiece(entries, unk_token="[UNK]"))
-    tokenizer.normalizer = library.normalizers.BertNormalizer(lowercase=lower_case)
-    tokenizer.pre_tokenizer = library.pre_tokenizers.BertPreTokenizer()
-    tokenizer.decoder = library.decoders.WordPiece()
+    backend = library.Tokenizer(library.models.WordPiece(entries, unk_token="[UNK]"))
+    backend.normalizer = library.normalizers.BertNormalizer(lowercase=lower_case)
+    backend.pre_tokenizer = library.pre_tokenizers.BertPreTokenizer()
+    backend.decoder = library.decoders.WordPiece()
     if "[SEP]" in entries and "[CLS]" in entries:
         markers = [(marker, entries[marker]) for marker in ("[SEP]", "[CLS]")]
-        tokenizer.post_processor = library.processors.BertProcessing(*markers)
-    return tokenizer
+        backend.post_processor = library.processors.BertProcessing(*markers)
+    return backend

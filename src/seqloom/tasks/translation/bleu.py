@@ -14,6 +14,8 @@ _TOKENISERS = {"13a": "13a", "intl": "intl", "tweaked": "none", "plain": "none"}
 
 @dataclass(frozen=True)
 class Bleu:
+    """A corpus's BLEU with its parts. chrF is worked out only if it is asked for."""
+
     score: float
     """From 0 to 100, like `precisions` and `chrf`."""
     precisions: list[float]
@@ -35,7 +37,7 @@ def bleu(
     mode: str = "13a",
     lower_case: bool = False,
 ) -> Bleu:
-    """Corpus BLEU without smoothing. `references[r][i]` is reference set r's sentence i.
+    """Take corpus BLEU, unsmoothed. `references[r][i]` is reference set r's sentence i.
 
     `13a` and `intl` tokenise raw text. `plain` takes text as already tokenised, and `tweaked` also
     joins `@@` pieces and splits hyphenated compounds, as older WMT English-German papers did.
@@ -53,9 +55,9 @@ def bleu(
                 f"and {len(lines)} references in set {index}"
             )
     prepare = _tweaked if mode == "tweaked" else str
-    found, *wanted = (list(map(prepare, lines)) for lines in (hypotheses, *references))
+    prepared_references = [list(map(prepare, lines)) for lines in references]
     metric = BLEU(lower_case, force=True, tokenize=_TOKENISERS[mode], smooth_method="none")
-    result = metric.corpus_score(found, wanted)
+    result = metric.corpus_score(list(map(prepare, hypotheses)), prepared_references)
     signature = str(metric.get_signature()) + ("|mode:tweaked" if mode == "tweaked" else "")
     texts = list(hypotheses), [list(lines) for lines in references], lower_case
     return Bleu(
@@ -64,7 +66,10 @@ def bleu(
 
 
 def _tweaked(line: str) -> str:
-    """As GluonNLP had it, for comparable scores: a word left open at the end is lost, and of two
-    hyphens one character apart only the first splits."""
+    """Join pieces and split compounds as GluonNLP did, so that scores compare.
+
+    A word left open at the end is lost, and of two hyphens one character apart only the first
+    splits.
+    """
     words = (" ".join(line.split()) + " ").replace("@@ ", "").split(" ")[:-1]
     return re.sub(r"(\S)-(\S)", r"\1 ##AT##-##AT## \2", " ".join(words))

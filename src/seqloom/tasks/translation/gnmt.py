@@ -1,46 +1,258 @@
-"""The GNMT task."""
+"""GNMT (Wu et al., 2016): an LSTM encoder and decoder, with attention from its first layer."""
 
-from typing import Any, Self
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
-from pydantic import model_validator
+import numpy as np
+import torch
+from torch import Tensor, nn
 
-from seqloom.models.gnmt import GNMT
-from seqloom.settings import Whole
-from seqloom.tasks.translation.settings import PairSettings, PairShape
-from seqloom.tasks.translation.task import TranslationTask
-
-
-class GNMTShape(PairShape):
-    bidirectional: Whole = 1
-    """How many of the encoder's lowest layers read both ways. The top layer never does, so a
-    single layer makes the default 0."""
-    residual: bool = False
-    """Add its input to the output of each decoder layer but the first, and of each forward-only
-    encoder layer but the first."""
-    embedding_dropout: bool = False
-    """Drop out the embeddings, as well as the layers' outputs."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _default_by_depth(cls, values: Any) -> Any:
-        single = isinstance(values, dict) and str(values.get("layers")) == "1"
-        return {"bidirectional": 0} | values if single else values
-
-    @model_validator(mode="after")
-    def _ends_in_one_direction(self) -> Self:
-        if self.bidirectional >= self.layers:
-            raise ValueError("model.bidirectional must be less than model.layers")
-        return self
+from seqloom.data.arrays import Ids, Indices
+from seqloom.data.layout import RowMajor, TimeMajor
+from seqloom.nn.attention import attend, attention_weights
+from seqloom.nn.dropout import dropout
+from seqloom.nn.indexing import take
+from seqloom.nn.layers import Embedding, OutputProjection, linear
+from seqloom.nn.lstm import LSTMLayer
+from seqloom.nn.recurrent import RecurrentLayer
+from seqloom.nn.stages import Hidden, Stage, Stages
+from seqloom.tasks.translation.corpus import PairBatch
+from seqloom.tasks.translation.model import EncoderDecoder, embedding_matrices
+from seqloom.tasks.translation.settings import GNMTModelSettings
 
 
-class GNMTSettings(PairSettings):
-    model: GNMTShape = GNMTShape()
+class GNMT(EncoderDecoder):
+    """Each decoder layer starts from the final state of the encoder layer at its height."""
+
+    layout = TimeMajor
+
+    def __init__(self, tokens: int, settings: GNMTModelSettings) -> None:
+        super().__init__()
+        self.width = width = settings.width
+        source, target, output = embedding_matrices(tokens, width, 0.3, settings.tied)
+        embedding_dropout = settings.dropout if settings.embedding_dropout else 0.0
+        self.source_embedding = Embedding(source, embedding_dropout)
+        self.target_embedding = Embedding(target, embedding_dropout)
+        self.encoder = Encoder(settings)
+        self.decoder = Decoder(settings)
+        self.output = OutputProjection(output)
+        for module in self.modules():
+            if isinstance(module, LSTMLayer):
+                module.bias.data[width : 2 * width] = 1  # the forget gate starts open
+
+    def forward(self, batch: PairBatch) -> Tensor:
+        """Return the decoder's output, as (target positions, width)."""
+        target, source = self.embed(batch)
+        encoded, states = self.encoder(source, batch.source_layout)
+        return self.decoder(target, encoded, states, batch.target_layout, batch.source_layout)
+
+    def embed(self, batch: PairBatch) -> tuple[Tensor, Tensor]:
+        """Embed the decoder's input and the source, each as (its positions, width)."""
+        return self.target_embedding(batch.inputs), self.source_embedding(batch.source)
+
+    def start_decoding(self, batch: PairBatch) -> "StepwiseDecoder":
+        encoded, states = self.encoder(self.source_embedding(batch.source), batch.source_layout)
+        return StepwiseDecoder(self, encoded, states, batch.source_layout)
+
+    def alignment(self, batch: PairBatch) -> Tensor:
+        target, source = self.embed(batch)
+        encoded, states = self.encoder(source, batch.source_layout)
+        layer = self.decoder.attention_layer
+        queries, _ = layer(target, encoded, states[0], batch.target_layout, batch.source_layout)
+        memory = layer.memory_of(encoded, batch.source_layout, np.arange(1))
+        return attention_weights(queries, memory.keys, RowMajor([len(queries)]), memory.layout)[
+            0, 0
+        ]
+
+    def stages(self) -> Stages:
+        """Cut between the layers.
+
+        Every stage hands on the target, then the source or its contexts, and then the encoder's
+        final states that the decoder has yet to start from.
+        """
+
+        def encode(
+            layer: nn.Module, batch: PairBatch, y: Tensor, x: Tensor, *states: Tensor
+        ) -> Hidden:
+            x, final = layer(x, batch.source_layout)
+            return y, x, *states, final
+
+        def attend_to_source(batch: PairBatch, y: Tensor, x: Tensor, *states: Tensor) -> Hidden:
+            layouts = batch.target_layout, batch.source_layout
+            y, contexts = self.decoder.attention_layer(y, x, states[0], *layouts)
+            return y, contexts, *states[1:]
+
+        def decode(
+            layer: nn.Module, batch: PairBatch, y: Tensor, contexts: Tensor, *states: Tensor
+        ) -> Hidden:
+            return layer(y, contexts, states[0], batch.target_layout), contexts, *states[1:]
+
+        return Stages(
+            first=Stage([self.source_embedding, self.target_embedding], self.embed),
+            layers=[
+                *(Stage([layer], partial(encode, layer)) for layer in self.encoder.layers),
+                Stage([self.decoder.attention_layer], attend_to_source),
+                *(Stage([layer], partial(decode, layer)) for layer in self.decoder.layers),
+            ],
+            last=Stage([self.output], lambda _, y, __: y),
+            width=2 * self.width * (len(self.encoder.layers) + 1),
+        )
 
 
-class GNMTTask(TranslationTask[GNMTSettings]):
-    settings_class = GNMTSettings
-    layout = GNMT.layout
+class EncoderLayer(RecurrentLayer):
+    """A recurrent layer that may add its input to its output."""
 
-    def make_model(self) -> GNMT:
-        shape = self.settings.model.model_dump(exclude={"init", "init_scale"})
-        return GNMT(len(self.vocabulary), smoothing=self.settings.train.label_smoothing, **shape)
+    def __init__(self, input_size: int, settings: GNMTModelSettings, height: int) -> None:
+        is_bidirectional = height < settings.bidirectional
+        super().__init__(
+            input_size, settings.width, settings.dropout, bidirectional=is_bidirectional
+        )
+        self.residual = settings.residual and height > settings.bidirectional
+
+    def forward(
+        self, x: Tensor, layout: TimeMajor, state: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        output, state = super().forward(x, layout, state)
+        return x + output if self.residual else output, state
+
+
+class Encoder(nn.Module):
+    """A stack of LSTMs, of which the lowest read both ways."""
+
+    def __init__(self, settings: GNMTModelSettings) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList()
+        input_size = settings.width
+        for height in range(settings.layers):
+            layer = EncoderLayer(input_size, settings, height)
+            self.layers.append(layer)
+            input_size = layer.output_size
+
+    def forward(self, x: Tensor, layout: TimeMajor) -> tuple[Tensor, list[Tensor]]:
+        """Return (source positions, width), and each layer's state as (sentences, 2 x width)."""
+        final_states = []
+        for layer in self.layers:
+            x, final = layer(x, layout)
+            final_states.append(final)
+        return x, final_states
+
+
+@dataclass(frozen=True)
+class Memory:
+    """The encoder's outputs, a sentence after another, as (source positions, width)."""
+
+    keys: Tensor
+    values: Tensor
+    layout: RowMajor
+
+
+class AttentionLayer(nn.Module):
+    """The decoder's first layer. It reads its last context with each token, so it cannot run ahead
+    of the attention."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.lstm = LSTMLayer(2 * width, width)
+        self.query = linear(width, width, bias=False)
+
+    def forward(
+        self, y: Tensor, encoded: Tensor, state: Tensor, targets: TimeMajor, sources: TimeMajor
+    ) -> tuple[Tensor, Tensor]:
+        """Return its outputs and their contexts, both as (target positions, width)."""
+        memory = self.memory_of(encoded, sources, targets.order)
+        state = take(state, targets.order)
+        context = encoded.new_zeros(len(state), encoded.shape[1])
+        outputs = []
+        contexts = []
+        for tokens in y.split(targets.sizes.tolist()):
+            rows = len(tokens)  # the sentences that have not ended
+            output, context, state = self.step(
+                tokens, context[:rows], state[:rows], memory, np.arange(rows)
+            )
+            outputs.append(output)
+            contexts.append(context)
+        return torch.cat(outputs), torch.cat(contexts)
+
+    def memory_of(self, encoded: Tensor, sources: TimeMajor, order: Indices) -> Memory:
+        """Lay out the sentences in that order. As (W q)·m = q·(m W), W is applied only once."""
+        layout = RowMajor(sources.lengths[order])
+        values = take(encoded, sources.positions(order[layout.rows], layout.times))
+        return Memory(values @ self.query.weight, values, layout)
+
+    def step(
+        self, y: Tensor, context: Tensor, state: Tensor, memory: Memory, owners: Indices
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Advance each row by a token, attending to the sentence that owns it."""
+        output, state = self.lstm.step(torch.cat([y, context], dim=1), state)
+        queries = RowMajor(np.bincount(owners, minlength=len(memory.layout.lengths)))
+        context = attend(output, memory.keys, memory.values, queries, memory.layout)
+        return output, context, state
+
+
+class DecoderLayer(nn.Module):
+    """An LSTM that reads the layer below beside the attention's context."""
+
+    def __init__(self, settings: GNMTModelSettings) -> None:
+        super().__init__()
+        self.lstm = LSTMLayer(2 * settings.width, settings.width)
+        self.dropout = settings.dropout
+        self.residual = settings.residual
+
+    def forward(self, y: Tensor, contexts: Tensor, state: Tensor, layout: TimeMajor) -> Tensor:
+        output, _ = self.lstm(torch.cat([y, contexts], dim=1), layout, state)
+        output = dropout(output, self.dropout, self.training)
+        return y + output if self.residual else output
+
+    def step(self, y: Tensor, context: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        output, state = self.lstm.step(torch.cat([y, context], dim=1), state)
+        return y + output if self.residual else output, state
+
+
+class Decoder(nn.Module):
+    """A layer that attends to the source, and above it layers that all see its contexts."""
+
+    def __init__(self, settings: GNMTModelSettings) -> None:
+        super().__init__()
+        self.attention_layer = AttentionLayer(settings.width)
+        self.layers = nn.ModuleList(DecoderLayer(settings) for _ in range(settings.layers - 1))
+
+    def forward(
+        self,
+        y: Tensor,
+        encoded: Tensor,
+        states: list[Tensor],
+        targets: TimeMajor,
+        sources: TimeMajor,
+    ) -> Tensor:
+        y, contexts = self.attention_layer(y, encoded, states[0], targets, sources)
+        for layer, state in zip(self.layers, states[1:], strict=True):
+            y = layer(y, contexts, state, targets)
+        return y
+
+
+class StepwiseDecoder:
+    """Decodes a token at a time, as a `DecoderStep`. It has a row of state for each hypothesis."""
+
+    def __init__(
+        self, model: GNMT, encoded: Tensor, states: list[Tensor], sources: TimeMajor
+    ) -> None:
+        sentences = len(sources.lengths)
+        self.model = model
+        self.layers: list[Any] = list(model.decoder.layers)
+        self.memory = model.decoder.attention_layer.memory_of(
+            encoded, sources, np.arange(sentences)
+        )
+        self.context = encoded.new_zeros(sentences, encoded.shape[1])
+        self.states = states
+
+    def __call__(self, tokens: Ids, parents: Indices, owners: Indices) -> Tensor:
+        states = [take(state, parents) for state in self.states]
+        y = self.model.target_embedding(tokens)
+        y, self.context, states[0] = self.model.decoder.attention_layer.step(
+            y, take(self.context, parents), states[0], self.memory, owners
+        )
+        for height, layer in enumerate(self.layers, 1):
+            y, states[height] = layer.step(y, self.context, states[height])
+        self.states = states
+        return self.model.output(y)

@@ -1,51 +1,201 @@
-"""The Transformer task."""
+"""The Transformer of Vaswani et al. (2017), for translation."""
 
-from dataclasses import replace
-from typing import Literal, Self
+from functools import partial
+from typing import Any
 
-from pydantic import model_validator
+import numpy as np
+from torch import Tensor, nn
+from torch.nn import functional as F
 
-from seqloom.models.transformer import Transformer
-from seqloom.tasks.settings import AttentionShape
-from seqloom.tasks.translation.settings import PairSettings, PairShape
-from seqloom.tasks.translation.task import TranslationTask
-
-
-class TransformerShape(PairShape, AttentionShape):
-    norm: Literal["pre", "post"] = "pre"
-    """Layer normalisation before each sublayer, or after its residual sum."""
-    input_norm: bool = False
-    """Normalise the embedded input of both stacks too."""
-    positions: Literal["paper", "gluon", "rotary"] = "paper"
-    """Sinusoids added to the embeddings, with a frequency for each pair of columns or, as in
-    GluonNLP, for each column; or queries and keys rotated in self-attention."""
-
-    @model_validator(mode="after")
-    def _can_rotate(self) -> Self:
-        if self.positions == "rotary" and self.width % (2 * self.heads):
-            raise ValueError(
-                "model.positions=rotary needs model.width / model.heads to be even; "
-                "change one of those, or choose model.positions=paper"
-            )
-        return self
+from seqloom.data.arrays import Ids, Indices
+from seqloom.data.layout import RowMajor
+from seqloom.nn.attention import attention_weights
+from seqloom.nn.dropout import dropout
+from seqloom.nn.indexing import to_device
+from seqloom.nn.layers import Embedding, OutputProjection
+from seqloom.nn.positions import sinusoids
+from seqloom.nn.stages import Hidden, Stage, Stages
+from seqloom.nn.transformer_blocks import (
+    BlockShape,
+    CrossAttention,
+    EncoderLayer,
+    FeedForward,
+    SelfAttention,
+    Sublayer,
+)
+from seqloom.tasks.translation.corpus import PairBatch
+from seqloom.tasks.translation.model import EncoderDecoder, embedding_matrices
+from seqloom.tasks.translation.settings import TransformerModelSettings
 
 
-class TransformerSettings(PairSettings):
-    model: TransformerShape = TransformerShape()
+class Transformer(EncoderDecoder):
+    """An encoder and a decoder of attention layers, over sequences packed one after another."""
 
+    layout = RowMajor
 
-class TransformerTask(TranslationTask[TransformerSettings]):
-    settings_class = TransformerSettings
-    layout = Transformer.layout
-
-    def make_model(self) -> Transformer:
-        shape = self.settings.model
-        return Transformer(
-            len(self.vocabulary),
-            replace(shape.blocks(pre_norm=shape.norm == "pre"), rotary=shape.positions == "rotary"),
-            layers=shape.layers,
-            tied=shape.tied,
-            smoothing=self.settings.train.label_smoothing,
-            paired=shape.positions == "paper",
-            input_norm=shape.input_norm,
+    def __init__(self, tokens: int, settings: TransformerModelSettings) -> None:
+        super().__init__()
+        self.shape = shape = BlockShape.of(
+            settings, pre_norm=settings.norm == "pre", rotary=settings.positions == "rotary"
         )
+        source, target, output = embedding_matrices(
+            tokens, shape.width, shape.width**-0.5, settings.tied
+        )
+        self.source_embedding = InputEmbedding(source, shape, settings)
+        self.target_embedding = InputEmbedding(target, shape, settings)
+        self.encoder = Encoder(shape, settings.layers)
+        self.decoder = Decoder(shape, settings.layers)
+        self.output = OutputProjection(output)
+        for module in self.modules():
+            if isinstance(module, Sublayer) and shape.pre_norm:
+                nn.init.zeros_(module.out.weight)  # each layer starts as the identity
+
+    def forward(self, batch: PairBatch) -> Tensor:
+        """Return the decoder's output, as (target positions, width)."""
+        target, source = self.embed(batch)
+        memory = self.encoder(source, batch.source_layout)  # (source positions, width)
+        return self.decoder(target, memory, batch.target_layout, batch.source_layout)
+
+    def embed(self, batch: PairBatch) -> tuple[Tensor, Tensor]:
+        """Embed the decoder's input and the source, each as (its positions, width)."""
+        target = self.target_embedding(batch.inputs, batch.target_layout.times)
+        source = self.source_embedding(batch.source, batch.source_layout.times)
+        return target, source
+
+    def start_decoding(self, batch: PairBatch) -> "CachedDecoder":
+        source = self.source_embedding(batch.source, batch.source_layout.times)
+        return CachedDecoder(self, self.encoder(source, batch.source_layout), batch.source_layout)
+
+    def alignment(self, batch: PairBatch) -> Tensor:
+        """Return the mean over the heads of the last layer's attention to the source."""
+        y, source = self.embed(batch)
+        memory = self.encoder(source, batch.source_layout)
+        layers: list[Any] = list(self.decoder.layers)
+        for layer in layers[:-1]:
+            y = layer(y, memory, batch.target_layout, batch.source_layout)
+        y = layers[-1].self_attention(y, batch.target_layout, causal=True)
+        attention = layers[-1].cross_attention
+        q = attention.query(attention.branch_input(y))
+        k, _ = attention.key_value(memory).chunk(2, dim=1)
+        weights = attention_weights(
+            q, k, batch.target_layout, batch.source_layout, self.shape.heads
+        )
+        return weights[0].mean(0)
+
+    def stages(self) -> Stages:
+        """Cut between the layers. Every stage hands on the target and the source."""
+
+        def encode(modules: list[nn.Module], batch: PairBatch, y: Tensor, x: Tensor) -> Hidden:
+            layer, norm = modules
+            return y, norm(layer(x, batch.source_layout))
+
+        def decode(layer: nn.Module, batch: PairBatch, y: Tensor, memory: Tensor) -> Hidden:
+            return layer(y, memory, batch.target_layout, batch.source_layout), memory
+
+        layers = []
+        for layer in self.encoder.layers:
+            is_last = layer is self.encoder.layers[-1]
+            modules = [layer, self.encoder.norm if is_last else nn.Identity()]
+            layers.append(Stage(modules, partial(encode, modules)))
+        layers += [Stage([layer], partial(decode, layer)) for layer in self.decoder.layers]
+        return Stages(
+            first=Stage([self.source_embedding, self.target_embedding], self.embed),
+            layers=layers,
+            last=Stage([self.decoder.norm, self.output], lambda _, y, __: self.decoder.norm(y)),
+            width=self.shape.width,
+        )
+
+
+class InputEmbedding(nn.Module):
+    """Scaled token vectors, plus sinusoids unless attention rotates by position."""
+
+    def __init__(
+        self, weight: nn.Parameter, shape: BlockShape, settings: TransformerModelSettings
+    ) -> None:
+        super().__init__()
+        self.tokens = Embedding(weight)
+        self.norm = shape.norm(settings.input_norm)
+        self.shape = shape
+        self.paired_sinusoids = settings.positions == "paper"
+
+    def forward(self, ids: Ids, times: Indices) -> Tensor:
+        """Map (positions,) to (positions, width)."""
+        x = self.tokens(ids) * self.shape.width**0.5
+        if not self.shape.rotary:
+            x = x + to_device(sinusoids(times, self.shape.width, self.paired_sinusoids), x.device)
+        return self.norm(dropout(x, self.shape.dropout, self.training))
+
+
+class Encoder(nn.Module):
+    """A stack of encoder layers, which ends in a norm if they begin with theirs."""
+
+    def __init__(self, shape: BlockShape, layers: int) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(EncoderLayer(shape) for _ in range(layers))
+        self.norm = shape.norm(shape.pre_norm)
+
+    def forward(self, x: Tensor, layout: RowMajor) -> Tensor:
+        for layer in self.layers:
+            x = layer(x, layout)
+        return self.norm(x)
+
+
+class DecoderLayer(nn.Module):
+    """Attention to the target so far, attention to the source, and the feed-forward block."""
+
+    def __init__(self, shape: BlockShape) -> None:
+        super().__init__()
+        self.self_attention = SelfAttention(shape)
+        self.cross_attention = CrossAttention(shape)
+        self.feed_forward = FeedForward(shape)
+
+    def forward(self, y: Tensor, memory: Tensor, targets: RowMajor, sources: RowMajor) -> Tensor:
+        y = self.self_attention(y, targets, causal=True)
+        y = self.cross_attention(y, self.cross_attention.key_value(memory), targets, sources)
+        return self.feed_forward(y)
+
+
+class Decoder(nn.Module):
+    """A stack of decoder layers, which ends in a norm if they begin with theirs."""
+
+    def __init__(self, shape: BlockShape, layers: int) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(DecoderLayer(shape) for _ in range(layers))
+        self.norm = shape.norm(shape.pre_norm)
+
+    def forward(self, y: Tensor, memory: Tensor, targets: RowMajor, sources: RowMajor) -> Tensor:
+        for layer in self.layers:
+            y = layer(y, memory, targets, sources)
+        return self.norm(y)
+
+
+class CachedDecoder:
+    """Decodes a token at a time, as a `DecoderStep`.
+
+    Keys and values stay where they are written, and each hypothesis lists the places of its own.
+    """
+
+    def __init__(self, model: Transformer, memory: Tensor, sources: RowMajor) -> None:
+        self.model = model
+        self.sources = sources
+        self.layers: list[Any] = list(model.decoder.layers)
+        self.memories = [layer.cross_attention.key_value(memory) for layer in self.layers]
+        self.caches = memory.new_empty(len(self.layers), 0, 2 * model.shape.width)
+        """The keys and values of self-attention, as (layers, entries, 2 x width)."""
+        self.used = 0
+        self.places = np.empty((len(sources.lengths), 0), np.int64)
+        """Each hypothesis's entries in the caches, as (hypotheses, length)."""
+
+    def __call__(self, tokens: Ids, parents: Indices, owners: Indices) -> Tensor:
+        count = len(tokens)
+        y = self.model.target_embedding(tokens, np.full(count, self.places.shape[1]))
+        self.places = np.column_stack([self.places[parents], self.used + np.arange(count)])
+        self.used += count
+        if self.used > self.caches.shape[1]:
+            self.caches = F.pad(self.caches, (0, 0, 0, self.used))
+        by_sentence = RowMajor(np.bincount(owners, minlength=len(self.sources.lengths)))
+        for layer, cache, memory in zip(self.layers, self.caches, self.memories, strict=True):
+            y = layer.self_attention.step(y, cache[: self.used], self.places)
+            y = layer.cross_attention(y, memory, by_sentence, self.sources)
+            y = layer.feed_forward(y)
+        return self.model.output(self.model.decoder.norm(y))

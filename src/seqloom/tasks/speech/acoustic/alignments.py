@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from seqloom.data.text import read_lines
 from seqloom.errors import InputError
-from seqloom.tasks.speech.kaldi.archives import Entry, index_table, table_in
+from seqloom.tasks.speech.kaldi.archives import Entry, find_table, index_table
 from seqloom.tasks.speech.kaldi.locations import Locator
 from seqloom.tasks.speech.kaldi.records import parse_labels, read_htk, read_labels, read_matrix
 
@@ -24,8 +24,8 @@ def find_aligned(
     """Index the features and the labels of a folder or a list file, each by utterance."""
     if not Path(path).is_dir():
         return _index_list_file(path, form, locator)
-    feature_table = table_in(Path(path), "feats.scp", "feats.ark")
-    label_table = table_in(Path(path), "pdf.ark", "pdf.scp", "post.scp", "post.ark")
+    feature_table = find_table(Path(path), "feats.scp", "feats.ark")
+    label_table = find_table(Path(path), "pdf.ark", "pdf.scp", "post.scp", "post.ark")
     features = index_table(feature_table, read_matrix, locator)
     labels = index_table(label_table, read_labels, locator)
     return features, labels

@@ -8,8 +8,8 @@ import torch
 
 from seqloom.data.text import read_lines
 from seqloom.errors import InputError, log, refuse, suggestion
-from seqloom.settings import Flat
-from seqloom.tasks.resolve import read_recipe
+from seqloom.recipes.toml import read_toml
+from seqloom.settings.schema import Flat
 
 _RENAMED = {
     "data.format": "data.format",
@@ -51,8 +51,9 @@ _OPTIMIZERS = {"speechsgd": "speech-sgd", "sgd": "sgd", "adam": "adam"}
 
 
 def read_cfg(path: Path) -> Flat:
-    """Keys that the file lacks have the example's defaults, which are those of `ami-lstmp`."""
-    given, known = _parse(path), [*_RENAMED, *_NOT_HONOURED, *_CONVERTED]
+    """Read the file. Keys that it lacks have the example's defaults, which are `ami-lstmp`'s."""
+    given = _parse(path)
+    known = [*_RENAMED, *_NOT_HONOURED, *_CONVERTED]
     refuse(
         f"{path}: {key} is not a key of this format{suggestion(key, known)}"
         for key in given
@@ -60,57 +61,77 @@ def read_cfg(path: Path) -> Flat:
     )
     if not given:
         raise InputError(f"{path} holds no settings")
-    recipe = read_recipe("ami-lstmp") | {
-        _RENAMED[key]: value for key, value in given.items() if key in _RENAMED
-    }
-    unused = dict(_NOT_HONOURED)
+    conversion = _Conversion(path, given)
+    conversion.convert_data()
+    conversion.convert_method()
+    conversion.convert_optimizer()
+    conversion.convert_context()
+    for key in given:
+        if key in conversion.unused:
+            log.warning("%s: %s is not used: %s", path, key, conversion.unused[key])
+    return conversion.recipe
 
-    def choice(key: str, default: str, choices: tuple[str, ...]) -> str:
-        if (value := given.get(key, default).lower()) not in choices:
-            raise InputError(
-                f"{path}: {key} = {given[key]} is not supported; use {' or '.join(choices)}"
+
+class _Conversion:
+    """A recipe in the making, and the reason why each key that it does not use is left out."""
+
+    def __init__(self, path: Path, given: dict[str, str]) -> None:
+        self.path = path
+        self.given = given
+        renamed = {_RENAMED[key]: value for key, value in given.items() if key in _RENAMED}
+        self.recipe = read_toml("ami-lstmp") | renamed
+        self.unused = dict(_NOT_HONOURED)
+
+    def convert_data(self) -> None:
+        for cfg_key, key in ("data.train", "data.train"), ("data.dev", "data.valid"):
+            if cfg_key in self.given:
+                location = Path(self.given[cfg_key])
+                if not location.exists() and (self.path.parent / location).exists():
+                    location = self.path.parent / location
+                self.recipe[key] = str(location)
+        if (ydim := self.given.get("data.ydim")) is not None:
+            if not re.fullmatch(r"\d{1,9}", ydim) or int(ydim) < 2:
+                raise InputError(
+                    f"{self.path}: data.ydim must be the number of pdfs plus 1, not {ydim}"
+                )
+            self.recipe["model.classes"] = int(ydim) - 1
+
+    def convert_method(self) -> None:
+        if self._choice("train.method", ("truncated-bptt", "bucketing")) == "truncated-bptt":
+            self.unused["train.buckets"] = "the method is truncated-bptt"
+            return
+        del self.recipe["batch.window"]
+        buckets = re.findall(r"[A-Za-z0-9]+", self.given.get("train.buckets", _DEFAULT_BUCKETS))
+        self.recipe |= {"batch.buckets": buckets, "train.divisor": "tokens"}
+        self.unused["train.truncate_len"] = "the method is bucketing"
+
+    def convert_optimizer(self) -> None:
+        name = _OPTIMIZERS[self._choice("train.optimizer", tuple(_OPTIMIZERS))]
+        self.recipe["optimizer.name"] = name
+        if name == "adam":
+            del self.recipe["optimizer.momentum"]
+            self.unused["train.momentum"] = "Adam takes none"
+
+    def convert_context(self) -> None:
+        context = re.fullmatch(r"(cpu|gpu)(\d{1,3})", self.given.get("train.context", "").lower())
+        if context and context[1] == "cpu":
+            self.recipe["train.device"] = "cpu"
+        elif context and int(context[2]) < torch.cuda.device_count():
+            self.recipe["train.device"] = f"cuda:{context[2]}"
+        else:
+            self.unused["train.context"] = (
+                "it is not one device of this machine; "
+                "train.device picks one, and torchrun uses several"
             )
-        return value
 
-    for theirs, ours in ("data.train", "data.train"), ("data.dev", "data.valid"):
-        if theirs in given:
-            here, beside = Path(given[theirs]), path.parent / given[theirs]
-            recipe[ours] = str(beside if beside.exists() and not here.exists() else here)
-    if "data.ydim" in given:
-        if not re.fullmatch(r"\d{1,9}", given["data.ydim"]) or int(given["data.ydim"]) < 2:
+    def _choice(self, key: str, choices: tuple[str, ...]) -> str:
+        """Return the key's value, which must be one of the choices and by default is the first."""
+        value = self.given.get(key, choices[0])
+        if value.lower() not in choices:
             raise InputError(
-                f"{path}: data.ydim must be the number of pdfs plus 1, not {given['data.ydim']}"
+                f"{self.path}: {key} = {value} is not supported; use {' or '.join(choices)}"
             )
-        recipe["model.classes"] = int(given["data.ydim"]) - 1
-
-    if choice("train.method", "truncated-bptt", ("truncated-bptt", "bucketing")) == "bucketing":
-        del recipe["batch.window"]
-        buckets = re.findall(r"[A-Za-z0-9]+", given.get("train.buckets", _DEFAULT_BUCKETS))
-        recipe |= {"batch.buckets": buckets, "train.divisor": "tokens"}
-        unused["train.truncate_len"] = "the method is bucketing"
-    else:
-        unused["train.buckets"] = "the method is truncated-bptt"
-
-    optimizer = choice("train.optimizer", "speechsgd", tuple(_OPTIMIZERS))
-    recipe["optimizer.name"] = _OPTIMIZERS[optimizer]
-    if recipe["optimizer.name"] == "adam":
-        del recipe["optimizer.momentum"]
-        unused["train.momentum"] = "Adam takes none"
-
-    context = re.fullmatch(r"(cpu|gpu)(\d{1,3})", given.get("train.context", "").lower())
-    if context and context[1] == "cpu":
-        recipe["train.device"] = "cpu"
-    elif context and int(context[2]) < torch.cuda.device_count():
-        recipe["train.device"] = f"cuda:{context[2]}"
-    else:
-        unused["train.context"] = (
-            "it is not one device of this machine; "
-            "train.device picks one, and torchrun uses several"
-        )
-
-    for key in (key for key in given if key in unused):
-        log.warning("%s: %s is not used: %s", path, key, unused[key])
-    return recipe
+        return value.lower()
 
 
 def _parse(path: Path) -> dict[str, str]:
@@ -119,9 +140,9 @@ def _parse(path: Path) -> dict[str, str]:
         parser.read_file((line.strip() for line in read_lines(path, compose=False)), str(path))
     except configparser.Error as error:
         raise InputError(f"{path} is not a valid .cfg file: {error}") from error
-    pairs = (
-        (f"{name.strip().lower()}.{key}", value)
-        for name in parser.sections()
-        for key, value in parser[name].items()
-    )
-    return {key: value.strip("\"'") for key, value in pairs if value}
+    given = {}
+    for section in parser.sections():
+        for key, value in parser[section].items():
+            if value:
+                given[f"{section.strip().lower()}.{key}"] = value.strip("\"'")
+    return given

@@ -6,114 +6,163 @@ from typing import Any
 
 import numpy as np
 
-from seqloom.data.arrays import Ints
+from seqloom.data.arrays import Ids, Indices, Ints, Lengths, Rows
 from seqloom.data.cache import cached
 from seqloom.data.dataset import Dataset
 from seqloom.data.layout import TimeMajor
 from seqloom.data.plans import ITEM, LENGTH, START
-from seqloom.data.sequences import Sequences, occurrences, writing
-from seqloom.data.settings import StreamSettings
-from seqloom.errors import InputError, log, refuse, some
-from seqloom.models.speech import FrameBatch
+from seqloom.data.sequences import Sequences, count_ids, open_writer
+from seqloom.errors import InputError, first_few, log, refuse
+from seqloom.settings.data import StreamSettings
 from seqloom.tasks.speech.acoustic.alignments import SpeakerStatistics, find_aligned, read_features
-from seqloom.tasks.speech.features import Stored, store_features
-from seqloom.tasks.speech.kaldi.archives import table_in
+from seqloom.tasks.speech.acoustic.settings import AcousticSettings
+from seqloom.tasks.speech.features import FeatureBatch, StoredFeatures, store_features
+from seqloom.tasks.speech.kaldi.archives import Entry, find_table
 from seqloom.tasks.speech.kaldi.locations import Locator
+
+_CLASS_LIMIT = 1_000_000
 
 
 @dataclass(frozen=True)
-class Aligned:
+class FrameBatch(FeatureBatch):
+    labels: Ids
+    """They are negative at the positions that are not scored."""
+
+
+@dataclass(frozen=True)
+class AlignedCorpus:
+    """Utterances by key, with their features and their labels."""
+
     path: str
     keys: list[str]
-    stored: Stored
+    stored: StoredFeatures
     labels: Sequences
-    """Trimmed, where that is allowed, to no more than the frames."""
+    """Where that is allowed, they are trimmed to no more than the frames."""
     sources: dict[str, str]
 
-    def counts(self, classes: int) -> Ints:
-        """Each class's frames. With 0 classes, there are as many as the labels call for."""
-        values, starts = self.labels.values, self.labels.offsets[:-1]
-        low, high = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
-        limit = classes or 1_000_000
-        refuse(
-            f"{self.path}, utterance {self.keys[i]}: label {low[i] if low[i] < 0 else high[i]} is "
-            f"not among the {limit} classes (model.classes). "
-            "Transition ids are not pdf ids: convert them with ali-to-pdf"
-            for i in np.flatnonzero((low < 0) | (high >= limit))
-        )
-        return occurrences(values, classes or int(high.max()) + 1)
-
-
-def read_aligned(
-    path: str, locator: Locator, *, form: str, width: int, by_speaker: bool, tolerance: int
-) -> Aligned:
-    """`width` is that of the features, or 0 for the first utterance's."""
-    features, labels = find_aligned(path, form, locator)
-    speakers = None
-    if by_speaker:
-        folder = Path(path) if Path(path).is_dir() else Path(path).parent
-        tables = table_in(folder, "cmvn.scp", "cmvn.ark"), table_in(folder, "utt2spk")
-        speakers = SpeakerStatistics.read(*tables, locator)
-    entries = [entry for key, entry in features.items() if key in labels]
-    width = width or next((x.shape[1] for entry in entries if len(x := entry.read())), 0)
-    sources = locator.sources()
-    origin = [list(sources.values()), form, width, by_speaker, locator.encoding]
-    stored = store_features(origin, entries, lambda entry: read_features(entry, width, speakers))
-    keys = [entries[index].key for index in stored.kept]
-    if not keys:
-        raise InputError(
-            f"{path}: no utterance has both features and labels; their keys must match"
-        )
-    if skipped := sorted(features.keys() - set(keys)):
-        count, shown = len(skipped), some(skipped)
-        log.warning(f"{path}: skipped {count} utterances with no labels or no frames ({shown})")
-
-    def build(folder: Path) -> None:
+    def check_labels(self, classes: int) -> None:
+        starts = self.labels.offsets[:-1]
+        lowest = np.minimum.reduceat(self.labels.values, starts)
+        highest = np.maximum.reduceat(self.labels.values, starts)
         problems = []
-        with writing(folder / "labels") as writer:
-            for key, frames in zip(keys, stored.features.lengths, strict=True):
-                values = labels[key].read()
-                if abs(len(values) - frames) > tolerance or not len(values):
-                    problems.append(
-                        f"{labels[key].where}: {frames} frames but {len(values)} labels; "
-                        "data.length_tolerance allows trimming"
-                    )
-                writer.append(values[:frames])
+        for item in np.flatnonzero((lowest < 0) | (highest >= classes)):
+            label = lowest[item] if lowest[item] < 0 else highest[item]
+            problems.append(
+                f"{self.path}, utterance {self.keys[item]}: label {label} is not among the "
+                f"{classes} classes (model.classes). "
+                "Transition ids are not pdf ids: convert them with ali-to-pdf"
+            )
         refuse(problems)
 
-    folder = cached(["labels", origin, tolerance], build)
-    return Aligned(path, keys, stored, Sequences(folder / "labels"), sources)
+    def class_counts(self, classes: int) -> Ints:
+        """Count each class's frames. With 0 classes, there are as many as the labels call for."""
+        self.check_labels(classes or _CLASS_LIMIT)
+        return count_ids(self.labels.values, classes or int(self.labels.values.max()) + 1)
+
+
+def read_aligned(path: str, settings: AcousticSettings, width: int) -> AlignedCorpus:
+    """Read a data folder or a list file. A `width` of 0 is that of its first features."""
+    data = settings.data
+    by_speaker = settings.features.normalise == "speaker"
+    with data.locator() as locator:
+        features, labels = find_aligned(path, data.format, locator)
+        speakers = _speaker_statistics(Path(path), locator) if by_speaker else None
+        entries = [entry for key, entry in features.items() if key in labels]
+        width = width or _first_width(entries)
+        sources = locator.sources()
+        origin = [list(sources.values()), data.format, width, by_speaker, data.encoding]
+        stored = store_features(origin, entries, lambda one: read_features(one, width, speakers))
+
+        keys = [entries[index].key for index in stored.not_empty]
+        if not keys:
+            raise InputError(
+                f"{path}: no utterance has both features and labels; their keys must match"
+            )
+        if skipped := sorted(features.keys() - set(keys)):
+            log.warning(
+                f"{path}: skipped {len(skipped)} utterances "
+                f"with no labels or no frames ({first_few(skipped)})"
+            )
+        in_order = [labels[key] for key in keys]
+        trimmed = _store_labels(origin, in_order, stored.features.lengths, data.length_tolerance)
+    return AlignedCorpus(path, keys, stored, trimmed, sources)
 
 
 class Frames(Dataset):
-    """The output for frame t comes `delay` steps later. So the input is extended by that many
-    copies of its last frame, and the first outputs are not scored."""
+    """Some utterances of an aligned corpus.
+
+    The output for frame t comes `delay` steps later. So the input is extended by that many copies
+    of its last frame, and the first outputs are not scored.
+    """
 
     def __init__(
-        self, aligned: Aligned, items: Ints, delay: int, batch: StreamSettings, seed: int | None
+        self,
+        corpus: AlignedCorpus,
+        items: Indices,
+        delay: int,
+        batch: StreamSettings,
+        seed: int | None,
     ) -> None:
-        super().__init__(batch, seed, aligned.sources)
-        self.aligned, self.items, self.delay = aligned, items, delay
+        super().__init__(batch, seed, corpus.sources)
+        self.corpus = corpus
+        self.items = items
+        self.delay = delay
         self.planned_delay = delay if batch.window else 0
+        """Streams must plan for the extra steps. Whole utterances get them as they are collated."""
 
-    def example_lengths(self) -> Ints:
-        return self.aligned.labels.lengths[self.items]
+    def example_lengths(self) -> Lengths:
+        return self.corpus.labels.lengths[self.items]
 
-    def lengths(self, epoch: int) -> Ints:
+    def lengths(self, epoch: int) -> Lengths:
         return self.example_lengths()[:, None] + self.planned_delay
 
-    def collate(self, rows: Ints, epoch: int) -> FrameBatch:
-        features, labels = self.aligned.stored.features, self.aligned.labels
+    def collate(self, rows: Rows, epoch: int) -> FrameBatch:
+        features = self.corpus.stored.features
+        labels = self.corpus.labels
         layout = TimeMajor(rows[:, LENGTH] + self.delay - self.planned_delay)
         items = self.items[rows[:, ITEM]][layout.rows]
         times = rows[layout.rows, START] + layout.times
-        frames = features.offsets[items] + np.minimum(times, labels.lengths[items] - 1)
-        scored = times >= self.delay
-        labelled = labels.offsets[items] + (times - self.delay) * scored
-        inputs, targets = features.values[frames], np.where(scored, labels.values[labelled], -1)
-        counts = {"tokens": int(scored.sum()), "examples": len(rows)}
-        return FrameBatch(counts, len(times), layout, inputs, targets.astype(np.int64))
+        inputs = features.values[
+            features.offsets[items] + np.minimum(times, labels.lengths[items] - 1)
+        ]
+        is_scored = times >= self.delay
+        delayed = labels.values[labels.offsets[items] + np.maximum(times - self.delay, 0)]
+        targets = np.where(is_scored, delayed, -1).astype(np.int64)
+        counts = {"tokens": int(is_scored.sum()), "examples": len(rows)}
+        return FrameBatch(counts, len(times), layout, inputs, targets)
 
     def facts(self) -> dict[str, Any]:
-        features = self.aligned.stored.features.values.shape[1]
-        return {"features": features, "highest_label": int(self.aligned.labels.values.max())}
+        return {
+            "features": self.corpus.stored.features.values.shape[1],
+            "highest_label": int(self.corpus.labels.values.max()),
+        }
+
+
+def _speaker_statistics(path: Path, locator: Locator) -> SpeakerStatistics:
+    folder = path if path.is_dir() else path.parent
+    cmvn = find_table(folder, "cmvn.scp", "cmvn.ark")
+    return SpeakerStatistics.read(cmvn, find_table(folder, "utt2spk"), locator)
+
+
+def _first_width(entries: list[Entry]) -> int:
+    for entry in entries:
+        if len(features := entry.read()):
+            return features.shape[1]
+    return 0
+
+
+def _store_labels(origin: Any, entries: list[Entry], frames: Lengths, tolerance: int) -> Sequences:
+    def build(folder: Path) -> None:
+        problems = []
+        with open_writer(folder / "labels") as writer:
+            for entry, length in zip(entries, frames, strict=True):
+                labels = entry.read()
+                if abs(len(labels) - length) > tolerance or not len(labels):
+                    problems.append(
+                        f"{entry.where}: {length} frames but {len(labels)} labels; "
+                        "data.length_tolerance allows trimming"
+                    )
+                writer.append(labels[:length])
+        refuse(problems)
+
+    return Sequences(cached(["labels", origin, tolerance], build) / "labels")

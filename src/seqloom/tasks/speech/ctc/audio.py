@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqloom.data.tables import read_table
-from seqloom.data.text import tidy
-from seqloom.errors import InputError, log, optional, refuse, some
-from seqloom.tasks.speech.kaldi.archives import table_in
-from seqloom.tasks.speech.kaldi.locations import Found, Locator
+from seqloom.data.text import normalise_text
+from seqloom.errors import InputError, first_few, import_extra, log, refuse
+from seqloom.tasks.speech.kaldi.archives import find_table
+from seqloom.tasks.speech.kaldi.locations import InputFile, Locator
 from seqloom.tasks.speech.kaldi.records import FRAME_LIMIT
 
 _PATH_NAMES = ("path", "audio", "file", "filename", "file_name", "wav", "audio_path")
@@ -26,7 +26,7 @@ class Clip:
     """Pairs a recording, or the part of it from `start` to `end` in seconds, with its text."""
 
     key: str
-    found: Found
+    file: InputFile
     text: str = ""
     start: float = 0.0
     end: float | None = None
@@ -34,13 +34,13 @@ class Clip:
     @property
     def where(self) -> str:
         """Name the file and any utterance, for messages."""
-        return f"{self.found.name}, utterance {self.key}" if self.key else self.found.name
+        return f"{self.file.name}, utterance {self.key}" if self.key else self.file.name
 
     def samples(self) -> tuple[NDArray[np.float32], int]:
         """Return mono samples, on the scale of 16-bit integers as in Kaldi, and their rate."""
-        soundfile = optional("soundfile", "speech")
+        soundfile = import_extra("soundfile", "speech")
         try:
-            with soundfile.SoundFile(self.found.path) as file:
+            with soundfile.SoundFile(self.file.path) as file:
                 rate = file.samplerate
                 seconds = file.frames / rate
                 end = seconds if self.end is None else self.end
@@ -74,7 +74,7 @@ class Clip:
                 f"{self.where}: "
                 f"its sample rate is {rate} Hz, but the model's is {sample_rate}; resample it"
             )
-        fbank = optional("kaldi_native_fbank", "speech")
+        fbank = import_extra("kaldi_native_fbank", "speech")
         options = fbank.FbankOptions()
         options.frame_opts.samp_freq = rate
         options.frame_opts.dither = 0
@@ -99,7 +99,7 @@ def find_clips(path: str, locator: Locator) -> list[Clip]:
     for row in rows:
         try:
             recording = locator.find(row.location, row.listing, row.where)
-            text = " ".join(tidy(row.text).split())
+            text = " ".join(normalise_text(row.text).split())
             clips.append(Clip(row.key, recording, text, row.start, row.end))
         except InputError as error:
             problems.append(str(error))
@@ -132,7 +132,7 @@ def _table_rows(path: str, locator: Locator) -> list[_Row]:
 
 def _folder_rows(folder: Path, locator: Locator) -> list[_Row]:
     def table(name: str) -> dict[str, tuple[str, str]]:
-        source = locator.find(table_in(folder, name), None, "the data")
+        source = locator.find(find_table(folder, name), None, "the data")
         return {key: (rest, where) for key, rest, where in locator.table(source)}
 
     recordings = table("wav.scp")
@@ -144,7 +144,7 @@ def _folder_rows(folder: Path, locator: Locator) -> list[_Row]:
     if unmatched := sorted(segments.keys() ^ transcripts.keys()):
         log.warning(
             f"{folder}: "
-            f"skipped {len(unmatched)} utterances that lack audio or text ({some(unmatched)})"
+            f"skipped {len(unmatched)} utterances that lack audio or text ({first_few(unmatched)})"
         )
     listing = folder / "wav.scp"
     rows = []

@@ -1,97 +1,128 @@
 """Recordings with their transcripts, as batches for CTC."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from pydantic import Field
+from numpy.typing import NDArray
 
-from seqloom.data.arrays import Ints
+from seqloom.data.arrays import Ids, Indices, Lengths, Rows
 from seqloom.data.dataset import Dataset
 from seqloom.data.plans import ITEM
-from seqloom.data.settings import BatchSettings
-from seqloom.models.speech import TranscriptBatch
-from seqloom.settings import Section, Share, when
-from seqloom.tasks.speech.ctc.audio import Clip
-from seqloom.tasks.speech.features import Features, Stored, laid_out
+from seqloom.tasks.speech.ctc.audio import Clip, find_clips
+from seqloom.tasks.speech.ctc.settings import CTCSettings
+from seqloom.tasks.speech.features import (
+    FeatureBatch,
+    Features,
+    StoredFeatures,
+    pack_by_time,
+    store_features,
+)
 
-Masks = Annotated[int, Field(ge=0, le=100)]
-
-
-class AugmentSettings(Section):
-    """SpecAugment."""
-
-    bands: Masks = 2
-    """Frequency bands hidden in each training utterance."""
-    band_share: Annotated[Share, when("augment.bands")] = 0.2
-    """The widest band, as a share of the bins."""
-    gaps: Masks = 2
-    """Stretches of time hidden in each."""
-    gap_share: Annotated[Share, when("augment.gaps")] = 0.1
-    """The longest stretch, as a share of the utterance."""
+_FRAMES_AN_HOUR = 360_000
 
 
 @dataclass(frozen=True)
-class Transcribed:
+class TranscriptBatch(FeatureBatch):
+    targets: Ids
+    """The symbols of one transcript after another."""
+    target_lengths: Lengths
+
+
+@dataclass(frozen=True)
+class TranscribedCorpus:
+    """Clips with their transcripts, and their filterbanks."""
+
     clips: list[Clip]
-    stored: Stored
+    sample_rate: int
+    stored: StoredFeatures
     sources: dict[str, str]
 
 
-def stacked(features: Features, stack: int) -> Features:
-    """Each run of `stack` frames side by side. The last frame fills up the last run."""
+def read_transcribed(path: str, settings: CTCSettings, sample_rate: int) -> TranscribedCorpus:
+    """Read a data folder or a table. A `sample_rate` of 0 is that of its first recording."""
+    bins = settings.features.bins
+    with settings.data.locator() as locator:
+        clips = find_clips(path, locator)
+        sources = locator.sources()
+        sample_rate = sample_rate or clips[0].samples()[1]
+        stretches = [(sources[clip.file.name], clip.start, clip.end) for clip in clips]
+        stored = store_features(
+            [stretches, sample_rate, bins], clips, lambda clip: features_of(clip, sample_rate, bins)
+        )
+    return TranscribedCorpus(clips, sample_rate, stored, sources)
+
+
+def features_of(clip: Clip, sample_rate: int, bins: int) -> Features:
+    """Measure the filterbanks from the loudest frame, so that the level does not matter."""
+    filterbanks = clip.filterbanks(sample_rate, bins)
+    return filterbanks - filterbanks.mean(1).max()
+
+
+def stack_frames(features: Features, stack: int) -> Features:
+    """Put each run of `stack` frames side by side. The last frame fills up the last run."""
     filled = np.pad(features, ((0, -len(features) % stack), (0, 0)), "edge")
     return filled.reshape(-1, stack * features.shape[1])
 
 
-def too_short(frames: Ints, targets: list[list[int]], stack: int) -> Any:
-    """CTC needs a step for each symbol, and one more between two that are the same."""
+def too_short(frames: Lengths, targets: list[list[int]], stack: int) -> NDArray[np.bool_]:
+    """Find the utterances that lack a step for each symbol, and one between two that are alike."""
     needed = [len(ids) + int((np.diff(ids) == 0).sum()) for ids in targets]
-    return -(-frames // stack) < np.array(needed)
+    steps = -(-frames // stack)
+    return steps < np.array(needed)
 
 
 class Transcripts(Dataset):
+    """Some utterances of a transcribed corpus. In training they are augmented anew each epoch."""
+
     def __init__(
         self,
-        corpus: Transcribed,
+        corpus: TranscribedCorpus,
         targets: list[list[int]],
-        items: Ints,
-        stack: int,
-        augment: AugmentSettings,
-        batch: BatchSettings,
+        items: Indices,
+        settings: CTCSettings,
         seed: int | None,
     ) -> None:
-        super().__init__(batch, seed, corpus.sources)
-        self.corpus, self.targets, self.items = corpus, targets, items
-        self.stack, self.augment = stack, augment
+        super().__init__(settings.batch, seed, corpus.sources)
+        self.corpus = corpus
+        self.targets = targets
+        self.items = items
+        self.stack = settings.model.stack
+        self.augment = settings.augment
 
-    def lengths(self, epoch: int) -> Ints:
+    def lengths(self, epoch: int) -> Lengths:
         return self.corpus.stored.features.lengths[self.items, None]
 
-    def collate(self, rows: Ints, epoch: int) -> TranscriptBatch:
+    def collate(self, rows: Rows, epoch: int) -> TranscriptBatch:
         items = self.items[rows[:, ITEM]]
-        features = [self._augmented(item, epoch) for item in items]
-        targets = [self.targets[item] for item in items]
-        flat = np.array([token for ids in targets for token in ids], dtype=np.int64)
-        counts = {"tokens": sum(map(len, features)), "examples": len(items)}
-        inputs = laid_out([stacked(frames, self.stack) for frames in features])
-        return TranscriptBatch(counts, *inputs, flat, np.array(list(map(len, targets))))
+        utterances = [self._augmented(item, epoch) for item in items]
+        layout, inputs = pack_by_time([stack_frames(frames, self.stack) for frames in utterances])
+        transcripts = [self.targets[item] for item in items]
+        targets = np.array([token for ids in transcripts for token in ids], dtype=np.int64)
+        target_lengths = np.array([len(ids) for ids in transcripts])
+        counts = {"tokens": sum(map(len, utterances)), "examples": len(items)}
+        return TranscriptBatch(counts, len(inputs), layout, inputs, targets, target_lengths)
 
     def facts(self) -> dict[str, Any]:
-        short = too_short(self.corpus.stored.features.lengths, self.targets, self.stack)
-        return {"hours": float(self.lengths(0).sum() / 360_000), "too_short": int(short.sum())}
+        is_short = too_short(self.corpus.stored.features.lengths, self.targets, self.stack)
+        hours = self.lengths(0).sum() / _FRAMES_AN_HOUR
+        return {"hours": float(hours), "too_short": int(is_short.sum())}
 
     def _augmented(self, item: int, epoch: int) -> Features:
-        features, augment = self.corpus.stored.features[item], self.augment
+        features = self.corpus.stored.features[item]
         if self.seed is None:
             return features
         random = np.random.default_rng([self.seed, epoch, item, 1])
-        hidden = np.zeros(features.shape, dtype=bool)
-        for view, count, share in (
-            (hidden.T, augment.bands, augment.band_share),
-            (hidden, augment.gaps, augment.gap_share),
-        ):
-            for size in random.integers(int(len(view) * share) + 1, size=count):
-                start = random.integers(len(view) - size + 1)
-                view[start : start + size] = True
-        return np.where(hidden, np.array(self.corpus.stored.mean, np.float32), features)
+        masked = np.zeros(features.shape, dtype=bool)
+        _mask_stretches(masked.T, self.augment.bands, self.augment.band_share, random)
+        _mask_stretches(masked, self.augment.gaps, self.augment.gap_share, random)
+        return np.where(masked, np.array(self.corpus.stored.mean, np.float32), features)
+
+
+def _mask_stretches(
+    masked: NDArray[np.bool_], count: int, share: float, random: np.random.Generator
+) -> None:
+    """Set `count` random stretches of rows, each at most that share of them all."""
+    for size in random.integers(int(len(masked) * share) + 1, size=count):
+        start = random.integers(len(masked) - size + 1)
+        masked[start : start + size] = True

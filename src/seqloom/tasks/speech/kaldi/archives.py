@@ -11,9 +11,9 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from seqloom.data.text import COMPRESSIONS, kind_of
-from seqloom.errors import InputError, optional, refuse
-from seqloom.tasks.speech.kaldi.locations import Found, Locator, vet_command
+from seqloom.data.text import COMPRESSIONS, suffix_of
+from seqloom.errors import InputError, import_extra, refuse
+from seqloom.tasks.speech.kaldi.locations import InputFile, Locator, vet_command
 from seqloom.tasks.speech.kaldi.records import read_key, read_labels, read_matrix, skip_matrix
 
 Reader = Callable[[IO[bytes]], NDArray[Any]]
@@ -29,7 +29,7 @@ class Entry:
     """Says where one object of a table lies, and how it is read."""
 
     key: str
-    found: Found
+    file: InputFile
     reader: Reader
     offset: int = 0
     ranges: str = ""
@@ -37,19 +37,19 @@ class Entry:
     @property
     def where(self) -> str:
         """Name the file and the utterance, for messages."""
-        return f"{self.found.name}, utterance {self.key}"
+        return f"{self.file.name}, utterance {self.key}"
 
     def read(self) -> NDArray[Any]:
         """Read the object, and cut it to its ranges if it has any."""
         try:
-            with self.found.path.open("rb") as file:
+            with self.file.path.open("rb") as file:
                 file.seek(self.offset)
                 return _cut(self.reader(file), self.ranges)
         except (ValueError, OSError, RuntimeError) as error:
             raise InputError(f"{self.where}: {error}") from error
 
 
-def table_in(folder: Path, *names: str) -> str:
+def find_table(folder: Path, *names: str) -> str:
     """Return the path of the first of these tables that the folder has, compressed or not."""
     for name in names:
         for suffix in ("", *COMPRESSIONS):
@@ -69,7 +69,7 @@ def index_table(
         is_scp = "scp" in match[1].lower()
     else:
         location = specifier
-        is_scp = kind_of(location) == ".scp"
+        is_scp = suffix_of(location) == ".scp"
     source = locator.find(location, listed_in, where or "the specifier")
     entries = _scp_entries(source, reader, locator) if is_scp else _ark_entries(source, reader)
     by_key: dict[str, Entry] = {}
@@ -103,10 +103,10 @@ def write_matrices(
                 command = subprocess.Popen(target.strip("|"), shell=True, stdin=subprocess.PIPE)
                 commands.append(stack.enter_context(command))
                 target = f"/dev/fd/{commands[-1].stdin.fileno()}"  # type: ignore[union-attr]
-            elif locator.has_found(target):
+            elif locator.is_input(target):
                 raise InputError(f"the output would overwrite {target}, which is an input")
             targets[index] = target
-        kaldi = optional("kaldi_native_io", "speech")
+        kaldi = import_extra("kaldi_native_io", "speech")
         try:
             with kaldi.FloatMatrixWriter(f"{','.join(options)}:{','.join(targets)}") as writer:
                 for key, matrix in matrices:
@@ -124,7 +124,7 @@ def write_matrices(
     return count
 
 
-def _scp_entries(scp: Found, reader: Reader, locator: Locator) -> Iterator[Entry]:
+def _scp_entries(scp: InputFile, reader: Reader, locator: Locator) -> Iterator[Entry]:
     """Yield an entry for each line. Files that cannot be found are reported at the end."""
     problems: dict[str, str] = {}
     for key, place, where in locator.table(scp):
@@ -138,7 +138,7 @@ def _scp_entries(scp: Found, reader: Reader, locator: Locator) -> Iterator[Entry
     refuse(problems.values())
 
 
-def _ark_entries(archive: Found, reader: Reader) -> Iterator[Entry]:
+def _ark_entries(archive: InputFile, reader: Reader) -> Iterator[Entry]:
     """Walk through an archive, and yield an entry for each record."""
     skip_record = skip_matrix if reader is read_matrix else read_labels
     where = archive.name

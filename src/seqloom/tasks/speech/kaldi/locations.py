@@ -16,7 +16,7 @@ from seqloom.errors import InputError, refuse
 
 
 @dataclass(frozen=True)
-class Found:
+class InputFile:
     """Stands for an input that has been located, and can be read any number of times."""
 
     name: str
@@ -40,7 +40,7 @@ class Locator:
     def __init__(self, allow_commands: bool, encoding: str) -> None:
         self.allow_commands = allow_commands
         self.encoding = encoding
-        self._inputs: dict[tuple[str, Path | None], Found] = {}
+        self._inputs: dict[tuple[str, Path | None], InputFile] = {}
         self._spool: TemporaryDirectory[str] | None = None
 
     def __enter__(self) -> Self:
@@ -51,7 +51,7 @@ class Locator:
         if self._spool:
             self._spool.cleanup()
 
-    def find(self, location: str, listed_in: Path | None, where: str) -> Found:
+    def find(self, location: str, listed_in: Path | None, where: str) -> InputFile:
         """Locate a file, read standard input or run a command, only once for each location.
 
         A relative path is tried from the working folder, then from the folder of the file that
@@ -62,7 +62,7 @@ class Locator:
             self._inputs[key] = self._fetch(location.strip(), listed_in, where)
         return self._inputs[key]
 
-    def table(self, found: Found) -> Iterator[tuple[str, str, str]]:
+    def table(self, found: InputFile) -> Iterator[tuple[str, str, str]]:
         """Yield the key, the rest and the whereabouts of each line of a text table.
 
         Blank lines are skipped, and repeated keys are reported at the end.
@@ -83,7 +83,7 @@ class Locator:
             yield key, rest, where
         refuse(problems)
 
-    def has_found(self, path: str) -> bool:
+    def is_input(self, path: str) -> bool:
         """Return whether this file is one of the inputs so far."""
         resolved = Path(path).resolve()
         return any(Path(source.name).resolve() == resolved for source in self._inputs.values())
@@ -92,7 +92,7 @@ class Locator:
         """Return the digest of each input so far, by name."""
         return {source.name: digest(source.path) for source in self._inputs.values()}
 
-    def _fetch(self, location: str, listed_in: Path | None, where: str) -> Found:
+    def _fetch(self, location: str, listed_in: Path | None, where: str) -> InputFile:
         if location.endswith("|") or location.startswith("|"):
             vet_command(location, self.allow_commands, where)
             copy = self._temporary_path()
@@ -100,14 +100,14 @@ class Locator:
                 status = subprocess.call(location.strip("|"), shell=True, stdout=output)
             if status:
                 raise InputError(f"{where}: the command {location!r} failed with status {status}")
-            return Found(location, copy)
+            return InputFile(location, copy)
         if location == "-" and listed_in is None:
-            return Found("standard input", self._temporary_copy(sys.stdin.buffer))
+            return InputFile("standard input", self._temporary_copy(sys.stdin.buffer))
         path = _look_for(location, listed_in, where)
         if path.is_file() and path.suffix.lower() not in COMPRESSIONS:
-            return Found(str(path), path)
+            return InputFile(str(path), path)
         with open_bytes(path) as stream:
-            return Found(str(path), self._temporary_copy(stream))
+            return InputFile(str(path), self._temporary_copy(stream))
 
     def _temporary_copy(self, stream: IO[bytes]) -> Path:
         copy = self._temporary_path()

@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from seqloom.errors import optional
+from seqloom.errors import import_extra
 
 FRAME_LIMIT = 1_000_000
 """The most frames that one utterance may have, which is nearly three hours."""
@@ -54,7 +54,7 @@ def read_matrix(file: IO[bytes]) -> NDArray[Any]:
     kind, rows, columns = _skip_binary_matrix(file)
     if rows == 0 or columns == 0:
         return np.zeros((0, 0), np.float32)
-    kaldi = optional("kaldi_native_io", "speech")
+    kaldi = import_extra("kaldi_native_io", "speech")
     matrix_type = kaldi.DoubleMatrix if kind == b"DM" else kaldi.FloatMatrix
     matrix = matrix_type.read(f"{file.name}:{start}")
     return np.array(matrix.numpy())

@@ -1,0 +1,171 @@
+"""Training the user's own model."""
+
+from functools import partial
+from pathlib import Path
+
+from torch import nn
+
+from seqloom.api.runs import (
+    Overrides,
+    Run,
+    finished_run,
+    refuse_changed_data,
+    refuse_to_overwrite,
+    working_in,
+    write_assets,
+    write_final_report,
+)
+from seqloom.data.dataset import Splits
+from seqloom.errors import InputError, first_few
+from seqloom.files import PathLike, write_text
+from seqloom.parallel.world import World
+from seqloom.recipes.toml import as_toml, read_toml
+from seqloom.runs.checkpoints import newest_checkpoint
+from seqloom.runs.folder import RunFolder, by_step
+from seqloom.runs.model_folder import ModelFolder, holds_model, write_model
+from seqloom.runs.weights import assign, copy_of, weights_of
+from seqloom.settings.changes import changed_keys, check_for_resume
+from seqloom.settings.resolve import resolve
+from seqloom.settings.schema import Flat
+from seqloom.settings.trainer import ParallelSettings
+from seqloom.tasks import FIT
+from seqloom.tasks.custom.assets import FitAssets
+from seqloom.tasks.custom.collate import first_length, pad_collate
+from seqloom.tasks.custom.corpus import Collate, Examples, LengthOf, read_splits
+from seqloom.tasks.custom.model import borrowed, check_model, fewest_rows
+from seqloom.tasks.custom.randomness import preserving_generators
+from seqloom.tasks.custom.settings import FitSettings
+from seqloom.tasks.custom.task import FunctionTask, UserLoss
+from seqloom.training.launch import open_engine
+from seqloom.training.trainer import Trainer
+
+
+def fit(
+    model: nn.Module,
+    loss: UserLoss,
+    train: Examples,
+    valid: Examples | None = None,
+    *,
+    out: PathLike,
+    collate: Collate | None = None,
+    lengths: LengthOf | None = None,
+    overrides: Overrides = None,
+) -> Run:
+    """Train your own model into the folder `out`, and leave the final weights in it.
+
+    The same call again goes on from the last checkpoint, or returns the finished run.
+
+    Args:
+        model: Any module.
+        loss: `loss(model, batch)` returns a dict of sums over the batch, never means. The
+            objective is its `loss` over its `tokens`, and any other key is reported over `tokens`.
+        train: Anything with `len` and indexing.
+        valid: The same. Without it, a part of `train` is held out.
+        out: The run folder.
+        collate: Makes a batch of a list of examples. The default stacks numbers and pads tensors
+            with zeros, inside tuples and dicts too.
+        lengths: Gives an example's length. The default is the length of its first tensor.
+        overrides: Settings of `train`, `batch`, `optimizer`, `schedule` and `checkpoint`.
+    """
+    check_model(model)
+    run = RunFolder(out)
+    with working_in(run) as world, preserving_generators():
+        resuming = world.on_main(lambda: _holds_earlier_work(run))
+        assets = FitAssets.load(run.assets) if resuming else FitAssets.of(model)
+        settings = resolve(FitSettings, assets.recipe, overrides)
+        stored = resolve(FitSettings, read_toml(run.config)) if resuming else None
+        if stored:
+            check_for_resume(stored, settings)
+            assets.refuse_other_model(model, run.path)
+        splits = read_splits(
+            train,
+            valid,
+            collate or pad_collate,
+            lengths or first_length,
+            settings,
+            fewest_rows(model),
+        )
+        if resuming:
+            refuse_changed_data(run, splits)
+
+        task = FunctionTask(model, loss, settings.train)
+        with borrowed(model, settings.train.precision):
+            has_trained = _train(task, splits, assets, settings, stored, run, world)
+        if has_trained and settings.train.report:
+            write_final_report(run, world, splits.valid)
+        return finished_run(run, world)
+
+
+def _train(
+    task: FunctionTask,
+    splits: Splits,
+    assets: FitAssets,
+    settings: FitSettings,
+    stored: FitSettings | None,
+    run: RunFolder,
+    world: World,
+) -> bool:
+    """Train, and return True; or load a finished run's weights. A new run has nothing `stored`."""
+    with open_engine(task, world, settings.train, ParallelSettings()) as engine:
+        task.try_out(engine, splits.train)
+        trainer = Trainer(task, splits, engine, settings, run, _repeated_call)
+        if stored is None:
+            if origin := settings.train.init_from:
+                _load_weights(task.model, Path(origin))
+            world.on_main(lambda: write_assets(run, splits, assets.save))
+        elif _restore(trainer, changed_keys(stored, settings)):
+            _load_weights(task.model, run.model)
+            return False
+        world.on_main(lambda: write_text(run.config, as_toml(settings)))
+        save_model = partial(write_model, model=task.model, settings=settings)
+        trainer.fit(save_model, keep_first_update=True)
+    return True
+
+
+def _holds_earlier_work(run: RunFolder) -> bool:
+    """Tell whether there is a run to go on with. One that never saved an update starts afresh."""
+    if not run.holds_run:
+        refuse_to_overwrite(run)
+        return False
+    if (task := read_toml(run.config)["task"]) != FIT:
+        raise InputError(f"{run.path} already holds a run of {task}; give fit another folder")
+    return bool(by_step(run.checkpoints)) or holds_model(run.model)
+
+
+def _restore(trainer: Trainer, changed: list[str]) -> bool:
+    """Go on from the last checkpoint, and tell whether the run is finished.
+
+    A finished run is never passed off as the result of other settings than it had. After a
+    refusal the model has the weights that the caller gave it.
+    """
+    run = trainer.run
+    model = trainer.task.model
+    callers_weights = copy_of(weights_of(model))
+    try:
+        reason = "its checkpoints have been deleted"
+        if checkpoint := newest_checkpoint(run):
+            trainer.restore(checkpoint)
+            reason = trainer.why_finished()
+        if reason and changed:
+            raise InputError(
+                f"{run.path} is finished, so {first_few(changed)} can no longer change: {reason}, "
+                "or give fit another folder"
+            )
+    except InputError:
+        assign(weights_of(model), callers_weights)
+        raise
+    return bool(reason)
+
+
+def _load_weights(model: nn.Module, path: Path) -> None:
+    """Give the model the weights of a model folder, or of a run's final model."""
+    folder = path if holds_model(path) else RunFolder(path).model
+    if not holds_model(folder):
+        raise InputError(f"train.init_from: {path} is not a finished run or a model folder")
+    stored = ModelFolder.open(folder)
+    assign(weights_of(model), stored.weights(), stored.weights_path)
+
+
+def _repeated_call(changes: Flat) -> str:
+    call = "the same call of seqloom.fit"
+    return f"{call}, with {changes} among its overrides" if changes else call

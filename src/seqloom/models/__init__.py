@@ -1,1 +1,0 @@
-"""Plain `torch.nn` models, each a list of stages."""

@@ -1,0 +1,71 @@
+"""Small layers that several models use, and the ways in which weights start."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from seqloom.data.arrays import Ids
+from seqloom.nn.dropout import dropout
+from seqloom.nn.indexing import to_device
+from seqloom.nn.loss import Loss, linear_cross_entropy
+from seqloom.settings.recipe import Initialiser
+
+
+def normal_matrix(rows: int, columns: int, std: float) -> nn.Parameter:
+    """Draw the weight of an `Embedding` or an `OutputProjection`. Give it to both to tie them."""
+    return nn.Parameter(torch.empty(rows, columns).normal_(std=std))
+
+
+def linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
+    """Make a linear layer that starts with Glorot's weights and a bias of zero."""
+    layer = nn.Linear(inputs, outputs, bias)
+    nn.init.xavier_uniform_(layer.weight)
+    if bias:
+        nn.init.zeros_(layer.bias)
+    return layer
+
+
+class Embedding(nn.Module):
+    """Looks up a vector for each id, and applies dropout to it."""
+
+    def __init__(self, weight: nn.Parameter, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.weight = weight  # (vocabulary, width)
+        self.dropout = dropout
+
+    def forward(self, ids: Ids) -> Tensor:
+        """Map (positions,) to (positions, width)."""
+        vectors = F.embedding(to_device(ids, self.weight.device), self.weight)
+        return dropout(vectors, self.dropout, self.training)
+
+
+class OutputProjection(nn.Module):
+    """The linear layer from hidden states to the logits of the classes."""
+
+    def __init__(self, weight: nn.Parameter) -> None:
+        super().__init__()
+        self.weight = weight  # (classes, width)
+        self.bias = nn.Parameter(torch.zeros(len(weight)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Map (positions, width) to (positions, classes)."""
+        return F.linear(x, self.weight, self.bias)
+
+    def cross_entropy(self, x: Tensor, targets: Ids, smoothing: float = 0.0) -> Loss:
+        """Score the logits against the targets, without ever holding all of them."""
+        return linear_cross_entropy(
+            x, self.weight, self.bias, to_device(targets, x.device), smoothing
+        )
+
+
+@torch.no_grad()
+def initialise(model: nn.Module, method: Initialiser, scale: float) -> None:
+    """Draw every weight matrix anew. Biases, gains and peepholes keep their start."""
+    for weight in model.parameters():
+        if weight.dim() < 2 or method == "default":
+            continue
+        if method == "normal":
+            weight.normal_(std=scale)
+        else:
+            bound = scale if method == "uniform" else (2 * scale / sum(weight.shape)) ** 0.5
+            weight.uniform_(-bound, bound)

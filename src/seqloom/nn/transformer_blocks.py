@@ -1,0 +1,154 @@
+"""The Transformer's blocks, for translation and for BERT.
+
+All work on (positions, width): sequences that lie one after another, without padding.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from seqloom.data.arrays import Indices
+from seqloom.data.layout import RowMajor
+from seqloom.nn.attention import attend, attend_at
+from seqloom.nn.dropout import dropout
+from seqloom.nn.layers import linear
+from seqloom.nn.positions import rotated
+from seqloom.settings.recipe import AttentionModelSettings
+
+
+@dataclass(frozen=True)
+class BlockShape:
+    """The sizes and the choices that all the blocks of a model share."""
+
+    width: int
+    heads: int
+    ffn: int
+    dropout: float
+    attention_dropout: float
+    pre_norm: bool
+    rotary: bool = False
+    attention_bias: bool = False
+    activation: Callable[[Tensor], Tensor] = F.relu
+    epsilon: float = 1e-5
+
+    @classmethod
+    def of(cls, settings: AttentionModelSettings, **choices: Any) -> Self:
+        """Take the sizes from the settings, and the rest from the arguments."""
+        return cls(
+            width=settings.width,
+            heads=settings.heads,
+            ffn=settings.ffn,
+            dropout=settings.dropout,
+            attention_dropout=settings.attention_dropout_rate,
+            **choices,
+        )
+
+    def norm(self, wanted: bool = True) -> nn.Module:
+        """Make a layer normalisation or, if none is wanted, the identity."""
+        return nn.LayerNorm(self.width, self.epsilon) if wanted else nn.Identity()
+
+
+class Sublayer(nn.Module):
+    """A residual branch that ends in `out`, with the norm before it or after the sum."""
+
+    def __init__(self, shape: BlockShape, branch_width: int, bias: bool) -> None:
+        super().__init__()
+        self.shape = shape
+        self.norm = shape.norm()
+        self.out = linear(branch_width, shape.width, bias)
+
+    def branch_input(self, x: Tensor) -> Tensor:
+        return self.norm(x) if self.shape.pre_norm else x
+
+    def add_branch(self, x: Tensor, branch: Tensor) -> Tensor:
+        x = x + dropout(self.out(branch), self.shape.dropout, self.training)
+        return x if self.shape.pre_norm else self.norm(x)
+
+
+class Attention(Sublayer):
+    """Multi-head attention. A subclass makes the queries, keys and values."""
+
+    def __init__(self, shape: BlockShape) -> None:
+        super().__init__(shape, shape.width, shape.attention_bias)
+
+    def attend(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        queries: RowMajor,
+        keys: RowMajor,
+        causal: bool = False,
+    ) -> Tensor:
+        rate = self.shape.attention_dropout if self.training else 0.0
+        return attend(q, k, v, queries, keys, self.shape.heads, causal, rate)
+
+
+class SelfAttention(Attention):
+    """Attention of each sequence to itself."""
+
+    def __init__(self, shape: BlockShape) -> None:
+        super().__init__(shape)
+        self.qkv = linear(shape.width, 3 * shape.width, shape.attention_bias)
+
+    def forward(self, x: Tensor, layout: RowMajor, causal: bool = False) -> Tensor:
+        q, k, v = self._project(x, layout.times).chunk(3, dim=1)
+        return self.add_branch(x, self.attend(q, k, v, layout, layout, causal))
+
+    def step(self, x: Tensor, cache: Tensor, places: Indices) -> Tensor:
+        """Attend from one new position in each row of `x`, which is (rows, width).
+
+        `cache` is (entries, 2 x width), and the new keys and values go in its last rows. `places`
+        is (rows, length), and lists each row's entries in it, the new one included.
+        """
+        qkv = self._project(x, np.full(len(x), places.shape[1] - 1))
+        q, keys_values = qkv.tensor_split([self.shape.width], dim=1)
+        cache[-len(x) :] = keys_values
+        k, v = cache.chunk(2, dim=1)
+        return self.add_branch(x, attend_at(q, k, v, places, self.shape.heads))
+
+    def _project(self, x: Tensor, times: Indices) -> Tensor:
+        qkv = self.qkv(self.branch_input(x))
+        return rotated(qkv, times, self.shape.heads) if self.shape.rotary else qkv
+
+
+class CrossAttention(Attention):
+    """Attention of each target sequence to the encoder's output for its source."""
+
+    def __init__(self, shape: BlockShape) -> None:
+        super().__init__(shape)
+        self.query = linear(shape.width, shape.width, shape.attention_bias)
+        self.key_value = linear(shape.width, 2 * shape.width, shape.attention_bias)
+
+    def forward(self, x: Tensor, keys_values: Tensor, queries: RowMajor, keys: RowMajor) -> Tensor:
+        """`keys_values` is what `key_value` makes of the memory: (source positions, 2 x width)."""
+        k, v = keys_values.chunk(2, dim=1)
+        q = self.query(self.branch_input(x))
+        return self.add_branch(x, self.attend(q, k, v, queries, keys))
+
+
+class FeedForward(Sublayer):
+    """Two linear layers with an activation between them, at each position on its own."""
+
+    def __init__(self, shape: BlockShape) -> None:
+        super().__init__(shape, shape.ffn, bias=True)
+        self.inner = linear(shape.width, shape.ffn)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.add_branch(x, self.shape.activation(self.inner(self.branch_input(x))))
+
+
+class EncoderLayer(nn.Module):
+    """Self-attention that sees the whole sequence, and then the feed-forward block."""
+
+    def __init__(self, shape: BlockShape) -> None:
+        super().__init__()
+        self.attention = SelfAttention(shape)
+        self.feed_forward = FeedForward(shape)
+
+    def forward(self, x: Tensor, layout: RowMajor) -> Tensor:
+        return self.feed_forward(self.attention(x, layout))

@@ -1,0 +1,1 @@
+"""Running a model on lanes, devices, ranks and pipeline stages, without changing the model."""

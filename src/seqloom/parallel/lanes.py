@@ -1,0 +1,53 @@
+"""Using several cores by giving each its own rows.
+
+Sharing every small operation among threads gains little, and collapses when another program
+takes a core, since all of them wait for the slowest. Lanes meet only a few times in an update.
+"""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Self, TypeVar
+
+import torch
+
+from seqloom.parallel.machine import keep_freed_memory, usable_threads
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_MOST_LANES = 4  # each lane holds a copy of the gradients, and all share the interpreter
+
+
+class Lanes:
+    """While this is entered, PyTorch's threads are divided among `count` lanes."""
+
+    def __init__(self, divide: bool, threads: int = 0) -> None:
+        self.threads = threads or usable_threads()
+        most = _MOST_LANES if divide else 1
+        self.count = max(count for count in range(1, most + 1) if self.threads % count == 0)
+
+    def __enter__(self) -> Self:
+        keep_freed_memory()
+        self._threads_before = torch.get_num_threads()
+        share = self.threads // self.count
+        torch.set_num_threads(share)
+        self._pool = ThreadPoolExecutor(self.count, "lane", torch.set_num_threads, (share,))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(self._threads_before)
+
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """Call the function on each item in a lane, in the caller's gradient mode, in order."""
+        if self.count == 1:
+            return [function(item) for item in items]
+        recording = torch.is_grad_enabled()
+
+        def run(item: T) -> R:
+            with torch.set_grad_enabled(recording):
+                return function(item)
+
+        futures = [self._pool.submit(run, item) for item in items]
+        wait(futures)
+        return [future.result() for future in futures]

@@ -1,0 +1,81 @@
+"""What this process may use: devices, cores and memory."""
+
+import ctypes
+import math
+import os
+import platform
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import psutil
+import torch
+
+from seqloom.errors import InputError
+
+_CGROUP = Path("/sys/fs/cgroup")
+
+# These are the options of `mallopt`, as glibc's malloc.h numbers them.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
+_M_ARENA_MAX = -8
+
+
+def find_device(name: str, setting: str = "train.device") -> torch.device:
+    """Find the named device. Where no number is given, each rank of a machine takes its own."""
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    if name.lower() == "auto":
+        name = accelerator.type if accelerator else "cpu"
+    try:
+        device = torch.device(name.lower())
+    except RuntimeError as error:
+        raise InputError(f"{setting}: {name!r} is not a device; try cpu, cuda or cuda:1") from error
+    if device.type == "cpu":
+        return torch.device("cpu")
+    index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
+    present = accelerator and device.type == accelerator.type
+    if not present or index >= torch.accelerator.device_count():
+        raise InputError(f"{setting}: this machine has no {device.type}:{index}; try cpu")
+    return torch.device(device.type, index)
+
+
+def usable_threads() -> int:
+    """Count this rank's share of the cores that affinity, a container and PyTorch allow."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    for files in ("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"):
+        with suppress(OSError, ValueError):
+            text = " ".join((_CGROUP / file).read_text() for file in files)
+            quota, period = map(int, text.split())
+            if quota > 0:
+                cores = min(cores, math.ceil(quota / period))
+    ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return max(min(cores // ranks, torch.get_num_threads()), 1)
+
+
+def memory_of(device: torch.device) -> int:
+    """Return how many bytes of memory this process may use on the device."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    limits = [psutil.virtual_memory().total]
+    for file in "memory.max", "memory/memory.limit_in_bytes":
+        with suppress(OSError, ValueError):
+            limits.append(int((_CGROUP / file).read_text()))
+    if hasattr(psutil, "RLIMIT_AS"):
+        limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
+    return min(limit for limit in limits if limit > 0)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    known = isinstance(error, MemoryError | torch.OutOfMemoryError)
+    return known or (isinstance(error, RuntimeError) and "allocate memory" in str(error))
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks. By default it maps and faults them in anew at every step."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        mallopt(_M_ARENA_MAX, 1)

@@ -1,0 +1,67 @@
+"""A model's tensors by name: copying, writing and reading them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from seqloom.errors import InputError, first_few
+from seqloom.files import FORMAT
+from seqloom.runs import format_1
+
+Weights = dict[str, Tensor]
+
+
+def weights_of(model: nn.Module) -> Weights:
+    """Return the live tensors of the `state_dict`. A tied one is there once, by its first name."""
+    weights: Weights = {}
+    seen = set()
+    for name, tensor in model.state_dict(keep_vars=True).items():
+        if id(tensor) not in seen:
+            seen.add(id(tensor))
+            weights[name] = tensor
+    return weights
+
+
+def copy_of(weights: Mapping[str, Tensor]) -> Weights:
+    return {name: tensor.detach().to("cpu", copy=True) for name, tensor in weights.items()}
+
+
+@torch.no_grad()
+def assign(live: Weights, values: Mapping[str, Tensor], origin: object = "the weights") -> None:
+    """Overwrite live tensors in place, so that ties hold."""
+    wrong = [
+        name
+        for name, tensor in live.items()
+        if name not in values or values[name].shape != tensor.shape
+    ]
+    if wrong:
+        raise InputError(
+            f"{origin}: missing, or not of the shape that the settings give: {first_few(wrong)}"
+        )
+    for name, tensor in live.items():
+        tensor.copy_(values[name])
+
+
+def to_bytes(weights: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
+    """Serialise the tensors as a safetensors file."""
+    tensors = {}
+    storages = set()
+    for name, live in weights.items():
+        tensor = live.detach().cpu().contiguous()
+        storage = tensor.untyped_storage().data_ptr()
+        tensors[name] = tensor.clone() if storage in storages else tensor  # views are refused
+        storages.add(storage)
+    return safetensors.torch.save(tensors, metadata=metadata or {"format": "pt"})
+
+
+def read_weights(path: Path, version: int = FORMAT) -> Weights:
+    """Read a safetensors file. A model's tensors of an older format version get today's names."""
+    try:
+        tensors = safetensors.torch.load_file(path)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise InputError(f"cannot read {path}: {error}") from error
+    return format_1.rename_weights(tensors) if version == 1 else tensors

@@ -1,0 +1,75 @@
+"""Holding new settings to those that a run or a model was stored with."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from seqloom.errors import InputError, first_few, log, refuse
+from seqloom.settings.resolve import resolve
+from seqloom.settings.schema import (
+    AT_INFERENCE,
+    ON_RESUME,
+    TRAINING_ONLY,
+    WHEN_FINE_TUNING,
+    Flat,
+    Section,
+    normalise_keys,
+)
+
+S = TypeVar("S", bound=Section)
+
+
+def changed_keys(stored: Section, new: Section) -> list[str]:
+    before = stored.flat()
+    after = new.flat()
+    return [key for key in before | after if before.get(key) != after.get(key)]
+
+
+def check_for_resume(stored: S, new: S) -> None:
+    """Refuse the changes that would make it another run."""
+    schema = new.by_key()
+    if fixed := [key for key in changed_keys(stored, new) if ON_RESUME not in schema[key].changes]:
+        raise InputError(
+            f"{first_few(fixed)} cannot change in a resume; fine-tune with train.init_from"
+        )
+
+
+def resolve_for_inference(schema: type[S], stored: Flat, overrides: Mapping[str, Any] | None) -> S:
+    """Apply overrides to a stored model's settings.
+
+    One that would make the weights compute something else is refused, and one that only training
+    reads is named in a warning.
+    """
+    settings = resolve(schema, stored, overrides)
+    if not overrides:
+        return settings
+    original = resolve(schema, stored)
+    given = normalise_keys(overrides)
+    described = schema.by_key()
+    problems = []
+    for key in changed_keys(original, settings):
+        setting = described[key]
+        if key not in given or AT_INFERENCE in setting.changes:
+            continue
+        if WHEN_FINE_TUNING in setting.changes or setting.has(TRAINING_ONLY):
+            log.warning("%s has no effect outside training", key)
+        else:
+            value = original.flat().get(key)
+            problems.append(f"{key} is {value} in this model, and cannot become {given[key]}")
+    refuse(problems)
+    return settings
+
+
+def resolve_for_fine_tuning(source: S, recipe: Flat, overrides: Mapping[str, Any] | None) -> S:
+    """Resolve a recipe in which the source model's fixed settings replace the recipe's own."""
+    fixed = {
+        key for key, setting in source.by_key().items() if WHEN_FINE_TUNING not in setting.changes
+    }
+    inherited = {key: value for key, value in source.flat().items() if key in fixed}
+    free = {key: value for key, value in recipe.items() if key not in fixed}
+    settings = resolve(type(source), free | inherited, overrides)
+    refuse(
+        f"{key} is {inherited.get(key)} in the model of train.init_from, and cannot become {value}"
+        for key, value in settings.flat().items()
+        if key in fixed and value != inherited.get(key)
+    )
+    return settings

@@ -1,0 +1,85 @@
+"""The settings that every built-in task has, beyond the trainer's."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from seqloom.settings.data import BatchSettings, DataSettings
+from seqloom.settings.schema import (
+    ON_RESUME,
+    TRAINING_ONLY,
+    WHEN_FINE_TUNING,
+    Positive,
+    Rate,
+    Section,
+    when,
+)
+from seqloom.settings.trainer import ParallelSettings, TrainerSettings
+
+Layers = Annotated[int, Field(ge=1, le=1000)]
+Width = Annotated[int, Field(ge=1, le=1_000_000)]
+OptionalWidth = Annotated[int, Field(ge=0, le=1_000_000)]
+Initialiser = Literal["default", "uniform", "normal", "xavier"]
+
+
+class ModelSettings(Section):
+    layers: Layers = 2
+    """Layers in each stack."""
+    width: Width = 256
+    """Units in a layer."""
+    dropout: Annotated[Rate, WHEN_FINE_TUNING | ON_RESUME] = 0
+    """The dropout rate; 0 turns all dropout off."""
+    init: Annotated[Initialiser, TRAINING_ONLY] = "default"
+    """How weight matrices start: as the model prefers, U(±s), N(0, s²), or U(±√(2s / (in +
+    out)))."""
+    init_scale: Annotated[
+        Positive, when("model.init", "uniform", "normal", "xavier"), TRAINING_ONLY
+    ] = 0.1
+    """The s of `model.init`."""
+
+
+class AttentionModelSettings(ModelSettings):
+    """The shape of a model that is made of the Transformer's blocks."""
+
+    heads: Layers = 4
+    """Attention heads. The CPU is fastest when `model.width` / `model.heads` is a multiple of
+    16."""
+    ffn: Width = 1024
+    """Units in each feed-forward block."""
+    attention_dropout: Annotated[bool, TRAINING_ONLY] = True
+    """Drop out attention weights too."""
+
+    @property
+    def attention_dropout_rate(self) -> float:
+        return self.dropout if self.attention_dropout else 0.0
+
+    @model_validator(mode="after")
+    def _has_whole_heads(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(
+                f"model.width={self.width} must be a multiple of model.heads={self.heads}"
+            )
+        return self
+
+
+class RecipeSettings(TrainerSettings):
+    """All that a recipe can say. Each task's own class adds keys and sections to it."""
+
+    parallel: ParallelSettings = ParallelSettings()
+    data: DataSettings = DataSettings()
+    model: ModelSettings = ModelSettings()
+    batch: BatchSettings
+
+    @model_validator(mode="after")
+    def _names_its_devices_once(self) -> Self:
+        if self.parallel.devices and self.parallel.stages > 1:
+            raise ValueError("give only one of parallel.devices and parallel.stages")
+        if self.parallel.devices and self.train.device != "auto":
+            raise ValueError("give only one of parallel.devices and train.device")
+        return self
+
+    @model_validator(mode="after")
+    def _can_divide(self) -> Self:
+        if self.train.divisor == "window" and not getattr(self.batch, "window", 0):
+            raise ValueError("train.divisor=window needs batch.window; choose tokens or examples")
+        return self

@@ -1,0 +1,98 @@
+"""Opening a BERT that Hugging Face's transformers has stored."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from seqloom.errors import InputError, first_few, import_extra, log, refuse
+from seqloom.files import read_json
+from seqloom.recipes.toml import read_toml
+from seqloom.runs.weights import Weights, assign, read_weights, weights_of
+from seqloom.settings.changes import resolve_for_inference
+from seqloom.settings.schema import Flat
+from seqloom.tasks.bert.assets import BertAssets
+from seqloom.tasks.bert.builder import BertBuilder
+from seqloom.tasks.bert.hub_format import FIXED, SHAPE, hub_names, modern_name
+from seqloom.tasks.bert.settings import BertSettings
+from seqloom.tasks.bert.wordpiece import WordPieces
+from seqloom.tasks.builder import Bundle
+
+_FILES = [
+    "config.json",
+    "model.safetensors",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "vocab.txt",
+]
+_HEADS = ("masked_lm.", "next_sentence.")
+_PADDED = ("embeddings.words.weight", "masked_lm.output.bias")
+"""The weights that may have more rows than the vocabulary has entries."""
+
+
+def open_pretrained(name: str, overrides: Mapping[str, Any] | None) -> Bundle:
+    """Open the model in a folder, or else download the one of that name."""
+    folder = Path(name) if Path(name).is_dir() else _download(name)
+    config = _read_object(folder / "config.json")
+    refuse(
+        f"{name}: {key} is {config[key]!r}, and only {value!r} is supported"
+        for key, value in FIXED.items()
+        if config.get(key, value) != value
+    )
+    if not (folder / "model.safetensors").is_file():
+        raise InputError(f"{name} has no model.safetensors; pickled weights are never opened")
+    settings = resolve_for_inference(BertSettings, _recipe_of(folder, config), overrides)
+    pieces = folder / ("tokenizer.json" if (folder / "tokenizer.json").is_file() else "vocab.txt")
+    tokenizer = WordPieces.read(pieces, settings.vocab.lower_case)
+    bundle = BertBuilder(settings).build(BertAssets(tokenizer))
+    _take_weights(weights_of(bundle.model), read_weights(folder / "model.safetensors"), name)
+    return bundle
+
+
+def _take_weights(live: Weights, stored: Weights, origin: str) -> None:
+    stored = {modern_name(name): tensor for name, tensor in stored.items()}
+    converted = {}
+    for name, weight in live.items():
+        if all(part in stored for part in hub_names(name)):
+            joined = torch.cat([stored[part] for part in hub_names(name)])
+            converted[name] = joined[: len(weight)] if name in _PADDED else joined
+    untrained = [name for name in live if name.startswith(_HEADS) and name not in converted]
+    if untrained:
+        log.warning(
+            "%s lacks some pre-training heads, which start untrained: %s",
+            origin,
+            first_few(untrained),
+        )
+    assign(
+        {name: weight for name, weight in live.items() if name not in untrained}, converted, origin
+    )
+
+
+def _recipe_of(folder: Path, config: dict[str, Any]) -> Flat:
+    recipe = read_toml("bert-base")
+    recipe |= {key: config[hub_key] for key, hub_key in SHAPE.items() if hub_key in config}
+    path = folder / "tokenizer_config.json"
+    options = _read_object(path) if path.is_file() else {}
+    return recipe | {
+        "data.max_length": min(recipe["data.max_length"], recipe.get("model.positions", 512)),
+        "vocab.lower_case": options.get("do_lower_case", True),
+    }
+
+
+def _read_object(path: Path) -> dict[str, Any]:
+    record = read_json(path)
+    if not isinstance(record, dict):
+        raise InputError(f"{path} is damaged: it is not a JSON object")
+    return record
+
+
+def _download(name: str) -> Path:
+    try:
+        hub = import_extra("huggingface_hub", "bert")
+        return Path(hub.snapshot_download(name, allow_patterns=_FILES))
+    except Exception as error:  # its errors come from whichever HTTP library it is built on
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"{name} is not a folder here, and Hugging Face did not supply it: {reason}"
+        ) from error

@@ -1,0 +1,182 @@
+"""The user's examples as a data set."""
+
+import hashlib
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from seqloom.data.arrays import Indices, Lengths, Rows
+from seqloom.data.batches import Batch
+from seqloom.data.dataset import Dataset, Splits, hold_out
+from seqloom.data.plans import ITEM, LENGTH, POSITIONS, Plan, plan_of, similar_lengths
+from seqloom.data.sequences import with_progress
+from seqloom.errors import InputError, log
+from seqloom.settings.data import BatchSettings
+from seqloom.tasks.custom.fingerprint import add_to_digest
+from seqloom.tasks.custom.randomness import seed_generators
+from seqloom.tasks.custom.settings import FitSettings
+
+
+class Examples(Protocol):
+    """Anything with `len` and indexing."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
+Collate = Callable[[list[Any]], Any]
+LengthOf = Callable[[Any], int]
+
+
+@dataclass(frozen=True)
+class CollatedBatch(Batch):
+    collated: Any
+    """What the user's loss is given."""
+    random_key: tuple[int, ...]
+    """The numbers that the loss's randomness derives from."""
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """One of the arguments of `fit`, with what one pass over it has found."""
+
+    name: str
+    examples: Examples
+    lengths: Lengths
+    digest: str
+
+
+class ExampleDataset(Dataset):
+    """Some examples of a corpus. Whatever they draw as they are read follows from the position."""
+
+    def __init__(
+        self,
+        corpus: Corpus,
+        items: Indices,
+        collate: Collate,
+        batch: BatchSettings,
+        seed: int | None,
+        fewest_rows: int = 1,
+    ) -> None:
+        super().__init__(batch, seed, {corpus.name: corpus.digest})
+        self.corpus = corpus
+        self.items = items
+        self.fewest_rows = fewest_rows
+        self._collate = collate
+        self._lengths = corpus.lengths[items, None]
+
+    def lengths(self, epoch: int) -> Lengths:
+        return self._lengths
+
+    def plan(self, epoch: int = 0) -> Plan:
+        if self.seed is None:  # a model that pads needs a bound like that of its training batches
+            positions = min(self.batch.tokens or POSITIONS, POSITIONS)
+            batches = similar_lengths(self._lengths, self.batch.eval_size, positions)
+            return plan_of(self._lengths, batches)
+        plan = super().plan(epoch)
+        if self.fewest_rows == 1 or self.batch.size == 1:
+            return plan
+        batches = _join_singles([rows[:, ITEM] for rows in plan], self._lengths[:, 0])
+        return plan_of(self._lengths, batches, plan.buckets)
+
+    def collate(self, rows: Rows, epoch: int) -> CollatedBatch:
+        items = self.items[rows[:, ITEM]].tolist()
+        key = (items[0],) if self.seed is None else (self.seed, epoch, items[0])
+        seed_generators(*key, 1)
+        collated = self._collate([self.corpus.examples[item] for item in items])
+        tokens = int(rows[:, LENGTH].sum())
+        counts = {"tokens": tokens, "examples": len(items)}
+        return CollatedBatch(counts, tokens, collated, random_key=(*key, 2))
+
+
+def read_splits(
+    train: Examples,
+    valid: Examples | None,
+    collate: Collate,
+    length_of: LengthOf,
+    settings: FitSettings,
+    fewest_rows: int,
+) -> Splits:
+    """Make the data sets of a run. Without `valid`, a part of `train` is held out."""
+    training = _scan("train", train, length_of)
+    training_items = np.arange(len(train))
+    if valid is not None:
+        validation = _scan("valid", valid, length_of)
+        validation_items = np.arange(len(valid))
+    elif len(train) < 2:
+        raise InputError("train has too few examples to hold some out; add more, or give valid")
+    else:
+        validation = training
+        training_items, validation_items = hold_out(len(train), "examples", most=1000)
+    seed = settings.train.seed
+    return Splits(
+        ExampleDataset(training, training_items, collate, settings.batch, seed, fewest_rows),
+        ExampleDataset(validation, validation_items, collate, settings.batch, seed=None),
+    )
+
+
+def _scan(name: str, examples: Examples, length_of: LengthOf) -> Corpus:
+    """Read every example once, for its length and its part in the digest."""
+    if not hasattr(examples, "__len__") or not hasattr(examples, "__getitem__"):
+        raise InputError(
+            f"{name} must have len and indexing, as a list or a Dataset does, "
+            f"and a {type(examples).__name__} does not; for a DataLoader, give its dataset"
+        )
+    if not len(examples):
+        raise InputError(f"{name} has no examples")
+    is_repeatable = _digest_of_first(examples) == _digest_of_first(examples)
+    if not is_repeatable:
+        log.warning(
+            "%s gives another example each time it is read, from a generator of its own, so a "
+            "resume will not give the same bits; draw from random, numpy.random or torch instead",
+            name,
+        )
+    digest = hashlib.sha256(str(len(examples)).encode())
+    lengths = np.empty(len(examples), np.int64)
+    seed_generators(0)
+    for index in with_progress(range(len(examples)), f"Reading {name}", every=64):
+        example = examples[index]
+        lengths[index] = _checked_length(length_of(example), f"{name}[{index}]")
+        if is_repeatable:
+            add_to_digest(digest, example)
+    if is_repeatable:
+        digest.update(lengths.tobytes())
+    return Corpus(name, examples, lengths, digest.hexdigest())
+
+
+def _digest_of_first(examples: Examples) -> bytes:
+    seed_generators(0)
+    digest = hashlib.sha256()
+    add_to_digest(digest, examples[0])
+    return digest.digest()
+
+
+def _checked_length(length: Any, where: str) -> int:
+    """An empty example counts as 1, so that it still has a place in a batch."""
+    try:
+        if operator.index(length) >= 0:
+            return max(operator.index(length), 1)
+    except TypeError:
+        pass
+    raise InputError(f"lengths must give a whole number, and for {where} it gave {length!r:.80}")
+
+
+def _join_singles(batches: Sequence[Indices], lengths: Lengths) -> list[Indices]:
+    """Join each batch of one example to the batch next to it in length. Their order stays."""
+    by_length = sorted(range(len(batches)), key=lambda index: lengths[batches[index]].max())
+    joined: dict[int, Indices] = {}
+    waiting = batches[0][:0]
+    for index in by_length:
+        batch = np.concatenate([waiting, batches[index]])
+        waiting = batch if len(batch) == 1 else batch[:0]
+        if len(batch) > 1:
+            joined[index] = batch
+    if not joined:
+        return list(batches)
+    longest = next(reversed(joined))
+    joined[longest] = np.concatenate([joined[longest], waiting])
+    return [joined[index] for index in sorted(joined)]

@@ -1,0 +1,71 @@
+"""Telling whether a model and its examples are those that a run began with."""
+
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
+from numbers import Number
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from seqloom.runs.weights import weights_of
+
+
+def add_to_digest(digest: Any, value: Any) -> None:
+    """Feed an example to a hash. Of an object that is neither data nor a container, only the
+    name of its class goes in."""
+    if isinstance(value, Tensor):
+        dense = value.detach().to_dense().cpu().contiguous()
+        digest.update(f"{dense.dtype}{tuple(dense.shape)}".encode())
+        digest.update(dense.flatten().view(torch.uint8).numpy())
+    elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        digest.update(f"{value.dtype}{value.shape}".encode())
+        digest.update(value.tobytes())
+    elif isinstance(value, str | bytes | Number | np.generic | PurePath):
+        digest.update(f"{value!s},".encode(errors="backslashreplace"))
+    elif isinstance(value, Mapping):
+        add_to_digest(digest, sorted(value.items(), key=lambda item: str(item[0])))
+    elif isinstance(value, tuple | list | np.ndarray):
+        digest.update(f"[{len(value)}".encode())
+        for part in value:
+            add_to_digest(digest, part)
+    elif is_dataclass(value):
+        add_to_digest(digest, [getattr(value, field.name) for field in fields(value)])
+    else:
+        digest.update(type(value).__name__.encode())
+
+
+def describe_model(model: nn.Module) -> dict[str, Any]:
+    """Describe the model's weights, and the kinds and options of PyTorch's own layers in it."""
+    weights = {}
+    for name, tensor in weights_of(model).items():
+        is_frozen = isinstance(tensor, nn.Parameter) and not tensor.requires_grad
+        weights[name] = f"{'frozen, ' if is_frozen else ''}of shape {tuple(tensor.shape)}"
+    options = {}
+    for name, module in model.named_modules():
+        if type(module).__module__.startswith("torch.nn."):
+            options[f"the class of {name or 'the model'}"] = type(module).__name__
+            for option in getattr(module, "__constants__", ()):
+                value = getattr(module, option, None)
+                if isinstance(value, bool | int | float | str):
+                    options[f"{name}.{option}".lstrip(".")] = str(value)
+    return {"weights": weights, "options": options}
+
+
+def model_differences(stored: Mapping[str, Any], current: Mapping[str, Any]) -> list[str]:
+    """Say how two results of `describe_model` differ.
+
+    An option that only one has is no difference, as another version of PyTorch may have added it.
+    """
+    weights = stored["weights"] | current["weights"]
+    options = [name for name in current["options"] if name in stored["options"]]
+    differences = []
+    for part, names in ("weights", weights), ("options", options):
+        for name in names:
+            before = stored[part].get(name, "absent")
+            after = current[part].get(name, "absent")
+            if before != after:
+                differences.append(f"{name} was {before} and is now {after}")
+    return differences

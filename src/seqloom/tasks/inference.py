@@ -1,0 +1,68 @@
+"""Running a trained model over examples that are at hand."""
+
+from collections.abc import Callable, Iterable, Iterator, Sized
+from contextlib import contextmanager
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from seqloom.data.arrays import Indices
+from seqloom.data.layout import Layout
+from seqloom.data.plans import POSITIONS, similar_lengths
+from seqloom.data.text import normalise_text
+from seqloom.errors import InputError, log
+from seqloom.parallel.lanes import Lanes
+
+R = TypeVar("R")
+
+
+@contextmanager
+def inference(model: nn.Module) -> Iterator[Lanes]:
+    """Turn off dropout and gradients, and yield the lanes to run the model in."""
+    model.eval()
+    with torch.no_grad(), Lanes(divide=next(model.parameters()).is_cpu) as lanes:
+        yield lanes
+
+
+def map_batched(
+    run: Callable[[Indices], Iterable[R]],
+    lengths: Sized,
+    size: int,
+    lanes: Lanes,
+    positions: int = POSITIONS,
+) -> list[R]:
+    """Return each example's result, in order, working in batches of similar length.
+
+    `run` is given the numbers of a batch's examples, and returns their results.
+    """
+    one_lanes_share = -(-len(lengths) // lanes.count)
+    batches = similar_lengths(lengths, min(size, one_lanes_share), positions)
+    results: dict[int, R] = {}
+    for items, batch_results in zip(batches, lanes.map(run, batches), strict=True):
+        results.update(zip(items, batch_results, strict=True))
+    return [results[item] for item in range(len(lengths))]
+
+
+def normalise_lines(lines: Iterable[str]) -> list[str]:
+    """Make the lines that a program gives like those that are read from a file."""
+    if isinstance(lines, str):
+        raise InputError("expected a list of lines, not one string")
+    return [normalise_text(line.rstrip("\r\n")) for line in lines]
+
+
+def truncate(
+    encoded: list[list[int]], limit: int, first_line: int, name: str = ""
+) -> list[list[int]]:
+    """Cut each line's ids to the limit, with a warning for each line that loses some."""
+    for number, ids in enumerate(encoded, first_line):
+        if len(ids) > limit:
+            where = f"{name}, line {number}" if name else f"line {number}"
+            log.warning("%s has %d tokens; cut to %d", where, len(ids), limit)
+    return [ids[:limit] for ids in encoded]
+
+
+def sequence_log_probabilities(losses: Tensor, layout: Layout) -> list[float]:
+    """Turn the loss at each position into the log-probability of each sequence."""
+    return (-np.bincount(layout.rows, losses.cpu().numpy())).tolist()

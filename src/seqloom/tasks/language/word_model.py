@@ -1,0 +1,46 @@
+"""The LSTM language model over words of Zaremba, Sutskever and Vinyals (2014)."""
+
+from torch import Tensor, nn
+
+from seqloom.nn.layers import Embedding, OutputProjection, linear, normal_matrix
+from seqloom.nn.recurrent import RecurrentStack
+from seqloom.nn.stages import Stage, Stages, State
+from seqloom.tasks.language.corpus import TokenBatch
+from seqloom.tasks.language.settings import WordModelSettings
+
+_STD = 0.05
+
+
+class WordModel(nn.Module):
+    """An embedding, a stack of LSTMs and an output layer, which may be the embedding again."""
+
+    def __init__(self, words: int, settings: WordModelSettings) -> None:
+        super().__init__()
+        width = settings.width
+        embedding = settings.embedding or width
+        # The order in which the weights are drawn is part of what a seed means.
+        vectors = normal_matrix(words, embedding, _STD)
+        narrows = settings.tied and embedding != width
+        projection = linear(width, embedding, bias=False) if narrows else nn.Identity()
+
+        self.embedding = Embedding(vectors, settings.dropout if settings.embedding_dropout else 0.0)
+        self.layers = RecurrentStack(settings.layers, embedding, width, dropout=settings.dropout)
+        self.projection = projection
+        self.output = OutputProjection(
+            vectors if settings.tied else normal_matrix(words, width, _STD)
+        )
+
+    def forward(self, batch: TokenBatch, state: State | None = None) -> tuple[Tensor, State]:
+        """Return what `output` predicts each next word from, a row a position, and the state."""
+        x = self.embedding(batch.inputs)  # (positions, embedding)
+        outputs, state = self.layers(x, batch.layout, state)  # each (positions, width)
+        return self.projection(outputs[-1]), state
+
+    def stages(self) -> Stages:
+        return Stages(
+            first=Stage([self.embedding], lambda batch: self.embedding(batch.inputs)),
+            layers=self.layers.stages(),
+            last=Stage([self.projection, self.output], lambda _, x: self.projection(x)),
+            width=self.layers.output_size,
+            runs_forward_in_time=True,
+        )

@@ -1,0 +1,44 @@
+"""What `seqloom.load` returns, whatever the task."""
+
+from typing import Generic
+
+from seqloom.data.dataset import Dataset
+from seqloom.errors import InputError, require_within
+from seqloom.files import PathLike
+from seqloom.parallel.engine import Engine, Resources
+from seqloom.tasks.builder import A, Bundle, M, S
+from seqloom.tasks.inference import inference
+from seqloom.training.evaluation import sum_over
+from seqloom.training.task import Metrics
+
+
+class LoadedModel(Generic[S, A, M]):
+    """A trained model, ready for use. Each task's own class adds its verbs."""
+
+    def __init__(self, bundle: Bundle[S, A, M]) -> None:
+        self._bundle = bundle
+        self._settings = bundle.settings
+        self._assets = bundle.assets
+        self._model = bundle.model
+
+    def __repr__(self) -> str:
+        return f"<seqloom.{type(self).__name__}: a {self._settings.task} model>"
+
+    def evaluate(self, data: PathLike | None = None, batch_size: int | None = None) -> Metrics:
+        """Take the metrics on `data`. A run's default is its test data, or else its validation."""
+        dataset = self._read(data)
+        if batch_size is not None:
+            require_within("the batch size", batch_size, 1, 10**6)
+            dataset.batch = dataset.batch.model_copy(update={"eval_size": batch_size})
+        task = self._bundle.task()
+        with inference(self._model) as lanes:
+            sums = sum_over(Engine(self._model, task.loss, Resources(lanes)), dataset)
+            return task.metrics(sums) | task.decode(dataset, lanes, final=True).metrics
+
+    def _read(self, data: PathLike | None) -> Dataset:
+        builder = self._bundle.builder
+        if not data and self._settings.data.train is None:
+            raise InputError("a model folder names no data; say what to evaluate on, with --data")
+        if path := data or self._settings.data.test:
+            return builder.read(self._assets, str(path))
+        return builder.read_validation(self._assets)

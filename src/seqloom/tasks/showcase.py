@@ -1,0 +1,27 @@
+"""What a task gives the report to show."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A matrix of values from 0 to 1, to be drawn."""
+
+    title: str
+    values: Any
+    columns: list[str] | str
+    """A label for each column, or one for the axis."""
+    rows: list[str] | str
+    cells: list[list[str]] | None = None
+    """Text to write in each cell."""
+
+
+@dataclass(frozen=True)
+class Showcase:
+    """A table of what a model does, for people to look at, and perhaps a picture."""
+
+    headings: tuple[str, ...]
+    samples: Sequence[tuple[str, ...]]
+    picture: Picture | None = None

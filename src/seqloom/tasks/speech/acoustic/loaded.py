@@ -1,0 +1,83 @@
+"""A trained acoustic model: log-likelihoods for Kaldi's decoders."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from seqloom.errors import InputError, log
+from seqloom.tasks.inference import inference
+from seqloom.tasks.loaded import LoadedModel
+from seqloom.tasks.speech.acoustic.alignments import SpeakerStatistics, read_features
+from seqloom.tasks.speech.acoustic.assets import AcousticAssets
+from seqloom.tasks.speech.acoustic.settings import AcousticSettings
+from seqloom.tasks.speech.features import Features, group_by_frames
+from seqloom.tasks.speech.kaldi.archives import find_table, index_table, write_matrices
+from seqloom.tasks.speech.kaldi.locations import Locator
+from seqloom.tasks.speech.kaldi.records import read_matrix
+from seqloom.tasks.speech.model import SpeechModel, log_posteriors
+
+Utterances = Iterator[tuple[str, Features]]
+
+
+class AcousticModel(LoadedModel[AcousticSettings, AcousticAssets, SpeechModel]):
+    """Turns features into the scaled likelihoods of each pdf."""
+
+    def log_likelihoods(
+        self, features: str, cmvn: str | None = None, utt2spk: str | None = None
+    ) -> Utterances:
+        """Yield each utterance's key, and its log-likelihoods as (frames, pdfs)."""
+        with self._settings.data.locator() as locator:
+            yield from self._score(self._open_features(locator, features, cmvn, utt2spk))
+
+    def forward(
+        self, features: str, output: str, cmvn: str | None = None, utt2spk: str | None = None
+    ) -> int:
+        """Write the log-likelihoods for Kaldi's decoders, and return the number of utterances."""
+        with self._settings.data.locator() as locator:
+            utterances = self._open_features(locator, features, cmvn, utt2spk)
+            return write_matrices(output, self._score(utterances), locator)
+
+    def _open_features(
+        self, locator: Locator, features: str, cmvn: str | None, utt2spk: str | None
+    ) -> Utterances:
+        """Open the tables at once, so that their faults come before any output."""
+        method = self._settings.features.normalise
+        if (method == "speaker") != bool(cmvn) or (utt2spk and not cmvn):
+            needs = "needs" if method == "speaker" else "takes no"
+            raise InputError(
+                f"a model with features.normalise={method} {needs} --cmvn and --utt2spk"
+            )
+        speakers = SpeakerStatistics.read(cmvn, utt2spk, locator) if cmvn else None
+        if os.path.isdir(features):  # noqa: PTH112 - a specifier may be too long to be a path
+            features = find_table(Path(features), "feats.scp", "feats.ark")
+        entries = index_table(features, read_matrix, locator)
+
+        def read() -> Utterances:
+            for key, entry in entries.items():
+                frames = read_features(entry, len(self._assets.mean), speakers)
+                if len(frames):
+                    yield key, frames
+                else:
+                    log.warning("%s has no frames; skipped", entry.where)
+
+        return read()
+
+    def _score(self, utterances: Utterances) -> Utterances:
+        log_priors = self._assets.log_priors
+        for group in group_by_frames(utterances):
+            results = frame_log_posteriors(self._model, self._settings, [x for _, x in group])
+            for (key, _), result in zip(group, results, strict=True):
+                yield key, result - log_priors
+
+
+def frame_log_posteriors(
+    model: SpeechModel, settings: AcousticSettings, utterances: list[Features]
+) -> list[Features]:
+    """Return each utterance's log-posteriors as (frames, pdfs), with the delay undone."""
+    delay = settings.model.delay
+    extended = [np.pad(frames, ((0, delay), (0, 0)), "edge") for frames in utterances]
+    with inference(model) as lanes:
+        results = log_posteriors(model, extended, settings.batch.eval_size, lanes)
+    return [result[delay:] for result in results]

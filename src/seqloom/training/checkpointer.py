@@ -1,0 +1,111 @@
+"""Saving a run's state in a checkpoint, and going on from one."""
+
+import math
+from dataclasses import asdict
+from typing import Any
+
+from seqloom.data.dataset import Dataset
+from seqloom.errors import InputError
+from seqloom.parallel.engine import Engine
+from seqloom.runs.checkpoints import Checkpoint, write_checkpoint
+from seqloom.runs.folder import RunFolder
+from seqloom.runs.weights import Weights, assign, copy_of
+from seqloom.training.evaluation import probe_loss
+from seqloom.training.progress import Progress
+from seqloom.training.schedules import ScheduleState
+from seqloom.training.state import TrainState
+from seqloom.training.task import Task
+
+_PROBE_TOLERANCE = 1e-3
+_PROBE_TOLERANCE_IN_16_BITS = 5e-2
+
+
+class Checkpointer:
+    """Writes and reads checkpoints that do not depend on the lanes, ranks or stages of a run.
+
+    Each records the loss on a few validation examples, its *probe*, which a resume must reproduce.
+    """
+
+    def __init__(
+        self, task: Task, engine: Engine, valid: Dataset, run: RunFolder, keep: int
+    ) -> None:
+        self._task = task
+        self._engine = engine
+        self._valid = valid
+        self._run = run
+        self._keep = keep
+
+    def save(self, state: TrainState, event_bytes: int) -> None:
+        """Write a checkpoint. `event_bytes` is how much of the log of events comes before it."""
+        world = self._engine.world
+        record = {
+            "progress": asdict(state.progress),
+            "schedule": asdict(state.schedule.state),
+            "optimizer": {"updates": state.optimizer.updates},
+            "loss_scaler": {
+                "scale": state.loss_scaler.scale,
+                "clean_updates": state.loss_scaler.clean_updates,
+            },
+            "probe": self._probe(),
+            "event_bytes": event_bytes,
+        }
+        tensors = {
+            "model": world.gather_stages(self._engine.weights()),
+            "optimizer": world.gather_stages(state.optimizer.state_by_name()),
+            "best": world.gather_stages(state.best),
+            "average": world.gather_stages(state.average),
+            "accepted": world.gather_stages(state.accepted),
+            "carried": state.streams.gather(),
+        }
+        step = state.progress.step
+        world.on_main(lambda: write_checkpoint(self._run, step, record, tensors, self._keep))
+
+    def restore(self, checkpoint: Checkpoint, state: TrainState) -> int:
+        """Load the weights and the state. Return the `event_bytes` that it was saved with."""
+        record = checkpoint.record
+        try:
+            state.progress = Progress(**record["progress"])
+            state.schedule.state = ScheduleState(**record["schedule"])
+            state.loss_scaler.scale = record["loss_scaler"]["scale"]
+            state.loss_scaler.clean_updates = record["loss_scaler"]["clean_updates"]
+            updates = record["optimizer"]["updates"]
+            probe = {key: record["probe"][key] for key in ("loss", "mixed_precision")}
+            event_bytes = record["event_bytes"]
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{checkpoint.path / 'state.json'} is damaged: {error}") from error
+
+        assign(self._engine.weights(), checkpoint.tensors("model"), checkpoint.path)
+        state.optimizer.restore(checkpoint.tensors("optimizer"), updates, checkpoint.path)
+        state.streams.restore(checkpoint.tensors("carried"), self._engine.weight_of_layer)
+        state.best = self._local_copy(checkpoint, "best")
+        state.average = self._local_copy(checkpoint, "average")
+        state.accepted = self._local_copy(checkpoint, "accepted")
+        if state.schedule.has_attempts_left:  # the resume may have raised `schedule.attempts`
+            state.progress.given_up = False
+        self._check_probe(probe, checkpoint)
+        return event_bytes
+
+    def _local_copy(self, checkpoint: Checkpoint, part: str) -> Weights:
+        """Read this rank's share of another set of the model's weights, if there is that set."""
+        if not (stored := checkpoint.tensors(part)):
+            return {}
+        copy = copy_of(self._engine.weights())
+        assign(copy, stored, checkpoint.path / f"{part}.safetensors")
+        return copy
+
+    def _probe(self) -> dict[str, Any]:
+        return {
+            "loss": probe_loss(self._task, self._engine, self._valid),
+            "mixed_precision": self._engine.autocast_dtype is not None,
+        }
+
+    def _check_probe(self, stored: dict[str, Any], checkpoint: Checkpoint) -> None:
+        current = self._probe()
+        in_16_bits = stored["mixed_precision"] or current["mixed_precision"]
+        tolerance = _PROBE_TOLERANCE_IN_16_BITS if in_16_bits else _PROBE_TOLERANCE
+        if not math.isclose(current["loss"], stored["loss"], rel_tol=tolerance, abs_tol=tolerance):
+            raise InputError(
+                f"{checkpoint.path} had a loss of {stored['loss']:.6g} on a fixed validation "
+                f"batch, which is now {current['loss']:.6g}. The model, its loss, its assets or "
+                "settings, or the version of seqloom or PyTorch may have changed"
+            )

@@ -1,0 +1,69 @@
+"""Showing training as it goes: a bar on a terminal, plain lines elsewhere."""
+
+import time
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn
+
+from seqloom.runs.events import Event
+
+_SECONDS_BETWEEN_LINES = 10
+_SECONDS_BETWEEN_REDRAWS = 0.2
+
+
+class Display:
+    """Writes to standard error."""
+
+    def __init__(self) -> None:
+        self._console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
+        self._is_terminal = self._console.is_terminal
+        self._bar = Progress(
+            BarColumn(bar_width=16),
+            TaskProgressColumn(),
+            "{task.description}",
+            console=self._console,
+            transient=True,
+            auto_refresh=False,
+            redirect_stdout=False,
+        )
+        self._task = self._bar.add_task("starting", total=1)
+        self._shown_at = float("-inf")
+        self._start: tuple[float, float] | None = None
+        """The time, and the share of the budget that was gone, after the first update here."""
+        self._last_train_event: Event = {"tokens": 0, "seconds": 0.0}
+        self._figures = ""
+        if self._is_terminal:
+            self._bar.start()
+
+    def show_event(self, event: Event) -> None:
+        """Print the event. One of training only changes the figures that `advance` shows."""
+        if event["event"] != "train":
+            figures = [f"{name} {x:.5g}" for name, x in event.items() if isinstance(x, float)]
+            self._console.print("  ".join([f"{event['event']} at step {event['step']}", *figures]))
+            return
+        tokens = event["tokens"] - self._last_train_event["tokens"]
+        seconds = event["seconds"] - self._last_train_event["seconds"]
+        self._figures = f"loss {event['loss']:.3f}  {tokens / max(seconds, 1e-9):,.0f} tokens/s"
+        self._last_train_event = event
+
+    def advance(self, step: int, spent: float) -> None:
+        now = time.monotonic()
+        self._start = self._start or (now, spent)
+        pause = _SECONDS_BETWEEN_REDRAWS if self._is_terminal else _SECONDS_BETWEEN_LINES
+        if now < self._shown_at + pause:
+            return
+        self._shown_at = now
+        line = f"step {step}  {self._figures}"
+        started_at, spent_at_start = self._start
+        if spent > spent_at_start:
+            left = (now - started_at) * max(1 - spent, 0) / (spent - spent_at_start)
+            line += f"  {timedelta(seconds=round(min(left, 1e10)))} left"
+        if self._is_terminal:
+            self._bar.update(self._task, completed=spent, description=line, refresh=True)
+        else:
+            self._console.print(f"{min(spent, 1):4.0%}  {line}")
+
+    def close(self) -> None:
+        if self._is_terminal:
+            self._bar.stop()

@@ -1,0 +1,110 @@
+"""From the lanes' gradients to those that the optimiser applies."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from seqloom.parallel.engine import Engine
+from seqloom.runs.weights import Weights
+
+_CLEAN_UPDATES_TO_DOUBLE = 2000
+
+
+class Gradients:
+    """Works on the `.grad` of an engine's parameters, with each lane taking a share of them."""
+
+    def __init__(self, engine: Engine, shares: Sequence[Weights], weight_penalty: float) -> None:
+        self._engine = engine
+        self._shares = shares
+        self._weight_penalty = weight_penalty
+
+    @torch.no_grad()
+    def collect(self, per_lane: Sequence[Weights], scale: float, clip_value: float) -> Tensor:
+        """Set each `.grad`, and return the norm of them all.
+
+        The lanes' gradients are summed, divided by `scale`, given the weight penalty, and clipped
+        to `clip_value` if that is above 0. One pass does all that while a tensor is in the cache.
+        """
+
+        def collect_share(share: Weights) -> Weights:
+            squared_norms = {}
+            for name, weight in share.items():
+                if name not in per_lane[0]:
+                    continue
+                gradient = per_lane[0][name]
+                for other in per_lane[1:]:
+                    gradient += other[name]
+                if scale != 1:
+                    gradient /= scale
+                if self._weight_penalty and weight.dim() > 1:
+                    gradient.add_(weight, alpha=2 * self._weight_penalty)
+                squared_norms[name] = _clip_values(gradient, clip_value)
+                weight.grad = gradient
+            return squared_norms
+
+        squared_norms: Weights = {}
+        for share in self._engine.lanes.map(collect_share, self._shares):
+            squared_norms |= share
+        return self._engine.sum_over_model(squared_norms).sqrt()
+
+    @torch.no_grad()
+    def clip_norm(self, norm: Tensor, limit: float) -> None:
+        """Shrink the gradients, which have that norm, to at most the limit, if it is above 0."""
+        if not limit or (norm.is_cpu and norm <= limit):  # asking a device would wait for it
+            return
+        factor = (limit / norm).clamp(max=1)
+
+        def shrink(share: Weights) -> None:
+            for weight in share.values():
+                if weight.grad is not None:
+                    weight.grad *= factor.to(weight.device)
+
+        self._engine.lanes.map(shrink, self._shares)
+
+    def clear(self) -> None:
+        for weight in self._engine.parameters.values():
+            weight.grad = None
+
+
+def _clip_values(gradient: Tensor, limit: float) -> Tensor:
+    """Clip in place, and return the squared norm. It is not finite if it was not before."""
+    before = _squared_norm(gradient)
+    if not limit:
+        return before
+    after = _squared_norm(gradient.clamp_(-limit, limit))
+    return after.where(before.isfinite(), before)
+
+
+def _squared_norm(gradient: Tensor) -> Tensor:
+    flat = gradient.reshape(-1)
+    return flat @ flat
+
+
+@dataclass
+class LossScaler:
+    """Keeps float16 gradients from vanishing, by scaling the loss up as far as is safe."""
+
+    enabled: bool
+    scale: float = 2.0**15
+    clean_updates: int = 0
+    """Updates since the last overflow."""
+
+    @property
+    def factor(self) -> float:
+        """What the objective is multiplied by."""
+        return self.scale if self.enabled else 1.0
+
+    def overflowed(self, grad_norm: Tensor) -> bool:
+        """Tell whether this update must be skipped, and adapt the scale."""
+        if not self.enabled:
+            return False
+        if not grad_norm.isfinite():
+            self.scale /= 2
+            self.clean_updates = 0
+            return True
+        self.clean_updates += 1
+        if self.clean_updates % _CLEAN_UPDATES_TO_DOUBLE == 0:
+            self.scale *= 2
+        return False

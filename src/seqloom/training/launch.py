@@ -1,0 +1,51 @@
+"""Choosing the devices, the lanes and the engine that the settings ask for."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import torch
+
+from seqloom.errors import InputError
+from seqloom.parallel.data_parallel import DataParallel
+from seqloom.parallel.engine import Engine, Resources
+from seqloom.parallel.lanes import Lanes
+from seqloom.parallel.machine import find_device
+from seqloom.parallel.placement import Placement
+from seqloom.parallel.world import World
+from seqloom.settings.trainer import ParallelSettings, TrainSettings
+from seqloom.training.task import Task
+
+
+@contextmanager
+def open_engine(
+    task: Task, world: World, train: TrainSettings, parallel: ParallelSettings
+) -> Iterator[Engine]:
+    """Put the task's model on its devices, and yield the engine that runs it there."""
+    devices = [find_device(name, "parallel.devices") for name in parallel.devices]
+    devices = devices or [find_device(train.device)]
+    if world.size % parallel.stages:
+        raise InputError(
+            f"parallel.stages={parallel.stages} needs a multiple of that many ranks, and there are "
+            f"{world.size}; start it with torchrun --nproc-per-node {parallel.stages} -m seqloom"
+        )
+    world = replace(world, stages=parallel.stages)
+    if devices[0].type == "cuda":
+        torch.cuda.set_device(devices[0])
+    is_one_cpu = world.size == 1 and devices == [torch.device("cpu")]
+    with Lanes(divide=is_one_cpu and task.thread_safe, threads=train.threads) as lanes:
+        yield _engine(task, Resources(lanes, world, train.accumulate, train.precision), devices)
+
+
+def _engine(task: Task, resources: Resources, devices: list[torch.device]) -> Engine:
+    if resources.world.stages > 1:
+        from seqloom.parallel.pipeline import Pipeline  # slow to import
+
+        return Pipeline(task.model, task.criterion, resources, devices[0])
+    placement = None
+    if len(devices) > 1:
+        placement = Placement(task.model, task.criterion, devices)
+    else:
+        task.model.to(devices[0])
+    kind = DataParallel if resources.world.size > 1 else Engine
+    return kind(task.model, task.loss, resources, placement)

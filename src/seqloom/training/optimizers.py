@@ -1,0 +1,203 @@
+"""The update rules, as PyTorch optimisers."""
+
+import inspect
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+
+Group = dict[str, Any]
+"""A parameter group: its `params` and its hyperparameters."""
+
+
+class Optimizer(torch.optim.Optimizer):
+    """An optimiser that says what state it keeps, so that a checkpoint can be held to it.
+
+    A weight without a gradient is left as it is. A step may overwrite the gradients.
+    """
+
+    # PyTorch's wrapper round this method imports its compiler, which takes over a second.
+    add_param_group = inspect.unwrap(torch.optim.Optimizer.add_param_group)
+
+    def initial_state(self, group: Group, weight: Tensor) -> dict[str, Tensor]:
+        raise NotImplementedError
+
+    def update(self, group: Group, weights: list[Tensor], gradients: list[Tensor]) -> None:
+        """Change the weights of a group, and their state, in place."""
+        raise NotImplementedError
+
+    def step(self, closure: Any = None) -> Any:
+        loss = closure() if closure else None
+        with torch.no_grad():
+            for group in self.param_groups:
+                for weight in group["params"]:
+                    if not self.state[weight]:
+                        self.state[weight] = self.initial_state(group, weight)
+                if weights := [weight for weight in group["params"] if weight.grad is not None]:
+                    self.update(group, weights, [weight.grad for weight in weights])
+        return loss
+
+    def _states(self, weights: list[Tensor], kind: str) -> list[Tensor]:
+        return [self.state[weight][kind] for weight in weights]
+
+
+class SGD(Optimizer):
+    """Stochastic gradient descent, with the learning rate inside the velocity, as in MXNet."""
+
+    def __init__(
+        self, params: Any, lr: float, momentum: float = 0.0, weight_decay: float = 0.0
+    ) -> None:
+        super().__init__(params, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
+
+    def initial_state(self, group: Group, weight: Tensor) -> dict[str, Tensor]:
+        return {"velocity": torch.zeros_like(weight)} if group["momentum"] else {}
+
+    def update(self, group: Group, weights: list[Tensor], gradients: list[Tensor]) -> None:
+        lr, momentum = self._lr_and_momentum(group)
+        if group["weight_decay"]:
+            torch._foreach_add_(gradients, weights, alpha=group["weight_decay"])
+        if not group["momentum"]:
+            torch._foreach_add_(weights, gradients, alpha=-lr)
+            return
+        velocities = self._states(weights, "velocity")
+        torch._foreach_mul_(velocities, momentum)
+        torch._foreach_add_(velocities, gradients, alpha=-lr)
+        torch._foreach_add_(weights, velocities)
+
+    def _lr_and_momentum(self, group: Group) -> tuple[float, float]:
+        return group["lr"], group["momentum"]
+
+
+class SpeechSGD(SGD):
+    """SGD whose momentum has a gain of 1 and is per frame, so a batch with fewer forgets less.
+
+    A group's `fill` is the share of a full batch's frames that are real.
+    """
+
+    def _lr_and_momentum(self, group: Group) -> tuple[float, float]:
+        momentum = group["momentum"] ** group.get("fill", 1.0)
+        return group["lr"] * (1 - momentum), momentum
+
+
+class Adam(Optimizer):
+    """PyTorch's fused Adam, with the weight decay added to the gradient."""
+
+    decoupled_weight_decay = False
+
+    def __init__(
+        self,
+        params: Any,
+        lr: float,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+    ) -> None:
+        defaults = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        super().__init__(params, defaults)
+
+    def initial_state(self, group: Group, weight: Tensor) -> dict[str, Tensor]:
+        return {
+            "step": weight.new_zeros((), dtype=torch.float32),
+            "exp_avg": torch.zeros_like(weight),
+            "exp_avg_sq": torch.zeros_like(weight),
+        }
+
+    def update(self, group: Group, weights: list[Tensor], gradients: list[Tensor]) -> None:
+        adam(
+            weights,
+            gradients,
+            exp_avgs=self._states(weights, "exp_avg"),
+            exp_avg_sqs=self._states(weights, "exp_avg_sq"),
+            max_exp_avg_sqs=[],
+            state_steps=self._states(weights, "step"),
+            fused=True,
+            decoupled_weight_decay=self.decoupled_weight_decay,
+            amsgrad=False,
+            beta1=group["betas"][0],
+            beta2=group["betas"][1],
+            lr=group["lr"],
+            weight_decay=group["weight_decay"],
+            eps=group["eps"],
+            maximize=False,
+        )
+
+
+class AdamW(Adam):
+    """Adam with the weight decay applied to the weights themselves."""
+
+    decoupled_weight_decay = True
+
+
+class BertAdam(AdamW):
+    """AdamW without the correction of its moments' bias."""
+
+    def update(self, group: Group, weights: list[Tensor], gradients: list[Tensor]) -> None:
+        beta1, beta2 = group["betas"]
+        means = self._states(weights, "exp_avg")
+        squares = self._states(weights, "exp_avg_sq")
+        torch._foreach_add_(self._states(weights, "step"), 1)
+        torch._foreach_lerp_(means, gradients, 1 - beta1)
+        torch._foreach_mul_(squares, beta2)
+        torch._foreach_addcmul_(squares, gradients, gradients, 1 - beta2)
+        denominators = torch._foreach_sqrt(squares)
+        torch._foreach_add_(denominators, group["eps"])
+        torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
+        torch._foreach_addcdiv_(weights, means, denominators, -group["lr"])
+
+
+class Muon(Optimizer):
+    """Nesterov momentum for matrices, made orthogonal and scaled to share AdamW's learning rate.
+
+    `torch.optim.Muon` works in bfloat16, which most CPUs only emulate, one matrix at a time.
+    """
+
+    def __init__(
+        self, params: Any, lr: float, momentum: float = 0.95, weight_decay: float = 0.0
+    ) -> None:
+        super().__init__(params, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
+
+    def initial_state(self, group: Group, weight: Tensor) -> dict[str, Tensor]:
+        return {"exp_avg": torch.zeros_like(weight)}
+
+    def update(self, group: Group, weights: list[Tensor], gradients: list[Tensor]) -> None:
+        means = self._states(weights, "exp_avg")
+        torch._foreach_lerp_(means, gradients, 1 - group["momentum"])
+        torch._foreach_lerp_(gradients, means, group["momentum"])
+
+        by_shape = defaultdict(list)  # matrices of one shape are orthogonalised together
+        for weight, direction in zip(weights, gradients, strict=True):
+            is_tall = weight.shape[0] > weight.shape[1]
+            wide = (weight.T, direction.T) if is_tall else (weight, direction)
+            by_shape[wide[0].shape, weight.device].append(wide)
+
+        decay = 1 - group["lr"] * group["weight_decay"]
+        for (shape, _), pairs in by_shape.items():
+            updates = orthogonalise(torch.stack([direction for _, direction in pairs]))
+            lr = group["lr"] * 0.2 * shape[1] ** 0.5
+            for (weight, _), update in zip(pairs, updates, strict=True):
+                weight.mul_(decay).add_(update, alpha=-lr)
+
+
+def orthogonalise(wide: Tensor) -> Tensor:
+    """Bring the singular values of (matrices, rows, columns) near 1, by Newton-Schulz iteration.
+
+    Each step multiplies X by a polynomial in X X^T. So the steps can run on that small square
+    matrix alone, and their product be applied to X once.
+    """
+    x = wide / wide.norm(dim=(1, 2), keepdim=True).clamp_min(1e-20)
+    gram = x @ x.mT
+    factor = _polynomial(gram)
+    product = factor
+    for _ in range(4):
+        gram = factor @ gram @ factor
+        factor = _polynomial(gram)
+        product = factor @ product
+    return product @ x
+
+
+def _polynomial(gram: Tensor) -> Tensor:
+    result = torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315)
+    result.diagonal(dim1=1, dim2=2).add_(3.4445)
+    return result

@@ -1,0 +1,69 @@
+"""All that the trainer sees of a task."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, TypeVar
+
+from torch import Tensor, nn
+
+from seqloom.nn.stages import State
+from seqloom.parallel.lanes import Lanes
+from seqloom.parallel.sums import Sums
+
+M = TypeVar("M", bound=nn.Module)
+
+Metrics = dict[str, float | str]
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """What decoding a data set gave: its metrics, and the outputs in the order of the corpus."""
+
+    metrics: Metrics = field(default_factory=dict)
+    lines: list[str] = field(default_factory=list)
+
+
+class Task(Generic[M]):
+    """A model with its loss, its metrics and, for validation, its decoding."""
+
+    objective: ClassVar[Mapping[str, str]] = {"loss": "tokens"}
+    """The sums that are minimised, each with the count that it is divided by."""
+
+    higher_is_better: Collection[str] = ()
+    """The metrics of which more is better."""
+
+    counts_tokens: ClassVar[bool] = False
+    """Whether the loss has a sum `tokens`, which replaces the count that a batch comes with."""
+
+    thread_safe: ClassVar[bool] = True
+    """Whether several lanes may run the model at once."""
+
+    def __init__(self, model: M) -> None:
+        self.model = model
+
+    def loss(self, batch: Any, state: State) -> tuple[Sums, State]:
+        """Run the model from a recurrent state. Return sums over the batch, and the final state."""
+        output, state = self.model(batch, state)
+        return self.criterion(output, batch), state
+
+    def criterion(self, output: Tensor, batch: Any) -> Sums:
+        """Take the sums from the model's output. A model that is split over devices needs this."""
+        raise NotImplementedError
+
+    def metrics(self, sums: Mapping[str, float]) -> Metrics:
+        """Turn the loss's sums and the batches' counts into figures. `loss` is among them."""
+        return {"loss": sums["loss"] / max(sums["tokens"], 1), "tokens": int(sums["tokens"])}
+
+    def decode(self, dataset: Any, lanes: Lanes, final: bool) -> Decoded:
+        """Decode a data set and score the result. Only the `final` scores need the best search."""
+        return Decoded()
+
+    def begin_epoch(self, epoch: int) -> dict[str, float]:
+        """Adapt the model to the epoch, and return what should be logged about that."""
+        return {}
+
+    def after_update(self) -> None:
+        """Bring the weights back within their limits."""
+
+    def after_validation(self, metrics: Metrics) -> None:
+        """Warn of whatever the metrics show to be wrong."""

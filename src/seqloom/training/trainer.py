@@ -1,0 +1,276 @@
+"""The training loop: update after update, with validations and checkpoints when due."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+from seqloom.data.dataset import Splits
+from seqloom.errors import InputError, Interrupted, log
+from seqloom.files import replacing_folder
+from seqloom.parallel.engine import Engine
+from seqloom.parallel.machine import is_out_of_memory
+from seqloom.parallel.micro_batches import StreamState
+from seqloom.runs.checkpoints import Checkpoint, forget_after, write_snapshot
+from seqloom.runs.events import has_ended
+from seqloom.runs.folder import RunFolder
+from seqloom.runs.weights import assign, copy_of
+from seqloom.settings.schema import Flat
+from seqloom.settings.trainer import TrainerSettings
+from seqloom.training.averaging import final_weights, update_running_average
+from seqloom.training.checkpointer import Checkpointer
+from seqloom.training.evaluation import weights_are_finite
+from seqloom.training.logger import Logger
+from seqloom.training.schedules import SCHEDULES, Verdict
+from seqloom.training.signals import noting_signals
+from seqloom.training.state import TrainState
+from seqloom.training.step import TrainStep
+from seqloom.training.task import Task
+from seqloom.training.validation import Validator
+
+
+class Trainer:
+    """Trains a task into a run folder. Every rank runs it, and they stay in step.
+
+    `how_to_resume` says, for messages, how the user goes on with some settings changed.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        splits: Splits,
+        engine: Engine,
+        settings: TrainerSettings,
+        run: RunFolder,
+        how_to_resume: Callable[[Flat], str] = str,
+    ) -> None:
+        self.task = task
+        self.splits = splits
+        self.engine = engine
+        self.world = engine.world
+        self.settings = settings
+        self.run = run
+        self.how_to_resume = how_to_resume
+
+        self.train_step = TrainStep(task, engine, settings)
+        self.validator = Validator(task, engine, splits, settings.train, run)
+        self.checkpointer = Checkpointer(task, engine, splits.valid, run, settings.checkpoint.keep)
+        self.logger = Logger(run)
+        self.state = TrainState(
+            optimizer=self.train_step.optimizer,
+            loss_scaler=self.train_step.loss_scaler,
+            schedule=SCHEDULES[settings.schedule.name](settings.schedule, settings.optimizer.lr),
+            streams=StreamState(self.world),
+        )
+        if self.state.schedule.reverts:
+            self.state.accepted = copy_of(engine.weights())
+        self._saved_step = 0
+        self._begin_epoch()
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        self.logger.event_bytes = self.checkpointer.restore(checkpoint, self.state)
+        self._saved_step = self.state.progress.step
+        self._begin_epoch()
+
+    def why_finished(self) -> str:
+        """If the run has its final model and no update is due, say why; otherwise say nothing."""
+        return self._reason_to_end() if self.world.on_main(lambda: has_ended(self.run)) else ""
+
+    def fit(self, save_model: Callable[[Path], None], keep_first_update: bool = False) -> None:
+        """Train to the end of the budget, then save and score the final model.
+
+        `save_model` fills an empty folder. With `keep_first_update` a checkpoint follows that
+        update, for a model whose initial weights cannot be drawn again.
+        """
+        progress = self.state.progress
+        with closing(self.logger):
+            self.world.on_main(self._open_run)
+            with noting_signals() as signals:
+                started = time.monotonic() - progress.elapsed
+                while True:
+                    progress.elapsed, signal = self._agree_on(time.monotonic() - started, signals)
+                    if signal or self._reason_to_end():
+                        break
+                    loss_is_finite = self._update_within_memory()
+                    self._validate_if_due(loss_is_finite)
+                    is_first = keep_first_update and progress.step == 1
+                    if is_first or progress.step % self.settings.checkpoint.every == 0:
+                        self._checkpoint()
+                    self.logger.advance(progress.step, self._budget_spent()[0])
+                self._checkpoint()
+            if signal:
+                remedy = self.how_to_resume({})
+                log.warning("stopped at step %d; go on with: %s", progress.step, remedy)
+                raise Interrupted(signal)
+            self._finish(save_model)
+
+    def update(self) -> bool:
+        """Train on the next batch. Return False if its loss was logged and is not finite."""
+        started = time.perf_counter()
+        state = self.state
+        progress = state.progress
+        if not self.task.model.training:
+            self.task.model.train()
+
+        rows = self._plan.rows(progress.batch)
+        micro_batches = self.engine.split(self.splits.train, rows, progress.epoch, state.streams)
+        spent_before, spent_after = self._budget_spent()
+        lr = state.schedule.rate(progress.step + 1, spent_before, spent_after)
+        result = self.train_step(micro_batches, progress.step, lr, len(rows) * self._plan.window)
+
+        if self._plan.window:
+            state.streams.advance(micro_batches, len(rows))
+        progress.step += 1
+        progress.batch += 1
+        progress.tokens += int(result.counts["tokens"])
+        if self._is_averaging(spent_before, spent_after):
+            update_running_average(state, self.engine.weights())
+
+        is_due = progress.step % self.settings.train.log_every == 0
+        is_logged = is_due or progress.step == 1 or spent_after >= 1
+        sums = self.world.all_sum(self.engine.sums(micro_batches)) if is_logged else {}
+        progress.seconds += time.perf_counter() - started
+        if is_logged:
+            figures = self.task.metrics(result.counts | sums)
+            figures |= {"tokens": progress.tokens, "seconds": progress.seconds}
+            figures |= {"lr": lr, "grad_norm": float(result.grad_norm), **self._epoch_figures}
+            self.logger.log("train", progress, figures)
+        return all(map(math.isfinite, sums.values()))
+
+    def _update_within_memory(self) -> bool:
+        """Update. If memory runs out, save what can be saved and say how to go on."""
+        updates_before = self.state.optimizer.updates
+        try:
+            return self.update()
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            error.__traceback__ = None  # this frees the activations
+            weights_are_untouched = self.state.optimizer.updates == updates_before
+            if weights_are_untouched and self.world.size == 1:
+                self._checkpoint()
+            remedy = self.how_to_resume({"train.accumulate": 2 * self.settings.train.accumulate})
+            raise InputError(
+                f"out of memory in update {self.state.progress.step + 1}; "
+                f"go on in smaller parts with: {remedy}"
+            ) from error
+
+    def _validate_if_due(self, loss_is_finite: bool) -> None:
+        progress = self.state.progress
+        every = self.settings.train.validate_every
+        epoch_ends = progress.batch == self._plan.count
+        interval_ends = every > 0 and progress.step - progress.validated_step >= every
+        if loss_is_finite and not epoch_ends and not interval_ends:
+            return
+        is_accepted = self._accept_or_revert()
+        if epoch_ends:
+            if is_accepted:
+                self.state.schedule.end_epoch(progress.counted_epochs + 1, self._budget_spent()[0])
+            else:
+                progress.reverted_epochs += 1
+            progress.epoch += 1
+            progress.batch = 0
+            self._begin_epoch()
+
+    def _accept_or_revert(self) -> bool:
+        """Validate, and do as the schedule says. Return False if the weights were reverted."""
+        state = self.state
+        score = self._validate()
+        if not math.isfinite(score) and not state.schedule.reverts:
+            raise self._diverged()
+        verdict = state.schedule.judge(score)
+        if verdict is not Verdict.KEEP:
+            assign(self.engine.weights(), state.accepted)
+            state.optimizer.reset()
+            state.streams.state.clear()
+            state.progress.averaged_updates = 0
+            state.progress.given_up = verdict is Verdict.STOP
+            self.logger.log("revert", state.progress)
+            return False
+        if state.schedule.reverts:
+            state.accepted = copy_of(self.engine.weights())
+        if keep := self.settings.checkpoint.snapshots:
+            weights = self.world.gather_stages(self.engine.weights())
+            self.world.on_main(lambda: write_snapshot(self.run, state.progress.step, weights, keep))
+        return True
+
+    def _validate(self) -> float:
+        metrics, score = self.validator.validate(self.state)
+        self.logger.log("valid", self.state.progress, metrics)
+        return score
+
+    def _checkpoint(self) -> None:
+        """Save the state, unless it is saved already. Weights that are not finite never are."""
+        step = self.state.progress.step
+        if step == self._saved_step:
+            return
+        if not weights_are_finite(self.engine):
+            if not self.state.schedule.reverts:
+                raise self._diverged()
+            self._accept_or_revert()
+        self.checkpointer.save(self.state, self.logger.event_bytes)
+        self._saved_step = step
+
+    def _finish(self, save_model: Callable[[Path], None]) -> None:
+        """Save and score the final model.
+
+        This follows the last checkpoint, so it leaves no trace if the run is extended.
+        """
+        state = self.state
+        progress = state.progress
+        is_sound = progress.validated_step == progress.step or math.isfinite(self._validate())
+        if not (state.best if self.settings.train.final == "best" else is_sound):
+            raise self._diverged()
+        weights = self.engine.weights()
+        assign(weights, final_weights(state, weights, self.settings, self.run))
+
+        def save() -> None:
+            with replacing_folder(self.run.model) as folder:
+                save_model(folder)
+
+        with self.engine.gathered():
+            self.world.on_main(save)
+        evaluate = self.validator.evaluate
+        self.logger.log("final", progress, evaluate(self.splits.valid, "valid", final=True))
+        if self.splits.test:
+            self.logger.log("test", progress, evaluate(self.splits.test, "test", final=True))
+        self.logger.log("end", progress, {"minutes": progress.elapsed / 60})
+
+    def _open_run(self) -> None:
+        progress = self.state.progress
+        forget_after(self.run, progress.step)
+        self.logger.open(progress.step, self.settings.train.tensorboard)
+        if progress.step:
+            self.logger.log("resume", progress)
+
+    def _begin_epoch(self) -> None:
+        self._plan = self.splits.train.plan(self.state.progress.epoch)
+        self._epoch_figures = self.task.begin_epoch(self.state.progress.counted_epochs)
+
+    def _agree_on(self, elapsed: float, signals: list[int]) -> tuple[float, int]:
+        """Return the main rank's clock, and a signal that any rank has received or else 0."""
+        reports = self.world.all_gather((elapsed, max(signals, default=0)))
+        return reports[0][0], max(signal for _, signal in reports)
+
+    def _is_averaging(self, spent_before: float, spent_after: float) -> bool:
+        """Tell whether the update that spent that much of the budget joins the running average."""
+        train = self.settings.train
+        if train.final != "running-average":
+            return False
+        updates_left = round((1 - spent_after) / (spent_after - spent_before))
+        has_begun = self.state.progress.averaged_updates > 0
+        return has_begun or updates_left < train.average_epochs * self._plan.count
+
+    def _budget_spent(self) -> tuple[float, float]:
+        return self.state.progress.budget_spent(self.settings.train, self._plan.count)
+
+    def _reason_to_end(self) -> str:
+        return self.state.progress.reason_to_end(self.settings.train, self._plan.count)
+
+    def _diverged(self) -> InputError:
+        remedy = self.how_to_resume({"optimizer.lr": self.settings.optimizer.lr / 4})
+        return InputError(
+            f"the loss is not finite at step {self.state.progress.step}, and those weights were "
+            f"not saved; go on from the last checkpoint at a lower rate with: {remedy}"
+        )
