@@ -46,7 +46,7 @@ class Training:
             backend = assets.tokenizer.backend
             spare = builder.settings.vocab.size - len(assets.tokenizer)
             backend.add_tokens([f"[unused{number}]" for number in range(spare)])
-            assets = builder.adapt_assets(BertAssets(WordPieces(backend, "the benchmark's pieces")))
+            assets = builder.assets_with(WordPieces(backend, "the benchmark's pieces"))
         return builder, assets, builder.read_splits(assets)
 
     def prepare(self, folder: Path, rounds: int) -> None:

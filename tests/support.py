@@ -1,15 +1,23 @@
 """Looking at runs, and running seqloom in processes of its own."""
 
 import json
+import signal
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from seqloom.api.loading import open_model, ready_for_use
+from seqloom.errors import Interrupted
+from seqloom.runs.checkpoints import newest_checkpoint, write_checkpoint
+from seqloom.runs.folder import RunFolder
+from seqloom.runs.weights import copy_of
+from seqloom.training.trainer import Trainer
 
 SEQLOOM = [sys.executable, "-m", "seqloom"]
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
@@ -44,6 +52,45 @@ def assert_same_run(found, wanted, tolerance=0.0):
             [[e.get(key, 0) for key in keys] for e in events(run, kind)] for run in (found, wanted)
         )
         assert_close(ours, theirs, rtol=tolerance, atol=tolerance)
+
+
+def rewrite_checkpoint(run, change):
+    """Let `change(record, tensors)` alter the newest checkpoint, and keep its checksums right."""
+    checkpoint = newest_checkpoint(folder := RunFolder(run))
+    record = dict(checkpoint.record)
+    tensors = {part: copy_of(checkpoint.tensors(part)) for part in record.pop("checksums")}
+    change(record, tensors)
+    write_checkpoint(folder, record["progress"]["step"], record, tensors, keep=1)
+
+
+def flip_a_bit(path):
+    """Change a file near its end: a letter or a digit if it is text, so that it still parses."""
+    content = bytearray(path.read_bytes())
+    places = reversed(range(len(content)))
+    is_text = path.suffix == ".json"
+    content[next(i for i in places if not is_text or chr(content[i]).isalnum())] ^= 1
+    path.write_bytes(content)
+
+
+@contextmanager
+def signal_at(step, number):
+    """Send this process a signal during that update."""
+    update = Trainer.update
+
+    def signalled(trainer):
+        if trainer.state.progress.step + 1 == step:
+            signal.raise_signal(number)
+        return update(trainer)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Trainer, "update", signalled)
+        yield
+
+
+@contextmanager
+def stop_at(step, number=signal.SIGTERM):
+    with signal_at(step, number), pytest.raises(Interrupted):
+        yield
 
 
 def launch(*words):

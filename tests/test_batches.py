@@ -113,6 +113,6 @@ def test_a_token_budget_is_filled_with_little_padding(recipe, real):
     own = {"data.train": real / "ptb/ptb.train.txt", "batch.window": 0}
     pairs = {"data.train": real / "multi30k/train", "data.source": "en", "data.target": "de"}
     settings = (own if recipe == "word-lm" else pairs) | {"batch.tokens": 2048}
-    found = check(recipe, settings)["splits"]["train"]
+    found = check(recipe, settings)["train"]
     assert found["padding_share"] < 0.05
     assert found["tokens"] / found["batches"] > 0.98 * 2048

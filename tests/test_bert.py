@@ -32,7 +32,7 @@ def pieces(tmp_path):
 
 def assert_same_logits(ours, theirs, text):
     """On a batch of pairs of unequal length, with both heads."""
-    dataset = ours.builder.read(ours.assets, str(text))
+    dataset = ours.builder.read(ours.assets, [str(text)])
     plan = dataset.plan()
     batch = dataset.collate(plan.rows(plan.count - 1), 0)
     assert len(set(batch.layout.lengths)) > 1
@@ -102,7 +102,7 @@ def test_whole_words_are_masked_together(pieces):
 
 def test_a_one_word_document_always_has_a_finite_loss(trained, tmp_path):
     _, bundle = opened(trained("bert"))
-    dataset = bundle.builder.read(bundle.assets, str(write_lines(tmp_path / "word", ["a"])))
+    dataset = bundle.builder.read(bundle.assets, [str(write_lines(tmp_path / "word", ["a"]))])
     for dataset.seed in range(200):
         batch = dataset.collate(dataset.plan().rows(0), 0)
         assert batch.chosen.tolist() == [1]
@@ -112,12 +112,12 @@ def test_a_one_word_document_always_has_a_finite_loss(trained, tmp_path):
 def test_text_without_punctuation_is_not_wasted(pieces, tmp_path):
     text = write_lines(tmp_path / "line", ["a dog " * 500])
     found = check("bert", {"data.train": text, "data.valid": text, "vocab.file": pieces})
-    assert found["splits"]["train"]["tokens"] > 700
+    assert found["train"]["tokens"] > 700
 
 
 def test_each_epoch_draws_anew(trained):
     _, bundle = opened(trained("bert"))
-    dataset, _ = bundle.builder.read_training(bundle.assets, hold_out=False)
+    dataset, _ = bundle.builder.read_training(bundle.assets)
     first, second, again = (
         dataset.collate(dataset.plan(epoch).rows(0), epoch).ids.tolist() for epoch in (1, 2, 1)
     )
@@ -134,7 +134,7 @@ def test_shards_an_existing_vocabulary_and_no_next_sentence(pieces, train, data,
         ("shards/*.txt", ("blank-lines", 2)),
     ):
         settings = tiny("bert", data, changes | {"data.train": tmp_path / path})
-        found = check("bert", settings)["splits"]["train"]
+        found = check("bert", settings)["train"]
         assert (found["layout"], found["documents"]) == expected
     run = train("bert", changes | {"data.train": tmp_path / "shards"})
     assert "next_sentence_accuracy" not in run.valid

@@ -49,11 +49,12 @@ def serve(monkeypatch):
 
 
 def recordings(data):
-    sound, packed = next(data.glob("*.wav")), io.BytesIO()
+    sounds, packed = sorted(data.glob("*.wav")), io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz") as archive:
-        for name in "1_ann_0.wav", "1_ann_5.wav", "2_ann_6.wav", "../../escape.wav":
+        names = "1_ann_0.wav", "1_ann_5.wav", "2_ann_6.wav", "../../escape.wav"
+        for name, sound in zip(names, sounds, strict=False):
             archive.add(sound, f"set-1.0/recordings/{name}")
-    return packed.getvalue(), sound.read_bytes() * 3
+    return packed.getvalue(), sounds[0].read_bytes() * 3
 
 
 @pytest.mark.parametrize("name", [public.name for public in downloads.PUBLIC])

@@ -235,13 +235,13 @@ def test_a_faulty_loss_is_named_and_leaves_the_folder_usable(change, message, fi
         ({"model": Tagger().requires_grad_(False)}, "no weight to train"),
         ({"model": nn.LazyLinear(2)}, r"no shape yet \(weight, bias\)"),
         ({"train": []}, "train has no examples"),
-        ({"train": sequences(1), "valid": None}, "too few examples to hold some out"),
+        ({"train": sequences(1), "valid": None}, "too few different examples to hold some out"),
         ({"train": torch.utils.data.DataLoader(sequences())}, "for a DataLoader, give its dataset"),
         ({"train": [{"a": 1}, {"b": 2}]}, "different keys"),
         ({"lengths": lambda example: example[0].shape}, r"whole number, and for train\[0\]"),
         ({"changes": {"model.width": 3}}, "model.width is not a setting of fit"),
         ({"changes": {"train.metric": "corect"}}, "did you mean correct"),
-        ({"changes": {"train.init_from": "nowhere"}}, "nowhere is not a finished run"),
+        ({"changes": {"train.init_from": "nowhere"}}, "nowhere is not a run folder"),
     ],
 )
 def test_faulty_arguments_are_named(options, message, fit):

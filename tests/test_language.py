@@ -117,12 +117,11 @@ def test_a_model_learns_to_recite(name, changes, train, tmp_path, cli):
 def test_held_out_lines_come_from_all_through_the_text(train, tmp_path):
     text = write_lines(tmp_path / "text", (f"w{n}" for n in range(800)))
     _, bundle = opened(train("word-lm", {"data.train": text, "data.valid": None, "train.steps": 1}))
-    kept, held = (
-        bundle.assets.decode(d.ids[::2]).split()
-        for d in bundle.builder.read_training(bundle.assets, hold_out=True)
-    )
-    assert held == [f"w{n}" for n in range(800) if n % 40 >= 38]
-    assert kept == [f"w{n}" for n in range(800) if n % 40 < 38]
+    kept, held = bundle.builder.read_training(bundle.assets)
+    assert held.examples.items.tolist() == [n for n in range(800) if n % 40 >= 38]
+    assert bundle.assets.decode(kept.ids[::2]).split() == [
+        f"w{n}" for n in range(800) if n % 40 < 38
+    ]
 
 
 def test_sampling_follows_its_seed(trained):
@@ -201,8 +200,8 @@ def test_the_demo_tests_on_text_that_it_has_not_seen():
 def test_the_penn_treebank_has_its_known_size(recipe, tokens, real):
     found = check(
         recipe, {f"data.{split}": real / f"ptb/ptb.{split}.txt" for split in ("train", "valid")}
-    )["splits"]
-    assert [split["tokens"] for split in found.values()] == tokens
+    )
+    assert [found[split]["tokens"] for split in ("train", "valid")] == tokens
     assert recipe == "ptb-hmlstm" or np.array_equal(
         found["train"]["bucket_keys"], [8, 16, 24, 32, 60, 83]
     )

@@ -8,12 +8,11 @@ import pytest
 import torch
 from corpora import tiny
 from safetensors.torch import load_file
-from support import EXACT, arguments, assert_same_run, events, opened, weights
+from support import EXACT, arguments, assert_same_run, events, opened, rewrite_checkpoint, weights
 from torch.testing import assert_close
 
 import seqloom
 from seqloom import InputError
-from seqloom.files import write_json
 from seqloom.training.trainer import Trainer
 
 OWN_METRICS = {
@@ -193,9 +192,9 @@ def test_a_resume_refuses_changed_data(task, data, tmp_path):
 
 def test_a_resume_checks_the_loss_on_a_fixed_batch(task, trained, tmp_path):
     run = shutil.copytree(trained(task), tmp_path / "run")
-    state = json.loads((path := run / "checkpoints/step-00000007/state.json").read_text())
-    state["probe"]["loss"] *= 1.02
-    write_json(path, state)
+    rewrite_checkpoint(
+        run, lambda record, _: record["probe"].update(loss=1.02 * record["probe"]["loss"])
+    )
     with pytest.raises(InputError, match="fixed validation batch.*may have changed"):
         seqloom.resume(run, {"train.steps": 9})
 

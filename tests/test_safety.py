@@ -193,6 +193,7 @@ def test_a_model_folder_cannot_point_outside_itself(trained, data, tmp_path):
         "data.test": str(data / "valid-kaldi"),
     }
     (folder / "model.json").write_text(json.dumps(record))
+    (folder / "checksums.json").unlink()
     model, bundle = opened(folder)
     assert not bundle.settings.data.allow_commands
     with pytest.raises(InputError, match="names no data"):

@@ -73,7 +73,7 @@ def test_bert_base_has_its_published_size(data, tmp_path):
                 "data.valid": data / "train.txt",
                 "vocab.file": vocabulary,
             },
-        )["parameters"]
+        )["model"]["parameters"]
         == 110_106_428
     )
 

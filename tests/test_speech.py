@@ -121,11 +121,12 @@ def test_tables_are_joined_by_key_and_lengths_must_agree(refusal, data, tmp_path
             "data.length_tolerance": 1,
         },
     )
-    assert found["splits"]["train"]["tokens"] == 18
+    assert found["train"]["tokens"] == 18
 
 
 def test_labels_must_be_classes(refusal):
-    message = refusal({"u1": np.ones((2, 5))}, {"u1": [0, 4]}, {"model.classes": 4})
+    features = {"u1": np.ones((2, 5)), "u2": np.zeros((2, 5))}
+    message = refusal(features, {"u1": [0, 4], "u2": [0, 1]}, {"model.classes": 4})
     assert "utterance u1: label 4" in message
     assert "Transition ids are not pdf ids" in message
 
@@ -429,7 +430,7 @@ def test_segments_and_utterances_that_are_too_short(tmp_path, caplog):
     write_lines(tmp_path / "wav.scp", ["rec long.wav"])
     write_lines(tmp_path / "segments", ["u1 rec 0 0.21", "u2 rec 0.21 -1", "u3 rec 0.0 0.05"])
     write_lines(tmp_path / "text", ["u3 aab", "u1 abc", "u2 abc"])
-    found = check("ctc", {"data.train": tmp_path, "data.valid": tmp_path})["splits"]
+    found = check("ctc", {"data.train": tmp_path, "data.valid": tmp_path})
     assert (found["train"]["examples"], found["train"]["tokens"], found["valid"]["examples"]) == (
         2,
         38,
@@ -443,8 +444,8 @@ def test_segments_and_utterances_that_are_too_short(tmp_path, caplog):
 def test_specaugment_changes_each_epoch_and_only_in_training(trained, data):
     _, bundle = opened(trained("ctc"))
     for dataset, same in (
-        (bundle.builder.read_training(bundle.assets, hold_out=False)[0], False),
-        (bundle.builder.read(bundle.assets, str(data / "train.tsv")), True),
+        (bundle.builder.read_training(bundle.assets)[0], False),
+        (bundle.builder.read(bundle.assets, [str(data / "train.tsv")]), True),
     ):
         first, again, second = (
             torch.tensor(dataset.collate(dataset.plan().rows(0), epoch).features)

@@ -20,6 +20,7 @@ from seqloom.data.documents import detect_layout, read_sentences, split_sentence
 from seqloom.data.tables import read_table
 from seqloom.data.text import decode_lines, read_lines
 from seqloom.data.tokenizers import Characters, Subwords, Words
+from seqloom.tasks.translation.columns import PairColumns
 from seqloom.tasks.translation.parallel_text import ParallelText
 from seqloom.tasks.translation.settings import PairDataSettings
 
@@ -69,16 +70,16 @@ def test_every_task_reads_its_tables_and_text_in_any_form(task, form, data, tmp_
             if path.suffix in (".wav", ".ark")
             else FORMS[form][1](path.read_text().removesuffix("\n") + "\n")
         )
-    assert check(task, tiny(task, tmp_path)) == check(task, tiny(task, data))
+    found = json.dumps(check(task, tiny(task, tmp_path))).replace(str(tmp_path), str(data))
+    assert found == json.dumps(check(task, tiny(task, data)))
 
 
 @pytest.mark.parametrize("inner", ["\r", "\u2028", "\x85", "\f"])
 def test_only_a_line_feed_ends_a_record(inner, file):
     file(f"a{inner}b\nc\n", "p.en")
-    pairs = ParallelText(
-        file("x\ny\n", "p.de").removesuffix(".de"), PairDataSettings(source="en", target="de")
-    ).pairs()
-    assert list(pairs) == [(1, f"a{inner}b", "x"), (2, "c", "y")]
+    prefix = file("x\ny\n", "p.de").removesuffix(".de")
+    pairs = ParallelText([prefix], PairDataSettings(source="en", target="de")).examples()
+    assert list(pairs) == [(f"a{inner}b", "x"), ("c", "y")]
 
 
 def test_other_encodings_are_refused_by_line_and_read_when_named(file):
@@ -164,18 +165,16 @@ def test_prepared_data_is_reused_until_it_is_damaged(tmp_path):
     ],
 )
 def test_tables_from_programs_and_spreadsheets(content, file):
-    rows = read_table(file(content), "utf-8", ("en", "source"), ("de", "target"))
-    assert [row[1:] for row in rows] == [("a, b", 'say "x"'), ("c", "d")]
+    rows = read_table(file(content), "utf-8", PairColumns("en", "de"))
+    assert [row.cells for row in rows] == [["a, b", 'say "x"'], ["c", "d"]]
 
 
 def test_a_tables_own_quotes_stay_and_its_faulty_rows_are_all_named(file):
-    assert next(read_table(file('"Go."\t"Geh."\nc\td\n'), "utf-8", (), ())) == (
-        1,
-        '"Go."',
-        '"Geh."',
-    )
+    columns = PairColumns(None, None)
+    first = next(read_table(file('"Go."\t"Geh."\nc\td\n'), "utf-8", columns))
+    assert first.cells == ['"Go."', '"Geh."']
     with pytest.raises(InputError, match="(?s)line 1: expected 2.*found 1.*line 3.*found 3"):
-        list(read_table(file("a;b\nc\td\ne\tf\tg\n"), "utf-8", (), ()))
+        list(read_table(file("a;b\nc\td\ne\tf\tg\n"), "utf-8", columns))
 
 
 @given(
@@ -190,7 +189,7 @@ def test_fully_quoted_tables_come_back_as_written(tmp_path_factory, rows):
     path.write_text(
         "".join("\t".join('"' + c.replace('"', '""') + '"' for c in row) + "\n" for row in rows)
     )
-    assert [row[1:] for row in read_table(path, "utf-8", (), ())] == rows
+    assert [tuple(row.cells) for row in read_table(path, "utf-8", PairColumns(None, None))] == rows
 
 
 @pytest.mark.parametrize(
@@ -211,7 +210,7 @@ def test_fully_quoted_tables_come_back_as_written(tmp_path_factory, rows):
 )
 def test_document_layouts(layout, content, file):
     assert detect_layout(path := file(content), "utf-8") == layout
-    assert list(read_sentences(path, "utf-8", layout, "text")) == [
+    assert [sentence[1:] for sentence in read_sentences(path, "utf-8", layout, "text")] == [
         (True, "One here."),
         (False, "Two!"),
         (False, "Three"),

@@ -236,7 +236,7 @@ def test_blank_and_long_pairs_leave_training_but_not_evaluation(train, tmp_path,
         },
     )
     assert "2 pairs with a blank side (lines 2, 5)" in caplog.text
-    assert "1 pairs with more than data.max_length=3 tokens (lines 3)" in caplog.text
+    assert "1 pairs with more than data.max_length=3 tokens (line 3)" in caplog.text
     assert (events(run, "train")[0]["tokens"], run.valid["tokens"]) == (5, 10)
 
 

@@ -9,6 +9,14 @@ from typing import Any
 log = logging.getLogger("seqloom")
 
 _MAX_PROBLEMS_SHOWN = 20
+_OUT_OF_MEMORY = (
+    "allocate memory",  # the CPU, on x86-64 Linux and macOS
+    "not enough memory",  # the CPU, on Windows and aarch64 Linux
+    "out of memory",  # MPS and CUDA's runtime
+    "Invalid buffer size",  # MPS, for one tensor that is too large
+    "ALLOC_FAILED",  # cuBLAS and cuDNN
+    "bad_alloc",
+)
 
 
 class InputError(ValueError):
@@ -60,3 +68,10 @@ def import_extra(module: str, extra: str) -> Any:
         raise InputError(
             f'this needs {module}: run  pip install ".[{extra}]"  in a clone of seqloom ({error})'
         ) from error
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Tell whether an error means that. PyTorch has a class for it only on some devices."""
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return True
+    return isinstance(error, RuntimeError) and any(words in str(error) for words in _OUT_OF_MEMORY)

@@ -1,10 +1,11 @@
 """Writing so that a crash leaves the old or the new, never a part; and reading that back."""
 
+import errno
 import json
 import math
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,14 @@ PathLike = str | os.PathLike[str]
 FORMAT = 2
 """The version of model folders and checkpoints that this release writes."""
 
+_JSON_BYTES = 1 << 28
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a place beside `path` to make a file or folder in; then flush it and move it there."""
+    if not path.name or path.name == "..":
+        raise InputError(f"cannot write {path}: it is a folder; name a file in it")
     partial = path.with_name(f".{path.name}.partial")
     old = path.with_name(f".{path.name}.old")
     try:
@@ -41,21 +46,41 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def replacing_folder(path: Path) -> Iterator[Path]:
-    """Yield an empty folder to fill, which then takes the place of `path`."""
+def replacing_folder(path: Path, replaceable: Collection[str] | None = None) -> Iterator[Path]:
+    """Yield an empty folder to fill, which then takes the place of `path`.
+
+    If only some names there are `replaceable`, whatever else is there stays.
+    """
     with replacing(path) as partial:
         partial.mkdir()
         yield partial
+        if replaceable is not None and path.is_dir():
+            for entry in path.iterdir():
+                if entry.name not in replaceable:
+                    _copy_into(partial, entry)
 
 
 @contextmanager
-def new_folder(path: PathLike) -> Iterator[Path]:
+def new_folder(place: PathLike) -> Iterator[Path]:
     """Yield a folder to fill for a place that the user named. What is there is never replaced."""
-    path = Path(path).resolve()
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise InputError(f"{path} exists and is not an empty folder; choose another place")
-    with replacing_folder(path) as partial:
-        yield partial
+    path = Path(place).resolve()
+    if not path.exists():
+        with replacing_folder(path) as partial:
+            yield partial
+        return
+    # The folder itself must stay, as it may be a mount point or the working folder.
+    inner = path / ".seqloom"
+    try:
+        if not path.is_dir() or any(path.glob("[!.]*")):
+            raise InputError(f"{path} exists and is not an empty folder; choose another place")
+        with replacing_folder(inner) as partial:
+            yield partial
+        for entry in sorted(inner.iterdir()):
+            entry.rename(path / entry.name)
+        inner.rmdir()
+        _flush(path)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from error
 
 
 def write_text(path: Path, text: str) -> None:
@@ -78,6 +103,8 @@ def json_line(figures: Mapping[str, Any]) -> str:
 
 def read_json(path: Path) -> Any:
     try:
+        if path.stat().st_size > _JSON_BYTES or not path.is_file():
+            raise OSError(errno.EFBIG, "it is not an ordinary file of at most 256 MiB")
         return json.loads(path.read_bytes())
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
@@ -109,11 +136,23 @@ def remove(path: Path) -> None:
         path.unlink()
 
 
+def _copy_into(folder: Path, entry: Path) -> None:
+    if os.path.lexists(folder / entry.name):
+        raise InputError(f"{entry} is not seqloom's, and would be overwritten; move it away")
+    if entry.is_dir() and not entry.is_symlink():
+        shutil.copytree(entry, folder / entry.name, symlinks=True)
+    else:
+        shutil.copy2(entry, folder, follow_symlinks=False)
+
+
 def _flush(path: Path) -> None:
-    if os.name == "nt" and path.is_dir():  # Windows cannot open a folder
+    if path.is_symlink() or (os.name == "nt" and path.is_dir()):  # Windows cannot open a folder
         return
     descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # as a folder on SMB answers
+            raise
     finally:
         os.close(descriptor)

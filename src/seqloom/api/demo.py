@@ -7,7 +7,7 @@ from pydoc_data.topics import topics
 
 from seqloom.api.runs import Run
 from seqloom.api.training import train
-from seqloom.data.cache import cached
+from seqloom.data.cache import cached, using_cache
 from seqloom.files import PathLike
 
 
@@ -23,6 +23,7 @@ def demo_text() -> dict[str, list[str]]:
     return splits
 
 
+@using_cache()
 def demo(out: PathLike | None) -> Run:
     """Train into `out`, or into the first of runs/demo, runs/demo-2 and so on that is free."""
     splits = demo_text()

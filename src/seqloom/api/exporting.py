@@ -4,12 +4,15 @@ from collections import defaultdict
 from importlib import import_module
 
 from seqloom.api.loading import open_model
+from seqloom.api.runs import Overrides
 from seqloom.errors import InputError
 from seqloom.files import PathLike, new_folder
 from seqloom.tasks import TASKS, find_builder
 
 
-def export_model(model: PathLike, to: str, out: PathLike, *, int8: bool = False) -> None:
+def export_model(
+    model: PathLike, to: str, out: PathLike, overrides: Overrides = None, *, int8: bool = False
+) -> None:
     runtime = to.lower()
     tasks_by_runtime = defaultdict(list)
     for task in TASKS:
@@ -19,7 +22,8 @@ def export_model(model: PathLike, to: str, out: PathLike, *, int8: bool = False)
         raise InputError(f"--to must be one of {', '.join(tasks_by_runtime)}, not {to!r}")
     if int8 and runtime != "ctranslate2":
         raise InputError("--int8 is for --to ctranslate2 only")
-    bundle = open_model(model)
+    may_download = any(find_builder(task).is_on_hub for task in tasks_by_runtime[runtime])
+    bundle = open_model(model, overrides, may_download)
     if runtime not in bundle.builder.exports:
         raise InputError(
             f"{model} is a {bundle.settings.task} model; "

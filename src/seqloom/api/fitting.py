@@ -8,21 +8,21 @@ from torch import nn
 from seqloom.api.runs import (
     Overrides,
     Run,
+    begin_run,
+    check_data_for_resume,
     finished_run,
-    refuse_changed_data,
-    refuse_to_overwrite,
     working_in,
-    write_assets,
     write_final_report,
 )
 from seqloom.data.dataset import Splits
-from seqloom.errors import InputError, first_few
+from seqloom.data.findings import find_overlap
+from seqloom.errors import InputError, first_few, log
 from seqloom.files import PathLike, write_text
 from seqloom.parallel.world import World
 from seqloom.recipes.toml import as_toml, read_toml
-from seqloom.runs.checkpoints import newest_checkpoint
+from seqloom.runs.checkpoints import checkpoint_past_model, newest_checkpoint
 from seqloom.runs.folder import RunFolder, by_step
-from seqloom.runs.model_folder import ModelFolder, holds_model, write_model
+from seqloom.runs.model_folder import ModelFolder, check_folder, holds_model, write_model
 from seqloom.runs.weights import assign, copy_of, weights_of
 from seqloom.settings.changes import changed_keys, check_for_resume
 from seqloom.settings.resolve import resolve
@@ -86,7 +86,7 @@ def fit(
             fewest_rows(model),
         )
         if resuming:
-            refuse_changed_data(run, splits)
+            check_data_for_resume(run, splits)
 
         task = FunctionTask(model, loss, settings.train)
         with borrowed(model, settings.train.precision):
@@ -112,7 +112,7 @@ def _train(
         if stored is None:
             if origin := settings.train.init_from:
                 _load_weights(task.model, Path(origin))
-            world.on_main(lambda: write_assets(run, splits, assets.save))
+            world.on_main(lambda: begin_run(run, splits, list(find_overlap(splits)), assets.save))
         elif _restore(trainer, changed_keys(stored, settings)):
             _load_weights(task.model, run.model)
             return False
@@ -125,10 +125,11 @@ def _train(
 def _holds_earlier_work(run: RunFolder) -> bool:
     """Tell whether there is a run to go on with. One that never saved an update starts afresh."""
     if not run.holds_run:
-        refuse_to_overwrite(run)
+        run.refuse_to_overwrite()
         return False
     if (task := read_toml(run.config)["task"]) != FIT:
         raise InputError(f"{run.path} already holds a run of {task}; give fit another folder")
+    check_folder(run.assets)
     return bool(by_step(run.checkpoints)) or holds_model(run.model)
 
 
@@ -158,10 +159,15 @@ def _restore(trainer: Trainer, changed: list[str]) -> bool:
 
 
 def _load_weights(model: nn.Module, path: Path) -> None:
-    """Give the model the weights of a model folder, or of a run's final model."""
-    folder = path if holds_model(path) else RunFolder(path).model
+    """Give the model the weights of a model folder, or the newest of a run."""
+    run = RunFolder(path)
+    if run.holds_run and (checkpoint := checkpoint_past_model(run)):
+        log.warning("%s is not finished; using %s", path, checkpoint.path)
+        assign(weights_of(model), checkpoint.tensors("model"), checkpoint.path)
+        return
+    folder = path if holds_model(path) else run.model
     if not holds_model(folder):
-        raise InputError(f"train.init_from: {path} is not a finished run or a model folder")
+        raise InputError(f"train.init_from: {path} is not a run folder or a model folder")
     stored = ModelFolder.open(folder)
     assign(weights_of(model), stored.weights(), stored.weights_path)
 

@@ -27,11 +27,12 @@ def ready_for_use(bundle: Bundle, device: str) -> Any:
     return bundle.builder.loaded_class(bundle)
 
 
-def open_model(model: PathLike, overrides: Overrides = None) -> Bundle:
+def open_model(model: PathLike, overrides: Overrides = None, may_download: bool = True) -> Bundle:
+    """Open a model. Only a caller that could use a BERT lets a name be looked up on the hub."""
     path = Path(model)
     if is_stored_model(path):
         return open_stored(path, overrides)
-    if (path / "config.json").is_file() or _is_hub_name(str(model)):
+    if (path / "config.json").is_file() or (may_download and _is_hub_name(str(model))):
         from seqloom.tasks.bert.from_transformers import open_pretrained
 
         return open_pretrained(str(model), overrides)

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from seqloom.data.cache import using_cache
 from seqloom.data.dataset import Dataset, Splits
-from seqloom.errors import InputError, log
-from seqloom.files import read_json, replacing_folder, write_json
+from seqloom.data.findings import Finding
+from seqloom.errors import log
 from seqloom.parallel.world import World, init_distributed
+from seqloom.runs.data import read_findings, refuse_changed_data, write_assets, write_findings
 from seqloom.runs.events import last_figures, read_events
 from seqloom.runs.folder import RunFolder
 
@@ -25,6 +27,8 @@ class Run:
     valid: dict[str, Any]
     """The final model's metrics on the validation data."""
     test: dict[str, Any] | None
+    findings: list[Finding]
+    """Warnings about the run, each with a `kind` and a `message`."""
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -32,8 +36,8 @@ class Run:
 
 @contextmanager
 def working_in(run: RunFolder) -> Iterator[World]:
-    """Join the other ranks, and keep other processes out of the folder."""
-    with init_distributed() as world, ExitStack() as stack:
+    """Join the other ranks, and keep other processes out of the folder and off the cached data."""
+    with init_distributed() as world, using_cache(), ExitStack() as stack:
         stack.enter_context(saying_things_once(silent=not world.is_main))
         world.on_main(lambda: stack.enter_context(run.locked()))
         yield world
@@ -58,35 +62,22 @@ def saying_things_once(silent: bool = False) -> Iterator[None]:
         log.removeFilter(is_new)
 
 
-def refuse_to_overwrite(run: RunFolder) -> None:
-    """Check that a folder which holds no run has nothing where a run would write."""
-    if in_the_way := run.foreign_entries():
-        raise InputError(f"{in_the_way[0]} would be overwritten; choose another --out")
+def begin_run(
+    run: RunFolder, splits: Splits, findings: list[Finding], save_assets: Callable[[Path], None]
+) -> None:
+    """Write what a new run keeps of its data, in place of any run that is there."""
+    if run.holds_run:
+        run.remove_run()
+    write_assets(run, splits, save_assets)
+    write_findings(run, findings)
+    for finding in findings:
+        log.warning("%s: %s", finding["kind"], finding["message"])
 
 
-def write_assets(run: RunFolder, splits: Splits, save_assets: Callable[[Path], None]) -> None:
-    """Store the run's assets, and with them the description and the digests of its data."""
-    described = {
-        name: dataset.describe() | {"sources": dataset.sources}
-        for name, dataset in splits.named().items()
-    }
-    with replacing_folder(run.assets) as folder:
-        save_assets(folder)
-        write_json(folder / run.data.name, described)
-
-
-def refuse_changed_data(run: RunFolder, splits: Splits) -> None:
-    """Check that the training and validation data are what the run began with."""
-    recorded = read_json(run.data)
-    for name in "train", "valid":
-        before = recorded[name]["sources"]
-        now = splits.named()[name].sources
-        if list(before.values()) != list(now.values()):
-            changed = [source for source, digest in now.items() if digest not in before.values()]
-            raise InputError(
-                f"{(changed or list(before))[0]} is not what this run started with; restore it, "
-                f"or fine-tune on the new data, in another folder, with train.init_from={run.path}"
-            )
+def check_data_for_resume(run: RunFolder, splits: Splits) -> None:
+    remedy = f"fine-tune on the new data, in another folder, with train.init_from={run.path}"
+    refuse_changed_data(run, "train", splits.train, remedy)
+    refuse_changed_data(run, "valid", splits.valid, remedy)
 
 
 def write_final_report(run: RunFolder, world: World, valid: Dataset) -> None:
@@ -98,4 +89,6 @@ def write_final_report(run: RunFolder, world: World, valid: Dataset) -> None:
 
 def finished_run(run: RunFolder, world: World) -> Run:
     figures = world.on_main(lambda: last_figures(read_events(run)))
-    return Run(run.path, figures["final"], figures.get("test"))
+    return Run(
+        run.path, figures["final"], figures.get("test"), world.on_main(lambda: read_findings(run))
+    )

@@ -1,21 +1,24 @@
 """Training, resuming, checking and averaging the runs of recipes."""
 
 import os
+import shlex
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from seqloom.api.loading import open_model
 from seqloom.api.runs import (
     Overrides,
     Run,
+    begin_run,
+    check_data_for_resume,
     finished_run,
-    refuse_changed_data,
-    refuse_to_overwrite,
     saying_things_once,
     working_in,
-    write_assets,
     write_final_report,
 )
+from seqloom.checksums import write_listing
+from seqloom.data.cache import using_cache
 from seqloom.data.dataset import Splits
 from seqloom.data.text import suffix_of
 from seqloom.errors import InputError
@@ -24,15 +27,15 @@ from seqloom.parallel.world import World
 from seqloom.recipes.toml import as_toml, find_recipe, read_toml
 from seqloom.runs.checkpoints import newest_checkpoint
 from seqloom.runs.folder import RunFolder
-from seqloom.runs.model_folder import refuse_links_out_of
-from seqloom.runs.weights import assign, weights_of
+from seqloom.runs.model_folder import check_folder
+from seqloom.runs.weights import inherit, weights_of
 from seqloom.settings.changes import check_for_resume, resolve_for_fine_tuning
 from seqloom.settings.recipe import RecipeSettings
 from seqloom.settings.resolve import resolve
 from seqloom.settings.schema import Flat, normalise_keys
 from seqloom.tasks import find_builder
-from seqloom.tasks.builder import Assets, Builder
-from seqloom.tasks.store import restore_bundle
+from seqloom.tasks.builder import Assets, Builder, Bundle
+from seqloom.tasks.store import bundle_of_run
 from seqloom.training.averaging import mean_of_last_saved
 from seqloom.training.launch import open_engine
 from seqloom.training.trainer import Trainer
@@ -40,13 +43,18 @@ from seqloom.training.trainer import Trainer
 _TRAINING_COPIES = 4  # the weights, their gradients and two moments
 
 
-def train(recipe: PathLike, out: PathLike, overrides: Overrides = None) -> Run:
-    """Train a built-in recipe, or one in a file, into the folder `out`."""
+def train(
+    recipe: PathLike, out: PathLike, overrides: Overrides = None, *, overwrite: bool = False
+) -> Run:
+    """Train a built-in recipe, or one in a file, into the folder `out`.
+
+    With `overwrite`, a run that is there is replaced. Nothing else in the folder ever is.
+    """
     run = RunFolder(out)
     builder, inherited = _configure(read_recipe(recipe), overrides)
     with working_in(run) as world:
-        if world.on_main(lambda: _is_restart(run, builder.settings)):
-            return _resume(run, builder, world)
+        if world.on_main(lambda: _is_restart(run, builder.settings, overwrite)):
+            return _resume(run, builder.settings, world)
         assets = _starting_assets(builder, inherited)
         return _train(builder, assets, builder.read_splits(assets), run, world, resuming=False)
 
@@ -56,30 +64,31 @@ def resume(run: PathLike, overrides: Overrides = None) -> Run:
     folder = RunFolder(run)
     folder.require_run()
     recipe = read_toml(folder.config)
-    builder = make_builder(recipe, overrides)
-    check_for_resume(make_builder(recipe).settings, builder.settings)
+    settings = make_builder(recipe, overrides).settings
+    check_for_resume(make_builder(recipe).settings, settings)
     with working_in(folder) as world:
-        return _resume(folder, builder, world)
+        return _resume(folder, settings, world)
 
 
 def check(recipe: PathLike, overrides: Overrides = None) -> dict[str, Any]:
-    """Read the data as training would, and describe it."""
+    """Read the data as training would. Describe each split and the model, and list the findings."""
     builder, inherited = _configure(read_recipe(recipe), overrides)
-    with saying_things_once():
+    with saying_things_once(), using_cache():
         assets = _starting_assets(builder, inherited)
-        datasets = builder.read_splits(assets).named()
-        splits = {name: dataset.describe() for name, dataset in datasets.items()}
-    return {"parameters": builder.count_parameters(assets), "splits": splits}
+        splits = builder.read_splits(assets)
+        description = {name: dataset.describe() for name, dataset in splits.named().items()}
+        model = {"parameters": builder.count_parameters(assets)}
+        return {**description, "model": model, "findings": builder.findings(splits)}
 
 
-def average(run: PathLike, last: int, out: PathLike) -> None:
+def average(run: PathLike, last: int, out: PathLike, overrides: Overrides = None) -> None:
     """Write the mean of a run's last saved weights as a model folder."""
     folder = RunFolder(run)
     folder.require_run()
-    mean = mean_of_last_saved(folder, last)
-    bundle = restore_bundle(read_toml(folder.config), None, folder.assets, mean, folder.checkpoints)
+    bundle = bundle_of_run(folder, overrides, mean_of_last_saved(folder, last), folder.checkpoints)
     with new_folder(out) as model_folder:
         bundle.save(model_folder)
+        write_listing(model_folder)
 
 
 def read_recipe(recipe: PathLike) -> Flat:
@@ -103,25 +112,27 @@ def _configure(recipe: Flat, overrides: Overrides) -> tuple[Builder, Assets | No
     origin = (recipe | normalise_keys(overrides)).get("train.init_from")
     if not origin:
         return make_builder(recipe, overrides), None
-    source = open_model(origin)
-    if not isinstance(source.builder, find_builder(recipe["task"])):
+    kind = find_builder(recipe["task"])
+    source = _open_source(origin, kind)
+    if not isinstance(source.builder, kind):
         raise InputError(
             f"train.init_from is a {source.settings.task} model, "
             f"but the recipe is for {recipe['task']}"
         )
     settings = resolve_for_fine_tuning(source.settings, recipe, overrides)
-    return type(source.builder)(settings), source.assets
+    return kind(settings), source.assets
 
 
 def _starting_assets(builder: Builder, inherited: Assets | None) -> Assets:
     return builder.learn_assets() if inherited is None else builder.adapt_assets(inherited)
 
 
-def _resume(run: RunFolder, builder: Builder, world: World) -> Run:
-    refuse_links_out_of(run.assets)
+def _resume(run: RunFolder, settings: RecipeSettings, world: World) -> Run:
+    check_folder(run.assets)
+    builder = find_builder(settings.task)(settings, run.data_format())
     assets = builder.load_assets(run.assets)
     splits = builder.read_splits(assets)
-    refuse_changed_data(run, splits)
+    check_data_for_resume(run, splits)
     return _train(builder, assets, splits, run, world, resuming=True)
 
 
@@ -132,7 +143,7 @@ def _train(
     bundle = builder.build(assets, _TRAINING_COPIES)
     checkpoint = newest_checkpoint(run) if resuming else None
     if (origin := settings.train.init_from) and not checkpoint:
-        assign(weights_of(bundle.model), weights_of(open_model(origin).model), "train.init_from")
+        inherit(weights_of(bundle.model), weights_of(_open_source(origin, type(builder)).model))
 
     task = bundle.task()
     with open_engine(task, world, settings.train, settings.parallel) as engine:
@@ -143,7 +154,7 @@ def _train(
                 raise InputError(f"{run.path} is finished: {reason}")
         # Nothing can refuse the run now, so it may begin to write.
         if not resuming:
-            world.on_main(lambda: write_assets(run, splits, assets.save))
+            world.on_main(lambda: begin_run(run, splits, builder.findings(splits), assets.save))
         world.on_main(lambda: write_text(run.config, as_toml(settings)))
         trainer.fit(bundle.save)
     if settings.train.report:
@@ -151,19 +162,31 @@ def _train(
     return finished_run(run, world)
 
 
+def _open_source(origin: PathLike, kind: type[Builder]) -> Bundle:
+    """Open the model of `train.init_from`. A hub is asked only for a task that its models serve."""
+    return open_model(origin, may_download=kind.is_on_hub)
+
+
 def _resume_command(run: RunFolder, changes: Flat) -> str:
     arguments = [f"{key}={value:g}" for key, value in changes.items()]
-    return " ".join(["seqloom resume", str(run.path), *arguments])
+    return shlex.join(["seqloom", "resume", str(run.path), *arguments])
 
 
-def _is_restart(run: RunFolder, settings: RecipeSettings) -> bool:
-    """Tell whether `torchrun` is starting the same job again. Any other reuse is refused."""
+def _is_restart(run: RunFolder, settings: RecipeSettings, overwrite: bool) -> bool:
+    """Tell whether `torchrun` is starting the same job again. Refuse a folder that is taken."""
     if not run.holds_run:
-        refuse_to_overwrite(run)
+        run.refuse_to_overwrite()
         return False
-    may_restart = int(os.environ.get("TORCHELASTIC_MAX_RESTARTS", 0)) > 0
-    if may_restart and run.config.read_text(encoding="utf-8") == as_toml(settings):
+    # A job that was told to overwrite does so at its first start, and never after a restart.
+    restarts = "TORCHELASTIC_RESTART_COUNT" if overwrite else "TORCHELASTIC_MAX_RESTARTS"
+    if int(os.environ.get(restarts, 0)) and run.config.read_bytes() == as_toml(settings).encode():
         return True
-    raise InputError(
-        f"{run.path} already holds a run; use `seqloom resume {run.path}` or another --out"
-    )
+    if not overwrite:
+        raise InputError(
+            f"{run.path} already holds a run; use `{_resume_command(run, {})}`, another --out, "
+            "or --overwrite to replace it"
+        )
+    origin = settings.train.init_from
+    if origin and Path(origin).resolve().is_relative_to(run.path.resolve()):
+        raise InputError(f"--overwrite would remove train.init_from={origin}; choose another --out")
+    return False

@@ -2,12 +2,16 @@
 
 import gc
 import logging
+import os
 import sys
+from pathlib import Path
+from typing import Annotated, NoReturn, TextIO
 
 import typer
 
 from seqloom.cli import models, runs
-from seqloom.errors import InputError, log
+from seqloom.errors import InputError, is_out_of_memory, log
+from seqloom.terminal import say
 
 app = typer.Typer(
     help="Train sequence models from scratch on your own data.",
@@ -21,26 +25,79 @@ for _command in (*runs.COMMANDS, *models.COMMANDS):
     app.command()(_command)
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version  # it is slow to import
+
+        print(f"seqloom {version('seqloom')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    pass
+
+
 class _ToStandardError(logging.Handler):
     """Looks the stream up each time, since a progress bar replaces it to print above itself."""
 
     def emit(self, record: logging.LogRecord) -> None:
         kind = "warning" if record.levelno >= logging.WARNING else "note"
-        print(f"{kind}: {record.getMessage()}", file=sys.stderr)
+        say(f"{kind}: {record.getMessage()}")
 
 
 def main(arguments: list[str] | None = None) -> None:
     # Importing PyTorch and Numba would set off many full collections, which find nothing.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    _open_closed_streams()
     handler = _ToStandardError()
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     if hasattr(sys.stdout, "reconfigure"):
-        sys.stdout.reconfigure(encoding="utf-8")
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
-        app(arguments, prog_name="seqloom")
+        try:
+            app(arguments, prog_name="seqloom")
+        finally:
+            sys.stdout.flush()  # so that a failure to write is told here
+    except BrokenPipeError:  # whatever read the output has had enough, as `head` does
+        sys.exit(1)
     except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+        _fail(str(error))
+    except OSError as error:
+        _fail(f"{error.filename or 'cannot write the output'}: {error.strerror or error}")
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        _fail("out of memory; try a lower batch.eval_size, or shorter inputs")
     finally:
         log.removeHandler(handler)
+        _discard_unwritable(sys.stdout)
+        _discard_unwritable(sys.stderr)
+
+
+def _fail(message: str) -> NoReturn:
+    say(f"error: {message}")
+    sys.exit(2)
+
+
+def _open_closed_streams() -> None:
+    """Fill the place of a closed stream, which the next file to be opened would otherwise take."""
+    for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
+
+
+def _discard_unwritable(stream: TextIO) -> None:
+    """Drop what cannot be written, or Python would try again as it exits, and change the status."""
+    try:
+        stream.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

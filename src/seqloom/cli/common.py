@@ -1,5 +1,6 @@
 """Arguments, input and output that several commands share."""
 
+import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from seqloom.errors import InputError
+from seqloom.errors import InputError, log
 
 Model = Annotated[str, Argument(help="A run folder or a model folder.", show_default=False)]
 Overrides = Annotated[
@@ -15,35 +16,56 @@ Overrides = Annotated[
     Argument(metavar="[KEY=VALUE]...", help="Settings to change.", show_default=False),
 ]
 Input = Annotated[Path | None, Option("--input", help="A text file, in place of standard input.")]
-Encoding = Annotated[str, Option(help="The input's encoding, if it has no byte-order mark.")]
+Encoding = Annotated[
+    str | None, Option(help="The input's encoding, if it has no byte-order mark and is not UTF-8.")
+]
 Device = Annotated[str, Option(help="cpu, cuda, cuda:1, mps, or auto for the best one present.")]
 BatchSize = Annotated[int | None, Option(help="Examples at a time. It does not change the result.")]
 
+_LISTS_OF_CORPORA = ("data.train", "data.valid", "data.test")
 _WINDOW_LINES = 2000
 _WINDOW_CHARACTERS = 1_000_000
 
 
 def parsed(overrides: list[str] | None) -> dict[str, str]:
-    """Read `KEY=VALUE` arguments."""
+    """Read `KEY=VALUE` arguments. Of two with the same key the last wins, with a warning."""
+    settings: dict[str, str] = {}
     for item in overrides or ():
         if "=" not in item[1:]:
             raise InputError(f"expected KEY=VALUE with no spaces round the sign, not {item!r}")
-    return dict(item.split("=", 1) for item in overrides or ())
+        key, value = item.split("=", 1)
+        key = key.strip().lower()
+        if settings.get(key, value) != value:
+            both = shlex.quote(f"{key}={settings[key]},{value}")
+            hint = f"; for both, write {both}" if key in _LISTS_OF_CORPORA else ""
+            log.warning("%s is given twice, and only the last, %s, counts%s", key, value, hint)
+        settings[key] = value
+    return settings
 
 
 def verb(
-    model: str, name: str, device: str, overrides: dict[str, Any] | None = None, command: str = ""
+    model: str,
+    name: str,
+    device: str,
+    overrides: Mapping[str, Any],
+    command: str = "",
+    may_download: bool = False,
 ) -> Any:
     """Load a model and return its method of that name. Overrides that are None are left out."""
     from seqloom.api.loading import open_model, ready_for_use
 
-    given = {key: value for key, value in (overrides or {}).items() if value is not None}
-    bundle = open_model(model, given)
+    given = {key: value for key, value in overrides.items() if value is not None}
+    bundle = open_model(model, given, may_download)
     loaded = ready_for_use(bundle, device)
     if not hasattr(loaded, name):
         task = bundle.settings.task
         raise InputError(f"{model} is a {task} model, which `{command or name}` is not for")
     return getattr(loaded, name)
+
+
+def input_encoding(option: str | None, settings: Mapping[str, str]) -> str:
+    """Take the encoding of a command's input from `--encoding`, or else from `data.encoding=`."""
+    return option or settings.get("data.encoding", "utf-8")
 
 
 def answer_lines(

@@ -1,5 +1,6 @@
 """Commands that use a model."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,10 +15,12 @@ from seqloom.cli.common import (
     Model,
     Overrides,
     answer_lines,
+    input_encoding,
     parsed,
     print_figures,
     verb,
 )
+from seqloom.errors import InputError, refuse
 from seqloom.files import json_line
 
 _PLOTTED_LINES = 8
@@ -34,7 +37,7 @@ def evaluate(
 ) -> None:
     """Print the task's metrics."""
     settings = {"data.encoding": encoding} | parsed(overrides)
-    metrics = verb(model, "evaluate", device, settings)(data, batch_size)
+    metrics = verb(model, "evaluate", device, settings, may_download=True)(data, batch_size)
     if json:
         print(json_line(metrics))
     else:
@@ -43,22 +46,25 @@ def evaluate(
 
 def score(
     model: Model,
+    overrides: Overrides = None,
     path: Input = None,
     batch_size: BatchSize = None,
-    encoding: Encoding = "utf-8",
+    encoding: Encoding = None,
     device: Device = "auto",
 ) -> None:
     """Print each line's log-probability. For translation a line is source, tab, target."""
-    run = verb(model, "score", device, {"batch.eval_size": batch_size})
+    settings = parsed(overrides)
+    run = verb(model, "score", device, {"batch.eval_size": batch_size} | settings)
 
     def answer(lines: list[str], first: int) -> list[str]:
         return [f"{log_probability:.6f}" for log_probability in run(lines, first_line=first)]
 
-    answer_lines(path, encoding, answer)
+    answer_lines(path, input_encoding(encoding, settings), answer)
 
 
 def generate(
     model: Model,
+    overrides: Overrides = None,
     prompt: Annotated[str, Option(help="The text to go on from.")] = "",
     length: Annotated[
         int | None, Option(help="Tokens to draw: 100 words or 400 characters.")
@@ -69,12 +75,13 @@ def generate(
     device: Device = "auto",
 ) -> None:
     """Sample text from a language model."""
-    run = verb(model, "generate", device)
+    run = verb(model, "generate", device, parsed(overrides))
     print(run(prompt, length=length, temperature=temperature, top_k=top_k, seed=seed))
 
 
 def translate(
     model: Model,
+    overrides: Overrides = None,
     path: Input = None,
     beam: Annotated[int | None, Option(help="The beam size; 1 is greedy.")] = None,
     nbest: Annotated[
@@ -85,11 +92,12 @@ def translate(
         ),
     ] = 1,
     batch_size: BatchSize = None,
-    encoding: Encoding = "utf-8",
+    encoding: Encoding = None,
     device: Device = "auto",
 ) -> None:
     """Translate raw text, a line for each line."""
-    run = verb(model, "nbest", device, command="translate")
+    settings = parsed(overrides)
+    run = verb(model, "nbest", device, settings, command="translate")
 
     def answer(lines: list[str], first: int) -> Iterator[str]:
         for ranked in run(lines, nbest, beam=beam, batch_size=batch_size, first_line=first):
@@ -100,20 +108,22 @@ def translate(
             else:
                 yield "\t".join(f"{each.text}\t{each.score:.6f}" for each in ranked)
 
-    answer_lines(path, encoding, answer)
+    answer_lines(path, input_encoding(encoding, settings), answer)
 
 
 def segment(
     model: Model,
+    overrides: Overrides = None,
     path: Input = None,
     plot: Annotated[
         Path | None, Option(help="Also draw the first lines, as .png, .svg or .pdf.")
     ] = None,
-    encoding: Encoding = "utf-8",
+    encoding: Encoding = None,
     device: Device = "auto",
 ) -> None:
     """Print a text with the boundaries that each HM-LSTM layer finds in it."""
-    run = verb(model, "segment", device)
+    settings = parsed(overrides)
+    run = verb(model, "segment", device, settings)
     pictures: list[Any] = []
 
     def answer(lines: list[str], first: int) -> list[object]:
@@ -123,7 +133,7 @@ def segment(
                 pictures.append(segmentation.picture())
         return segmentations
 
-    answer_lines(path, encoding, answer)
+    answer_lines(path, input_encoding(encoding, settings), answer)
     if plot:
         from seqloom.report.pictures import save_pictures
 
@@ -132,13 +142,15 @@ def segment(
 
 def fill_mask(
     model: Model,
+    overrides: Overrides = None,
     path: Input = None,
     top: Annotated[int, Option(help="Candidates for each mask.")] = 5,
-    encoding: Encoding = "utf-8",
+    encoding: Encoding = None,
     device: Device = "auto",
 ) -> None:
     """Print BERT's best guesses for each [MASK], with their probabilities. Tabs separate masks."""
-    run = verb(model, "fill_mask", device, command="fill-mask")
+    settings = parsed(overrides)
+    run = verb(model, "fill_mask", device, settings, command="fill-mask", may_download=True)
 
     def answer(lines: list[str], first: int) -> Iterator[str]:
         for masks in run(lines, top=top, first_line=first):
@@ -147,7 +159,7 @@ def fill_mask(
             ]
             yield "\t".join(cells)
 
-    answer_lines(path, encoding, answer)
+    answer_lines(path, input_encoding(encoding, settings), answer)
 
 
 def forward(
@@ -176,23 +188,34 @@ def forward(
 
 def transcribe(
     model: Model,
-    files: Annotated[list[Path], Argument(help="WAV or FLAC files.", exists=True, dir_okay=False)],
+    arguments: Annotated[
+        list[str],
+        Argument(
+            metavar="FILES... [KEY=VALUE]...", help="WAV or FLAC files, and settings to change."
+        ),
+    ],
     device: Device = "auto",
 ) -> None:
     """Print a line of text for each audio file, from a CTC model."""
-    print(*verb(model, "transcribe", device)(files), sep="\n")
+    overrides = [item for item in arguments if "=" in item and not os.path.exists(item)]  # noqa: PTH110
+    files = [Path(item) for item in arguments if item not in overrides]
+    refuse(f"{file} is not a file" for file in files if not file.exists() or file.is_dir())
+    if not files:
+        raise InputError("name at least one audio file")
+    print(*verb(model, "transcribe", device, parsed(overrides))(files), sep="\n")
 
 
 def export(
     model: Model,
     to: Annotated[str, Option(help="ctranslate2, transformers or onnx.", show_default=False)],
     out: Annotated[Path, Option(help="The folder to make.", show_default=False)],
+    overrides: Overrides = None,
     int8: Annotated[bool, Option("--int8", help="For ctranslate2: store 8-bit weights.")] = False,
 ) -> None:
     """Convert a model for the runtime that it will be deployed on."""
     from seqloom.api.exporting import export_model
 
-    export_model(model, to, out, int8=int8)
+    export_model(model, to, out, parsed(overrides), int8=int8)
     print(out)
 
 

@@ -1,5 +1,6 @@
 """Commands that make runs and look at them."""
 
+import json
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +11,7 @@ from typer import Argument, Exit, Option
 from seqloom import recipes as built_in
 from seqloom.cli.common import Overrides, parsed, print_figures
 from seqloom.errors import Interrupted
+from seqloom.terminal import printable
 
 if TYPE_CHECKING:
     from seqloom.api.runs import Run
@@ -38,12 +40,20 @@ def recipes(name: Annotated[str | None, Argument(help="The recipe to print.")] =
         print_figures(built_in.summaries())
 
 
-def check(recipe: Recipe, overrides: Overrides = None) -> None:
+def check(
+    recipe: Recipe,
+    overrides: Overrides = None,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+) -> None:
     """Read the data without training, and say what was found."""
     from seqloom.api import training
 
     description = training.check(recipe, parsed(overrides))
-    for split, figures in description["splits"].items():
+    if as_json:
+        print(json.dumps(description))
+        return
+    findings = description.pop("findings")
+    for split, figures in description.items():
         shown = {
             name.replace("_", " "): f"{value:.2%}" if name.endswith("_share") else value
             for name, value in figures.items()
@@ -51,18 +61,22 @@ def check(recipe: Recipe, overrides: Overrides = None) -> None:
         }
         print(split)
         print_figures(shown, indent="  ")
-    print(f"model\n  parameters  {description['parameters']:,}")
+    for finding in findings:
+        print(printable(f"{finding['kind']}: {finding['message']}"))
 
 
 def train(
     recipe: Recipe,
     out: Annotated[Path, Option(help="The run folder to make.", show_default=False)],
     overrides: Overrides = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace a run that is there, and nothing else.")
+    ] = False,
 ) -> None:
     """Train a model."""
     from seqloom.api import training
 
-    _trained(lambda: training.train(recipe, out, parsed(overrides)))
+    _trained(lambda: training.train(recipe, out, parsed(overrides), overwrite=overwrite))
 
 
 def resume(run: RunPath, overrides: Overrides = None) -> None:
@@ -76,11 +90,12 @@ def average(
     run: RunPath,
     last: Annotated[int, Option(help="How many to average.", show_default=False)],
     out: Annotated[Path, Option(help="The model folder to make.", show_default=False)],
+    overrides: Overrides = None,
 ) -> None:
     """Write the mean of a run's last checkpoints as a model folder."""
     from seqloom.api import training
 
-    training.average(run, last, out)
+    training.average(run, last, out, parsed(overrides))
     print(out)
 
 
@@ -120,7 +135,8 @@ def _trained(action: Callable[[], "Run"]) -> "Run":
     except Interrupted as stop:
         raise Exit(128 + stop.signal) from stop
     if os.environ.get("RANK", "0") == "0":
-        print(f"{run.path / 'model'}, on the {'test' if run.test else 'validation'} data:")
+        split = "test" if run.test else "validation"
+        print(printable(f"{run.path / 'model'}, on the {split} data:"))
         print_figures(run.test or run.valid, indent="  ")
     return run
 

@@ -1,18 +1,19 @@
 """What the trainer sees of any task's data."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from seqloom.data.arrays import Indices, Lengths, Rows
+from seqloom.data.arrays import Ints, Lengths, Rows
 from seqloom.data.batches import Batch
+from seqloom.data.corpora import ExampleIndex
+from seqloom.data.mixing import draw_examples
 from seqloom.data.plans import ITEM, LENGTH, Plan, evaluation_plan, training_plan
-from seqloom.errors import InputError, log
 from seqloom.settings.data import BatchSettings
 
-_HELD_OUT_SHARE = 0.05
 _HISTOGRAM_BINS = 60
 
 
@@ -22,12 +23,22 @@ class Dataset(ABC):
     fewest_rows = 1
     """A batch is never divided into micro-batches of fewer examples than this."""
 
-    def __init__(self, batch: BatchSettings, seed: int | None, sources: dict[str, str]) -> None:
+    def __init__(
+        self,
+        batch: BatchSettings,
+        seed: int | None,
+        sources: dict[str, str],
+        examples: ExampleIndex | None,
+    ) -> None:
         self.batch = batch
         self.seed = seed
         """It is None for evaluation, where nothing is shuffled or drawn anew."""
         self.sources = sources
         """The files that the data came from, each with the digest of its content."""
+        self.examples = examples
+        """The examples as the user knows them. A run of format 1 may not know this."""
+        self.weights: Sequence[float] | None = None
+        """Each corpus's share of a training epoch, if every example is not to be drawn once."""
 
     @abstractmethod
     def lengths(self, epoch: int) -> Lengths:
@@ -40,7 +51,15 @@ class Dataset(ABC):
     def plan(self, epoch: int = 0) -> Plan:
         if self.seed is None:
             return evaluation_plan(self.lengths(0), self.batch)
-        return training_plan(self.lengths(epoch), self.batch, self.seed, epoch)
+        if not self.weights:
+            return training_plan(self.lengths(epoch), self.batch, self.seed, epoch)
+        drawn = draw_examples(self.corpora(epoch), self.weights, epoch, self.seed)
+        return training_plan(self.lengths(epoch)[drawn], self.batch, self.seed, epoch).of(drawn)
+
+    def corpora(self, epoch: int) -> Ints:
+        """Return the corpus of each row of `lengths`."""
+        assert self.examples is not None
+        return self.examples.corpora
 
     def facts(self) -> dict[str, Any]:
         """Return what else `check` should say about the data."""
@@ -66,6 +85,8 @@ class Dataset(ABC):
             "padding_share": self._padding_share(plan),
             "histogram": {"counts": counts.tolist(), "edges": edges.tolist()},
         }
+        if self.examples is not None and self.examples.corpora.any():
+            description["examples_by_corpus"] = np.bincount(self.examples.corpora).tolist()
         if plan.buckets:
             description["bucket_keys"] = plan.buckets.bucket_keys
             description["bucket_counts"] = plan.buckets.bucket_counts
@@ -93,20 +114,3 @@ class Splits:
 
     def named(self) -> dict[str, Dataset]:
         return {name: dataset for name, dataset in vars(self).items() if dataset}
-
-
-def hold_out(count: int, unit: str, *, most: int, runs: int = 0) -> tuple[Indices, Indices]:
-    """Split a corpus's examples into training and validation, the same way for every seed.
-
-    Those held out are scattered at random or, where context matters, form evenly spaced `runs`.
-    """
-    if count < 2:
-        raise InputError(f"data.train has too few {unit} to hold some out; add more, or data.valid")
-    size = min(max(round(count * _HELD_OUT_SHARE), 1), most)
-    if runs := min(runs, size):
-        sections = np.arange(size) * runs // size + 1
-        held_out = np.arange(size) + (count - size) * sections // runs  # each run ends its section
-    else:
-        held_out = np.sort(np.random.default_rng(0).permutation(count)[-size:])
-    log.info(f"no data.valid: {size:,} of the {count:,} {unit} are held out for validation")
-    return np.delete(np.arange(count), held_out), held_out

@@ -7,7 +7,7 @@ and sharing it among ranks or micro-batches is slicing.
 
 import heapq
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -35,6 +35,18 @@ class Plan:
     window: int = 0
     """Above 0 the rows are streams: row i of each batch goes on from row i of the one before."""
     buckets: BucketSampler | None = None
+    window_tokens: int = 0
+    """The tokens of a batch in which all the streams that were asked for are full."""
+
+    def of(self, items: Indices) -> "Plan":
+        """Turn a plan whose examples are places in `items` into a plan of those items."""
+
+        def rows(index: int) -> Rows:
+            planned = self.rows(index)
+            planned[:, ITEM] = items[planned[:, ITEM]]
+            return planned
+
+        return replace(self, rows=rows)
 
     def __iter__(self) -> Iterator[Rows]:
         return map(self.rows, range(self.count))
@@ -59,7 +71,7 @@ def evaluation_plan(lengths: Lengths, batch: BatchSettings) -> Plan:
     """Plan one pass over every example, with nothing shuffled."""
     order = np.arange(len(lengths))
     if isinstance(batch, StreamSettings) and batch.window:
-        return stream_plan(lengths[:, -1], order, min(batch.eval_size, len(order)), batch.window)
+        return stream_plan(lengths[:, -1], order, batch.eval_size, batch.window)
     return plan_of(lengths, similar_lengths(lengths, batch.eval_size))
 
 
@@ -79,8 +91,10 @@ def similar_lengths(lengths: Any, size: int, positions: int = POSITIONS) -> list
 def stream_plan(lengths: Lengths, order: Indices, streams: int, window: int) -> Plan:
     """Each stream reads an example a window at a time, then takes the next one in `order`.
 
-    A stream with nothing left has rows of no length.
+    A stream with nothing left has rows of no length, and there are no more streams than examples.
     """
+    window_tokens = streams * window
+    streams = min(streams, len(order))
     free = [(0, stream) for stream in range(streams)]
     taken = []
     window_counts = -(-lengths[order] // window)
@@ -99,7 +113,7 @@ def stream_plan(lengths: Lengths, order: Indices, streams: int, window: int) -> 
         left = np.where(owners[current] == all_streams, lengths[items[current]] - starts, 0)
         return np.stack([items[current], starts, left.clip(0, window)], axis=1)
 
-    return Plan(count, rows, window)
+    return Plan(count, rows, window, window_tokens=window_tokens)
 
 
 def plan_of(lengths: Lengths, batches: list[Indices], buckets: BucketSampler | None = None) -> Plan:

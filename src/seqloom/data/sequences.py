@@ -2,22 +2,24 @@
 
 import time
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TimeElapsedColumn
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from seqloom.data.arrays import Indices, Ints, Lengths
 from seqloom.data.layout import offsets_of
 from seqloom.files import read_json, write_json
+from seqloom.terminal import printable, progress_console
 
 T = TypeVar("T")
+
+_CHUNK_CHARACTERS = 1_000_000
 
 
 class Sequences:
@@ -88,18 +90,28 @@ def count_ids(values: NDArray[Any], size: int) -> Ints:
     return np.sum([np.bincount(block, minlength=size) for block in blocks], axis=0)
 
 
-def chunks(items: Iterable[T], size: int = 4096) -> Iterator[list[T]]:
-    """Yield the items in lists of `size`. The last list may be shorter."""
-    iterator = iter(items)
-    while chunk := list(islice(iterator, size)):
+def chunks(
+    items: Iterable[T], size: int = 4096, characters: Callable[[T], int] | None = None
+) -> Iterator[list[T]]:
+    """Yield the items in lists of `size`, or fewer once they hold a million `characters`."""
+    chunk = []
+    total = 0
+    for item in items:
+        chunk.append(item)
+        total += characters(item) if characters else 0
+        if len(chunk) == size or total > _CHUNK_CHARACTERS:
+            yield chunk
+            chunk = []
+            total = 0
+    if chunk:
         yield chunk
 
 
 def with_progress(items: Iterable[T], label: str, every: int = 4096) -> Iterator[T]:
     """Pass items on, with a progress bar on a terminal once that has taken a second."""
-    console = Console(stderr=True)
+    console = progress_console()
     bar = Progress(
-        "{task.description}",
+        TextColumn("{task.description}", markup=False),
         BarColumn(),
         "{task.completed:,.0f}",
         TimeElapsedColumn(),
@@ -107,7 +119,7 @@ def with_progress(items: Iterable[T], label: str, every: int = 4096) -> Iterator
         transient=True,
         redirect_stdout=False,
     )
-    task = bar.add_task(label, total=None)
+    task = bar.add_task(printable(label), total=None)
     start_time = time.monotonic()
     try:
         for count, item in enumerate(items, 1):

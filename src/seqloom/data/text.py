@@ -3,15 +3,16 @@
 import bz2
 import codecs
 import gzip
-import io
 import lzma
 import re
 import unicodedata
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
+
+import webencodings
 
 from seqloom.errors import InputError, log
 from seqloom.files import PathLike
@@ -20,12 +21,12 @@ LINE_LIMIT = 10_000_000
 """The most characters that one line may have."""
 
 COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+_BLOCK_BYTES = 1 << 16
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+# Bytes that cannot be decoded become a surrogate, so that the line that has them can be named.
+_MARK_BAD_BYTES = "seqloom.mark"
+codecs.register_error(_MARK_BAD_BYTES, lambda error: ("\udc80", error.end))
 
 
 @contextmanager
@@ -59,35 +60,33 @@ def decode_lines(
 ) -> Iterator[str]:
     """Yield lines without their ends or byte-order marks. `compose` composes their accents.
 
-    Only a line feed ends a line, unless there is none at all; then carriage returns do.
-    A line past the limit is an error, or with `cut` is shortened with a warning.
+    A byte-order mark at the start overrides the encoding. Only a line feed ends a line, unless
+    there is none at all; then carriage returns do. A line past the limit is an error, or with
+    `cut` is shortened with a warning.
     """
-    start = stream.peek(3)
-    for mark, marked_encoding in _BYTE_ORDER_MARKS.items():
-        if start.startswith(mark):
-            encoding = marked_encoding
-            break
+    blocks = iter(lambda: stream.read1(_BLOCK_BYTES), b"")
+    named = webencodings.Encoding(encoding, _text_codec(encoding))
     number = 0
     try:
-        text = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="\n")
-    except LookupError as error:
-        raise InputError(f"data.encoding: {error}") from error
-    try:
-        for number, line in enumerate(_raw_lines(text), 1):
+        pieces, used = webencodings.iter_decode(blocks, named, errors=_MARK_BAD_BYTES)
+        for number, line in enumerate(_split_lines(pieces), 1):
             if len(line) > LINE_LIMIT:
                 problem = f"{name}, line {number}: longer than {LINE_LIMIT:,} characters"
                 if not cut:
                     raise InputError(f"{problem}; break it into shorter lines")
                 log.warning("%s; cut", problem)
-            if "\0" in line or (not line.isascii() and _NOT_TEXT.search(line)):
-                raise _not_text(name, number, encoding)
-            line = line.rstrip("\r\n").replace("\ufeff", "")
+            if not line.isascii() and _SURROGATE.search(line):
+                raise _not_text(name, number, used.name)
+            if "\0" in line:
+                raise InputError(
+                    f"{name}, line {number}: it has a NUL character, which text never does; remove "
+                    "it or, if the file is UTF-16 without a byte-order mark, set "
+                    "data.encoding=utf-16-le (--encoding outside training)"
+                )
+            line = line.rstrip("\r").replace("\ufeff", "")
             yield normalise_text(line) if compose else line
     except UnicodeError as error:
         raise _not_text(name, number + 1, encoding) from error
-    finally:
-        if not stream.closed:
-            text.detach()
 
 
 def normalise_text(text: str) -> str:
@@ -95,19 +94,51 @@ def normalise_text(text: str) -> str:
     return text if text.isascii() else unicodedata.normalize("NFC", text.replace("\ufeff", ""))
 
 
-def _raw_lines(text: IO[str]) -> Iterator[str]:
+def cut_at_spaces(line: str, longest: int) -> Iterator[str]:
+    """Cut a line into pieces of at most that many characters, before a space where there is one."""
+    start = 0
+    while len(line) - start > longest:
+        end = line.rfind(" ", start + 1, start + longest + 1)
+        end = start + longest if end < 0 else end
+        yield line[start:end]
+        start = end
+    yield line[start:]
+
+
+def _text_codec(encoding: str) -> codecs.CodecInfo:
+    try:
+        "".encode(encoding)  # this also refuses the codecs that are not for text, such as base64
+    except (LookupError, ValueError) as error:
+        raise InputError(f"data.encoding: {error}") from error
+    return codecs.lookup(encoding)
+
+
+def _split_lines(pieces: Iterable[str]) -> Iterator[str]:
     """Yield each line, cut one character past the limit so that the caller can tell."""
-    line = text.readline(LINE_LIMIT + 1)
-    if "\r" in line and not line.endswith("\n"):
-        while "\r" in line:
-            *complete_lines, line = line.split("\r")
-            yield from complete_lines
-            line += text.read(LINE_LIMIT + 1 - len(line))
-    while line.lstrip("\ufeff"):
-        yield line
-        while len(line) > LINE_LIMIT and not line.endswith("\n"):
-            line = text.readline(LINE_LIMIT + 1)
-        line = text.readline(LINE_LIMIT + 1)
+    end = ""  # what ends a line, once that is known
+    pending = ""
+    is_skipping = False  # over the rest of a line that was cut
+    for piece in pieces:
+        pending += piece
+        if not end and ("\n" in piece or len(pending) > LINE_LIMIT):
+            end = "\r" if "\r" in pending and "\n" not in pending[: LINE_LIMIT + 1] else "\n"
+        elif not end or (end not in piece and len(pending) <= LINE_LIMIT):
+            continue
+        *lines, pending = pending.split(end)
+        if is_skipping and lines:
+            is_skipping = False
+            del lines[0]
+        for line in lines:
+            yield line[: LINE_LIMIT + 1]
+        if len(pending) > LINE_LIMIT:
+            if not is_skipping:
+                yield pending[: LINE_LIMIT + 1]
+            is_skipping = True
+            pending = ""
+    *lines, last = pending.split(end or "\r")
+    yield from lines
+    if last.lstrip("\ufeff") and not is_skipping:
+        yield last
 
 
 def _not_text(name: str, number: int, encoding: str) -> InputError:

@@ -4,22 +4,28 @@ import hashlib
 import io
 import json
 import re
+import struct
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import sentencepiece
 
 from seqloom.data.cache import cached
 from seqloom.data.sequences import chunks, with_progress
+from seqloom.data.text import cut_at_spaces
 from seqloom.errors import InputError
 from seqloom.files import read_json, write_json
 from seqloom.settings.data import VOCABULARY_LIMIT
 
+PIECE_CHARACTERS = 100_000
+"""A longer line goes to a library in pieces, as some take hundreds of bytes for each character."""
+
 _SAMPLE_CHARACTERS = 20_000_000
+_LEARNED_BYTES = 4192  # SentencePiece learns nothing from a longer line
 
 
 class Tokenizer(ABC):
@@ -43,6 +49,13 @@ class Tokenizer(ABC):
 
     @abstractmethod
     def save(self, folder: Path) -> None: ...
+
+    @abstractmethod
+    def extended(self, lines: Iterable[str], size: int) -> Self:
+        """Add, after the ids that there are, what it takes to write this text without unknowns.
+
+        A tokenizer that keeps only the commonest symbols considers the text's `size` commonest.
+        """
 
     def as_reference(self, line: str) -> str:
         """Put a line of a corpus in the form that `decode` writes, to score output against it."""
@@ -72,7 +85,7 @@ class Vocabulary(Tokenizer):
     def learn(cls, lines: Iterable[str], size: int) -> "Vocabulary":
         """Keep the commonest symbols, after the two markers."""
         counts: Counter[str] = Counter()
-        for chunk in chunks(lines):
+        for chunk in chunks(lines, characters=len):
             counts.update(cls.split("\n".join(chunk)))
             if len(counts) > 4 * VOCABULARY_LIMIT:  # bounds the memory; what goes is too rare
                 counts = Counter(dict(counts.most_common(2 * VOCABULARY_LIMIT)))
@@ -86,6 +99,11 @@ class Vocabulary(Tokenizer):
         if not isinstance(symbols, list) or not all(isinstance(item, str) for item in symbols):
             raise InputError(f"{folder / 'vocab.json'} is damaged: it is not a list of symbols")
         return cls(symbols)
+
+    def extended(self, lines: Iterable[str], size: int) -> Self:
+        known = set(self.symbols)
+        new = [symbol for symbol in self.learn(lines, size).symbols if symbol not in known]
+        return type(self)([*self.symbols, *new][:VOCABULARY_LIMIT])
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
         find = self._ids.get
@@ -144,7 +162,7 @@ class Subwords(Tokenizer):
     @classmethod
     def learn(cls, lines: Iterable[str], size: int) -> "Subwords":
         model = io.BytesIO()
-        text = sample_lines(" ".join(line.split()) for line in lines)
+        text = sample_lines(piece for line in lines for piece in _learnable_pieces(line))
         try:
             sentencepiece.SentencePieceTrainer.train(
                 sentence_iterator=iter(text),
@@ -178,7 +196,14 @@ class Subwords(Tokenizer):
             raise InputError(f"cannot read {path}: {error}") from error
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
-        return self._processor.encode([" ".join(line.split()) for line in lines])
+        return encode_in_pieces([" ".join(line.split()) for line in lines], self._processor.encode)
+
+    def extended(self, lines: Iterable[str], size: int) -> Self:
+        characters: set[str] = set()
+        for line in lines:
+            characters.update(line)
+        new = sorted(x for x in characters - set(self.symbols) if not x.isspace())
+        return type(self)(self._model + b"".join(map(_serialised_piece, new)))
 
     def decode(self, ids: Sequence[int]) -> str:
         return " ".join(self._processor.decode(list(ids)).split())
@@ -204,6 +229,40 @@ def learn_tokenizer(
         KINDS[kind].learn(with_progress(read(), "Learning the vocabulary"), size).save(folder)
 
     return KINDS[kind].load(cached(["vocabulary", kind, size, origin], build))
+
+
+def encode_in_pieces(
+    lines: Sequence[str], encode: Callable[[list[str]], list[list[int]]]
+) -> list[list[int]]:
+    """Encode the lines with a library that cuts at spaces, never giving it much text at once."""
+    if sum(map(len, lines)) <= PIECE_CHARACTERS:
+        return encode(list(lines))
+    pieces = (
+        (number, piece)
+        for number, line in enumerate(lines)
+        for piece in cut_at_spaces(line, PIECE_CHARACTERS)
+    )
+    encoded: list[list[int]] = [[] for _ in lines]
+    for chunk in chunks(pieces, characters=lambda numbered: len(numbered[1])):
+        for (number, _), ids in zip(chunk, encode([piece for _, piece in chunk]), strict=True):
+            encoded[number] += ids
+    return encoded
+
+
+def _learnable_pieces(line: str) -> Iterable[str]:
+    line = " ".join(line.split())
+    is_short = len(line) <= _LEARNED_BYTES and len(line.encode()) <= _LEARNED_BYTES
+    return [line] if is_short else cut_at_spaces(line, _LEARNED_BYTES // 4)
+
+
+def _serialised_piece(character: str) -> bytes:
+    """Write a model that has only this piece. Joining two protocol buffers merges their lists.
+
+    The piece is field 1 of the model, and has its text in field 1 and its score in field 2.
+    """
+    text = character.encode()
+    piece = b"\x0a" + bytes([len(text)]) + text + b"\x15" + struct.pack("<f", -VOCABULARY_LIMIT)
+    return b"\x0a" + bytes([len(piece)]) + piece
 
 
 def sample_lines(lines: Iterable[str]) -> list[str]:

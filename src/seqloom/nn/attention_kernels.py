@@ -7,9 +7,9 @@ whole blocks. `dropout_mask` has a factor for each weight, or is empty if there 
 
 from typing import Any
 
-import numba
 import numpy as np
 
+from seqloom.nn.jit import jit
 from seqloom.nn.kernel import each_block, exp, helper, highest, larger, total
 from seqloom.nn.product import add_product
 from seqloom.nn.simd import VECTOR_WIDTH, lane_sum
@@ -87,7 +87,7 @@ def _masked(buffer: Any, matrix: Any, mask: Any) -> Any:
     return buffer[: len(flat)].reshape(matrix.shape)
 
 
-@numba.njit(f"void({_MATRIX * 4}{_FLAT * 2}{_OFFSETS_AND_HEADS}, b1, b1)", nogil=True, cache=True)
+@jit(f"void({_MATRIX * 4}{_FLAT * 2}{_OFFSETS_AND_HEADS}, b1, b1)")
 def forward(
     out: Any,
     q: Any,
@@ -128,7 +128,7 @@ def forward(
                 offset += p.size
 
 
-@numba.njit(f"void({_MATRIX * 7}{_FLAT * 2}{_OFFSETS_AND_HEADS})", nogil=True, cache=True)
+@jit(f"void({_MATRIX * 7}{_FLAT * 2}{_OFFSETS_AND_HEADS})")
 def backward(
     d_q: Any,
     d_k: Any,
@@ -178,7 +178,7 @@ def backward(
             offset += d_scores.size
 
 
-@numba.njit(f"void({_MATRIX * 4}i8[:, :], i8)", nogil=True, cache=True)
+@jit(f"void({_MATRIX * 4}i8[:, :], i8)")
 def at_places(out: Any, q: Any, k: Any, v: Any, places: Any, heads: int) -> None:
     """Write to `out` each query's attention to the keys that its row of `places` lists."""
     head_size = q.shape[1] // heads

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+
+from seqloom.nn.jit import jit
 
 _thread = threading.local()
 
@@ -58,7 +59,7 @@ class _Masked(torch.autograd.Function):
         return _Masked.apply(gradient, ctx.rate, ctx.key), None, None
 
 
-@numba.njit(nogil=True, cache=True)
+@jit()
 def _mask(out: Any, x: Any, key: Any, threshold: Any, scale: Any) -> None:
     word = np.uint32  # Numba widens every integer result, so each is cut back to 32 bits
     for i in range(len(x)):

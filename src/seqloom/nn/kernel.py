@@ -10,13 +10,13 @@ computes from it before overwriting it.
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import numba
 import torch
 from llvmlite import ir
 from numba.extending import intrinsic, overload, register_jitable
 from torch import Tensor
 
 from seqloom.nn import simd
+from seqloom.nn.jit import jit
 
 helper = register_jitable(forceinline=True)
 
@@ -32,13 +32,7 @@ class Kernel:
     def __init__(self, function: Callable[..., None]) -> None:
         self.plain = function
         # Kernels allocate nothing, so their views need no reference counts (`_nrt`).
-        options: dict[str, Any] = {
-            "nogil": True,
-            "cache": True,
-            "error_model": "numpy",
-            "_nrt": False,
-        }
-        self.compiled = numba.njit(**options)(function)
+        self.compiled = jit(error_model="numpy", _nrt=False)(function)
 
     def __call__(self, first: Tensor, *rest: Any) -> None:
         if compiles(first):

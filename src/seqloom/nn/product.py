@@ -6,7 +6,6 @@ costs about as much as the arithmetic. Here they are packed once for the whole s
 
 from typing import Any
 
-import numba
 import torch
 from llvmlite import ir
 from numba import types
@@ -15,6 +14,7 @@ from numba.extending import intrinsic, overload
 from torch import Tensor
 
 from seqloom.nn import simd
+from seqloom.nn.jit import jit
 from seqloom.nn.kernel import compiles, each_block
 from seqloom.nn.simd import VECTOR_WIDTH
 
@@ -41,7 +41,7 @@ def add_product(out: Tensor, x: Tensor, weight: Tensor) -> None:
     out.addmm_(x, weight)
 
 
-@numba.njit(nogil=True, cache=True)
+@jit()
 def _fill_from_rows(panels: Any, weight: Any) -> None:
     for k in range(len(weight)):
         for panel, u in enumerate(each_block(weight)):
@@ -49,7 +49,7 @@ def _fill_from_rows(panels: Any, weight: Any) -> None:
                 panels[panel, k, lanes] = weight[k, u]
 
 
-@numba.njit(nogil=True, cache=True)
+@jit()
 def _fill_from_columns(panels: Any, weight: Any) -> None:
     full_panels = weight.shape[1] // VECTOR_WIDTH
     for panel in range(full_panels):

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from seqloom.data.arrays import Ids
+from seqloom.nn.jit import jit
 from seqloom.nn.kernel import compiles, each_block, exp
 from seqloom.nn.simd import lane_sum
 
@@ -37,7 +37,7 @@ def top_k_reference(logits: Tensor, count: int, banned: int = -1) -> tuple[NDArr
     return scores.cpu().numpy(), classes.cpu().numpy()
 
 
-@numba.njit(nogil=True, cache=True)
+@jit()
 def _rank(scores: Any, classes: Any, logits: Any, banned: int) -> None:
     """Keep each row's largest logits in order by insertion, then normalise only those."""
     for r in range(len(logits)):

@@ -84,6 +84,11 @@ class Engine:
             for slots in hands
         ]
 
+    def can_split_further(self, dataset: Dataset, rows: Rows) -> bool:
+        """Tell whether more micro-batches would each have fewer of these rows."""
+        hands = deal_rows(rows, self.world, self._micro_batch_count, dataset.fewest_rows)
+        return any(len(slots) >= 2 * dataset.fewest_rows for slots in hands)
+
     def forward(self, micro_batch: MicroBatch) -> Sums:
         """Run the model and its loss on a micro-batch, and record the results in it."""
         with self._autocast():

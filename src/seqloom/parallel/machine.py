@@ -66,11 +66,6 @@ def memory_of(device: torch.device) -> int:
     return min(limit for limit in limits if limit > 0)
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    known = isinstance(error, MemoryError | torch.OutOfMemoryError)
-    return known or (isinstance(error, RuntimeError) and "allocate memory" in str(error))
-
-
 @cache
 def keep_freed_memory() -> None:
     """Have glibc reuse large blocks. By default it maps and faults them in anew at every step."""

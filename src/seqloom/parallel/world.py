@@ -7,6 +7,8 @@ Gradients and activations travel by the engines instead.
 import gc
 import json
 import os
+import time
+import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -124,15 +126,32 @@ def init_distributed() -> Iterator[World]:
     import_module("torch.distributed.nn")
     backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
     store, rank, size = next(dist.rendezvous("env://", timeout=_TIMEOUT))
-    # The store outlives a restart, and still holds the addresses of the ranks that died.
-    attempt = (store.add("seqloom/arrivals", 1) - 1) // size
-    store = dist.PrefixStore(f"seqloom/{attempt}", store)
+    store = dist.PrefixStore(agree_on_attempt(store, rank, size), store)
     dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=_TIMEOUT)
     try:
         yield World(rank, size)
     finally:
         gc.collect()  # an engine in a cycle of references may still hold the group
         dist.destroy_process_group()
+
+
+def agree_on_attempt(store: Any, rank: int, size: int) -> str:
+    """Find a name that all the ranks of this start of the job share, and no earlier start had.
+
+    The store outlives a restart, and still holds whatever the ranks that died wrote in it. So each
+    rank posts a new token, and the main rank answers the latest tokens until all have heard.
+    """
+    token = f"seqloom/{uuid.uuid4().hex}"
+    if rank:
+        store.set(f"seqloom/token/{rank}", token)
+        attempt = store.get(f"{token}/answer").decode()
+        store.add(f"{attempt}/heard", 1)
+        return attempt
+    while store.add(f"{token}/heard", 0) < size - 1:
+        for other in range(1, size):
+            store.set(store.get(f"seqloom/token/{other}").decode() + "/answer", token)
+        time.sleep(0.01)
+    return token
 
 
 def _as_tensor(data: bytes) -> torch.Tensor:

@@ -6,14 +6,17 @@ from typing import Any
 
 import jinja2
 
+from seqloom.data.cache import using_cache
 from seqloom.data.dataset import Dataset
 from seqloom.errors import InputError
-from seqloom.files import PathLike, read_json, write_text
+from seqloom.files import PathLike, write_text
 from seqloom.recipes.toml import read_toml
 from seqloom.report.charts import curves, histogram
 from seqloom.report.pictures import as_data_url, draw_pictures
+from seqloom.runs.data import read_findings
 from seqloom.runs.events import last_figures, read_events
 from seqloom.runs.folder import RunFolder
+from seqloom.runs.model_folder import check_folder
 from seqloom.tasks import FIT, find_builder
 from seqloom.tasks.store import open_stored
 
@@ -55,8 +58,9 @@ def write_report(
 
 def _describe(name: str, folder: RunFolder, valid: Dataset | None) -> dict[str, Any]:
     """Gather what the page shows of one run."""
+    check_folder(folder.assets)
     events = read_events(folder)
-    data = read_json(folder.data)
+    data = folder.described_data()
     settings = read_toml(folder.config)
     last = last_figures(events)
     results = {"validation": last.get("final", last.get("valid")), "test": last.get("test")}
@@ -67,6 +71,7 @@ def _describe(name: str, folder: RunFolder, valid: Dataset | None) -> dict[str, 
         "data": data,
         "histogram": histogram(data["train"]),
         "trained": last.get("train"),
+        "findings": read_findings(folder),
         "finished": "end" in last,
         "results": {split: figures for split, figures in results.items() if figures},
     }
@@ -76,9 +81,9 @@ def _describe(name: str, folder: RunFolder, valid: Dataset | None) -> dict[str, 
 def _samples(folder: RunFolder, valid: Dataset | None) -> dict[str, Any]:
     """Run the model on some validation data, or say why that cannot be done."""
     try:
-        bundle = open_stored(folder.path)
-        builder = bundle.builder
-        showcase = builder.showcase(bundle, valid or builder.read_validation(bundle.assets))
+        with using_cache():
+            bundle = open_stored(folder.path)
+            showcase = bundle.builder.showcase(bundle, valid or bundle.read_validation())
     except InputError as error:
         return {"missing": str(error)}
     return {"showcase": showcase, "picture": showcase.picture and draw_pictures([showcase.picture])}

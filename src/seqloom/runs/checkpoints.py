@@ -3,13 +3,16 @@
 A checkpoint holds all that a resume needs. A snapshot holds only the weights at a validation.
 """
 
+import json
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import safetensors
+import torch
 
+from seqloom.checksums import checksum_of
 from seqloom.errors import InputError, log
 from seqloom.files import (
     FORMAT,
@@ -21,11 +24,18 @@ from seqloom.files import (
     write_json,
 )
 from seqloom.runs import format_1
-from seqloom.runs.folder import RunFolder, by_step, step_name
+from seqloom.runs.events import has_ended
+from seqloom.runs.folder import (
+    CHECKPOINT_FILES,
+    CHECKPOINT_PARTS,
+    RunFolder,
+    by_step,
+    remove_files,
+    step_name,
+)
 from seqloom.runs.weights import Weights, read_weights, to_bytes
 
-_PARTS = ("model", "optimizer", "carried", "best", "accepted", "average")
-_SNAPSHOT_VERSION = "format_version"
+_SNAPSHOT_RECORD = "seqloom"  # the one key of a snapshot's metadata, which holds JSON
 
 
 @dataclass(frozen=True)
@@ -50,14 +60,21 @@ def write_checkpoint(
     run: RunFolder, step: int, record: dict[str, Any], tensors: dict[str, Weights], keep: int
 ) -> None:
     checksums = {}
-    with replacing_folder(run.checkpoints / step_name(step)) as folder:
+    with replacing_folder(run.checkpoints / step_name(step), CHECKPOINT_FILES) as folder:
         for part, weights in tensors.items():
             if weights:
                 data = to_bytes(weights)
                 (folder / f"{part}.safetensors").write_bytes(data)
                 checksums[part] = zlib.crc32(data)
-        write_json(folder / "state.json", {"format": FORMAT, **record, "checksums": checksums})
-    _prune(run.checkpoints, step, keep)
+        record = {"format": FORMAT, **record, "checksums": checksums}
+        write_json(folder / "state.json", record | {"checksum": _record_checksum(record)})
+    for path in _outdated(by_step(run.checkpoints), step, keep):
+        if all(entry.name in CHECKPOINT_FILES for entry in path.iterdir()):
+            hidden = path.with_name(f".{path.name}.old")  # so a kill leaves no half of it in view
+            remove(hidden)
+            remove(path.rename(hidden))
+        else:
+            remove_files(path, CHECKPOINT_FILES)
 
 
 def newest_checkpoint(run: RunFolder) -> Checkpoint | None:
@@ -79,31 +96,49 @@ def whole_checkpoints(run: RunFolder) -> dict[int, Checkpoint]:
     return {step: checkpoint for step, checkpoint in opened.items() if checkpoint}
 
 
+def checkpoint_past_model(run: RunFolder) -> Checkpoint | None:
+    """Find the newest checkpoint, unless the run has ended since and its model is the newer."""
+    is_final = (run.model / "model.json").is_file() and (has_ended(run) or not run.metrics.exists())
+    return None if is_final else newest_checkpoint(run)
+
+
+def snapshots_of(run: RunFolder) -> dict[int, Path]:
+    return by_step(run.snapshots, ".safetensors")
+
+
 def write_snapshot(run: RunFolder, step: int, weights: Weights, keep: int) -> None:
+    record = {"format": FORMAT, "checksum": _snapshot_checksum(weights)}
     with replacing(run.snapshots / f"{step_name(step)}.safetensors") as partial:
-        partial.write_bytes(to_bytes(weights, {_SNAPSHOT_VERSION: str(FORMAT)}))
-    _prune(run.snapshots, step, keep)
+        partial.write_bytes(to_bytes(weights, {_SNAPSHOT_RECORD: json.dumps(record)}))
+    for path in _outdated(snapshots_of(run), step, keep):
+        remove(path)
 
 
 def read_snapshot(path: Path) -> Weights:
     """Read a snapshot of any format. A run that was resumed by a later release has several."""
     try:
         with safetensors.safe_open(path, "pt") as file:
-            version = int((file.metadata() or {}).get(_SNAPSHOT_VERSION, 1))
-    except (OSError, ValueError, safetensors.SafetensorError) as error:
-        raise InputError(f"cannot read {path}: {error}") from error
-    return read_weights(path, version)
+            metadata = file.metadata() or {}
+        if "format" in metadata:  # PyTorch's own mark, which is all that format 1 has
+            return read_weights(path, version=1)
+        weights = read_weights(path)
+        if json.loads(metadata[_SNAPSHOT_RECORD])["checksum"] != _snapshot_checksum(weights):
+            raise ValueError("it is not as it was written")
+    except (OSError, ValueError, KeyError, safetensors.SafetensorError) as error:
+        raise InputError(f"{path} is damaged: {error}; delete it to do without it") from error
+    return weights
 
 
 def forget_after(run: RunFolder, step: int) -> None:
     """Remove what was written past the step that a run goes on from, and what a kill left."""
-    for folder in run.snapshots, run.outputs:
-        for written_at, path in by_step(folder).items():
+    for entries in snapshots_of(run), by_step(run.outputs, ".txt"):
+        for written_at, path in entries.items():
             if written_at > step:
                 remove(path)
     for folder in run.checkpoints, run.snapshots, run.outputs:
-        for leftover in folder.glob(".step-*"):
-            remove(leftover)
+        for pattern in ".step-*.partial", ".step-*.old":
+            for leftover in folder.glob(pattern):
+                remove(leftover)
 
 
 def _open(path: Path) -> Checkpoint | None:
@@ -111,10 +146,13 @@ def _open(path: Path) -> Checkpoint | None:
         record = read_versioned(path / "state.json")
         if record["format"] == 1:
             record = format_1.upgrade_record(record)
+        elif record.pop("checksum") != _record_checksum(record):
+            raise InputError("state.json is not as it was written")
         checksums = record["checksums"]
         for part in {"model", *checksums}:
-            if part not in _PARTS or _checksum(path / f"{part}.safetensors") != checksums[part]:
-                raise InputError(f"{part}.safetensors is not as it was written")
+            file = path / f"{part}.safetensors"
+            if part not in CHECKPOINT_PARTS or checksum_of(file) != checksums[part]:
+                raise InputError(f"{file.name} is not as it was written")
     except NewerFormat:
         raise
     except (ValueError, OSError, KeyError, TypeError) as error:
@@ -123,20 +161,21 @@ def _open(path: Path) -> Checkpoint | None:
     return Checkpoint(path, record)
 
 
-def _checksum(path: Path) -> int:
+def _record_checksum(record: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(record, sort_keys=True).encode())
+
+
+def _snapshot_checksum(weights: Weights) -> int:
+    """Take the checksum of the names and the values, however a file lays them out."""
     checksum = 0
-    with path.open("rb") as file:
-        while block := file.read(1 << 24):
-            checksum = zlib.crc32(block, checksum)
+    for name in sorted(weights):
+        tensor = weights[name].detach().cpu().contiguous()
+        checksum = zlib.crc32(f"{name}{tuple(tensor.shape)}".encode(), checksum)
+        checksum = zlib.crc32(tensor.flatten().view(torch.uint8).numpy().data, checksum)
     return checksum
 
 
-def _prune(folder: Path, step: int, keep: int) -> None:
-    """Keep the last entries up to this step. Any later ones are damaged, or from a lost branch."""
-    entries = by_step(folder)
+def _outdated(entries: dict[int, Path], step: int, keep: int) -> list[Path]:
+    """List all but the last entries up to this step. Later ones are damaged, or a lost branch."""
     steps_to_keep = [earlier for earlier in entries if earlier <= step][-keep:]
-    for written_at, path in entries.items():
-        if written_at not in steps_to_keep:
-            hidden = path.with_name(f".{path.name}.old")  # so a kill leaves no half of it in view
-            remove(hidden)
-            remove(path.rename(hidden))
+    return [path for written_at, path in entries.items() if written_at not in steps_to_keep]

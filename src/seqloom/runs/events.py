@@ -46,8 +46,9 @@ def read_events(run: RunFolder) -> list[Event]:
 
 def has_ended(run: RunFolder) -> bool:
     """Tell whether the run has written its final model, and has not gone on since."""
-    events = read_events(run)
-    return bool(events) and events[-1]["event"] == "end" and run.model.is_dir()
+    lines = run.metrics.read_bytes().split(b"\n")[:-1] if run.metrics.is_file() else []
+    is_last_the_end = bool(lines) and lines[-1].startswith(b'{"event": "end"')
+    return is_last_the_end and (run.model / "model.json").is_file()
 
 
 def last_figures(events: list[Event]) -> dict[str, Event]:

@@ -1,13 +1,36 @@
-"""The run folder."""
+"""The run folder, and which of the files in it are the run's.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+A run owns the files that it wrote and no others. It knows those of `assets/` and `model/` from
+their lists of checksums, and the rest by their exact names.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
+from seqloom.checksums import LISTING, read_listing
 from seqloom.errors import InputError
-from seqloom.files import PathLike
+from seqloom.files import PathLike, read_json
+
+CHECKPOINT_PARTS = ("model", "optimizer", "carried", "best", "accepted", "average")
+CHECKPOINT_FILES = ("state.json", *(f"{part}.safetensors" for part in CHECKPOINT_PARTS))
+
+_UNLISTED_FILES = (
+    "data.json",
+    "model.json",
+    "model.safetensors",
+    "vocab.json",
+    "sentencepiece.model",
+    "tokenizer.json",
+    "unigram.safetensors",
+    "features.json",
+    "fit.json",
+)
+"""What seqloom may have written in a folder that has no list of checksums."""
 
 
 class RunFolder:
@@ -18,6 +41,7 @@ class RunFolder:
         self.config = self.path / "config.toml"
         self.assets = self.path / "assets"
         self.data = self.assets / "data.json"
+        self.findings = self.path / "findings.json"
         self.metrics = self.path / "metrics.jsonl"
         self.checkpoints = self.path / "checkpoints"
         self.snapshots = self.path / "snapshots"
@@ -28,42 +52,120 @@ class RunFolder:
 
     @property
     def holds_run(self) -> bool:
-        return self.config.is_file() and self.data.is_file()
-
-    def foreign_entries(self) -> list[Path]:
-        """List what a new run would overwrite, but for the assets of one that died starting."""
-        replaceable = {self.path}
-        if self.data.is_file():
-            replaceable |= {self.assets, self.data}
-        return [path for path in vars(self).values() if path not in replaceable and path.exists()]
+        return self.config.is_file() and self._holds_assets()
 
     def require_run(self) -> None:
         if not self.holds_run:
             raise InputError(f"{self.path} holds no run; `seqloom train` starts one")
 
+    def described_data(self) -> dict[str, Any]:
+        """Read what the run recorded of each of its data sets."""
+        described = read_json(self.data)
+        try:
+            for name in "train", "valid":
+                dict(described[name]["sources"])
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{self.data} is damaged: it lacks {error}") from error
+        return described
+
+    def data_format(self) -> int:
+        """Return the format version by whose rules the run's data was read and held out."""
+        return self.described_data()["train"].get("format", 1)
+
+    def refuse_to_overwrite(self) -> None:
+        """Check that a folder which holds no run has nothing where a run would write."""
+        if self._holds_assets():  # they are those of a run that died as it started
+            return
+        for path in vars(self).values():
+            if path != self.path and (path.exists() or path.is_symlink()):
+                raise InputError(
+                    f"{path} is not part of a run, and would be overwritten; choose another folder"
+                )
+
+    def remove_run(self) -> None:
+        """Remove what the run wrote, but for its assets, which the next one replaces.
+
+        The configuration goes last, so that a kill on the way leaves a run to overwrite again.
+        """
+        for checkpoint in by_step(self.checkpoints).values():
+            remove_files(checkpoint, CHECKPOINT_FILES)
+        remove_files(self.model, written_in(self.model, "model.json"))
+        snapshots = [path.name for path in by_step(self.snapshots, ".safetensors").values()]
+        outputs = [path.name for path in by_step(self.outputs, ".txt").values()]
+        boards = [path.name for path in self.tensorboard.glob("events.out.tfevents.*")]
+        remove_files(self.checkpoints, [])
+        remove_files(self.snapshots, snapshots)
+        remove_files(self.outputs, [*outputs, "valid.txt", "test.txt"])
+        remove_files(self.tensorboard, boards)
+        for path in self.report, self.findings, self.metrics, self.config:
+            path.unlink(missing_ok=True)
+
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keep other processes out. The system frees the lock however this one ends."""
+        """Keep other processes out. The system frees the lock however this one ends.
+
+        If no run has come of it, nothing is left behind.
+        """
+        lock_file = self.path / ".lock"
+        if not self._holds_assets() and lock_file.is_file() and lock_file.stat().st_size:
+            raise InputError(f"{lock_file} is another program's; choose another folder")
+        new_folders = [path for path in (self.path, *self.path.parents) if not path.exists()]
+        is_new_lock = not lock_file.exists()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(self.path / ".lock").acquire(blocking=False)
+            lock = FileLock(lock_file).acquire(blocking=False)
         except Timeout as error:
             raise InputError(f"{self.path} is in use by another seqloom process") from error
         except OSError as error:
             raise InputError(f"cannot write to {self.path}: {error.strerror}") from error
-        with lock:
-            yield
+        try:
+            with lock:
+                yield
+        finally:
+            if is_new_lock and not self.holds_run:
+                with suppress(OSError):
+                    lock_file.unlink(missing_ok=True)
+                    for folder in new_folders:
+                        folder.rmdir()
+
+    def _holds_assets(self) -> bool:
+        """Tell a run's assets from another program's folder of that name."""
+        with suppress(InputError):
+            if self.data.name in (read_listing(self.assets) or ()):
+                return True
+        with suppress(InputError):
+            return bool(self.described_data())
+        return False
+
+
+def written_in(folder: Path, mark: str) -> list[str]:
+    """Name the files that seqloom wrote in a model's or assets' folder, which always has `mark`."""
+    with suppress(InputError):
+        if (listing := read_listing(folder)) is not None and mark in listing:
+            return [*listing, LISTING]
+    return [*_UNLISTED_FILES, LISTING] if (folder / mark).is_file() else []
+
+
+def remove_files(folder: Path, names: Iterable[str]) -> None:
+    """Remove those files from the folder, and the folder too if nothing else is in it."""
+    for name in names:
+        (folder / name).unlink(missing_ok=True)
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def step_name(step: int) -> str:
     return f"step-{step:08d}"
 
 
-def by_step(folder: Path) -> dict[int, Path]:
-    """Find the entries of a folder that are named after a step, oldest first."""
+def by_step(folder: Path, suffix: str = "") -> dict[int, Path]:
+    """Find the entries of a folder that are named after a step, oldest first.
+
+    Those without a suffix are checkpoints, and must have some file of one.
+    """
     entries = {}
     for path in folder.glob("step-*"):
-        number = path.stem.removeprefix("step-")
-        if number.isdecimal():
-            entries[int(number)] = path
+        match = re.fullmatch(rf"step-([0-9]{{8,}}){re.escape(suffix)}", path.name)
+        if match and (suffix or any((path / name).exists() for name in CHECKPOINT_FILES)):
+            entries[int(match[1])] = path
     return dict(sorted(entries.items()))

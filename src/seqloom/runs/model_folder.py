@@ -6,6 +6,7 @@ from typing import Self
 
 from torch import nn
 
+from seqloom.checksums import verify_listing
 from seqloom.errors import InputError
 from seqloom.files import FORMAT, read_versioned, write_json
 from seqloom.runs.weights import Weights, read_weights, to_bytes, weights_of
@@ -35,8 +36,9 @@ class ModelFolder:
 
     @classmethod
     def open(cls, folder: Path) -> Self:
-        refuse_links_out_of(folder)
+        _refuse_links_out_of(folder)
         record = read_versioned(folder / _RECORD)
+        verify_listing(folder)
         if not isinstance(record.get("settings"), dict):
             raise InputError(f"{folder / _RECORD} is damaged: it has no settings")
         return cls(folder / _WEIGHTS, record["format"], record["settings"])
@@ -45,7 +47,13 @@ class ModelFolder:
         return read_weights(self.weights_path, self.version)
 
 
-def refuse_links_out_of(folder: Path) -> None:
+def check_folder(folder: Path) -> None:
+    """Refuse a run's assets if they are damaged, or lead outside their folder."""
+    _refuse_links_out_of(folder)
+    verify_listing(folder)
+
+
+def _refuse_links_out_of(folder: Path) -> None:
     """Make sure that opening a stranger's folder reads nothing outside it."""
     for path in folder.iterdir() if folder.is_dir() else ():
         if path.is_symlink() and not path.resolve().is_relative_to(folder.resolve()):

@@ -46,6 +46,16 @@ def assign(live: Weights, values: Mapping[str, Tensor], origin: object = "the we
         tensor.copy_(values[name])
 
 
+def inherit(live: Weights, source: Weights) -> None:
+    """Take another model's weights. Rows that a larger vocabulary adds start as the mean row."""
+    values = dict(source)
+    for name, tensor in source.items():
+        if name in live and tensor.dim() and (new_rows := len(live[name]) - len(tensor)) > 0:
+            mean = tensor.detach().mean(0, keepdim=True)
+            values[name] = torch.cat([tensor.detach(), mean.repeat_interleave(new_rows, dim=0)])
+    assign(live, values, "train.init_from")
+
+
 def to_bytes(weights: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
     """Serialise the tensors as a safetensors file."""
     tensors = {}

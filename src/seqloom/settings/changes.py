@@ -45,16 +45,19 @@ def resolve_for_inference(schema: type[S], stored: Flat, overrides: Mapping[str,
     original = resolve(schema, stored)
     given = normalise_keys(overrides)
     described = schema.by_key()
+    changed = changed_keys(original, settings)
     problems = []
-    for key in changed_keys(original, settings):
+    for key, value in given.items():
         setting = described[key]
-        if key not in given or AT_INFERENCE in setting.changes:
+        if key == "train.precision" and str(value).endswith("16"):
+            log.warning("%s=%s has no effect outside training; this runs in float32", key, value)
+        elif AT_INFERENCE in setting.changes:
             continue
-        if WHEN_FINE_TUNING in setting.changes or setting.has(TRAINING_ONLY):
+        elif WHEN_FINE_TUNING in setting.changes or setting.has(TRAINING_ONLY):
             log.warning("%s has no effect outside training", key)
-        else:
-            value = original.flat().get(key)
-            problems.append(f"{key} is {value} in this model, and cannot become {given[key]}")
+        elif key in changed:
+            before = original.flat().get(key)
+            problems.append(f"{key} is {before} in this model, and cannot become {value}")
     refuse(problems)
     return settings
 

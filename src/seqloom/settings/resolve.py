@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import ValidationError
@@ -82,9 +83,11 @@ def _parse(value: Any, annotation: Any) -> Any:
     """Read lists as people type them on a command line. Pydantic converts every other string."""
     if not isinstance(value, str):
         return value
+    kinds = get_args(annotation) if isinstance(annotation, UnionType) else (annotation,)
     if value == "0":
-        return value if annotation in (str, str | None) else 0
-    if any(get_origin(kind) in (list, tuple) for kind in (annotation, *get_args(annotation))):
+        return value if str in kinds else 0
+    is_list = any(get_origin(kind) in (list, tuple) for kind in (annotation, *get_args(annotation)))
+    if is_list and str not in kinds:  # a key that takes text too tells the two apart itself
         try:
             return json.loads(value)
         except (ValueError, RecursionError):

@@ -176,7 +176,7 @@ class CheckpointSettings(Section):
     changes = WHEN_FINE_TUNING | ON_RESUME
 
     every: Count = 500
-    """Updates between checkpoints. One is also written at the end, and on Ctrl-C or SIGTERM."""
+    """Updates between checkpoints. One is also written at the end, and on a signal to stop."""
     keep: Count = 3
     """How many checkpoints stay."""
     snapshots: Whole = 5

@@ -1,7 +1,7 @@
 """From a task's settings to its assets, data sets, model and task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
@@ -10,11 +10,19 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+from seqloom.data.corpora import ExampleIndex
 from seqloom.data.dataset import Dataset, Splits
-from seqloom.errors import InputError, refuse
+from seqloom.data.findings import Finding, find_not_prose, find_overlap
+from seqloom.data.holding_out import Split, hold_out, hold_out_as_format_1
+from seqloom.data.tokenizers import Tokenizer
+from seqloom.errors import InputError, first_few, log, refuse
+from seqloom.files import FORMAT
 from seqloom.nn.layers import initialise
 from seqloom.parallel.machine import memory_of
+from seqloom.runs.data import refuse_changed_data
+from seqloom.runs.folder import RunFolder
 from seqloom.runs.model_folder import write_model
+from seqloom.settings.data import as_paths
 from seqloom.settings.recipe import RecipeSettings
 from seqloom.tasks.showcase import Showcase
 from seqloom.training.task import Task
@@ -29,6 +37,7 @@ class Assets(Protocol):
 S = TypeVar("S", bound=RecipeSettings)
 A = TypeVar("A", bound=Assets)
 M = TypeVar("M", bound=nn.Module)
+T = TypeVar("T", bound=Tokenizer)
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,8 @@ class Bundle(Generic[S, A, M]):
     builder: "Builder[S, A, M]"
     assets: A
     model: M
+    run: RunFolder | None = None
+    """The run that it was opened from, if any."""
 
     @property
     def settings(self) -> S:
@@ -45,6 +56,16 @@ class Bundle(Generic[S, A, M]):
 
     def task(self) -> Task:
         return self.builder.make_task(self.model, self.assets)
+
+    def read_validation(self) -> Dataset:
+        """Read the validation data: that of `data.valid`, or just what the run held out."""
+        if valid := self.settings.data.valid:
+            return self.builder.read(self.assets, as_paths(valid))
+        _, held_out = self.builder.read_training(self.assets)
+        assert held_out is not None
+        if self.run:
+            refuse_changed_data(self.run, "valid", held_out, "name other data with --data")
+        return held_out
 
     def save(self, folder: Path) -> None:
         write_model(folder, self.model, self.settings)
@@ -66,28 +87,36 @@ class Builder(ABC, Generic[S, A, M]):
     headlines: ClassVar[Mapping[str, str]] = {}
     """Metrics with their names in words. The report draws the first that a run has logged."""
 
-    def __init__(self, settings: S) -> None:
+    is_on_hub: ClassVar[bool] = False
+    """Whether a model of this task can be named on Hugging Face."""
+
+    reads_prose: ClassVar[bool] = False
+    """Whether its files are running text, so that one which is a table is worth a finding."""
+
+    def __init__(self, settings: S, data_format: int = FORMAT) -> None:
+        """A stored run gives the format by whose rules its data was read and held out."""
         self.settings = settings
+        self.is_format_1 = data_format == 1
 
     @abstractmethod
     def learn_assets(self) -> A:
-        """Learn the assets from the training data."""
+        """Learn the assets from the training data, and never from what is held out of it."""
 
     @abstractmethod
     def load_assets(self, folder: Path) -> A:
         """Read what the assets' `save` wrote."""
 
+    @abstractmethod
     def adapt_assets(self, assets: A) -> A:
         """Return the assets with which another model is fine-tuned on this training data."""
-        return assets
 
     @abstractmethod
-    def read(self, assets: A, path: str) -> Dataset:
+    def read(self, assets: A, paths: Sequence[str]) -> Dataset:
         """Read data for evaluation, where nothing is left out."""
 
     @abstractmethod
-    def read_training(self, assets: A, hold_out: bool) -> tuple[Dataset, Dataset | None]:
-        """Read the training data and, if asked, hold out a part of it for validation."""
+    def read_training(self, assets: A) -> tuple[Dataset, Dataset | None]:
+        """Read the training data and, without `data.valid`, hold out a part of it."""
 
     @abstractmethod
     def make_model(self, assets: A) -> M:
@@ -101,36 +130,47 @@ class Builder(ABC, Generic[S, A, M]):
         """Show, for the report, what a model makes of some validation data."""
 
     @property
-    def training_path(self) -> str:
+    def training_paths(self) -> list[str]:
         if self.settings.data.train is None:
             raise InputError("data.train is not set; name your training data with data.train=PATH")
-        return self.settings.data.train
+        return as_paths(self.settings.data.train)
+
+    def split(self, examples: ExampleIndex, unit: str, *, most: int, runs: int = 0) -> Split | None:
+        """Hold out validation examples, unless there is `data.valid`."""
+        if self.settings.data.valid:
+            return None
+        if self.is_format_1:
+            return hold_out_as_format_1(len(examples.keys), unit, most=most, runs=runs)
+        return hold_out(examples.keys, unit, most=most, runs=runs)
 
     def read_splits(self, assets: A) -> Splits:
         """Read all the data of a run. The problems of every split are reported together."""
         data = self.settings.data
         datasets: dict[str, Any] = {}
         problems = []
-        for name, path in ("train", self.training_path), ("valid", data.valid), ("test", data.test):
+        for name, paths in (
+            ("train", self.training_paths),
+            ("valid", data.valid),
+            ("test", data.test),
+        ):
             try:
                 if name == "train":
-                    datasets["train"], datasets["valid"] = self.read_training(
-                        assets, not data.valid
-                    )
-                elif path:
-                    datasets[name] = self.read(assets, path)
+                    datasets["train"], datasets["valid"] = self.read_training(assets)
+                    self._weigh(datasets["train"])
+                elif paths:
+                    datasets[name] = self.read(assets, as_paths(paths))
             except InputError as error:
                 problems.append(str(error))
         refuse(problems)
         return Splits(**datasets)
 
-    def read_validation(self, assets: A) -> Dataset:
-        """Read a run's validation data, whether it was named or held out."""
-        if self.settings.data.valid:
-            return self.read(assets, self.settings.data.valid)
-        _, held_out = self.read_training(assets, hold_out=True)
-        assert held_out is not None
-        return held_out
+    def findings(self, splits: Splits) -> list[Finding]:
+        """List what the user should know about the data before training on it."""
+        findings = list(find_overlap(splits))
+        if self.reads_prose:
+            for file in dict.fromkeys(file for x in splits.named().values() for file in x.sources):
+                findings += find_not_prose(file, self.settings.data.encoding)
+        return findings
 
     def build(self, assets: A, copies: int = 1) -> Bundle[S, A, M]:
         """Make the model from the seed, on the CPU, if that many copies of its weights fit."""
@@ -155,6 +195,31 @@ class Builder(ABC, Generic[S, A, M]):
         """Count the model's parameters without making them."""
         with torch.device("meta"), _WithoutFilling():
             return sum(weight.numel() for weight in self.make_model(assets).parameters())
+
+    def _weigh(self, train: Dataset) -> None:
+        if not (weights := self.settings.data.weights):
+            return
+        present = set(train.corpora(0).tolist())
+        refuse(
+            f"{path} has no example left to train on, so it cannot have its share of data.weights"
+            for corpus, path in enumerate(self.training_paths)
+            if weights[corpus] and corpus not in present
+        )
+        train.weights = weights
+
+
+def extend_tokenizer(tokenizer: T, lines: Iterable[str], size: int) -> T:
+    """Give a model's tokenizer what it lacks for a new text, and say so."""
+    extended = tokenizer.extended(lines, size)
+    if new := extended.symbols[len(tokenizer) :]:
+        log.warning(
+            "the vocabulary of train.init_from grows from %s to %s entries, for what it could not "
+            "write (%s); the old entries keep their ids and weights",
+            f"{len(tokenizer):,}",
+            f"{len(extended):,}",
+            first_few(new),
+        )
+    return extended
 
 
 class _WithoutFilling(TorchFunctionMode):

@@ -1,11 +1,14 @@
 """What `seqloom.load` returns, whatever the task."""
 
+from collections.abc import Sequence
 from typing import Generic
 
+from seqloom.data.cache import using_cache
 from seqloom.data.dataset import Dataset
 from seqloom.errors import InputError, require_within
 from seqloom.files import PathLike
 from seqloom.parallel.engine import Engine, Resources
+from seqloom.settings.data import as_paths
 from seqloom.tasks.builder import A, Bundle, M, S
 from seqloom.tasks.inference import inference
 from seqloom.training.evaluation import sum_over
@@ -24,21 +27,26 @@ class LoadedModel(Generic[S, A, M]):
     def __repr__(self) -> str:
         return f"<seqloom.{type(self).__name__}: a {self._settings.task} model>"
 
-    def evaluate(self, data: PathLike | None = None, batch_size: int | None = None) -> Metrics:
+    def evaluate(
+        self, data: PathLike | Sequence[PathLike] | None = None, batch_size: int | None = None
+    ) -> Metrics:
         """Take the metrics on `data`. A run's default is its test data, or else its validation."""
-        dataset = self._read(data)
-        if batch_size is not None:
-            require_within("the batch size", batch_size, 1, 10**6)
-            dataset.batch = dataset.batch.model_copy(update={"eval_size": batch_size})
-        task = self._bundle.task()
-        with inference(self._model) as lanes:
-            sums = sum_over(Engine(self._model, task.loss, Resources(lanes)), dataset)
-            return task.metrics(sums) | task.decode(dataset, lanes, final=True).metrics
+        with using_cache():
+            dataset = self._read(data)
+            if batch_size is not None:
+                require_within("the batch size", batch_size, 1, 10**6)
+                dataset.batch = dataset.batch.model_copy(update={"eval_size": batch_size})
+            task = self._bundle.task()
+            with inference(self._model) as lanes:
+                sums = sum_over(Engine(self._model, task.loss, Resources(lanes)), dataset)
+                return task.metrics(sums) | task.decode(dataset, lanes, final=True).metrics
 
-    def _read(self, data: PathLike | None) -> Dataset:
-        builder = self._bundle.builder
-        if not data and self._settings.data.train is None:
+    def _read(self, data: PathLike | Sequence[PathLike] | None) -> Dataset:
+        if data:  # new data is read by today's rules, whichever the run's own was read by
+            builder = type(self._bundle.builder)(self._settings)
+            return builder.read(self._assets, as_paths(data))
+        if self._settings.data.train is None:
             raise InputError("a model folder names no data; say what to evaluate on, with --data")
-        if path := data or self._settings.data.test:
-            return builder.read(self._assets, str(path))
-        return builder.read_validation(self._assets)
+        if test := self._settings.data.test:
+            return self._bundle.builder.read(self._assets, as_paths(test))
+        return self._bundle.read_validation()

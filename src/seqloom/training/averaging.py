@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from seqloom.errors import InputError
-from seqloom.runs.checkpoints import read_snapshot, whole_checkpoints
-from seqloom.runs.folder import RunFolder, by_step
+from seqloom.runs.checkpoints import read_snapshot, snapshots_of, whole_checkpoints
+from seqloom.runs.folder import RunFolder
 from seqloom.runs.weights import Weights, copy_of
 from seqloom.settings.trainer import TrainerSettings
 from seqloom.training.state import TrainState
@@ -50,7 +50,7 @@ def final_weights(
     if final == "running-average" and state.progress.averaged_updates:
         return state.average
     if final == "checkpoint-average":
-        snapshots = by_step(run.snapshots)
+        snapshots = snapshots_of(run)
         earlier = [snapshots[step] for step in reversed(snapshots) if step < state.progress.step]
         newest = earlier[: settings.checkpoint.snapshots - 1]
         return mean_of(chain(map(read_snapshot, newest), [copy_of(current)]))
@@ -60,7 +60,7 @@ def final_weights(
 def mean_of_last_saved(run: RunFolder, count: int) -> Weights:
     """Average the newest checkpoints. Where too few are kept, snapshots make up the number."""
     checkpoints = whole_checkpoints(run)
-    snapshots = by_step(run.snapshots) if len(checkpoints) < count else {}
+    snapshots = snapshots_of(run) if len(checkpoints) < count else {}
     steps = sorted(checkpoints.keys() | snapshots.keys())
     if not 1 <= count <= len(steps):
         raise InputError(

@@ -5,11 +5,14 @@ from dataclasses import asdict
 from typing import Any
 
 from seqloom.data.dataset import Dataset
-from seqloom.errors import InputError
+from seqloom.errors import InputError, first_few, is_out_of_memory
 from seqloom.parallel.engine import Engine
+from seqloom.recipes.toml import read_toml
 from seqloom.runs.checkpoints import Checkpoint, write_checkpoint
 from seqloom.runs.folder import RunFolder
 from seqloom.runs.weights import Weights, assign, copy_of
+from seqloom.settings.schema import AT_INFERENCE, ON_RESUME
+from seqloom.settings.trainer import TrainerSettings
 from seqloom.training.evaluation import probe_loss
 from seqloom.training.progress import Progress
 from seqloom.training.schedules import ScheduleState
@@ -27,13 +30,13 @@ class Checkpointer:
     """
 
     def __init__(
-        self, task: Task, engine: Engine, valid: Dataset, run: RunFolder, keep: int
+        self, task: Task, engine: Engine, valid: Dataset, settings: TrainerSettings, run: RunFolder
     ) -> None:
         self._task = task
         self._engine = engine
         self._valid = valid
         self._run = run
-        self._keep = keep
+        self._settings = settings
 
     def save(self, state: TrainState, event_bytes: int) -> None:
         """Write a checkpoint. `event_bytes` is how much of the log of events comes before it."""
@@ -47,6 +50,7 @@ class Checkpointer:
                 "clean_updates": state.loss_scaler.clean_updates,
             },
             "probe": self._probe(),
+            "settings": self._settings.without_local(self._settings.flat()),
             "event_bytes": event_bytes,
         }
         tensors = {
@@ -58,7 +62,19 @@ class Checkpointer:
             "carried": state.streams.gather(),
         }
         step = state.progress.step
-        world.on_main(lambda: write_checkpoint(self._run, step, record, tensors, self._keep))
+        keep = self._settings.checkpoint.keep
+        world.on_main(lambda: write_checkpoint(self._run, step, record, tensors, keep))
+
+    def changed_since(self, checkpoint: Checkpoint) -> list[str]:
+        """List the settings that differ from those that the checkpoint was written with.
+
+        One of format 1 does not say, and has those that the run was last started with.
+        """
+        schema = self._settings.by_key()
+        before = checkpoint.record.get("settings") or read_toml(self._run.config)
+        before = self._settings.without_local(before)
+        now = self._settings.flat()
+        return [key for key in before if key in schema and before[key] != now.get(key)]
 
     def restore(self, checkpoint: Checkpoint, state: TrainState) -> int:
         """Load the weights and the state. Return the `event_bytes` that it was saved with."""
@@ -74,6 +90,14 @@ class Checkpointer:
         except (KeyError, TypeError) as error:
             raise InputError(f"{checkpoint.path / 'state.json'} is damaged: {error}") from error
 
+        schema = self._settings.by_key()
+        changes = {key: schema[key].changes for key in self.changed_since(checkpoint)}
+        if fixed := [key for key, allowed in changes.items() if ON_RESUME not in allowed]:
+            raise InputError(
+                f"{self._run.config} has been changed: {first_few(fixed)} must be as in "
+                f"{checkpoint.path / 'state.json'}"
+            )
+
         assign(self._engine.weights(), checkpoint.tensors("model"), checkpoint.path)
         state.optimizer.restore(checkpoint.tensors("optimizer"), updates, checkpoint.path)
         state.streams.restore(checkpoint.tensors("carried"), self._engine.weight_of_layer)
@@ -82,7 +106,9 @@ class Checkpointer:
         state.accepted = self._local_copy(checkpoint, "accepted")
         if state.schedule.has_attempts_left:  # the resume may have raised `schedule.attempts`
             state.progress.given_up = False
-        self._check_probe(probe, checkpoint)
+        changes.pop("train.precision", None)  # the probe's tolerance allows for that
+        if not any(AT_INFERENCE in allowed for allowed in changes.values()):
+            self._check_probe(probe, checkpoint)  # other settings of evaluation give another loss
         return event_bytes
 
     def _local_copy(self, checkpoint: Checkpoint, part: str) -> Weights:
@@ -94,13 +120,19 @@ class Checkpointer:
         return copy
 
     def _probe(self) -> dict[str, Any]:
-        return {
-            "loss": probe_loss(self._task, self._engine, self._valid),
-            "mixed_precision": self._engine.autocast_dtype is not None,
-        }
+        """Measure the probe. A checkpoint does without one for which there is no memory."""
+        try:
+            loss = probe_loss(self._task, self._engine, self._valid)
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error) or self._engine.world.size > 1:
+                raise
+            loss = None
+        return {"loss": loss, "mixed_precision": self._engine.autocast_dtype is not None}
 
     def _check_probe(self, stored: dict[str, Any], checkpoint: Checkpoint) -> None:
         current = self._probe()
+        if stored["loss"] is None or current["loss"] is None:
+            return
         in_16_bits = stored["mixed_precision"] or current["mixed_precision"]
         tolerance = _PROBE_TOLERANCE_IN_16_BITS if in_16_bits else _PROBE_TOLERANCE
         if not math.isclose(current["loss"], stored["loss"], rel_tol=tolerance, abs_tol=tolerance):

@@ -3,10 +3,10 @@
 import time
 from datetime import timedelta
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from seqloom.runs.events import Event
+from seqloom.terminal import progress_console
 
 _SECONDS_BETWEEN_LINES = 10
 _SECONDS_BETWEEN_REDRAWS = 0.2
@@ -16,12 +16,12 @@ class Display:
     """Writes to standard error."""
 
     def __init__(self) -> None:
-        self._console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
+        self._console = progress_console()
         self._is_terminal = self._console.is_terminal
         self._bar = Progress(
             BarColumn(bar_width=16),
             TaskProgressColumn(),
-            "{task.description}",
+            TextColumn("{task.description}", markup=False),
             console=self._console,
             transient=True,
             auto_refresh=False,

@@ -13,18 +13,22 @@ from seqloom.training.progress import Progress
 class Logger:
     """Writes and shows events once it is opened, which only the main rank does."""
 
-    def __init__(self, run: RunFolder) -> None:
+    def __init__(self, run: RunFolder, tensorboard: bool) -> None:
         self._run = run
+        self._writers = (
+            import_extra("torch.utils.tensorboard", "tensorboard") if tensorboard else None
+        )
         self._display: Display | None = None
         self._tensorboard: Any = None
         self.event_bytes = 0
         """How much of `metrics.jsonl` belongs to the training so far."""
 
-    def open(self, step: int, tensorboard: bool) -> None:
+    def open(self, step: int) -> None:
         """Go on from that step, dropping whatever a lost stretch of training wrote after it."""
-        if tensorboard:
-            writers = import_extra("torch.utils.tensorboard", "tensorboard")
-            self._tensorboard = writers.SummaryWriter(self._run.tensorboard, purge_step=step + 1)
+        if self._writers:
+            self._tensorboard = self._writers.SummaryWriter(
+                self._run.tensorboard, purge_step=step + 1
+            )
         self.event_bytes = truncate_events(self._run, self.event_bytes)
         self._display = Display()
 

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, turned into a flag that the loop reads between updates."""
+"""Ctrl-C, SIGTERM and SIGHUP, turned into a flag that the loop reads between updates."""
 
 import signal
 import threading
@@ -16,8 +16,11 @@ def noting_signals() -> Iterator[list[int]]:
             raise KeyboardInterrupt
         received.append(number)
 
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)  # Windows has none, and `nohup` ignores it
+    if threading.current_thread() is not threading.main_thread():
+        numbers = []
     before = {number: signal.signal(number, note) for number in numbers}
     try:
         yield received

@@ -2,19 +2,22 @@
 
 import math
 import time
-from collections.abc import Callable
-from contextlib import closing
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
+from seqloom.checksums import write_listing
+from seqloom.data.arrays import Rows
 from seqloom.data.dataset import Splits
-from seqloom.errors import InputError, Interrupted, log
+from seqloom.data.plans import LENGTH
+from seqloom.errors import InputError, Interrupted, is_out_of_memory, log
 from seqloom.files import replacing_folder
 from seqloom.parallel.engine import Engine
-from seqloom.parallel.machine import is_out_of_memory
 from seqloom.parallel.micro_batches import StreamState
 from seqloom.runs.checkpoints import Checkpoint, forget_after, write_snapshot
 from seqloom.runs.events import has_ended
-from seqloom.runs.folder import RunFolder
+from seqloom.runs.folder import RunFolder, written_in
 from seqloom.runs.weights import assign, copy_of
 from seqloom.settings.schema import Flat
 from seqloom.settings.trainer import TrainerSettings
@@ -28,6 +31,14 @@ from seqloom.training.state import TrainState
 from seqloom.training.step import TrainStep
 from seqloom.training.task import Task
 from seqloom.training.validation import Validator
+
+_AVERAGING_KEYS = {
+    "train.steps",
+    "train.epochs",
+    "train.minutes",
+    "train.average_epochs",
+    "train.final",
+}
 
 
 class Trainer:
@@ -55,8 +66,8 @@ class Trainer:
 
         self.train_step = TrainStep(task, engine, settings)
         self.validator = Validator(task, engine, splits, settings.train, run)
-        self.checkpointer = Checkpointer(task, engine, splits.valid, run, settings.checkpoint.keep)
-        self.logger = Logger(run)
+        self.checkpointer = Checkpointer(task, engine, splits.valid, settings, run)
+        self.logger = Logger(run, settings.train.tensorboard)
         self.state = TrainState(
             optimizer=self.train_step.optimizer,
             loss_scaler=self.train_step.loss_scaler,
@@ -72,6 +83,8 @@ class Trainer:
         self.logger.event_bytes = self.checkpointer.restore(checkpoint, self.state)
         self._saved_step = self.state.progress.step
         self._begin_epoch()
+        if _AVERAGING_KEYS.intersection(self.checkpointer.changed_since(checkpoint)):
+            self._fit_average_to_budget()
 
     def why_finished(self) -> str:
         """If the run has its final model and no update is due, say why; otherwise say nothing."""
@@ -88,11 +101,13 @@ class Trainer:
             self.world.on_main(self._open_run)
             with noting_signals() as signals:
                 started = time.monotonic() - progress.elapsed
+                self._validate_if_due()  # the last checkpoint may have come just before one
                 while True:
                     progress.elapsed, signal = self._agree_on(time.monotonic() - started, signals)
                     if signal or self._reason_to_end():
                         break
-                    loss_is_finite = self._update_within_memory()
+                    with self._saving_if_out_of_memory(self._advise_on_update):
+                        loss_is_finite = self.update()
                     self._validate_if_due(loss_is_finite)
                     is_first = keep_first_update and progress.step == 1
                     if is_first or progress.step % self.settings.checkpoint.every == 0:
@@ -103,7 +118,8 @@ class Trainer:
                 remedy = self.how_to_resume({})
                 log.warning("stopped at step %d; go on with: %s", progress.step, remedy)
                 raise Interrupted(signal)
-            self._finish(save_model)
+            with self._saving_if_out_of_memory(self._advise_on_validation):
+                self._finish(save_model)
 
     def update(self) -> bool:
         """Train on the next batch. Return False if its loss was logged and is not finite."""
@@ -117,7 +133,7 @@ class Trainer:
         micro_batches = self.engine.split(self.splits.train, rows, progress.epoch, state.streams)
         spent_before, spent_after = self._budget_spent()
         lr = state.schedule.rate(progress.step + 1, spent_before, spent_after)
-        result = self.train_step(micro_batches, progress.step, lr, len(rows) * self._plan.window)
+        result = self.train_step(micro_batches, progress.step, lr, self._plan.window_tokens)
 
         if self._plan.window:
             state.streams.advance(micro_batches, len(rows))
@@ -138,32 +154,48 @@ class Trainer:
             self.logger.log("train", progress, figures)
         return all(map(math.isfinite, sums.values()))
 
-    def _update_within_memory(self) -> bool:
-        """Update. If memory runs out, save what can be saved and say how to go on."""
+    @contextmanager
+    def _saving_if_out_of_memory(self, advise: Callable[[], str]) -> Iterator[None]:
+        """If memory runs out, save what can be saved, and raise what `advise` then says."""
         updates_before = self.state.optimizer.updates
         try:
-            return self.update()
+            yield
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
-            error.__traceback__ = None  # this frees the activations
+            traceback.clear_frames(error.__traceback__)  # this frees the activations
             weights_are_untouched = self.state.optimizer.updates == updates_before
             if weights_are_untouched and self.world.size == 1:
                 self._checkpoint()
-            remedy = self.how_to_resume({"train.accumulate": 2 * self.settings.train.accumulate})
-            raise InputError(
-                f"out of memory in update {self.state.progress.step + 1}; "
-                f"go on in smaller parts with: {remedy}"
-            ) from error
+            raise InputError(advise()) from error
 
-    def _validate_if_due(self, loss_is_finite: bool) -> None:
+    def _advise_on_update(self) -> str:
+        progress = self.state.progress
+        rows = self._plan.rows(min(progress.batch, self._plan.count - 1))
+        problem = f"out of memory in update {progress.step + 1}"
+        if not self.engine.can_split_further(self.splits.train, rows):
+            return f"{problem}, {_indivisible(rows)}"
+        remedy = self.how_to_resume({"train.accumulate": 2 * self.settings.train.accumulate})
+        return f"{problem}; go on in smaller parts with: {remedy}"
+
+    def _advise_on_validation(self) -> str:
+        valid = self.splits.valid
+        problem = f"out of memory in the evaluation at step {self.state.progress.step}"
+        size = min(valid.batch.eval_size, len(valid.lengths(0)))
+        if size == 1:
+            return f"{problem}, {_indivisible(valid.plan().rows(0))}"
+        remedy = self.how_to_resume({"batch.eval_size": max(size // 4, 1)})
+        return f"{problem}; go on in smaller batches with: {remedy}"
+
+    def _validate_if_due(self, loss_is_finite: bool = True) -> None:
         progress = self.state.progress
         every = self.settings.train.validate_every
         epoch_ends = progress.batch == self._plan.count
         interval_ends = every > 0 and progress.step - progress.validated_step >= every
         if loss_is_finite and not epoch_ends and not interval_ends:
             return
-        is_accepted = self._accept_or_revert()
+        with self._saving_if_out_of_memory(self._advise_on_validation):
+            is_accepted = self._accept_or_revert()
         if epoch_ends:
             if is_accepted:
                 self.state.schedule.end_epoch(progress.counted_epochs + 1, self._budget_spent()[0])
@@ -226,8 +258,10 @@ class Trainer:
         assign(weights, final_weights(state, weights, self.settings, self.run))
 
         def save() -> None:
-            with replacing_folder(self.run.model) as folder:
+            replaceable = written_in(self.run.model, "model.json")
+            with replacing_folder(self.run.model, replaceable) as folder:
                 save_model(folder)
+                write_listing(folder)
 
         with self.engine.gathered():
             self.world.on_main(save)
@@ -240,7 +274,7 @@ class Trainer:
     def _open_run(self) -> None:
         progress = self.state.progress
         forget_after(self.run, progress.step)
-        self.logger.open(progress.step, self.settings.train.tensorboard)
+        self.logger.open(progress.step)
         if progress.step:
             self.logger.log("resume", progress)
 
@@ -262,6 +296,25 @@ class Trainer:
         has_begun = self.state.progress.averaged_updates > 0
         return has_begun or updates_left < train.average_epochs * self._plan.count
 
+    def _fit_average_to_budget(self) -> None:
+        """Start the running average again if it holds updates that are no longer among the last."""
+        progress = self.state.progress
+        train = self.settings.train
+        spent_before, spent_after = self._budget_spent()
+        updates_left = max(round((1 - spent_before) / (spent_after - spent_before)), 0)
+        wanted = math.ceil(train.average_epochs * self._plan.count)
+        if train.final != "running-average" or progress.averaged_updates + updates_left > wanted:
+            progress.averaged_updates = 0
+            self.state.average = {}
+        covered = progress.averaged_updates + updates_left
+        if train.final == "running-average" and covered < min(wanted, progress.step + updates_left):
+            log.warning(
+                "the running average will cover the last %d updates, and not the %d of "
+                "train.average_epochs, since the earlier ones were not kept apart",
+                covered,
+                wanted,
+            )
+
     def _budget_spent(self) -> tuple[float, float]:
         return self.state.progress.budget_spent(self.settings.train, self._plan.count)
 
@@ -274,3 +327,10 @@ class Trainer:
             f"the loss is not finite at step {self.state.progress.step}, and those weights were "
             f"not saved; go on from the last checkpoint at a lower rate with: {remedy}"
         )
+
+
+def _indivisible(rows: Rows) -> str:
+    return (
+        f"where the batch cannot be split further and an example has {rows[:, LENGTH].max():,} "
+        "tokens; it needs shorter examples, a smaller model, or a machine with more memory"
+    )

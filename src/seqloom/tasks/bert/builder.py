@@ -1,12 +1,14 @@
 """Building BERT for pre-training."""
 
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from seqloom.data import dataset
+from seqloom.data.arrays import Indices
 from seqloom.data.cache import cached
+from seqloom.data.holding_out import Split, hold_out_as_format_1
 from seqloom.data.sequences import with_progress
 from seqloom.errors import InputError, log
 from seqloom.tasks.bert.assets import BertAssets
@@ -18,8 +20,10 @@ from seqloom.tasks.bert.settings import BertSettings
 from seqloom.tasks.bert.showcase import show_guesses
 from seqloom.tasks.bert.task import PretrainingTask
 from seqloom.tasks.bert.wordpiece import WordPieces
-from seqloom.tasks.builder import Builder, Bundle
+from seqloom.tasks.builder import Builder, Bundle, extend_tokenizer
 from seqloom.tasks.showcase import Showcase
+
+_MOST_HELD_OUT = 5000
 
 
 class BertBuilder(Builder[BertSettings, BertAssets, Bert]):
@@ -27,26 +31,30 @@ class BertBuilder(Builder[BertSettings, BertAssets, Bert]):
     loaded_class = MaskedLanguageModel
     exports = {"transformers": "seqloom.tasks.bert.to_transformers"}
     headlines = {"masked_accuracy": "masked accuracy"}
+    is_on_hub = True
+    reads_prose = True
 
     def learn_assets(self) -> BertAssets:
-        return self.adapt_assets(BertAssets(self._learn_tokenizer()))
+        return self.assets_with(self._learn_tokenizer())
+
+    def adapt_assets(self, assets: BertAssets) -> BertAssets:
+        size = self.settings.vocab.size
+        return self.assets_with(extend_tokenizer(assets.tokenizer, self._training_lines(), size))
+
+    def assets_with(self, tokenizer: WordPieces) -> BertAssets:
+        """Count the tokens' frequencies in the text that will be trained on."""
+        text = self._training_shards.encode(tokenizer, self._training_items)
+        return BertAssets.counted_on(text, tokenizer)
 
     def load_assets(self, folder: Path) -> BertAssets:
         return BertAssets.load(folder)
 
-    def adapt_assets(self, assets: BertAssets) -> BertAssets:
-        """Count the tokens' frequencies anew, on the text that will be trained on."""
-        text, _ = self._training_text(assets.tokenizer, hold_out=not self.settings.data.valid)
-        return BertAssets.counted_on(text, assets.tokenizer)
-
-    def read(self, assets: BertAssets, path: str) -> MaskedText:
-        text = Shards(path, self.settings.data).encode(assets.tokenizer)
+    def read(self, assets: BertAssets, paths: Sequence[str]) -> MaskedText:
+        text = Shards(paths, self.settings.data).encode(assets.tokenizer)
         return self._masked_text(text, assets, seed=None)
 
-    def read_training(
-        self, assets: BertAssets, hold_out: bool
-    ) -> tuple[MaskedText, MaskedText | None]:
-        text, held_out = self._training_text(assets.tokenizer, hold_out)
+    def read_training(self, assets: BertAssets) -> tuple[MaskedText, MaskedText | None]:
+        text, held_out = self._training_text(assets.tokenizer)
         train = self._masked_text(text, assets, self.settings.train.seed)
         documents = len(text.documents) - 1
         sentences = text.documents[-1]
@@ -54,7 +62,7 @@ class BertBuilder(Builder[BertSettings, BertAssets, Bert]):
             log.warning(
                 "%s is one document, or has one sentence in each, so the next-sentence task "
                 "teaches nothing; see data.layout and data.next_sentence",
-                self.training_path,
+                self._training_shards.name,
             )
         return train, self._masked_text(held_out, assets, seed=None) if held_out else None
 
@@ -69,36 +77,51 @@ class BertBuilder(Builder[BertSettings, BertAssets, Bert]):
 
     @cached_property
     def _training_shards(self) -> Shards:
-        return Shards(self.training_path, self.settings.data)
+        return Shards(self.training_paths, self.settings.data)
+
+    @cached_property
+    def _split(self) -> Split | None:
+        """Hold out one run of sentences, at the end, so that its documents stay whole."""
+        return self.split(self._training_shards.index, "sentences", most=_MOST_HELD_OUT, runs=1)
+
+    @property
+    def _training_items(self) -> Indices | None:
+        return self._split.training if self._split else None
+
+    def _training_lines(self) -> Iterator[str]:
+        return (text for _, text in self._training_shards.examples(self._training_items))
 
     def _learn_tokenizer(self) -> WordPieces:
         vocab = self.settings.vocab
         if vocab.file:
             return WordPieces.read(Path(vocab.file), vocab.lower_case)
-        shards = self._training_shards
 
         def build(folder: Path) -> None:
-            lines = with_progress(
-                (text for _, text in shards.sentences()), "Learning the vocabulary"
-            )
+            lines = with_progress(self._training_lines(), "Learning the vocabulary")
             WordPieces.learn(lines, vocab.size, vocab.lower_case).save(folder)
 
-        folder = cached(["wordpiece", vocab.size, vocab.lower_case, shards.origin], build)
+        origin = self._training_shards.origin(self._training_items)
+        folder = cached(["wordpiece", vocab.size, vocab.lower_case, origin], build)
         return WordPieces.read(folder / "tokenizer.json")
 
-    def _training_text(
-        self, tokenizer: WordPieces, hold_out: bool
-    ) -> tuple[Documents, Documents | None]:
-        """Return the text to train on and, if asked, its last sentences for validation."""
-        text = self._training_shards.encode(tokenizer)
-        if not hold_out:
-            return text, None
-        count = len(text.sentences) - 1
-        training, _ = dataset.hold_out(count, "sentences", most=5000, runs=1)
-        return text.between(0, len(training)), text.between(len(training), count)
+    def _training_text(self, tokenizer: WordPieces) -> tuple[Documents, Documents | None]:
+        shards = self._training_shards
+        if self.settings.data.valid:
+            return shards.encode(tokenizer), None
+        if self.is_format_1:  # it counted only the sentences that the tokenizer gave ids
+            text = shards.encode(tokenizer)
+            count = len(text.sentences) - 1
+            cut = len(
+                hold_out_as_format_1(count, "sentences", most=_MOST_HELD_OUT, runs=1).training
+            )
+            return text.between(0, cut), text.between(cut, count)
+        assert self._split is not None
+        return shards.encode(tokenizer, self._split.training), shards.encode(
+            tokenizer, self._split.held_out
+        )
 
     def _masked_text(self, text: Documents, assets: BertAssets, seed: int | None) -> MaskedText:
         counts = text.counts(len(assets.tokenizer))
         if not np.delete(counts, assets.tokenizer.special_ids).any():
-            raise InputError(f"{text.shards.path} has no word that the vocabulary knows")
+            raise InputError(f"{text.shards.name} has no word that the vocabulary knows")
         return MaskedText(text, assets, self.settings, seed)

@@ -48,11 +48,12 @@ class MaskedText(Dataset):
     def __init__(
         self, text: Documents, assets: BertAssets, settings: BertSettings, seed: int | None
     ) -> None:
-        super().__init__(settings.batch, seed, text.shards.sources)
+        super().__init__(settings.batch, seed, text.shards.sources, text.examples)
         self.data = settings.data
         self.tokenizer = assets.tokenizer
         self.surprisals = assets.surprisals
         self.text = text.shortened(settings.data.max_length - 3)
+        self._sentence_starts = text.sentences
         self.masker = Masker(assets.tokenizer, settings.masking)
         self._sequences_by_epoch: dict[int, Ints] = {}
 
@@ -77,6 +78,11 @@ class MaskedText(Dataset):
         text = rows[:, A_END] - rows[:, A_START] + rows[:, B_END] - rows[:, B_START]
         markers = np.where(rows[:, LABEL] == SINGLE, 2, 3)
         return (text + markers)[:, None]
+
+    def corpora(self, epoch: int) -> Ints:
+        starts = self.sequences(epoch)[:, A_START]
+        sentences = np.searchsorted(self._sentence_starts, starts, side="right") - 1
+        return self.text.examples.corpora[sentences]
 
     def collate(self, rows: Rows, epoch: int) -> MaskedBatch:
         sequences = self.sequences(epoch)[rows[:, ITEM]]
@@ -109,7 +115,7 @@ class MaskedText(Dataset):
         documents = self.text.documents
         counts = self.text.counts(len(self.tokenizer))
         return {
-            "layout": ", ".join(dict.fromkeys(self.text.shards.layouts)),
+            "layout": ", ".join(dict.fromkeys(shard.layout for shard in self.text.shards.parts)),
             "files": len(self.sources),
             "documents": len(documents) - 1,
             "sentences": int(documents[-1] - documents[0]),

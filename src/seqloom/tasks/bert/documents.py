@@ -1,74 +1,90 @@
 """A corpus's documents as ids."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from seqloom.data.arrays import Ints, Offsets
+from seqloom.data.arrays import Indices, Ints, Offsets
 from seqloom.data.cache import cached, digest
-from seqloom.data.documents import detect_layout, find_shards, read_sentences
+from seqloom.data.corpora import ExampleIndex, TextCorpora, find_files
+from seqloom.data.documents import detect_layout, read_sentences
 from seqloom.data.layout import cut_long
 from seqloom.data.sequences import Sequences, chunks, count_ids, open_writer, with_progress
 from seqloom.errors import InputError
 from seqloom.tasks.bert.settings import DocumentDataSettings
 from seqloom.tasks.bert.wordpiece import WordPieces
 
+Sentence = tuple[bool, str]
+"""Whether it begins a document, and its text."""
 
-class Shards:
-    """The files that a path stands for, and the layout of each."""
+
+class Shard:
+    """A file of documents, with its layout."""
 
     def __init__(self, path: str, data: DocumentDataSettings) -> None:
-        self.path = path
+        self.name = path
         self.data = data
-        self.sources = {file: digest(file) for file in find_shards(path)}
-        self.layouts = [
-            detect_layout(file, data.encoding) if data.layout == "auto" else data.layout
-            for file in self.sources
-        ]
-        self.origin = [list(self.sources.values()), self.layouts, data.encoding, data.field]
-        """All that decides its sentences, as a key for the cache."""
+        self.sources = {path: digest(path)}
+        self.layout = detect_layout(path, data.encoding) if data.layout == "auto" else data.layout
+        self.origin = ["sentences", self.sources[path], self.layout, data.encoding, data.field]
 
-    def sentences(self) -> Iterator[tuple[bool, str]]:
-        """Read each sentence, after whether it begins a document."""
-        for file, layout in zip(self.sources, self.layouts, strict=True):
-            yield from read_sentences(file, self.data.encoding, layout, self.data.field)
+    def read(self) -> Iterator[tuple[int, Sentence]]:
+        sentences = read_sentences(self.name, self.data.encoding, self.layout, self.data.field)
+        return ((number, (begins, text)) for number, begins, text in sentences)
 
-    def encode(self, tokenizer: WordPieces) -> "Documents":
-        """Turn the sentences into ids, or recall them from the cache. Empty ones are dropped."""
+
+class Shards(TextCorpora[Sentence]):
+    """The sentences of one corpus or several."""
+
+    parts: list[Shard]  # type: ignore[assignment]
+
+    def __init__(self, paths: Sequence[str], data: DocumentDataSettings) -> None:
+        super().__init__(
+            paths, lambda path: [Shard(x, data) for x in find_files(path)], itemgetter(1)
+        )
+
+    def encode(self, tokenizer: WordPieces, items: Indices | None = None) -> "Documents":
+        """Turn those sentences, or all, into ids. Any that has none is dropped."""
+        is_wanted = self.mask(self.index.items if items is None else items)
 
         def build(folder: Path) -> None:
-            begins_document = False
+            numbered = enumerate(with_progress(self.examples(), f"Reading {self.label}"))
+            begins_document = True
             with (
                 open_writer(folder / "ids") as id_writer,
+                open_writer(folder / "items", "int64") as item_writer,
                 open_writer(folder / "firsts", "int64") as first_writer,
             ):
-                for chunk in chunks(
-                    with_progress(self.sentences(), f"Reading {Path(self.path).name}")
-                ):
-                    begins, texts = zip(*chunk, strict=True)
-                    sentences: list[list[int]] = []
+                for chunk in chunks(numbered, characters=lambda entry: len(entry[1][1])):
+                    texts = [text if is_wanted[item] else "" for item, (_, text) in chunk]
+                    sentences: dict[int, list[int]] = {}
                     firsts = []
-                    for begin, ids in zip(begins, tokenizer.encode(texts), strict=True):
-                        begins_document = begins_document or begin
+                    for (item, (begins, _)), ids in zip(
+                        chunk, tokenizer.encode(texts), strict=True
+                    ):
+                        begins_document = begins_document or begins
                         if not ids:
                             continue
                         if begins_document:
                             firsts.append(len(id_writer.lengths) + len(sentences))
                             begins_document = False
-                        sentences.append(ids)
-                    id_writer.extend(sentences)
+                        sentences[item] = ids
+                    id_writer.extend(list(sentences.values()))
+                    item_writer.extend([list(sentences)])
                     first_writer.extend([firsts])
 
-        folder = cached(["documents", self.origin, tokenizer.identity], build)
+        folder = cached(["documents", self.origin(items), tokenizer.identity], build)
         sentences = Sequences(folder / "ids")
         if not len(sentences):
-            raise InputError(f"{self.path} holds no text")
+            raise InputError(f"{self.name} holds no text")
         documents = np.append(Sequences(folder / "firsts").values, len(sentences))
-        return Documents(self, sentences.values, sentences.offsets, documents)
+        examples = self.index.select(Sequences(folder / "items").values)
+        return Documents(self, sentences.values, sentences.offsets, documents, examples)
 
 
 @dataclass(frozen=True)
@@ -81,6 +97,8 @@ class Documents:
     """Where each sentence starts among the ids."""
     documents: Offsets
     """Where each document starts among the sentences."""
+    examples: ExampleIndex
+    """The sentences as they were read, before any was cut or left out."""
 
     def between(self, first: int, end: int) -> "Documents":
         """Keep only that range of the sentences."""

@@ -32,14 +32,17 @@ _PADDED = ("embeddings.words.weight", "masked_lm.output.bias")
 
 
 def open_pretrained(name: str, overrides: Mapping[str, Any] | None) -> Bundle:
-    """Open the model in a folder, or else download the one of that name."""
-    folder = Path(name) if Path(name).is_dir() else _download(name)
+    """Open the model in a folder, or else download the one of that name if it is a BERT."""
+    is_local = Path(name).is_dir()
+    folder = Path(name) if is_local else _download(name, ["config.json"])
     config = _read_object(folder / "config.json")
     refuse(
         f"{name}: {key} is {config[key]!r}, and only {value!r} is supported"
         for key, value in FIXED.items()
         if config.get(key, value) != value
     )
+    if not is_local:
+        folder = _download(name, _FILES)
     if not (folder / "model.safetensors").is_file():
         raise InputError(f"{name} has no model.safetensors; pickled weights are never opened")
     settings = resolve_for_inference(BertSettings, _recipe_of(folder, config), overrides)
@@ -87,10 +90,10 @@ def _read_object(path: Path) -> dict[str, Any]:
     return record
 
 
-def _download(name: str) -> Path:
+def _download(name: str, files: list[str]) -> Path:
     try:
         hub = import_extra("huggingface_hub", "bert")
-        return Path(hub.snapshot_download(name, allow_patterns=_FILES))
+        return Path(hub.snapshot_download(name, allow_patterns=files))
     except Exception as error:  # its errors come from whichever HTTP library it is built on
         reason = str(error).strip().partition("\n")[0]
         raise InputError(

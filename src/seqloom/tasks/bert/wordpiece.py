@@ -1,14 +1,15 @@
 """WordPiece vocabularies, by Hugging Face's tokenizers."""
 
 import hashlib
+import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from seqloom.data.text import read_lines, suffix_of
-from seqloom.data.tokenizers import Tokenizer, sample_lines
+from seqloom.data.text import cut_at_spaces, read_lines, suffix_of
+from seqloom.data.tokenizers import PIECE_CHARACTERS, Tokenizer, encode_in_pieces, sample_lines
 from seqloom.errors import InputError, import_extra
 from seqloom.settings.data import VOCABULARY_LIMIT
 
@@ -40,19 +41,12 @@ class WordPieces(Tokenizer):
     @classmethod
     def learn(cls, lines: Iterable[str], size: int, lower_case: bool) -> "WordPieces":
         backend = _make_backend(MARKERS, lower_case)
-        text = [line.replace("<unk>", " ") for line in sample_lines(lines)]
-
-        def words(line: str) -> list[str]:
-            normal = backend.normalizer.normalize_str(line)
-            return [word for word, _ in backend.pre_tokenizer.pre_tokenize_str(normal)]
+        text = sample_lines(_learnable_pieces(lines))
 
         # The trainer numbers the characters in an order that changes from run to run, and breaks
         # ties between merges by those numbers. Giving it all of them up front makes it repeatable.
-        counts: Counter[str] = Counter()
-        for character, count in Counter("".join(text)).items():
-            counts.update(dict.fromkeys("".join(words(character)), count))
-        alphabet = [character for character, _ in counts.most_common(max(size // 3, 1))]
-        inner = [f"##{character}" for character in alphabet if len(words(f"a{character}")) == 1]
+        alphabet = _characters_in(text, backend)[: max(size // 3, 1)]
+        inner = _inner_pieces(alphabet, backend)
         trainer = import_extra("tokenizers.trainers", "bert").WordPieceTrainer(
             vocab_size=size,
             special_tokens=[*MARKERS, *alphabet, *inner],
@@ -79,9 +73,27 @@ class WordPieces(Tokenizer):
         return cls(backend, path)
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
-        known = [line.replace("<unk>", "[UNK]") for line in lines]
-        encodings = self.backend.encode_batch(known, add_special_tokens=False)
-        return [encoding.ids for encoding in encodings]
+        def encode(pieces: list[str]) -> list[list[int]]:
+            encodings = self.backend.encode_batch(pieces, add_special_tokens=False)
+            return [encoding.ids for encoding in encodings]
+
+        return encode_in_pieces([line.replace("<unk>", "[UNK]") for line in lines], encode)
+
+    def extended(self, lines: Iterable[str], size: int) -> Self:
+        description = json.loads(self.backend.to_str())
+        if description["model"]["type"] != "WordPiece":
+            return self
+        characters = _characters_in(_learnable_pieces(lines), self.backend)
+        known = set(self.symbols)
+        pieces = [*characters, *_inner_pieces(characters, self.backend)]
+        if not (new := [piece for piece in pieces if piece not in known]):
+            return self
+        # Added tokens are numbered after the model's own, so they join those to keep their ids.
+        entries = self.backend.get_vocab()
+        entries |= {piece: index for index, piece in enumerate(new, len(self))}
+        description["model"]["vocab"] = entries
+        backend = import_extra("tokenizers", "bert").Tokenizer.from_str(json.dumps(description))
+        return type(self)(backend, "the extended vocabulary")
 
     def decode(self, ids: Sequence[int]) -> str:
         return " ".join(self.symbols[index] for index in ids).replace(" ##", "")
@@ -92,6 +104,32 @@ class WordPieces(Tokenizer):
     @cached_property
     def identity(self) -> str:
         return hashlib.sha256(self.backend.to_str().encode()).hexdigest()
+
+
+def _learnable_pieces(lines: Iterable[str]) -> Iterator[str]:
+    for line in lines:
+        yield from cut_at_spaces(line.replace("<unk>", " "), PIECE_CHARACTERS)
+
+
+def _characters_in(lines: Iterable[str], backend: Any) -> list[str]:
+    """List the characters that the text has once it is normalised, the commonest first."""
+    raw_counts: Counter[str] = Counter()
+    for line in lines:
+        raw_counts.update(line)
+    counts: Counter[str] = Counter()
+    for character, count in raw_counts.items():
+        counts.update(dict.fromkeys("".join(_words(character, backend)), count))
+    return [character for character, _ in counts.most_common()]
+
+
+def _inner_pieces(characters: Iterable[str], backend: Any) -> list[str]:
+    """Make a piece for each of the characters that can stand inside a word."""
+    return [f"##{x}" for x in characters if len(_words(f"a{x}", backend)) == 1]
+
+
+def _words(text: str, backend: Any) -> list[str]:
+    normal = backend.normalizer.normalize_str(text) if backend.normalizer else text
+    return [word for word, _ in backend.pre_tokenizer.pre_tokenize_str(normal)]
 
 
 def _make_backend(pieces: Sequence[str], lower_case: bool) -> Any:

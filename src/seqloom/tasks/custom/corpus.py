@@ -10,12 +10,14 @@ import numpy as np
 
 from seqloom.data.arrays import Indices, Lengths, Rows
 from seqloom.data.batches import Batch
-from seqloom.data.dataset import Dataset, Splits, hold_out
+from seqloom.data.corpora import ExampleIndex, key_of
+from seqloom.data.dataset import Dataset, Splits
+from seqloom.data.holding_out import hold_out
 from seqloom.data.plans import ITEM, LENGTH, POSITIONS, Plan, plan_of, similar_lengths
 from seqloom.data.sequences import with_progress
 from seqloom.errors import InputError, log
 from seqloom.settings.data import BatchSettings
-from seqloom.tasks.custom.fingerprint import add_to_digest
+from seqloom.tasks.custom.fingerprint import content_of
 from seqloom.tasks.custom.randomness import seed_generators
 from seqloom.tasks.custom.settings import FitSettings
 
@@ -48,6 +50,7 @@ class Corpus:
     examples: Examples
     lengths: Lengths
     digest: str
+    index: ExampleIndex
 
 
 class ExampleDataset(Dataset):
@@ -62,7 +65,7 @@ class ExampleDataset(Dataset):
         seed: int | None,
         fewest_rows: int = 1,
     ) -> None:
-        super().__init__(batch, seed, {corpus.name: corpus.digest})
+        super().__init__(batch, seed, {corpus.name: corpus.digest}, corpus.index.select(items))
         self.corpus = corpus
         self.items = items
         self.fewest_rows = fewest_rows
@@ -107,11 +110,11 @@ def read_splits(
     if valid is not None:
         validation = _scan("valid", valid, length_of)
         validation_items = np.arange(len(valid))
-    elif len(train) < 2:
-        raise InputError("train has too few examples to hold some out; add more, or give valid")
     else:
         validation = training
-        training_items, validation_items = hold_out(len(train), "examples", most=1000)
+        split = hold_out(training.index.keys, "examples", most=1000)
+        training_items = split.training
+        validation_items = split.held_out
     seed = settings.train.seed
     return Splits(
         ExampleDataset(training, training_items, collate, settings.batch, seed, fewest_rows),
@@ -120,7 +123,7 @@ def read_splits(
 
 
 def _scan(name: str, examples: Examples, length_of: LengthOf) -> Corpus:
-    """Read every example once, for its length and its part in the digest."""
+    """Read every example once, for its length and its key."""
     if not hasattr(examples, "__len__") or not hasattr(examples, "__getitem__"):
         raise InputError(
             f"{name} must have len and indexing, as a list or a Dataset does, "
@@ -128,31 +131,31 @@ def _scan(name: str, examples: Examples, length_of: LengthOf) -> Corpus:
         )
     if not len(examples):
         raise InputError(f"{name} has no examples")
-    is_repeatable = _digest_of_first(examples) == _digest_of_first(examples)
+    is_repeatable = _content_of_first(examples) == _content_of_first(examples)
     if not is_repeatable:
         log.warning(
             "%s gives another example each time it is read, from a generator of its own, so a "
             "resume will not give the same bits; draw from random, numpy.random or torch instead",
             name,
         )
-    digest = hashlib.sha256(str(len(examples)).encode())
     lengths = np.empty(len(examples), np.int64)
+    keys = np.empty(len(examples), np.int64)
     seed_generators(0)
     for index in with_progress(range(len(examples)), f"Reading {name}", every=64):
         example = examples[index]
         lengths[index] = _checked_length(length_of(example), f"{name}[{index}]")
-        if is_repeatable:
-            add_to_digest(digest, example)
-    if is_repeatable:
-        digest.update(lengths.tobytes())
-    return Corpus(name, examples, lengths, digest.hexdigest())
+        content = content_of(example) if is_repeatable else None
+        keys[index] = key_of(
+            content or f"{name}[{index}]".encode()
+        )  # or else it is unlike any other
+    digest = hashlib.sha256(keys.tobytes() + (lengths.tobytes() if is_repeatable else b""))
+    index_of_all = ExampleIndex.of(keys, [len(keys)], lambda item: f"{name}[{item}]")
+    return Corpus(name, examples, lengths, digest.hexdigest(), index_of_all)
 
 
-def _digest_of_first(examples: Examples) -> bytes:
+def _content_of_first(examples: Examples) -> bytes | None:
     seed_generators(0)
-    digest = hashlib.sha256()
-    add_to_digest(digest, examples[0])
-    return digest.digest()
+    return content_of(examples[0])
 
 
 def _checked_length(length: Any, where: str) -> int:

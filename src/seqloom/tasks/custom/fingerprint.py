@@ -13,28 +13,28 @@ from torch import Tensor, nn
 from seqloom.runs.weights import weights_of
 
 
-def add_to_digest(digest: Any, value: Any) -> None:
-    """Feed an example to a hash. Of an object that is neither data nor a container, only the
-    name of its class goes in."""
+def content_of(value: Any) -> bytes | None:
+    """Write out an example's data, or return None if some object in it is not understood."""
     if isinstance(value, Tensor):
         dense = value.detach().to_dense().cpu().contiguous()
-        digest.update(f"{dense.dtype}{tuple(dense.shape)}".encode())
-        digest.update(dense.flatten().view(torch.uint8).numpy())
-    elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
-        digest.update(f"{value.dtype}{value.shape}".encode())
-        digest.update(value.tobytes())
-    elif isinstance(value, str | bytes | Number | np.generic | PurePath):
-        digest.update(f"{value!s},".encode(errors="backslashreplace"))
-    elif isinstance(value, Mapping):
-        add_to_digest(digest, sorted(value.items(), key=lambda item: str(item[0])))
-    elif isinstance(value, tuple | list | np.ndarray):
-        digest.update(f"[{len(value)}".encode())
-        for part in value:
-            add_to_digest(digest, part)
+        data = dense.flatten().view(torch.uint8).numpy().tobytes() if dense.numel() else b""
+        return f"{dense.dtype}{tuple(dense.shape)}".encode() + data
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        return f"{value.dtype}{value.shape}".encode() + value.tobytes()
+    if value is None or isinstance(value, str | bytes | Number | np.generic | PurePath):
+        return f"{value!s},".encode(errors="backslashreplace")
+    if isinstance(value, Mapping):
+        value = sorted(value.items(), key=lambda item: str(item[0]))
     elif is_dataclass(value):
-        add_to_digest(digest, [getattr(value, field.name) for field in fields(value)])
-    else:
-        digest.update(type(value).__name__.encode())
+        value = [getattr(value, field.name) for field in fields(value)]
+    if not isinstance(value, tuple | list | np.ndarray):
+        return None
+    parts = [f"[{len(value)}".encode()]
+    for part in value:
+        if (content := content_of(part)) is None:
+            return None
+        parts.append(content)
+    return b"".join(parts)
 
 
 def describe_model(model: nn.Module) -> dict[str, Any]:

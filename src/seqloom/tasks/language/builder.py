@@ -1,17 +1,19 @@
 """Building the word and character language models. Their one asset is the tokenizer."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
-from seqloom.data.cache import digest
-from seqloom.data.text import read_lines
+from seqloom.data.arrays import Indices
+from seqloom.data.corpora import TextCorpora
+from seqloom.data.holding_out import Split
 from seqloom.data.tokenizers import KINDS, Tokenizer, learn_tokenizer
-from seqloom.tasks.builder import Builder, Bundle
+from seqloom.tasks.builder import Builder, Bundle, extend_tokenizer
 from seqloom.tasks.language.character_models import BaselineModel, HierarchicalModel
-from seqloom.tasks.language.corpus import EncodedText, TokenStream, encode_text
+from seqloom.tasks.language.corpus import TokenStream
 from seqloom.tasks.language.loaded import (
     PICTURED_CHARACTERS,
     CharacterLanguageModel,
@@ -19,6 +21,7 @@ from seqloom.tasks.language.loaded import (
 )
 from seqloom.tasks.language.settings import CharacterSettings, LanguageSettings, WordSettings
 from seqloom.tasks.language.task import CharacterTask, HierarchicalTask, LanguageTask
+from seqloom.tasks.language.text import LineRules, encode_text, open_text
 from seqloom.tasks.language.word_model import WordModel
 from seqloom.tasks.showcase import Showcase
 
@@ -28,32 +31,34 @@ S = TypeVar("S", bound=LanguageSettings)
 class LanguageBuilder(Builder[S, Tokenizer, Any]):
     """Does what is the same for words and for characters."""
 
+    reads_prose = True
     tokenizer_kind: ClassVar[str]
 
     @abstractmethod
-    def lines(self, path: str) -> Iterator[str]:
-        """Read the lines of a file that the model is to predict."""
+    def line_rules(self, field: str) -> LineRules: ...
 
     def learn_assets(self) -> Tokenizer:
-        path = self.training_path
-        origin = [digest(path), self._reading_rules()]
+        origin = self._training_text.origin(self._training_items)
         size = self.settings.vocab.size
-        return learn_tokenizer(self.tokenizer_kind, size, origin, lambda: self.lines(path))
+        return learn_tokenizer(self.tokenizer_kind, size, origin, self._training_lines)
+
+    def adapt_assets(self, assets: Tokenizer) -> Tokenizer:
+        return extend_tokenizer(assets, self._training_lines(), self.settings.vocab.size)
 
     def load_assets(self, folder: Path) -> Tokenizer:
         return KINDS[self.tokenizer_kind].load(folder)
 
-    def read(self, assets: Tokenizer, path: str) -> TokenStream:
-        return TokenStream(self._encode(assets, path), self.settings.batch, seed=None)
+    def read(self, assets: Tokenizer, paths: Sequence[str]) -> TokenStream:
+        return TokenStream(encode_text(self._open(paths), assets), self.settings.batch, seed=None)
 
-    def read_training(
-        self, assets: Tokenizer, hold_out: bool
-    ) -> tuple[TokenStream, TokenStream | None]:
-        text = self._encode(assets, self.training_path)
+    def read_training(self, assets: Tokenizer) -> tuple[TokenStream, TokenStream | None]:
+        corpora = self._training_text
+        text = encode_text(corpora, assets)
         valid = None
-        if hold_out:
-            text, held_out = text.split()
+        if split := self._split:
+            held_out = text.select(split.held_out, corpora.origin(split.held_out))
             valid = TokenStream(held_out, self.settings.batch, seed=None)
+            text = text.select(split.training, corpora.origin(split.training))
         return TokenStream(text, self.settings.batch, self.settings.train.seed), valid
 
     def showcase(self, bundle: Bundle, dataset: TokenStream) -> Showcase:
@@ -61,12 +66,25 @@ class LanguageBuilder(Builder[S, Tokenizer, Any]):
         samples = [(model.generate(temperature=0.8, seed=seed),) for seed in range(3)]
         return Showcase(("Sampled text",), samples)
 
-    def _encode(self, tokenizer: Tokenizer, path: str) -> EncodedText:
-        return encode_text(self.lines(path), tokenizer, path, self._reading_rules())
+    def _open(self, paths: Sequence[str]) -> TextCorpora[str]:
+        field = "" if self.is_format_1 else self.settings.data.field
+        return open_text(paths, self.line_rules(field))
 
-    def _reading_rules(self) -> Any:
-        """Return the settings that decide which lines a file gives."""
-        return self.settings.data.model_dump(exclude={"train", "valid", "test"})
+    @cached_property
+    def _training_text(self) -> TextCorpora[str]:
+        return self._open(self.training_paths)
+
+    @cached_property
+    def _split(self) -> Split | None:
+        """Hold out runs from all through the text, as its end alone would be one subject."""
+        return self.split(self._training_text.index, "lines", most=5000, runs=20)
+
+    @property
+    def _training_items(self) -> Indices | None:
+        return self._split.training if self._split else None
+
+    def _training_lines(self) -> Iterator[str]:
+        return self._training_text.examples(self._training_items)
 
 
 class WordBuilder(LanguageBuilder[WordSettings]):
@@ -76,8 +94,8 @@ class WordBuilder(LanguageBuilder[WordSettings]):
     headlines = {"perplexity": "perplexity"}
     tokenizer_kind = "words"
 
-    def lines(self, path: str) -> Iterator[str]:
-        return filter(str.strip, read_lines(path, self.settings.data.encoding))
+    def line_rules(self, field: str) -> LineRules:
+        return LineRules(self.settings.data.encoding, field, strip=False, skip_blank=True)
 
     def make_model(self, assets: Tokenizer) -> WordModel:
         return WordModel(len(assets), self.settings.model)
@@ -92,9 +110,9 @@ class CharacterBuilder(LanguageBuilder[CharacterSettings]):
     headlines = {"bits_per_character": "bits per character"}
     tokenizer_kind = "characters"
 
-    def lines(self, path: str) -> Iterator[str]:
-        lines = read_lines(path, self.settings.data.encoding)
-        return map(str.strip, lines) if self.settings.data.strip else lines
+    def line_rules(self, field: str) -> LineRules:
+        data = self.settings.data
+        return LineRules(data.encoding, field, strip=data.strip, skip_blank=False)
 
     def make_model(self, assets: Tokenizer) -> HierarchicalModel | BaselineModel:
         kind = HierarchicalModel if self.settings.model.cell == "hmlstm" else BaselineModel

@@ -1,23 +1,23 @@
 """Text for language models: one stream of ids, with an end marker after each line."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from seqloom.data.arrays import Ids, Indices, Lengths, Rows
+from seqloom.data.arrays import Ids, Indices, Ints, Lengths, Offsets, Rows
 from seqloom.data.batches import RecurrentBatch
-from seqloom.data.cache import cached, digest
-from seqloom.data.dataset import Dataset, hold_out
+from seqloom.data.corpora import ExampleIndex
+from seqloom.data.dataset import Dataset
 from seqloom.data.layout import TimeMajor, cut_long, offsets_of
-from seqloom.data.plans import ITEM, LENGTH, START
-from seqloom.data.sequences import Sequences, chunks, count_ids, open_writer, with_progress
+from seqloom.data.mixing import draw_examples
+from seqloom.data.plans import ITEM, LENGTH, START, Plan, training_plan
+from seqloom.data.sequences import Sequences, count_ids
 from seqloom.data.tokenizers import Tokenizer
-from seqloom.errors import InputError
 from seqloom.tasks.language.settings import LanguageBatchSettings
+from seqloom.tasks.language.text import EncodedText
 
 SEGMENT = 4096
 """Evaluation restarts the state after this many tokens, whatever its batch size."""
@@ -30,110 +30,125 @@ class TokenBatch(RecurrentBatch):
     """The token that follows each input."""
 
 
-@dataclass(frozen=True)
-class EncodedText:
-    """The ids of each line of a file, its end marker included."""
-
-    lines: Sequences
-    tokenizer: Tokenizer
-    sources: dict[str, str]
-
-    def split(self) -> tuple["EncodedText", "EncodedText"]:
-        """Divide it into text for training and for validation.
-
-        The second is taken from all through the text, since holding out its end would hide a whole
-        subject from training, and validate on that alone.
-        """
-        training, held_out = hold_out(len(self.lines), "lines", most=5000, runs=20)
-
-        def build(folder: Path) -> None:
-            for name, items in ("train", training), ("valid", held_out):
-                with open_writer(folder / name) as writer:
-                    writer.copy(self.lines, items)
-
-        folder = cached(["held out", self.lines.stem.parent.name], build)
-        return (
-            EncodedText(Sequences(folder / "train"), self.tokenizer, self.sources),
-            EncodedText(Sequences(folder / "valid"), self.tokenizer, self.sources),
-        )
-
-
-def encode_text(lines: Iterable[str], tokenizer: Tokenizer, path: str, rules: Any) -> EncodedText:
-    """Encode the lines, or recall them. `rules` are the settings by which the file gave them."""
-
-    def build(folder: Path) -> None:
-        with open_writer(folder / "ids") as writer:
-            for chunk in chunks(with_progress(lines, f"Reading {Path(path).name}")):
-                writer.extend([[*ids, tokenizer.end_id] for ids in tokenizer.encode(chunk)])
-
-    content = digest(path)
-    encoded = Sequences(cached(["lines", content, rules, tokenizer.identity], build) / "ids")
-    if len(encoded.values) == len(encoded):
-        raise InputError(f"{path} holds no text")
-    return EncodedText(encoded, tokenizer, {path: content})
-
-
 class TokenStream(Dataset):
     """A text whose examples are its lines or, with `batch.window`, equal strips of it.
 
     The stream is a ring, so the first token follows an end marker as every line's does.
     """
 
+    examples: ExampleIndex
+
     def __init__(self, text: EncodedText, batch: LanguageBatchSettings, seed: int | None) -> None:
-        super().__init__(batch, seed, text.sources)
+        super().__init__(batch, seed, text.sources, text.examples)
         self.text = text
         self.ids = text.lines.values
+        self.has_strips = batch.window > 0 and seed is not None
         self.rotates = batch.rotate and seed is not None
-        if not batch.window:
-            self.offsets = cut_long(text.lines.offsets, SEGMENT, SEGMENT)
-        elif seed is None:
+        self.streams = batch.streams if self.has_strips else 0
+        self._mixed: tuple[int, Spans] | None = None
+        if batch.window:
             self.offsets = cut_long(np.array([0, len(self.ids)]), SEGMENT, SEGMENT)
         else:
-            strips = min(batch.streams, len(self.ids))
-            self.offsets = np.arange(strips + 1) * len(self.ids) // strips
+            self.offsets = cut_long(text.lines.offsets, SEGMENT, SEGMENT)
 
     def lengths(self, epoch: int) -> Lengths:
-        return np.diff(self.offsets)[:, None]
+        return np.diff(self._example_offsets(epoch))[:, None]
 
     def example_lengths(self) -> Lengths:
         return self.text.lines.lengths
 
+    def corpora(self, epoch: int) -> Ints:
+        if self.has_strips:  # these are drawn from the lines, and have no corpus of their own
+            return self.examples.corpora
+        lines = np.searchsorted(self.text.lines.offsets, self.offsets[:-1], side="right") - 1
+        return self.examples.corpora[lines]
+
+    def plan(self, epoch: int = 0) -> Plan:
+        if self.has_strips:
+            return training_plan(self.lengths(epoch), self.batch, self.seed or 0, epoch)
+        return super().plan(epoch)
+
     def collate(self, rows: Rows, epoch: int) -> TokenBatch:
-        starts = self.offsets[rows[:, ITEM]] + rows[:, START]
+        spans = self._spans(epoch)
+        starts = self._example_offsets(epoch)[rows[:, ITEM]] + rows[:, START]
         if self.rotates:
-            starts += np.random.default_rng([self.seed or 0, epoch]).integers(len(self.ids))
-        return _cut_batch(self.ids, starts, rows[:, LENGTH], self.text.tokenizer)
+            starts += np.random.default_rng([self.seed or 0, epoch]).integers(spans.length)
+        layout = TimeMajor(rows[:, LENGTH])
+        places = spans.places(starts[layout.rows] + layout.times)
+        return _make_batch(self.ids, places, layout, self.text.tokenizer)
 
     def facts(self) -> dict[str, Any]:
         tokenizer = self.text.tokenizer
         counts = count_ids(self.ids, len(tokenizer))
         return {"unknown_share": float(counts[tokenizer.unknown_id] / counts.sum())}
 
+    def _example_offsets(self, epoch: int) -> Offsets:
+        if not self.has_strips:
+            return self.offsets
+        length = self._spans(epoch).length
+        strips = min(self.streams, length)
+        return np.arange(strips + 1) * length // strips
+
+    def _spans(self, epoch: int) -> "Spans":
+        """Return the epoch's text: all of it once or, for weighted strips, the lines drawn."""
+        if not (self.has_strips and self.weights):
+            return Spans(np.array([0]), np.array([0, len(self.ids)]))
+        if self._mixed is None or self._mixed[0] != epoch:
+            lines = draw_examples(self.examples.corpora, self.weights, epoch, seed=None)
+            self._mixed = epoch, Spans.of_lines(lines, self.text.lines)
+        return self._mixed[1]
+
+
+@dataclass(frozen=True)
+class Spans:
+    """A ring that is made of some stretches of a text, one after another."""
+
+    starts: Indices
+    """Where each stretch starts in the text."""
+    offsets: Offsets
+    """Where each starts in the ring."""
+
+    @classmethod
+    def of_lines(cls, lines: Indices, text: Sequences) -> "Spans":
+        firsts = np.flatnonzero(np.diff(lines, prepend=-2) != 1)
+        offsets = offsets_of(text.lengths[lines])
+        return cls(text.offsets[lines[firsts]], np.append(offsets[firsts], offsets[-1]))
+
+    @property
+    def length(self) -> int:
+        return int(self.offsets[-1])
+
+    def places(self, positions: Indices) -> Indices:
+        """Find in the text these positions of the ring."""
+        positions = positions % self.length
+        stretches = np.searchsorted(self.offsets, positions, side="right") - 1
+        return self.starts[stretches] + positions - self.offsets[stretches]
+
 
 def batch_predicting(lines: Sequence[Sequence[int]], tokenizer: Tokenizer) -> TokenBatch:
     """Make a batch whose targets are each of these lines and its end marker."""
-    lengths = np.array([len(line) + 1 for line in lines])
+    layout = TimeMajor([len(line) + 1 for line in lines])
     ids = np.array([token for line in lines for token in (*line, tokenizer.end_id)])
-    return _cut_batch(ids, offsets_of(lengths)[:-1], lengths, tokenizer)
+    return _make_batch(
+        ids, offsets_of(layout.lengths)[layout.rows] + layout.times, layout, tokenizer
+    )
 
 
 def batch_reading(tokens: Sequence[int], tokenizer: Tokenizer) -> TokenBatch:
     """Make a batch of one sequence whose inputs are these tokens."""
-    ids = np.array([*tokens, tokenizer.end_id])
-    return _cut_batch(ids, np.array([1]), np.array([len(tokens)]), tokenizer)
+    layout = TimeMajor([len(tokens)])
+    return _make_batch(np.array([*tokens, tokenizer.end_id]), layout.times + 1, layout, tokenizer)
 
 
-def _cut_batch(
-    ids: NDArray[Any], starts: Indices, lengths: Lengths, tokenizer: Tokenizer
+def _make_batch(
+    ids: NDArray[Any], places: Indices, layout: TimeMajor, tokenizer: Tokenizer
 ) -> TokenBatch:
-    """Make a batch whose targets are those stretches of a ring of ids."""
-    layout = TimeMajor(lengths)
-    places = (starts[layout.rows] + layout.times) % len(ids)
+    """Make a batch whose targets are at those places in a ring of ids."""
     inputs = ids[places - 1].astype(np.int64)
     targets = ids[places].astype(np.int64)
     counts = {
         "tokens": len(places),
-        "examples": len(lengths),
+        "examples": len(layout.lengths),
         "unknown": int((targets == tokenizer.unknown_id).sum()),
     }
     return TokenBatch(counts, len(places), layout, inputs, targets)

@@ -27,7 +27,13 @@ class LanguageTrainSettings(TrainSettings):
     """What picks the best model, and what patience and the schedule watch."""
 
 
+class LanguageDataSettings(DataSettings):
+    field: str = "text"
+    """The key of the text in JSON Lines records. If it is empty, they are read as plain text."""
+
+
 class LanguageSettings(RecipeSettings):
+    data: LanguageDataSettings = LanguageDataSettings()
     train: LanguageTrainSettings
     batch: LanguageBatchSettings
     vocab: VocabSettings = VocabSettings()
@@ -46,7 +52,7 @@ class WordSettings(LanguageSettings):
     model: WordModelSettings = WordModelSettings()
 
 
-class CharacterDataSettings(DataSettings):
+class CharacterDataSettings(LanguageDataSettings):
     strip: bool = False
     """Remove white space from both ends of each line."""
 

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from seqloom.data.arrays import Indices
 from seqloom.data.batches import RecurrentBatch
 from seqloom.data.cache import cached
+from seqloom.data.corpora import Keys, key_of
 from seqloom.data.layout import TimeMajor, offsets_of
 from seqloom.data.sequences import Sequences, open_writer, with_progress
 from seqloom.errors import InputError, refuse
-from seqloom.files import read_json, write_json
+from seqloom.tasks.speech.statistics import FeatureStatistics
 
 T = TypeVar("T")
 
@@ -32,10 +33,24 @@ class StoredFeatures:
     """A corpus's features, decoded once and memory-mapped."""
 
     features: Sequences
-    not_empty: list[int]
+    not_empty: Indices
     """Which of the utterances given have frames. Only those are stored."""
-    mean: list[float]
-    deviation: list[float]
+    keys: Keys
+
+    def statistics(self, items: Indices) -> FeatureStatistics:
+        """Measure the features of those utterances, or recall that from the cache."""
+
+        def build(folder: Path) -> None:
+            sums = np.zeros((2, 1))
+            for item in items:
+                exact = self.features[item].astype(np.float64)
+                sums = sums + np.stack([exact.sum(0), np.square(exact).sum(0)])
+            mean, mean_square = sums / self.features.lengths[items].sum()
+            deviation = np.sqrt(np.maximum(mean_square - mean**2, 1e-10))
+            FeatureStatistics(mean.tolist(), deviation.tolist()).save(folder)
+
+        key = ["statistics", self.features.stem.parent.name, key_of(items.tobytes())]
+        return FeatureStatistics.load(cached(key, build))
 
 
 def store_features(
@@ -48,8 +63,8 @@ def store_features(
 
     def build(folder: Path) -> None:
         not_empty = []
+        keys = []
         problems = []
-        sums = np.zeros((2, 1))
         with open_writer(folder / "features", "float32") as writer:
             for index, utterance in enumerate(
                 with_progress(utterances, "Reading speech", every=20)
@@ -62,18 +77,14 @@ def store_features(
                 if len(features):
                     writer.append(features)
                     not_empty.append(index)
-                    exact = features.astype(np.float64)
-                    sums = sums + np.stack([exact.sum(0), np.square(exact).sum(0)])
+                    keys.append(key_of(features.tobytes()))
         refuse(problems)
-        mean, mean_square = sums / max(sum(writer.lengths), 1)
-        deviation = np.sqrt(np.maximum(mean_square - mean**2, 1e-10))
-        summary = {"kept": not_empty, "mean": mean.tolist(), "deviation": deviation.tolist()}
-        write_json(folder / "summary.json", summary)
+        with open_writer(folder / "utterances", "int64") as writer:
+            writer.extend([not_empty, keys])
 
     folder = cached(["features", key], build)
-    summary = read_json(folder / "summary.json")
-    features = Sequences(folder / "features")
-    return StoredFeatures(features, summary["kept"], summary["mean"], summary["deviation"])
+    summary = Sequences(folder / "utterances")
+    return StoredFeatures(Sequences(folder / "features"), not_empty=summary[0], keys=summary[1])
 
 
 def pack_by_time(utterances: Sequence[Features]) -> tuple[TimeMajor, Features]:

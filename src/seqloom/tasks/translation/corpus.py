@@ -42,7 +42,7 @@ class Pairs(Dataset):
         batch: BatchSettings,
         seed: int | None,
     ) -> None:
-        super().__init__(batch, seed, encoded.text.sources)
+        super().__init__(batch, seed, encoded.text.sources, encoded.text.index.select(items))
         self.encoded = encoded
         self.items = items
         self.layout = layout

@@ -12,6 +12,7 @@ from seqloom.tasks.translation.model import EncoderDecoder
 from seqloom.tasks.translation.settings import DecodeSettings
 
 _HYPOTHESIS_POSITIONS = 200_000  # source tokens x beam in one batch, which bounds the caches
+_CANDIDATES = 1 << 25  # hypotheses x their possible extensions in one step
 
 
 def search(
@@ -38,6 +39,8 @@ def search(
         step = model.start_decoding(batch)
         return beam_search(step, tokenizer.end_id, limits[items], beam, settings.alpha, settings.k)
 
+    extensions = max(len(tokenizer), 8 * beam)  # the search keeps several numbers for the best
+    batch_size = min(batch_size, max(_CANDIDATES // (beam * extensions), 1))
     results = map_batched(run, lengths[not_empty], batch_size, lanes, _HYPOTHESIS_POSITIONS // beam)
     by_item = dict(zip(not_empty.tolist(), results, strict=True))
     return [by_item.get(item) or [Hypothesis([], 0.0)] for item in range(len(sources))]

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from seqloom.settings.data import DataSettings, VocabularySize
+from seqloom.settings.data import DataSettings, TableColumns, VocabularySize
 from seqloom.settings.recipe import AttentionModelSettings, ModelSettings, RecipeSettings
 from seqloom.settings.schema import (
     ANY_TIME,
@@ -26,9 +26,12 @@ PAIR_LIMIT = 10_000
 
 class PairDataSettings(DataSettings):
     source: str | None = None
-    """The source language: the suffix of its files."""
+    """The source language: the suffix of its files, or the code or name of its column."""
     target: str | None = None
     """The target language."""
+    columns: TableColumns = None
+    """A table's source and target columns, by name or by number from 1, where its header does not
+    settle them."""
     max_length: Annotated[int, Field(ge=1, le=PAIR_LIMIT)] = 250
     """Pairs with more tokens on either side are left out of training."""
 

@@ -53,7 +53,7 @@ class TranslationTask(Task[EncoderDecoder]):
         beam = self.decoding.beam if final else self.decoding.valid_beam
         if not beam:
             return Decoded()
-        sources = truncate(dataset.source_ids(), SOURCE_LIMIT, 1, dataset.encoded.text.files[0])
+        sources = truncate(dataset.source_ids(), SOURCE_LIMIT, 1, dataset.encoded.text.name)
         ranked = search(
             self.model,
             self.tokenizer,

@@ -1,11 +1,9 @@
 """Building the acoustic model."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from seqloom.data import dataset
 from seqloom.data.arrays import Indices
 from seqloom.tasks.builder import Builder, Bundle
 from seqloom.tasks.showcase import Showcase
@@ -27,34 +25,31 @@ class AcousticBuilder(Builder[AcousticSettings, AcousticAssets, SpeechModel]):
     _training_corpus: AlignedCorpus | None = None
 
     def learn_assets(self) -> AcousticAssets:
-        corpus = self._read_training_corpus(self.settings.features.width)
-        counts = corpus.class_counts(self.settings.model.classes).tolist()
+        corpus, items, _ = self._read_and_split(self.settings.features.width)
+        counts = corpus.class_counts(self.settings.model.classes, items).tolist()
         if self.settings.features.normalise == "global":
-            return AcousticAssets(corpus.stored.mean, corpus.stored.deviation, counts)
-        width = len(corpus.stored.mean)
+            statistics = corpus.stored.statistics(items)
+            return AcousticAssets(statistics.mean, statistics.deviation, counts)
+        width = corpus.stored.features.values.shape[1]
         return AcousticAssets([0.0] * width, [1.0] * width, counts)
+
+    def adapt_assets(self, assets: AcousticAssets) -> AcousticAssets:
+        """Count the priors anew, as they must be those of the data last trained on."""
+        corpus, items, _ = self._read_and_split(len(assets.mean))
+        return replace(assets, counts=corpus.class_counts(len(assets.counts), items).tolist())
 
     def load_assets(self, folder: Path) -> AcousticAssets:
         return AcousticAssets.load(folder)
 
-    def adapt_assets(self, assets: AcousticAssets) -> AcousticAssets:
-        """Count the priors anew, as they must be those of the data last trained on."""
-        corpus = self._read_training_corpus(len(assets.mean))
-        return replace(assets, counts=corpus.class_counts(len(assets.counts)).tolist())
-
-    def read(self, assets: AcousticAssets, path: str) -> Frames:
-        corpus = read_aligned(path, self.settings, len(assets.mean))
+    def read(self, assets: AcousticAssets, paths: Sequence[str]) -> Frames:
+        corpus = read_aligned(paths, self.settings, len(assets.mean))
         corpus.check_labels(len(assets.counts))
-        return self._frames(corpus, np.arange(len(corpus.keys)), seed=None)
+        return self._frames(corpus, corpus.index.items, seed=None)
 
-    def read_training(self, assets: AcousticAssets, hold_out: bool) -> tuple[Frames, Frames | None]:
-        corpus = self._read_training_corpus(len(assets.mean))
+    def read_training(self, assets: AcousticAssets) -> tuple[Frames, Frames | None]:
+        corpus, items, held_out = self._read_and_split(len(assets.mean))
         corpus.check_labels(len(assets.counts))
-        items = np.arange(len(corpus.keys))
-        valid = None
-        if hold_out:
-            items, held_out = dataset.hold_out(len(items), "utterances", most=1000)
-            valid = self._frames(corpus, held_out, seed=None)
+        valid = None if held_out is None else self._frames(corpus, held_out, seed=None)
         return self._frames(corpus, items, self.settings.train.seed), valid
 
     def make_model(self, assets: AcousticAssets) -> SpeechModel:
@@ -72,11 +67,17 @@ class AcousticBuilder(Builder[AcousticSettings, AcousticAssets, SpeechModel]):
     def showcase(self, bundle: Bundle, dataset: Frames) -> Showcase:
         return show_alignments(bundle, dataset)
 
-    def _read_training_corpus(self, width: int) -> AlignedCorpus:
-        """Read it only once, since its tables may run commands."""
+    def _read_and_split(self, width: int) -> tuple[AlignedCorpus, Indices, Indices | None]:
+        """Return the training corpus, the utterances to train on, and any that are held out.
+
+        It is read only once, since its tables may run commands.
+        """
         if self._training_corpus is None:
-            self._training_corpus = read_aligned(self.training_path, self.settings, width)
-        return self._training_corpus
+            self._training_corpus = read_aligned(self.training_paths, self.settings, width)
+        corpus = self._training_corpus
+        if split := self.split(corpus.index, "utterances", most=1000):
+            return corpus, split.training, split.held_out
+        return corpus, corpus.index.items, None
 
     def _frames(self, corpus: AlignedCorpus, items: Indices, seed: int | None) -> Frames:
         return Frames(corpus, items, self.settings.model.delay, self.settings.batch, seed)

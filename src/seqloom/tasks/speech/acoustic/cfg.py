@@ -1,7 +1,9 @@
 """The `.cfg` files of MXNet's speech example, read as recipes."""
 
 import configparser
+import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -48,6 +50,8 @@ _CONVERTED = (
 )
 _DEFAULT_BUCKETS = "100 200 300 400 500 600 700 800"
 _OPTIMIZERS = {"speechsgd": "speech-sgd", "sgd": "sgd", "adam": "adam"}
+_MOST_LINES = 100
+_MOST_CHARACTERS = 10_000
 
 
 def read_cfg(path: Path) -> Flat:
@@ -86,8 +90,10 @@ class _Conversion:
         for cfg_key, key in ("data.train", "data.train"), ("data.dev", "data.valid"):
             if cfg_key in self.given:
                 location = Path(self.given[cfg_key])
-                if not location.exists() and (self.path.parent / location).exists():
-                    location = self.path.parent / location
+                beside = self.path.parent / location
+                # Unlike `Path.exists`, this does not raise for a name that is too long.
+                if not os.access(location, os.F_OK) and os.access(beside, os.F_OK):
+                    location = beside
                 self.recipe[key] = str(location)
         if (ydim := self.given.get("data.ydim")) is not None:
             if not re.fullmatch(r"\d{1,9}", ydim) or int(ydim) < 2:
@@ -137,7 +143,7 @@ class _Conversion:
 def _parse(path: Path) -> dict[str, str]:
     parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=("#", ";"))
     try:
-        parser.read_file((line.strip() for line in read_lines(path, compose=False)), str(path))
+        parser.read_file(_lines(path), str(path))
     except configparser.Error as error:
         raise InputError(f"{path} is not a valid .cfg file: {error}") from error
     given = {}
@@ -146,3 +152,20 @@ def _parse(path: Path) -> dict[str, str]:
             if value:
                 given[f"{section.strip().lower()}.{key}"] = value.strip("\"'")
     return given
+
+
+def _lines(path: Path) -> Iterator[str]:
+    """Yield the lines, within limits, as configparser's time grows with the square of its input."""
+    lines = characters = 0
+    for number, line in enumerate(map(str.strip, read_lines(path, compose=False)), 1):
+        if not line or line.startswith(("#", ";")):
+            yield ""
+            continue
+        lines += 1
+        characters += len(line)
+        if lines > _MOST_LINES or characters > _MOST_CHARACTERS:
+            raise InputError(
+                f"{path}, line {number}: a .cfg file may have {_MOST_LINES} lines and "
+                f"{_MOST_CHARACTERS:,} characters, not counting lines that are blank or comments"
+            )
+        yield line

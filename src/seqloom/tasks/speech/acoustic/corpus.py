@@ -1,5 +1,6 @@
 """Utterances with a label for each frame."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,19 +9,22 @@ import numpy as np
 
 from seqloom.data.arrays import Ids, Indices, Ints, Lengths, Rows
 from seqloom.data.cache import cached
+from seqloom.data.corpora import ExampleIndex
 from seqloom.data.dataset import Dataset
 from seqloom.data.layout import TimeMajor
 from seqloom.data.plans import ITEM, LENGTH, START
-from seqloom.data.sequences import Sequences, count_ids, open_writer
+from seqloom.data.sequences import Sequences, open_writer
 from seqloom.errors import InputError, first_few, log, refuse
 from seqloom.settings.data import StreamSettings
 from seqloom.tasks.speech.acoustic.alignments import SpeakerStatistics, find_aligned, read_features
 from seqloom.tasks.speech.acoustic.settings import AcousticSettings
 from seqloom.tasks.speech.features import FeatureBatch, StoredFeatures, store_features
+from seqloom.tasks.speech.folders import find_parts
 from seqloom.tasks.speech.kaldi.archives import Entry, find_table
 from seqloom.tasks.speech.kaldi.locations import Locator
 
 _CLASS_LIMIT = 1_000_000
+_FEATURE_TABLES = ("feats.scp", "feats.ark")
 
 
 @dataclass(frozen=True)
@@ -33,12 +37,13 @@ class FrameBatch(FeatureBatch):
 class AlignedCorpus:
     """Utterances by key, with their features and their labels."""
 
-    path: str
+    name: str
     keys: list[str]
     stored: StoredFeatures
     labels: Sequences
     """Where that is allowed, they are trimmed to no more than the frames."""
     sources: dict[str, str]
+    index: ExampleIndex
 
     def check_labels(self, classes: int) -> None:
         starts = self.labels.offsets[:-1]
@@ -48,44 +53,72 @@ class AlignedCorpus:
         for item in np.flatnonzero((lowest < 0) | (highest >= classes)):
             label = lowest[item] if lowest[item] < 0 else highest[item]
             problems.append(
-                f"{self.path}, utterance {self.keys[item]}: label {label} is not among the "
+                f"{self.name}, utterance {self.keys[item]}: label {label} is not among the "
                 f"{classes} classes (model.classes). "
                 "Transition ids are not pdf ids: convert them with ali-to-pdf"
             )
         refuse(problems)
 
-    def class_counts(self, classes: int) -> Ints:
-        """Count each class's frames. With 0 classes, there are as many as the labels call for."""
+    def class_counts(self, classes: int, items: Indices) -> Ints:
+        """Count each class's frames in those utterances. 0 classes is as many as labels need."""
         self.check_labels(classes or _CLASS_LIMIT)
-        return count_ids(self.labels.values, classes or int(self.labels.values.max()) + 1)
+        counts = np.zeros(classes or int(self.labels.values.max()) + 1, np.int64)
+        for item in items:
+            np.add.at(counts, self.labels[item], 1)
+        return counts
 
 
-def read_aligned(path: str, settings: AcousticSettings, width: int) -> AlignedCorpus:
-    """Read a data folder or a list file. A `width` of 0 is that of its first features."""
+def read_aligned(paths: Sequence[str], settings: AcousticSettings, width: int) -> AlignedCorpus:
+    """Read data folders and list files. A `width` of 0 is that of the first features."""
     data = settings.data
+    name = ", ".join(paths)
     by_speaker = settings.features.normalise == "speaker"
+    utterances: list[_Utterance] = []
+    unlabelled = []
     with data.locator() as locator:
-        features, labels = find_aligned(path, data.format, locator)
-        speakers = _speaker_statistics(Path(path), locator) if by_speaker else None
-        entries = [entry for key, entry in features.items() if key in labels]
-        width = width or _first_width(entries)
+        for corpus, path in enumerate(paths):
+            for part in find_parts(path, _FEATURE_TABLES, is_listing=lambda _: False):
+                features, labels = find_aligned(part, data.format, locator)
+                speakers = _speaker_statistics(Path(part), locator) if by_speaker else None
+                if not features.keys() & labels.keys():
+                    raise InputError(
+                        f"{part}: no utterance has both features and labels; their keys must match"
+                    )
+                for key, entry in features.items():
+                    if key in labels:
+                        utterances.append(_Utterance(corpus, entry, labels[key], speakers))
+                    else:
+                        unlabelled.append(key)
+        width = width or _first_width(utterance.features for utterance in utterances)
         sources = locator.sources()
-        origin = [list(sources.values()), data.format, width, by_speaker, data.encoding]
-        stored = store_features(origin, entries, lambda one: read_features(one, width, speakers))
+        rules = [data.format, width, by_speaker, data.encoding]
+        origin = [list(sources.values()), [x.features.key for x in utterances], rules]
+        stored = store_features(
+            origin, utterances, lambda x: read_features(x.features, width, x.speakers)
+        )
 
-        keys = [entries[index].key for index in stored.not_empty]
-        if not keys:
-            raise InputError(
-                f"{path}: no utterance has both features and labels; their keys must match"
-            )
-        if skipped := sorted(features.keys() - set(keys)):
+        empty = np.delete(np.arange(len(utterances)), stored.not_empty)
+        if skipped := sorted([*unlabelled, *(utterances[item].features.key for item in empty)]):
             log.warning(
-                f"{path}: skipped {len(skipped)} utterances "
+                f"{name}: skipped {len(skipped)} utterances "
                 f"with no labels or no frames ({first_few(skipped)})"
             )
-        in_order = [labels[key] for key in keys]
-        trimmed = _store_labels(origin, in_order, stored.features.lengths, data.length_tolerance)
-    return AlignedCorpus(path, keys, stored, trimmed, sources)
+        if not (utterances := [utterances[item] for item in stored.not_empty]):
+            raise InputError(f"{name}: no utterance has any frames")
+        entries = [utterance.labels for utterance in utterances]
+        trimmed = _store_labels(origin, entries, stored.features.lengths, data.length_tolerance)
+    keys = [utterance.features.key for utterance in utterances]
+    counts = np.bincount([utterance.corpus for utterance in utterances]).tolist()
+    index = ExampleIndex.of(stored.keys, counts, lambda item: utterances[item].features.where)
+    return AlignedCorpus(name, keys, stored, trimmed, sources, index)
+
+
+@dataclass(frozen=True)
+class _Utterance:
+    corpus: int
+    features: Entry
+    labels: Entry
+    speakers: SpeakerStatistics | None
 
 
 class Frames(Dataset):
@@ -103,7 +136,7 @@ class Frames(Dataset):
         batch: StreamSettings,
         seed: int | None,
     ) -> None:
-        super().__init__(batch, seed, corpus.sources)
+        super().__init__(batch, seed, corpus.sources, corpus.index.select(items))
         self.corpus = corpus
         self.items = items
         self.delay = delay
@@ -144,7 +177,7 @@ def _speaker_statistics(path: Path, locator: Locator) -> SpeakerStatistics:
     return SpeakerStatistics.read(cmvn, find_table(folder, "utt2spk"), locator)
 
 
-def _first_width(entries: list[Entry]) -> int:
+def _first_width(entries: Iterable[Entry]) -> int:
     for entry in entries:
         if len(features := entry.read()):
             return features.shape[1]

@@ -8,15 +8,23 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from seqloom.data.tables import read_table
+from seqloom.data.tables import Columns, read_table
+from seqloom.data.tables.format_1 import read_format_1_table
+from seqloom.data.tables.header import Chosen
 from seqloom.data.text import normalise_text
 from seqloom.errors import InputError, first_few, import_extra, log, refuse
 from seqloom.tasks.speech.kaldi.archives import find_table
 from seqloom.tasks.speech.kaldi.locations import InputFile, Locator
 from seqloom.tasks.speech.kaldi.records import FRAME_LIMIT
 
-_PATH_NAMES = ("path", "audio", "file", "filename", "file_name", "wav", "audio_path")
-_TEXT_NAMES = ("text", "transcript", "transcription", "sentence", "label")
+_FORMAT_1_PATHS = ("path", "audio", "file", "filename", "file_name", "wav", "audio_path")
+_FORMAT_1_TEXTS = ("text", "transcript", "transcription", "sentence", "label")
+_COLUMNS = Columns(
+    {
+        "recording": ("path", "audio path", "file name", "filename", "file", "wav", "audio"),
+        "transcript": ("text", "transcript", "transcription", "sentence", "label"),
+    }
+)
 _FRAMES_A_SECOND = 100
 _OVERRUN = 0.5  # the seconds by which Kaldi lets a segment end after its recording
 
@@ -88,12 +96,17 @@ class Clip:
         return np.array(frames, np.float32)
 
 
-def find_clips(path: str, locator: Locator) -> list[Clip]:
+def find_clips(
+    path: str, locator: Locator, columns: Chosen = None, is_format_1: bool = False
+) -> list[Clip]:
     """List the clips in a Kaldi data folder, or in a table of paths and text.
 
     A folder has `wav.scp`, `text` and perhaps `segments`.
     """
-    rows = _folder_rows(Path(path), locator) if Path(path).is_dir() else _table_rows(path, locator)
+    if Path(path).is_dir():
+        rows = _folder_rows(Path(path), locator)
+    else:
+        rows = _table_rows(path, locator, columns, is_format_1)
     clips = []
     problems = []
     for row in rows:
@@ -121,9 +134,13 @@ class _Row(NamedTuple):
     end: float | None = None
 
 
-def _table_rows(path: str, locator: Locator) -> list[_Row]:
+def _table_rows(path: str, locator: Locator, columns: Chosen, is_format_1: bool) -> list[_Row]:
     locator.find(path, None, "the data")
-    rows = read_table(path, locator.encoding, _PATH_NAMES, _TEXT_NAMES)
+    if is_format_1:
+        rows = read_format_1_table(path, locator.encoding, _FORMAT_1_PATHS, _FORMAT_1_TEXTS)
+    else:
+        table = read_table(path, locator.encoding, _COLUMNS, columns)
+        rows = ((number, audio, text) for number, (audio, text) in table)
     return [
         _Row(Path(audio).stem, text, audio, Path(path), f"{path}, line {number}")
         for number, audio, text in rows

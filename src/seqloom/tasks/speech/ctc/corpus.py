@@ -1,5 +1,6 @@
 """Recordings with their transcripts, as batches for CTC."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,8 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqloom.data.arrays import Ids, Indices, Lengths, Rows
+from seqloom.data.corpora import ExampleIndex
 from seqloom.data.dataset import Dataset
 from seqloom.data.plans import ITEM
+from seqloom.data.tables import TABLE_SUFFIXES
+from seqloom.data.text import suffix_of
 from seqloom.tasks.speech.ctc.audio import Clip, find_clips
 from seqloom.tasks.speech.ctc.settings import CTCSettings
 from seqloom.tasks.speech.features import (
@@ -18,6 +22,7 @@ from seqloom.tasks.speech.features import (
     pack_by_time,
     store_features,
 )
+from seqloom.tasks.speech.folders import find_parts
 
 _FRAMES_AN_HOUR = 360_000
 
@@ -33,24 +38,37 @@ class TranscriptBatch(FeatureBatch):
 class TranscribedCorpus:
     """Clips with their transcripts, and their filterbanks."""
 
+    name: str
     clips: list[Clip]
     sample_rate: int
     stored: StoredFeatures
     sources: dict[str, str]
+    index: ExampleIndex
 
 
-def read_transcribed(path: str, settings: CTCSettings, sample_rate: int) -> TranscribedCorpus:
-    """Read a data folder or a table. A `sample_rate` of 0 is that of its first recording."""
+def read_transcribed(
+    paths: Sequence[str], settings: CTCSettings, sample_rate: int, is_format_1: bool
+) -> TranscribedCorpus:
+    """Read data folders and tables. A `sample_rate` of 0 is that of the first recording."""
     bins = settings.features.bins
+    clips: list[Clip] = []
+    counts = []
     with settings.data.locator() as locator:
-        clips = find_clips(path, locator)
+        for path in paths:
+            before = len(clips)
+            for part in find_parts(
+                path, ["wav.scp"], lambda name: suffix_of(name) in TABLE_SUFFIXES
+            ):
+                clips += find_clips(part, locator, settings.data.columns, is_format_1)
+            counts.append(len(clips) - before)
         sources = locator.sources()
         sample_rate = sample_rate or clips[0].samples()[1]
         stretches = [(sources[clip.file.name], clip.start, clip.end) for clip in clips]
         stored = store_features(
             [stretches, sample_rate, bins], clips, lambda clip: features_of(clip, sample_rate, bins)
         )
-    return TranscribedCorpus(clips, sample_rate, stored, sources)
+    index = ExampleIndex.of(stored.keys, counts, lambda item: clips[item].where)
+    return TranscribedCorpus(", ".join(paths), clips, sample_rate, stored, sources, index)
 
 
 def features_of(clip: Clip, sample_rate: int, bins: int) -> Features:
@@ -82,13 +100,16 @@ class Transcripts(Dataset):
         items: Indices,
         settings: CTCSettings,
         seed: int | None,
+        mean: Sequence[float] = (),
     ) -> None:
-        super().__init__(settings.batch, seed, corpus.sources)
+        """In training, `mean` is what takes the place of the features that are masked."""
+        super().__init__(settings.batch, seed, corpus.sources, corpus.index.select(items))
         self.corpus = corpus
         self.targets = targets
         self.items = items
         self.stack = settings.model.stack
         self.augment = settings.augment
+        self.mean = np.array(mean, np.float32)
 
     def lengths(self, epoch: int) -> Lengths:
         return self.corpus.stored.features.lengths[self.items, None]
@@ -116,7 +137,7 @@ class Transcripts(Dataset):
         masked = np.zeros(features.shape, dtype=bool)
         _mask_stretches(masked.T, self.augment.bands, self.augment.band_share, random)
         _mask_stretches(masked, self.augment.gaps, self.augment.gap_share, random)
-        return np.where(masked, np.array(self.corpus.stored.mean, np.float32), features)
+        return np.where(masked, self.mean, features)
 
 
 def _mask_stretches(

@@ -4,13 +4,19 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from seqloom.settings.data import VocabularySize
+from seqloom.settings.data import TableColumns, VocabularySize
 from seqloom.settings.recipe import RecipeSettings
 from seqloom.settings.schema import TRAINING_ONLY, WHEN_FINE_TUNING, Section, Share, when
 from seqloom.settings.trainer import TrainSettings
 from seqloom.tasks.speech.settings import SpeechDataSettings, SpeechModelSettings
 
 Masks = Annotated[int, Field(ge=0, le=100)]
+
+
+class TranscriptDataSettings(SpeechDataSettings):
+    columns: TableColumns = None
+    """A table's columns of recordings and transcripts, by name or by number from 1, where its
+    header does not settle them."""
 
 
 class AudioFeatureSettings(Section):
@@ -55,7 +61,7 @@ class CTCTrainSettings(TrainSettings):
 
 
 class CTCSettings(RecipeSettings):
-    data: SpeechDataSettings = SpeechDataSettings()
+    data: TranscriptDataSettings = TranscriptDataSettings()
     features: AudioFeatureSettings = AudioFeatureSettings()
     vocab: TranscriptVocabSettings = TranscriptVocabSettings()
     augment: AugmentSettings = AugmentSettings()

@@ -20,6 +20,7 @@ class CTCTask(Task[SpeechModel]):
     def __init__(self, model: SpeechModel, assets: CTCAssets) -> None:
         super().__init__(model)
         self.assets = assets
+        self.jiwer = import_extra("jiwer", "speech")  # now, and not at the first validation
 
     def criterion(self, output: Tensor, batch: TranscriptBatch) -> Sums:
         logits = self.model.output(output).to(self.model.output.bias.dtype)
@@ -36,7 +37,6 @@ class CTCTask(Task[SpeechModel]):
         return {"loss": loss}
 
     def decode(self, dataset: Transcripts, lanes: Lanes, final: bool) -> Decoded:
-        jiwer = import_extra("jiwer", "speech")
         corpus = dataset.corpus
         clips = [corpus.clips[item] for item in dataset.items]
         hypotheses = transcribe(
@@ -48,7 +48,7 @@ class CTCTask(Task[SpeechModel]):
             lanes=lanes,
         )
         references = [clip.text for clip in clips]
-        wer = float(jiwer.wer(references, hypotheses))
-        cer = float(jiwer.cer(references, hypotheses))
+        wer = float(self.jiwer.wer(references, hypotheses))
+        cer = float(self.jiwer.cer(references, hypotheses))
         lines = [f"{clip.key} {text}" for clip, text in zip(clips, hypotheses, strict=True)]
         return Decoded({"wer": wer, "cer": cer}, lines)

@@ -18,8 +18,10 @@ from seqloom.tasks.speech.kaldi.records import read_key, read_labels, read_matri
 
 Reader = Callable[[IO[bytes]], NDArray[Any]]
 
-_SPECIFIER = re.compile(r"((?:\w{1,3},)*(?:ark|scp)(?:,\w{1,3})*):(.*)", re.IGNORECASE | re.DOTALL)
-_PLACE = re.compile(r"(.*?)(?::(\d{1,18}))?(?:\[([^\[\]]*)\])?")
+_SPECIFIER = re.compile(
+    r"((?:\w{1,3},){0,9}(?:ark|scp)(?:,\w{1,3}){0,9}):(.*)", re.IGNORECASE | re.DOTALL
+)
+_PLACE = re.compile(r"(.*?)(?::(\d{1,18}))?(?:\[([^\[\]]*)\])?", re.DOTALL)
 _ROW_SLACK = 3
 """Kaldi lets a range overrun the rows by less than this, as segment times are rounded."""
 

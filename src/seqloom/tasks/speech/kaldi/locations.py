@@ -62,20 +62,20 @@ class Locator:
             self._inputs[key] = self._fetch(location.strip(), listed_in, where)
         return self._inputs[key]
 
-    def table(self, found: InputFile) -> Iterator[tuple[str, str, str]]:
+    def table(self, file: InputFile) -> Iterator[tuple[str, str, str]]:
         """Yield the key, the rest and the whereabouts of each line of a text table.
 
         Blank lines are skipped, and repeated keys are reported at the end.
         """
         first_lines: dict[str, int] = {}
         problems = []
-        for number, line in enumerate(read_lines(found.path, self.encoding, compose=False), 1):
+        for number, line in enumerate(read_lines(file.path, self.encoding, compose=False), 1):
             fields = line.split(maxsplit=1)
             if not fields:
                 continue
             key = fields[0]
             rest = fields[1].strip() if len(fields) > 1 else ""
-            where = f"{found.name}, line {number}"
+            where = f"{file.name}, line {number}"
             if key in first_lines:
                 problems.append(f"{where}: {key} is on line {first_lines[key]} already")
             else:

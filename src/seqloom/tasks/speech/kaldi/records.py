@@ -22,20 +22,24 @@ _BINARY = b"\0B"
 _NUMBER = np.dtype([("size", "u1"), ("value", "<i4")])
 _FLOAT_ONE_BITS = struct.unpack("<i", struct.pack("<f", 1.0))[0]
 _LINE_BYTES = 1 << 25
+_KEY_BYTES = 4096
+_BLANKS = re.compile(rb"(?:\s|\xef\xbb\xbf)++")
+_KEY = re.compile(rb"([^\s\0]+)(?:[ \t]|(?=[\r\n])|\Z)")
 _CUT_OFF = "the file ends in the middle of it"
 
 
 def read_key(file: IO[bytes]) -> str | None:
     """Read the next record's key, or return None at the end of the archive."""
     start = file.tell()
-    block = file.read(4096)
-    match = re.match(rb"(?:\s|\xef\xbb\xbf)*+([^\s\0]+)(?:[ \t]|(?=[\r\n])|\Z)", block)
-    if match:
-        file.seek(start + match.end())
-        return match[1].decode(errors="replace")
-    if block.strip():
+    while blanks := _BLANKS.match(block := file.read(_KEY_BYTES)):
+        start = file.seek(start + blanks.end())
+    if not block:
+        return None
+    match = _KEY.match(block)
+    if not match or len(match[1]) == _KEY_BYTES:
         raise ValueError("what follows is not a Kaldi record")
-    return None
+    file.seek(start + match.end())
+    return match[1].decode(errors="replace")
 
 
 def skip_matrix(file: IO[bytes]) -> None:
@@ -135,29 +139,30 @@ def _skip_binary_matrix(file: IO[bytes]) -> tuple[bytes, int, int]:
 
 
 def _text_matrix(file: IO[bytes]) -> NDArray[Any]:
-    line = file.readline(_LINE_BYTES).lstrip()
+    line = _read_line(file).lstrip()
     if not line.startswith(b"["):
         raise ValueError("it is not a matrix")
     rows = []
     while line:
         if numbers := line.replace(b"[", b" ").replace(b"]", b" ").split():
+            _check_limits(len(rows) + 1, len(numbers))
             rows.append(np.array([float(number) for number in numbers]))
-            _check_limits(len(rows), len(numbers))
             if len(numbers) != len(rows[0]):
                 raise ValueError(
                     f"its row {len(rows)} has {len(numbers)} numbers, after rows of {len(rows[0])}"
                 )
         if b"]" in line:
             return np.array(rows) if rows else np.zeros((0, 0))
-        line = file.readline(_LINE_BYTES)
+        line = _read_line(file)
     raise ValueError(_CUT_OFF)
 
 
 def _text_labels(file: IO[bytes]) -> NDArray[Any]:
     """Read a line of labels, either bare or as posteriors such as `[ 7 1 ] [ 3 1 ]`."""
-    text = file.readline(_LINE_BYTES).decode()
+    text = _read_line(file).decode()
     if "[" not in text:
         return parse_labels(text)
+    _check_limits(text.count("["), 1)
     frames = [group.split() for group in re.findall(r"\[([^\[\]]*)\]", text)]
     if len(frames) != text.count("["):
         raise _soft_posteriors_error()
@@ -189,6 +194,13 @@ def _read_numbers(file: IO[bytes], count: int, malformed: ValueError | None = No
     if len(tagged) < count:
         raise ValueError(_CUT_OFF)
     return tagged["value"]
+
+
+def _read_line(file: IO[bytes]) -> bytes:
+    line = file.readline(_LINE_BYTES + 1)
+    if len(line) > _LINE_BYTES:
+        raise ValueError(f"it has a line of more than {_LINE_BYTES:,} bytes")
+    return line
 
 
 def _read_exactly(file: IO[bytes], count: int) -> bytes:

@@ -1,4 +1,7 @@
-"""Tab-separated tables, as programs and spreadsheets write them."""
+"""Tables as they were read for runs of format 1, which must go on with the same examples.
+
+Nothing else uses this reader, and it must never change.
+"""
 
 import re
 from collections.abc import Collection, Iterator
@@ -13,7 +16,7 @@ _SAMPLE_ROWS = 10_000
 _HEADER_ROWS = 6
 
 
-def read_table(
+def read_format_1_table(
     path: PathLike, encoding: str, left: Collection[str], right: Collection[str]
 ) -> Iterator[tuple[int, str, str]]:
     """Yield the line number and two cells of each row that is not empty.

@@ -1,0 +1,161 @@
+"""Several corpora as one run of examples. Each corpus is a file, or the *parts* of a folder."""
+
+import glob
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress
+from pathlib import Path
+from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqloom.data.arrays import Indices, Ints
+from seqloom.data.cache import cached
+from seqloom.data.sequences import Sequences, open_writer, with_progress
+from seqloom.errors import InputError, first_few
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+Keys = NDArray[np.int64]
+"""A digest of each example's content, which its copies share. A blank one has `BLANK`."""
+
+BLANK = 0
+
+
+def key_of(content: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest(), signed=True) or 1
+
+
+def paths_under(path: str) -> list[str]:
+    """List all that is in a folder, at any depth, or that a pattern matches; but nothing hidden."""
+    pattern = f"{glob.escape(path)}/**" if Path(path).is_dir() else path
+    return sorted(str(Path(name)) for name in glob.glob(pattern, recursive=True))  # noqa: PTH207
+
+
+def find_files(path: str) -> list[str]:
+    """List the file itself, the files anywhere in a folder, or those that a pattern matches."""
+    if Path(path).exists() and not Path(path).is_dir():
+        return [path]
+    files = [name for name in paths_under(path) if Path(name).is_file()]
+    if not files:
+        raise InputError(f"cannot read {path}: no such file, and no files in or matching it")
+    return files
+
+
+@dataclass(frozen=True)
+class ExampleIndex:
+    """What is known of some examples before any tokenizer or statistics are learned."""
+
+    keys: Keys
+    corpora: Ints
+    """The corpus that each is from, by its place in the setting."""
+    items: Indices
+    """The number of each among all the examples that were read."""
+    name_item: Callable[[int], str]
+    """Says where the example with such a number is, for messages."""
+
+    @classmethod
+    def of(
+        cls, keys: Keys, counts: Sequence[int], name_item: Callable[[int], str]
+    ) -> "ExampleIndex":
+        """Index all the examples of corpora that have that many each."""
+        return cls(keys, np.repeat(np.arange(len(counts)), counts), np.arange(len(keys)), name_item)
+
+    def name(self, place: int) -> str:
+        return self.name_item(int(self.items[place]))
+
+    def select(self, places: Indices | None) -> "ExampleIndex":
+        """Keep only some of the examples, or with None all of them."""
+        if places is None:
+            return self
+        return ExampleIndex(
+            self.keys[places], self.corpora[places], self.items[places], self.name_item
+        )
+
+
+class Part(Protocol[T_co]):
+    """A file of examples, or several files that are read together."""
+
+    name: str
+    sources: dict[str, str]
+    """Its files, each with the digest of its content."""
+    origin: Any
+    """All that decides its examples, as a key for the cache."""
+
+    def read(self) -> Iterator[tuple[int, T_co]]:
+        """Yield each example after its line number."""
+
+
+class TextCorpora(Generic[T]):
+    """Reads the examples of every part of some corpora, in order."""
+
+    def __init__(
+        self,
+        paths: Sequence[str],
+        find_parts: Callable[[str], Sequence[Part[T]]],
+        text_of: Callable[[T], str],
+    ) -> None:
+        """`text_of` gives the text by which an example's copies are known."""
+        self.paths = paths
+        self.name = ", ".join(paths)
+        self._text_of = text_of
+        self._parts_by_corpus = [find_parts(path) for path in paths]
+        self.parts = [part for parts in self._parts_by_corpus for part in parts]
+        self.sources = {file: x for part in self.parts for file, x in part.sources.items()}
+        self.label = Path(paths[0]).name + (" and more" if len(paths) > 1 else "")
+        """What a progress bar calls it."""
+
+    def origin(self, items: Indices | None = None) -> list[Any]:
+        """Return all that decides those examples, or all of them, as a key for the cache."""
+        selection = None if items is None else hashlib.sha256(items.tobytes()).hexdigest()
+        return [[part.origin for part in self.parts], selection]
+
+    def examples(self, items: Indices | None = None) -> Iterator[T]:
+        """Read the examples with those numbers, or all of them."""
+        examples = (example for part in self.parts for _, example in part.read())
+        return examples if items is None else compress(examples, self.mask(items))
+
+    def mask(self, items: Indices) -> NDArray[np.bool_]:
+        return np.isin(self.index.items, items)
+
+    @cached_property
+    def index(self) -> ExampleIndex:
+        part_counts = iter(self._keys_and_lines.lengths.tolist())
+        counts = [sum(next(part_counts) for _ in parts) for parts in self._parts_by_corpus]
+        keys = self._keys_and_lines.values.reshape(-1, 2)[:, 0]
+        index = ExampleIndex.of(keys, counts, self._name_item)
+        for corpus, path in enumerate(self.paths):
+            if (keys[index.corpora == corpus] == BLANK).all():
+                raise InputError(f"{path} holds no text")
+        return index
+
+    def name_lines(self, items: Indices) -> str:
+        """Say where the first few of those examples are."""
+        if len(self.parts) > 1:
+            return first_few([self._name_item(item) for item in items[:6]])
+        lines = self._keys_and_lines.values[items[:6], 1].tolist()
+        return f"{'lines' if len(lines) > 1 else 'line'} {first_few(lines)}"
+
+    def _name_item(self, item: int) -> str:
+        part = int(np.searchsorted(self._keys_and_lines.offsets, item, side="right")) - 1
+        return f"{self.parts[part].name}, line {self._keys_and_lines.values[item, 1]}"
+
+    @cached_property
+    def _keys_and_lines(self) -> Sequences:
+        """For each part, its examples' keys and line numbers, as (examples, 2)."""
+
+        def rows(part: Part[T]) -> Iterator[tuple[int, int]]:
+            for number, example in with_progress(part.read(), f"Indexing {Path(part.name).name}"):
+                text = " ".join(self._text_of(example).split())
+                yield key_of(text.encode()) if text else BLANK, number
+
+        def build(folder: Path) -> None:
+            with open_writer(folder / "index", "int64") as writer:
+                for part in self.parts:
+                    writer.append(np.fromiter(rows(part), np.dtype((np.int64, 2))))
+
+        return Sequences(cached(["index", self.origin()], build) / "index")

@@ -1,0 +1,89 @@
+"""What is worth a warning about a run's data, found before it trains. A finding refuses nothing."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import TypedDict
+
+import numpy as np
+
+from seqloom.data.corpora import BLANK
+from seqloom.data.dataset import Splits
+from seqloom.data.tables.records import holds_json_lines
+from seqloom.data.text import read_lines, suffix_of
+
+_OVERLAP_SHARE = 0.05
+_SAMPLE_LINES = 300
+_SAMPLE_WIDTH = 10_000
+_FEWEST_LINES = 3
+_REGULAR_SHARE = 0.9
+_TAG = re.compile(r"O|[BIESLU]-\S+")
+
+
+class Finding(TypedDict):
+    kind: str
+    message: str
+
+
+def find_overlap(splits: Splits) -> Iterator[Finding]:
+    """Report a validation or test set of which too much is in the training data."""
+    training = splits.train.examples
+    for name, dataset in ("validation", splits.valid), ("test", splits.test):
+        if training is None or dataset is None or (examples := dataset.examples) is None:
+            continue
+        is_worded = examples.keys != BLANK
+        repeated = np.flatnonzero(is_worded & np.isin(examples.keys, training.keys))
+        total = int(is_worded.sum())
+        if len(repeated) > _OVERLAP_SHARE * total:
+            original = int(np.argmax(training.keys == examples.keys[repeated[0]]))
+            yield Finding(
+                kind="overlap",
+                message=f"{len(repeated):,} of the {total:,} {name} examples "
+                f"({len(repeated) / total:.0%}) are also in the training data, so scores on them "
+                f"will flatter the model. The first is {examples.name(repeated[0])}, which repeats "
+                f"{training.name(original)}. Remove them from one side",
+            )
+
+
+def find_not_prose(path: str, encoding: str) -> Iterator[Finding]:
+    """Report a file that a model of text would read as prose, but that seems to be a table."""
+    if holds_json_lines(path, encoding):
+        return
+    numbered = enumerate(read_lines(path, encoding), 1)
+    sample = {
+        number: line[:_SAMPLE_WIDTH]
+        for number, line in islice(numbered, _SAMPLE_LINES)
+        if line.strip() and not line.startswith("#")  # CoNLL-U has comments
+    }
+    if len(sample) >= _FEWEST_LINES and (form := _tabular_form(list(sample.values()), path)):
+        number, line = next(iter(sample.items()))
+        yield Finding(
+            kind="not-prose",
+            message=f"{path} seems to be {form}, such as line {number}: {line[:80]!r}. All of it, "
+            "labels too, would be learned as text. Save the text alone, or as JSON Lines",
+        )
+
+
+def _tabular_form(lines: list[str], path: str) -> str:
+    """Describe the columns that nearly all the lines have, or say nothing if they have none."""
+    enough = _REGULAR_SHARE * len(lines)
+    stripped = [line.strip().replace("\r", " ") for line in lines]
+    for delimiter, name in ("\t", "tabs"), (",", "commas"), (";", "semicolons"), ("|", "bars"):
+        rows = [next(csv.reader([line], delimiter=delimiter)) for line in stripped]
+        width, count = Counter(map(len, rows)).most_common(1)[0]
+        # In prose a space follows a comma or a semicolon.
+        is_spaced = sum(row[-1].startswith(" ") for row in rows) > len(rows) / 2
+        is_punctuation = delimiter in ",;" and is_spaced and suffix_of(path) != ".csv"
+        if width > 1 and count >= enough and not is_punctuation:
+            return f"a table or a CoNLL file, with {width} columns between {name}"
+    rows = [line.split() for line in lines]
+    width, count = Counter(map(len, rows)).most_common(1)[0]
+    last_words = [row[-1] for row in rows]
+    are_tags = (
+        sum(word.isupper() or bool(_TAG.fullmatch(word)) for word in last_words) > len(rows) / 2
+    )
+    if 2 <= width <= 6 and count >= enough and are_tags and not all(map(str.isupper, lines)):
+        return "a CoNLL file, with a word and its tags on each line"
+    return ""

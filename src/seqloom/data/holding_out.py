@@ -1,0 +1,73 @@
+"""Choosing validation examples among the training data, the same way for every seed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from seqloom.data.arrays import Indices
+from seqloom.data.corpora import BLANK, Keys
+from seqloom.errors import InputError, log
+
+_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Split:
+    """The numbers of the examples on each side, in ascending order."""
+
+    training: Indices
+    held_out: Indices
+
+
+def hold_out(keys: Keys, unit: str, *, most: int, runs: int = 0) -> Split:
+    """Hold out examples that then have no copy in training.
+
+    An example that has more copies than most do, such as a speaker's name in a play, is too
+    important to lose, and stays in training. A blank one goes where the one before it goes.
+    """
+    worded = np.flatnonzero(keys != BLANK)
+    _, firsts, copies = np.unique(keys[worded], return_index=True, return_counts=True)
+    if len(firsts) < 2:
+        raise InputError(
+            f"there are too few different {unit} to hold some out; add more, or validation data"
+        )
+    candidates = worded[np.sort(firsts[copies <= np.median(copies)])]
+    size = min(_size(len(firsts), most), len(candidates))
+    chosen = candidates[_choose(len(candidates), size, runs)]
+
+    is_held_out = np.zeros(len(keys), dtype=bool)
+    is_held_out[chosen] = True
+    leaves_training = np.isin(keys, keys[chosen])
+    last_worded = np.maximum.accumulate(np.where(keys != BLANK, np.arange(len(keys)), 0))
+    _announce(size, len(worded), unit, copies=int(leaves_training.sum()) - size)
+    return Split(
+        training=np.flatnonzero(~leaves_training[last_worded]),
+        held_out=np.flatnonzero(is_held_out[last_worded]),
+    )
+
+
+def hold_out_as_format_1(count: int, unit: str, *, most: int, runs: int = 0) -> Split:
+    """Hold out by position alone, as the runs of format 1 did and must go on doing."""
+    if count < 2:
+        raise InputError(f"data.train has too few {unit} to hold some out; add more, or data.valid")
+    held_out = _choose(count, _size(count, most), runs)
+    _announce(len(held_out), count, unit, copies=0)
+    return Split(np.delete(np.arange(count), held_out), held_out)
+
+
+def _size(count: int, most: int) -> int:
+    return min(max(round(count * _SHARE), 1), most)
+
+
+def _choose(count: int, size: int, runs: int) -> Indices:
+    """Scatter them at random or, where context matters, lay them in evenly spaced `runs`."""
+    if not runs:
+        return np.sort(np.random.default_rng(0).permutation(count)[-size:])
+    runs = min(runs, size)
+    sections = np.arange(size) * runs // size + 1
+    return np.arange(size) + (count - size) * sections // runs  # each run ends its section
+
+
+def _announce(size: int, count: int, unit: str, copies: int) -> None:
+    note = f"no validation data: {size:,} of the {count:,} {unit} are held out for validation"
+    log.info(note + (f", and {copies:,} copies of them are left out of training" if copies else ""))

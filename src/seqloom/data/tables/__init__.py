@@ -1,0 +1,95 @@
+"""The one reader of tables, for every task: delimited text, JSON Lines, Excel and Parquet."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+
+from seqloom.data.tables.delimited import read_delimited
+from seqloom.data.tables.header import Chosen, Columns, Row, find_header, locate_fields
+from seqloom.data.tables.records import (
+    Record,
+    as_text,
+    holds_json_lines,
+    read_json_lines,
+    read_parquet,
+)
+from seqloom.data.tables.workbook import read_workbook
+from seqloom.data.text import suffix_of
+from seqloom.errors import InputError, log, refuse
+
+__all__ = ["TABLE_SUFFIXES", "Columns", "read_table"]
+
+_WORKBOOKS = (".xlsx", ".xlsm")
+_PARQUET = (".parquet", ".pq")
+_OTHER_SPREADSHEETS = (".xls", ".xlsb", ".ods", ".numbers")
+TABLE_SUFFIXES = (".tsv", ".tab", ".csv", ".psv", ".jsonl", ".ndjson", *_WORKBOOKS, *_PARQUET)
+"""The files in a folder that are taken for tables. A file that is named itself may have any."""
+
+_SAMPLE_ROWS = 1000
+_MOST_PROBLEMS = 10_000
+
+
+def read_table(path: str, encoding: str, columns: Columns, chosen: Chosen = None) -> Iterator[Row]:
+    """Yield the number and the wanted cells of each row that has any.
+
+    `chosen` is `data.columns`. What is ambiguous is refused at once, and faulty rows are reported
+    together at the end.
+    """
+    if chosen and len(chosen) != len(columns.roles):
+        raise InputError(f"data.columns must name {len(columns.roles)} columns: {columns}")
+    suffix = suffix_of(path)
+    if suffix in _OTHER_SPREADSHEETS:
+        raise InputError(f"cannot read {path}: save it as .xlsx or .csv")
+    if suffix in _WORKBOOKS:
+        rows = _from_grid(read_workbook(path), path, columns, chosen)
+    elif suffix in _PARQUET:
+        rows = _from_records(read_parquet(path), path, columns, chosen)
+    elif holds_json_lines(path, encoding):
+        rows = _from_records(read_json_lines(path, encoding), path, columns, chosen)
+    else:
+        rows = _from_grid(read_delimited(path, encoding, columns, chosen), path, columns, chosen)
+    return (row for row in rows if any(row.cells))
+
+
+def _from_grid(rows: Iterable[Row], path: str, columns: Columns, chosen: Chosen) -> Iterator[Row]:
+    """Take the wanted cells from rows that may have a title and a header above them."""
+    rows = (row for row in rows if any(row.cells))
+    sample = list(islice(rows, _SAMPLE_ROWS))
+    if not sample:
+        return
+    header = find_header(sample, path, columns, chosen)
+    if header.line:
+        log.info("%s: the data starts below the header on line %d", path, header.line)
+    fewest = max(header.places) + 1
+    problems = []
+    for number, cells in chain(sample, rows):
+        if number <= header.line:
+            continue
+        if len(cells) >= fewest and not any(cells[header.width :]):
+            yield Row(number, [cells[place] for place in header.places])
+            continue
+        problems.append(
+            f"{path}, line {number}: expected {header.width} columns, found {len(cells)}"
+        )
+        if len(problems) == _MOST_PROBLEMS:
+            break
+    refuse(problems)
+
+
+def _from_records(
+    records: Iterable[tuple[int, Record]], path: str, columns: Columns, chosen: Chosen
+) -> Iterator[Row]:
+    """Take the wanted fields from records. The first settles their names, in whatever order."""
+    names: Sequence[str] = ()
+    problems = []
+    for number, record in records:
+        where = f"{path}, line {number}"
+        names = names or locate_fields(list(record), where, columns, chosen)
+        try:
+            if missing := [name for name in names if name not in record]:
+                raise InputError(f"{where}: the record has no {missing[0]!r}")
+            yield Row(number, [as_text(record[name], where, name) for name in names])
+        except InputError as error:
+            problems.append(str(error))
+            if len(problems) == _MOST_PROBLEMS:
+                break
+    refuse(problems)

@@ -1,0 +1,172 @@
+"""Tables as text, with a tab, a comma, a semicolon or a bar between the cells."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, dropwhile, islice
+from typing import TYPE_CHECKING
+
+from seqloom.data.tables.header import COLUMN_LIMIT, Chosen, Columns, Row, find_header
+from seqloom.data.text import LINE_LIMIT, read_lines
+from seqloom.errors import InputError
+
+if TYPE_CHECKING:
+    from _csv import Reader
+
+_DELIMITERS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars"}
+_DECLARATION = re.compile(r'"?sep=([\t,;|])"?', re.IGNORECASE)  # Excel's, on the first line
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+_NUMBER = re.compile(r"[\d.eE+-]*")
+_SAMPLE_LINES = 10_000
+_SAMPLE_CHARACTERS = 5_000_000
+_ROWS_TO_FIND_DELIMITER = 500
+
+
+def read_delimited(path: str, encoding: str, columns: Columns, chosen: Chosen) -> Iterator[Row]:
+    """Yield every row. The wanted columns help to tell what separates the cells."""
+
+    def lines() -> Iterator[str]:
+        return _table_lines(path, encoding)
+
+    sample = _sample(lines())
+    if declaration := _DECLARATION.fullmatch(sample[0] if sample else ""):
+        delimiter = declaration[1]
+    else:
+        delimiter = _find_delimiter(sample, path, columns, chosen)
+    rows = _rows(lines(), delimiter, _is_quoted(sample, lines, delimiter), path)
+    return islice(rows, 1 if declaration else 0, None)
+
+
+def _table_lines(path: str, encoding: str) -> Iterator[str]:
+    """Read the lines. Where rows end in carriage returns, a line feed may be inside a cell."""
+    lines = read_lines(path, encoding)
+    sample = _sample(lines)
+    if sum(line.count("\r") for line in sample) <= len(sample):
+        return chain(sample, lines)
+    return (part for line in chain(sample, lines) for part in line.split("\r"))
+
+
+def _sample(lines: Iterable[str]) -> list[str]:
+    sample = []
+    characters = 0
+    for line in islice(lines, _SAMPLE_LINES):
+        sample.append(line)
+        characters += len(line)
+        if characters > _SAMPLE_CHARACTERS:
+            break
+    return sample
+
+
+def _find_delimiter(sample: list[str], path: str, columns: Columns, chosen: Chosen) -> str:
+    """Choose tabs if most lines have them, or else what gives a header, or else even rows."""
+    filled = [line for line in sample if line.strip()]
+    if 2 * sum("\t" in line for line in filled) > len(filled):
+        return "\t"
+    fits = {}
+    for delimiter in _DELIMITERS:
+        if any(delimiter in line for line in filled):
+            fits[delimiter] = _fit(sample, delimiter, columns, chosen)
+    best = [delimiter for delimiter, fit in fits.items() if fit == max(fits.values())]
+    if len(best) > 1 and "\t" not in best:
+        names = " or ".join(_DELIMITERS[delimiter] for delimiter in best)
+        raise InputError(
+            f"{path}: its cells could be separated by {names}; give it a header that names "
+            f"{columns}, or names for data.columns, or a first line such as sep={best[-1]}"
+        )
+    return best[0] if best else "\t"
+
+
+def _fit(sample: list[str], delimiter: str, columns: Columns, chosen: Chosen) -> tuple[float, ...]:
+    """Say how well the delimiter suits the lines, in figures that are compared in order."""
+    try:
+        is_quoted = _is_quoted(sample, lambda: iter(sample), delimiter)
+        parsed = _rows(sample, delimiter, is_quoted, "", strict=False)
+        rows = list(islice((row for row in parsed if any(row.cells)), _ROWS_TO_FIND_DELIMITER))
+    except InputError:
+        return ()
+    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+    if not widths:
+        return ()
+    width, count = widths.most_common(1)[0]
+    try:
+        has_header = find_header(rows, "", columns, chosen).line > 0
+    except InputError:
+        has_header = False
+    return has_header, count / len(rows), width == len(columns.roles)
+
+
+def _is_quoted(sample: list[str], lines: Callable[[], Iterator[str]], delimiter: str) -> bool:
+    """Tell whether quotation marks are a spreadsheet's, and not part of the text.
+
+    Programs that write tabs or bars seldom quote, while sentences often begin with a quote. So
+    there the marks are a spreadsheet's only if they are all well formed and wrap every cell, or
+    just those cells that need it, or if the rows are uneven unless they are taken so.
+    """
+    head = sample
+    if not any('"' in line for line in sample):
+        sample = _sample(dropwhile(lambda line: '"' not in line, lines()))
+    if not sample:
+        return False
+    rows = [row.cells for row in _rows(sample, delimiter, False, "") if any(row.cells)]
+    if delimiter in ",;":
+        return _quoted_widths(sample, delimiter) is not None or len(set(map(len, rows))) > 1
+    with_quotes = [cell for cells in rows for cell in cells if '"' in cell]
+    if all(_QUOTED.fullmatch(cell) for cell in with_quotes):
+        if all(re.search('[",;]', cell[1:-1]) for cell in with_quotes):
+            return True
+        table = dropwhile(lambda cells: sum(map(bool, cells)) < 2, rows)  # below any title
+        unquoted = (cell for cells in table for cell in cells if '"' not in cell)
+        return sample is head and all(_NUMBER.fullmatch(cell) for cell in unquoted)
+    widths = _quoted_widths(sample, delimiter)
+    return widths is not None and any(
+        len(cells) != widths.most_common(1)[0][0] and '"' in "".join(cells) for cells in rows
+    )
+
+
+def _quoted_widths(sample: list[str], delimiter: str) -> Counter[int] | None:
+    """Count the rows of each width when quotes are a spreadsheet's, if they can be."""
+    widths: Counter[int] = Counter()
+    reader = _reader(sample, delimiter, strict=True)
+    try:
+        widths.update(len(cells) for cells in reader if any(cells))
+    except csv.Error:
+        was_cut_short = len(sample) == _SAMPLE_LINES and reader.line_num == len(sample)
+        if not was_cut_short:
+            return None
+    return widths or None
+
+
+def _rows(
+    lines: Iterable[str], delimiter: str, is_quoted: bool, path: str, strict: bool = True
+) -> Iterator[Row]:
+    if is_quoted:
+        split = _quoted_rows(lines, delimiter, path, strict)
+    else:
+        split = enumerate((line.split(delimiter, COLUMN_LIMIT) for line in lines), 1)
+    for number, cells in split:
+        if len(cells) > COLUMN_LIMIT:
+            raise InputError(f"{path}, line {number}: more than {COLUMN_LIMIT:,} columns")
+        yield Row(number, [cell.strip() for cell in cells])
+
+
+def _quoted_rows(
+    lines: Iterable[str], delimiter: str, path: str, strict: bool
+) -> Iterator[tuple[int, list[str]]]:
+    reader = _reader(lines, delimiter, strict)
+    number = 1
+    try:
+        for cells in reader:
+            yield number, cells
+            number = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {number}: its quotation marks are not as a spreadsheet writes them "
+            f'({error}); wrap the whole cell in them, and double any inside it: "say ""yes"""'
+        ) from error
+
+
+def _reader(lines: Iterable[str], delimiter: str, strict: bool) -> "Reader":
+    csv.field_size_limit(max(csv.field_size_limit(), LINE_LIMIT))
+    ended = (f"{line.rstrip(' ')}\n" for line in lines)
+    return csv.reader(ended, delimiter=delimiter, skipinitialspace=True, strict=strict)

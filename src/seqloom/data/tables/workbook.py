@@ -1,0 +1,65 @@
+"""Tables in Excel's workbooks. openpyxl reads them a row at a time, whatever their extent."""
+
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from seqloom.data.tables.header import Row
+from seqloom.data.tables.records import as_text
+from seqloom.errors import InputError, first_few, log
+
+_UNPACKED_BYTES = 1 << 30
+_ROW_LIMIT = 1 << 20  # Excel's own
+
+
+def read_workbook(path: str) -> Iterator[Row]:
+    """Yield the rows of the first visible sheet that has any, none narrower than one above."""
+    import openpyxl  # it is slow to import
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > _UNPACKED_BYTES:
+                raise InputError(f"{path} unpacks to more than 1 GiB; save it as .csv")
+        with Path(path).open("rb") as file:
+            with warnings.catch_warnings(action="ignore"):  # they are about styles
+                workbook = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            with closing(workbook):
+                yield from _rows_of_first_sheet(workbook, path)
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # they come from its zip, XML and number parsers, and its own
+        raise InputError(f"cannot read {path} as an Excel workbook: {error}") from error
+
+
+def _rows_of_first_sheet(workbook: Any, path: str) -> Iterator[Row]:
+    visible = [sheet for sheet in workbook.worksheets if sheet.sheet_state == "visible"]
+    sheets = [sheet for sheet in visible if next(_rows(sheet, path), None)]
+    if len(sheets) > 1:
+        others = first_few([repr(sheet.title) for sheet in sheets[1:]])
+        log.warning("%s: only the sheet %r is read, and not %s", path, sheets[0].title, others)
+    if sheets:
+        yield from _rows(sheets[0], path)
+
+
+def _rows(sheet: Any, path: str) -> Iterator[Row]:
+    from openpyxl.utils.escape import unescape
+
+    sheet.reset_dimensions()  # some programs state a wrong extent
+    width = 0
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        where = f"{path}, line {number}"
+        if number > _ROW_LIMIT:
+            raise InputError(f"{where}: past the last row that a sheet can have")
+        cells = []
+        for place, cell in enumerate(row, 1):
+            if cell.data_type == "e":
+                log.warning("%s: the cell with %s is taken as empty", where, cell.value)
+            value = None if cell.data_type == "e" else cell.value
+            text = unescape(value) if isinstance(value, str) else value
+            cells.append(as_text(text, where, f"column {place}"))
+        if any(cells):
+            width = max(width, len(cells))  # a sheet does not store the empty cells at a row's end
+            yield Row(number, cells + [""] * (width - len(cells)))

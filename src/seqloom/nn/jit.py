@@ -1,0 +1,42 @@
+"""Compiling with Numba, whose cache on disk saves time but is never needed."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numba
+from numba.core.caching import FunctionCache
+
+
+def jit(signature: str | None = None, **options: Any) -> Callable[[Any], Any]:
+    """Make a decorator that compiles a function to run without the interpreter lock.
+
+    With a signature it is compiled at once, and for that alone.
+    """
+
+    def decorate(function: Any) -> Any:
+        compiled = numba.njit(nogil=True, **options)(function)
+        with suppress(RuntimeError):  # Numba has found no folder that it may write to
+            compiled._cache = _ForgivingCache(function)
+        if signature:
+            compiled.compile(signature)
+            compiled.disable_compile()
+        return compiled
+
+    return decorate
+
+
+class _ForgivingCache(FunctionCache):
+    """Takes a damaged file for an empty cache, and does without one that cannot be written."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # unpickling a damaged file can raise anything
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(signature, result)

@@ -1,0 +1,30 @@
+"""Finding the parts of a speech corpus."""
+
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from seqloom.data.corpora import paths_under
+from seqloom.data.text import COMPRESSIONS
+
+
+def find_parts(path: str, tables: Collection[str], is_listing: Callable[[str], bool]) -> list[str]:
+    """List the Kaldi data folders, and the files that list utterances, that a path stands for.
+
+    A data folder has one of the `tables`. In any other folder, a file must pass `is_listing`.
+    Where there is nothing to find the path itself is returned, for its reader to refuse.
+    """
+
+    def is_data_folder(name: str) -> bool:
+        files = (Path(name, table + suffix) for table in tables for suffix in ("", *COMPRESSIONS))
+        return any(file.is_file() for file in files)
+
+    is_folder = Path(path).is_dir()
+    if is_data_folder(path) or (Path(path).exists() and not is_folder):
+        return [path]
+    parts: list[str] = []
+    for name in paths_under(path):
+        if any(Path(name).is_relative_to(part) for part in parts):
+            continue  # such as the copies that Kaldi keeps in a data folder's split4/
+        if is_data_folder(name) or (Path(name).is_file() and (not is_folder or is_listing(name))):
+            parts.append(name)
+    return parts or [path]
