@@ -142,7 +142,7 @@ def _text_matrix(file: IO[bytes]) -> NDArray[Any]:
     line = _read_line(file).lstrip()
     if not line.startswith(b"["):
         raise ValueError("it is not a matrix")
-    rows = []
+    rows: list[NDArray[Any]] = []
     while line:
         if numbers := line.replace(b"[", b" ").replace(b"]", b" ").split():
             _check_limits(len(rows) + 1, len(numbers))

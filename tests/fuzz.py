@@ -1,0 +1,316 @@
+"""Fuzz the parsers that seqloom has written itself. They may raise nothing but `InputError`.
+
+    pip install atheris
+    python tests/fuzz.py kaldi --minutes 10     # or cfg, or tables
+    python tests/fuzz.py kaldi --replay FILE    # an input that a failed run saved
+
+atheris changes valid files, guided by coverage. Any other exception, ten seconds spent on one
+input or a gigabyte of new memory is a fault: the input is saved, and the exit status is 1.
+An input's first byte picks the case, and the rest is the content of that case's file.
+This needs Linux.
+"""
+
+import argparse
+import csv
+import io
+import json
+import logging
+import os
+import random
+import re
+import resource
+import shutil
+import struct
+import sys
+import tempfile
+import time
+from collections import Counter
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+import atheris
+import kaldi_native_io as kaldi
+import numpy as np
+import soundfile
+import torch  # noqa: F401  (imported first, so that it is not instrumented)
+from corpora import RATE, tones, utterances, write_archive
+
+sys.modules.pop("configparser", None)  # so that it is imported anew, and instrumented
+with atheris.instrument_imports(include=["seqloom", "configparser"], enable_loader_override=False):
+    from seqloom import InputError
+    from seqloom.data.tables import read_table
+    from seqloom.settings.resolve import resolve
+    from seqloom.tasks.speech.acoustic.alignments import (
+        SpeakerStatistics,
+        find_aligned,
+        read_features,
+    )
+    from seqloom.tasks.speech.acoustic.cfg import read_cfg
+    from seqloom.tasks.speech.acoustic.settings import AcousticSettings
+    from seqloom.tasks.speech.ctc import audio
+    from seqloom.tasks.speech.kaldi import locations
+    from seqloom.tasks.translation.columns import PairColumns
+
+CFG = """# MXNet's speech example
+[DEFAULT]
+[data]
+kaldi_root =
+train = train.feats
+dev = "dev.feats"  ; held out
+format = kaldi
+xdim = 40
+ydim = 3920
+[arch]
+num_hidden = 1024
+num_hidden_proj: 512
+num_lstm_layer = 3
+[train]
+method = {}
+optimizer = {}
+context = {}
+buckets = 100, 200, 300
+batch_size = 40
+truncate_len = 20
+num_epoch = 12
+learning_rate = 1
+momentum = 0.9
+weight_decay = 0.008
+clip_gradient = 0
+decay_factor = 2
+decay_lower_bound = 1e-6
+initializer = Uniform
+init_scale = 0.05
+show_every = 1000
+"""
+TABLES = [
+    [["en", "de"], ["A dog.", "Ein Hund."], ['Say "yes", please', "Sag ja;\nbitte"]],
+    [["My corpus"], [], ["id", "German (DE)", "text_en-US"], [1, "Tür", "door"], [2, "a|b", ""]],
+    [["Source Text", "target", "fr"], ["one", "eins", "un"]],
+    [["file_name", "Transcript"], ["a.wav", "ab"]],
+    [["no header", "kein Kopf"], ['"Quoted" text', "Text"]],
+]
+RECORDS = [
+    {"translation": {"en": "A dog.", "de": "Tür \U0001f600"}, "id": 1.5},
+    {"audio": {"path": "a.wav", "array": [0, 1]}, "text": None},
+    {"source": "one", "target": True},
+    ["one", "eins"],
+]
+
+
+def kaldi_cases():
+    """Return each case as its file, what reads it, and valid contents. All else stays valid."""
+    features, labels = utterances(2, seed=0)
+    features = {key: matrix[:4].astype(np.float32) for key, matrix in features.items()}
+    labels = {key: own[:4].tolist() for key, own in labels.items()}
+    posteriors = {key: [[(label, 1.0)] for label in own] for key, own in labels.items()}
+    doubles = {key: matrix.astype(np.float64) for key, matrix in features.items()}
+
+    def archives(writer, records, *options):
+        for form in "ark", "ark,t":
+            with writer(f"{form}:seed") as archive:
+                for key, values in records.items():
+                    archive.write(key, values, *options)
+            yield Path("seed").read_bytes()
+
+    matrices = [*archives(kaldi.FloatMatrixWriter, features)]
+    matrices += archives(kaldi.DoubleMatrixWriter, doubles)
+    for method in kaldi.CompressionMethod.__members__.values():
+        matrices.append(next(archives(kaldi.CompressedMatrixWriter, features, method)))
+    vectors = [*archives(kaldi.Int32VectorWriter, labels)]
+    vectors += archives(kaldi.PosteriorWriter, posteriors)
+    write_archive(Path("feats.ark"), features)
+    write_archive(Path("pdf.ark"), labels)
+    write_archive(Path("cmvn.ark"), {"s": [[3] * 5 + [2], [9] * 5 + [0]]})
+    soundfile.write("a.wav", tones("abc"), RATE)
+    texts = {
+        "arks": "NO_FEATURE_TRANSFORM ark:feats.ark\nark,s,cs:pdf.ark\n",
+        "scps": "scp:feats.scp\npdf.scp\n",
+        "htks": "NO_FEATURE_TRANSFORM a.htk\na.lab\n",
+        "a.lab": "0 1\n2\n3\n",
+        "utt2spk": "u00 s\nu01 s\n",
+        "wav.scp": 'a a.wav\nb ".\\a.wav"\n',
+        "text": "u00 ab\nu01 Tür zu\n",
+        "segments": "u00 a 0 0.1\nu01 b 5e-2 -1\n",
+    }
+    for name, text in texts.items():
+        Path(name).write_bytes(text.encode())
+    Path("a.htk").write_bytes(struct.pack(">iihh10f", 2, 100_000, 20, 9, *range(10)))
+
+    def aligned(listing, form="kaldi"):
+        with locations.Locator(allow_commands=False, encoding="utf-8") as locator:
+            found_features, found_labels = find_aligned(listing, form, locator)
+            speakers = None
+            if listing == "scps":
+                speakers = SpeakerStatistics.read("cmvn.ark", "utt2spk", locator)
+            for entry in found_features.values():
+                read_features(entry, 5, speakers)
+            for entry in found_labels.values():
+                entry.read()
+
+    def clips():
+        with locations.Locator(allow_commands=False, encoding="utf-8") as locator:
+            for clip in audio.find_clips(".", locator):
+                clip.samples()
+
+    arks, scps = partial(aligned, "arks"), partial(aligned, "scps")
+    htks = partial(aligned, "htks", "htk")
+    cases = [
+        ("feats.ark", arks, matrices),
+        ("feats.ark", scps, matrices),
+        ("pdf.ark", arks, vectors),
+        ("pdf.ark", scps, vectors),
+        ("feats.scp", scps, [b"u00 feats.ark:4[0:2,0:4]\nu01 feats.ark:4[:,:]\n"]),
+        ("pdf.scp", scps, [b"u00 pdf.ark:4[1:2]\nu01 a.lab\n"]),
+        ("arks", arks, [b"final.mat scp:feats.scp\npdf.ark\n", b"ark:-\nark:true |\n"]),
+        *((name, scps, []) for name in ("cmvn.ark", "utt2spk")),
+        *((name, htks, []) for name in ("htks", "a.htk", "a.lab")),
+        *((name, clips, []) for name in ("wav.scp", "text", "segments")),
+    ]
+    return [(name, read, [Path(name).read_bytes(), *seeds]) for name, read, seeds in cases]
+
+
+def cfg_cases():
+    def read():
+        resolve(AcousticSettings, read_cfg(Path("a.cfg").absolute()))
+
+    def read_with(key):
+        """Most changes to a whole file spoil a key, so these cases change only one value."""
+        line = re.search(rb"(?m)^%b\b.*" % key, whole[1])[0]
+        put("a.cfg", whole[1].replace(line, key + b" = " + Path("value").read_bytes()))
+        read()
+
+    choices = [("truncated-bptt", "speechSGD", "gpu0"), ("bucketing", "adam", "cpu0")]
+    whole = [CFG.format(*choice).encode() for choice in choices]
+    values = re.findall(rb"(?m)^(\w+) ?[=:] ?(.*)", whole[1])
+    return [
+        *(("a.cfg", read, [seed]) for seed in [*whole, b"[arch]\nnum_hidden=8", b"[DEFAULT]\n"]),
+        *(("value", partial(read_with, key), [value, value * 99]) for key, value in values),
+    ]
+
+
+def table_cases():
+    def delimited(rows, delimiter, quoting):
+        text = io.StringIO()
+        csv.writer(text, delimiter=delimiter, quoting=quoting).writerows(rows)
+        return text.getvalue()
+
+    def read(*arguments):
+        list(read_table(*arguments))
+
+    grids = [delimited(*x) for x in product(TABLES, "\t,;|", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])]
+    grids += ["sep=;\n" + grids[4], grids[0].replace("\r\n", "\r")]
+    lines = [f"{json.dumps(record)}\n" * 2 for record in RECORDS]
+    seeds = {
+        "a.csv": [grids[0].encode("utf-16"), *map(str.encode, grids + lines)],
+        "a.jsonl": [*map(str.encode, lines)],
+    }
+    languages = [(None, None), ("en", "de"), ("German", None), ("pt-BR", "id")]
+    wanted = [audio._COLUMNS, *(PairColumns(*pair) for pair in languages)]
+    return [
+        (name, partial(read, name, "utf-8", columns, chosen), seeds[name])
+        for name, columns, chosen in product(seeds, wanted, [None, [2, 1], ["en", "de"], ["id", 3]])
+    ]
+
+
+TARGETS = {"kaldi": kaldi_cases, "cfg": cfg_cases, "tables": table_cases}
+
+
+def confine(folder):
+    """Let no input name a file outside the folder, start a program or read standard input."""
+    look_for = locations._look_for
+
+    def look_inside(location, listed_in, where):
+        path = look_for(location, listed_in, where)
+        if not path.resolve().is_relative_to(folder):
+            raise InputError(f"{where}: {path} is outside the fuzzer's folder")
+        return path
+
+    def forbid_programs(event, _):
+        if event in ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn"):
+            raise AssertionError("an input tried to start a program")
+
+    locations._look_for = look_inside
+    sys.addaudithook(forbid_programs)
+    sys.stdin = None
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (mapped + (1 << 30),) * 2)
+
+
+def put(name, content):
+    Path(name).unlink(missing_ok=True)  # overwriting would wait for the disk
+    Path(name).write_bytes(content)
+
+
+def mutate(data, most, seed):
+    """Now and then repeat a few bytes many times, for long names, numbers and nestings."""
+    chance = random.Random(seed)
+    if len(data) < 2 or chance.random() > 0.03:
+        return atheris.Mutate(data, most)
+    start = chance.randrange(1, len(data))
+    run = data[start : start + chance.randint(1, 6)] * int(2 ** chance.uniform(1, 13))
+    return (data[:start] + run[: most - len(data)] + data[start:])[:most]
+
+
+def attempt(cases, data):
+    """Put the content in its case's file, and say whether it is read or refused."""
+    name, read, seeds = cases[int.from_bytes(data[:1]) % len(cases)]
+    put(name, data[1:])
+    try:
+        read()
+    except InputError:
+        return "refused"
+    finally:
+        put(name, seeds[0])
+    return "read"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("target", choices=TARGETS)
+    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--seed", type=int, default=1, help="any number but 0")
+    parser.add_argument("--replay", type=lambda path: Path(path).read_bytes(), metavar="FILE")
+    options = parser.parse_args()
+
+    logging.disable()
+    folder = Path(tempfile.mkdtemp(prefix="seqloom-fuzz-")).resolve()
+    for name in "files", "corpus":
+        (folder / name).mkdir()
+    os.chdir(folder / "files")
+    cases = TARGETS[options.target]()
+    for number, (_, _, seeds) in enumerate(cases):
+        for index, seed in enumerate(seeds):
+            (folder / "corpus" / f"{number}-{index}").write_bytes(bytes([number]) + seed)
+    confine(folder / "files")
+    if options.replay is not None:
+        print(attempt(cases, options.replay))
+        shutil.rmtree(folder)
+        return
+
+    counts = Counter()
+    start = time.monotonic()
+
+    def try_one(data):
+        counts[attempt(cases, data)] += 1
+        if (minutes := (time.monotonic() - start) / 60) >= options.minutes:
+            print(
+                f"{options.target}: no fault in {minutes:.1f} minutes; {counts.total():,} inputs "
+                f"tried, {counts['read']:,} read, {counts['refused']:,} refused",
+                flush=True,
+            )
+            shutil.rmtree(folder)
+            os._exit(0)  # libFuzzer never returns, and takes any other exit for a crash
+
+    flags = f"-seed={options.seed} -max_len=8192 -mutate_depth=2 -timeout=10 -rss_limit_mb=0"
+    exits = "-error_exitcode=1 -timeout_exitcode=1"
+    places = [f"-artifact_prefix={folder}/", str(folder / "corpus")]
+    atheris.Setup(
+        [sys.argv[0], *flags.split(), *exits.split(), *places], try_one, custom_mutator=mutate
+    )
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()
