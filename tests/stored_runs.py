@@ -10,15 +10,28 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
-from corpora import TINY, VARIANTS, tiny, write_all
+from corpora import TINY, VARIANTS, sentences, tiny, write_all, write_lines
 from safetensors.torch import load_file
 from support import events, weights
 
 import seqloom
+from seqloom.checksums import write_listing
 from seqloom.files import FORMAT
 
 FIXTURES = Path(__file__).resolve().parent / "fixtures"
-SET_UPS = {task: (task, {}) for task in TINY} | VARIANTS
+_HELD_OUT = {
+    f"{task}-held-out": (task, {"data.valid": None, "model.layers": 1})
+    for task in ("word-lm", "transformer", "acoustic", "ctc", "bert")
+}
+# Format 1 read this table's first column as the source, whatever its header said.
+_TABLE = {
+    "data.train": "data/pairs.tsv",
+    "data.valid": None,
+    "data.target": "de",
+    "model.layers": 1,
+}
+SET_UPS = {task: (task, {}) for task in TINY} | VARIANTS | _HELD_OUT
+SET_UPS["transformer-table"] = "transformer", _TABLE
 _SHORT = {"train.steps": 3, "train.validate_every": 2, "model.width": 8, "checkpoint.snapshots": 0}
 
 
@@ -45,17 +58,22 @@ def _fingerprint(weight):
 
 def _store(name, folder):
     task, changes = SET_UPS[name]
-    run = seqloom.train(task, folder / name, tiny(task, folder / "data", _SHORT | changes)).path
+    with chdir(folder):
+        seqloom.train(task, name, tiny(task, "data", _SHORT | changes))
+    run = folder / name
     shutil.rmtree(run / "outputs", ignore_errors=True)
     (run / ".lock").unlink(missing_ok=True)
     for path in run / "config.toml", run / "assets" / "data.json":
         path.write_text(path.read_text().replace(f"{folder}/", ""))
+    write_listing(run / "assets")
 
 
 def _complete(folder):
     if not (folder / "data").is_dir():
         (folder / "data").mkdir(parents=True)
         write_all(folder / "data")
+    pairs = (f"{line.upper()}\t{line}" for line in sentences(26, seed=2))
+    write_lines(folder / "data/pairs.tsv", ["German\tEnglish", *pairs])
     for name in SET_UPS:
         if not (folder / name).is_dir():
             _store(name, folder)

@@ -54,8 +54,9 @@ def rewrite(name, part, change):
 @pytest.mark.parametrize(("version", "name"), STORED)
 def test_a_stored_run_answers_and_resumes_as_it_did(version, name, stored):
     stored(version, name)
-    valid = tiny(SET_UPS[name][0], "data")["data.valid"]
-    metrics = seqloom.load(f"{name}/model").evaluate(valid)
+    task, changes = SET_UPS[name]
+    valid = tiny(task, "data", changes).get("data.valid")
+    metrics = seqloom.load(f"{name}/model" if valid else name).evaluate(valid)
     assert metrics["loss"] == pytest.approx(events(name, "final")[0]["loss"], rel=1e-4)
     assert_resumes_as_its_release_did(name)
 

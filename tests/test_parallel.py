@@ -88,6 +88,34 @@ def test_a_job_restarts_by_itself_when_a_rank_is_killed(data, train, tmp_path):
     assert_same_run(run, train("word-lm", changes), 1e-6)
 
 
+DIES_AT_FIRST_START = """
+import os, sys, time
+import torch.distributed as dist
+from seqloom.cli import main
+
+if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0" and os.environ["RANK"] == sys.argv[1]:
+    store, _, _ = next(dist.rendezvous("env://"))
+    keys, deadline = store.num_keys(), time.monotonic() + 5
+    while store.num_keys() == keys and time.monotonic() < deadline:
+        time.sleep(0.05)  # the other rank is to leave its traces in the store
+    sys.exit(1)
+main(sys.argv[2:])
+"""
+
+
+def test_a_job_restarts_when_a_rank_dies_before_it_joins(data, train, tmp_path):
+    script = write_lines(tmp_path / "job.py", [DIES_AT_FIRST_START])
+    command = (
+        "train",
+        "word-lm",
+        *arguments(tiny("word-lm", data, UNEVEN)),
+        "--out",
+        tmp_path / "run",
+    )
+    finish(torchrun(2, "--max-restarts=2", script, 0, *command))
+    assert_same_run(tmp_path / "run", train("word-lm", UNEVEN), 1e-7)
+
+
 @pytest.fixture
 def two_hosts():
     """Two network namespaces with a link between them, and no other."""
