@@ -1,5 +1,6 @@
 """Arguments, input and output that several commands share."""
 
+import os
 import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -41,6 +42,12 @@ def parsed(overrides: list[str] | None) -> dict[str, str]:
             log.warning("%s is given twice, and only the last, %s, counts%s", key, value, hint)
         settings[key] = value
     return settings
+
+
+def paths_and_settings(arguments: list[str]) -> tuple[list[Path], dict[str, str]]:
+    """Tell the paths among some arguments from those that are `KEY=VALUE`."""
+    overrides = [item for item in arguments if "=" in item and not os.path.exists(item)]  # noqa: PTH110
+    return [Path(item) for item in arguments if item not in overrides], parsed(overrides)
 
 
 def verb(

@@ -1,6 +1,5 @@
 """Commands that use a model."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,6 +16,7 @@ from seqloom.cli.common import (
     answer_lines,
     input_encoding,
     parsed,
+    paths_and_settings,
     print_figures,
     verb,
 )
@@ -197,12 +197,11 @@ def transcribe(
     device: Device = "auto",
 ) -> None:
     """Print a line of text for each audio file, from a CTC model."""
-    overrides = [item for item in arguments if "=" in item and not os.path.exists(item)]  # noqa: PTH110
-    files = [Path(item) for item in arguments if item not in overrides]
+    files, settings = paths_and_settings(arguments)
     refuse(f"{file} is not a file" for file in files if not file.exists() or file.is_dir())
     if not files:
         raise InputError("name at least one audio file")
-    print(*verb(model, "transcribe", device, parsed(overrides))(files), sep="\n")
+    print(*verb(model, "transcribe", device, settings)(files), sep="\n")
 
 
 def export(

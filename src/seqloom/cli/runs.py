@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from seqloom import recipes as built_in
-from seqloom.cli.common import Overrides, parsed, print_figures
-from seqloom.errors import Interrupted
+from seqloom.cli.common import Overrides, parsed, paths_and_settings, print_figures
+from seqloom.errors import InputError, Interrupted
 from seqloom.terminal import printable
 
 if TYPE_CHECKING:
@@ -100,8 +100,12 @@ def average(
 
 
 def report(
-    runs: Annotated[
-        list[Path], Argument(help="One run folder, or several to compare.", show_default=False)
+    arguments: Annotated[
+        list[str],
+        Argument(
+            metavar="RUNS... [KEY=VALUE]...",
+            help="One run folder or several to compare, and settings for their samples.",
+        ),
     ],
     out: Annotated[
         Path | None, Option(help="The page to write; the first run's report.html by default.")
@@ -110,7 +114,10 @@ def report(
     """Write one self-contained HTML page about a run."""
     from seqloom.report import write_report
 
-    print(write_report(runs, out))
+    runs, settings = paths_and_settings(arguments)
+    if not runs:
+        raise InputError("name at least one run folder")
+    print(write_report(runs, out, overrides=settings))
 
 
 def download(

@@ -1,6 +1,7 @@
 """Reading and writing recipes as TOML."""
 
 import tomllib
+from itertools import accumulate
 from pathlib import Path
 
 import tomli_w
@@ -11,7 +12,7 @@ from seqloom.files import PathLike
 from seqloom.recipes import built_in
 from seqloom.settings.schema import Flat, Section, nest, normalise_keys
 
-_RECIPE_BYTES = 1 << 20
+_RECIPE_SIZE = 1 << 20  # in characters, since the file may be compressed
 
 
 def find_recipe(recipe: PathLike) -> Path:
@@ -23,7 +24,7 @@ def find_recipe(recipe: PathLike) -> Path:
             f"{recipe} is neither a file nor one of "
             f"`seqloom recipes`{suggestion(str(recipe), names)}"
         )
-    if path.stat().st_size > _RECIPE_BYTES:
+    if any(size > _RECIPE_SIZE for size in accumulate(len(line) + 1 for line in read_lines(path))):
         raise InputError(f"{path} is larger than 1 MiB, so it is not a recipe")
     return path
 

@@ -18,13 +18,19 @@ from seqloom.runs.events import last_figures, read_events
 from seqloom.runs.folder import RunFolder
 from seqloom.runs.model_folder import check_folder
 from seqloom.tasks import FIT, find_builder
-from seqloom.tasks.store import open_stored
+from seqloom.tasks.store import Overrides, open_stored
 
 
 def write_report(
-    paths: Sequence[PathLike], out: Path | None = None, valid: Dataset | None = None
+    paths: Sequence[PathLike],
+    out: Path | None = None,
+    valid: Dataset | None = None,
+    overrides: Overrides = None,
 ) -> Path:
-    """Write the page, by default into the first run. `valid` spares reading that run's data."""
+    """Write the page, by default into the first run. `valid` spares reading that run's data.
+
+    `overrides` changes the settings with which the models are opened for their samples.
+    """
     folders = [RunFolder(path) for path in paths]
     for folder in folders:
         folder.require_run()
@@ -32,7 +38,7 @@ def write_report(
     if len(set(names)) < len(names):
         names = [str(folder.path) for folder in folders]
     runs = [
-        _describe(name, folder, valid if folder is folders[0] else None)
+        _describe(name, folder, valid if folder is folders[0] else None, overrides)
         for name, folder in zip(names, folders, strict=True)
     ]
     keys = dict.fromkeys(key for run in runs for key in run["settings"])
@@ -56,7 +62,9 @@ def write_report(
     return out
 
 
-def _describe(name: str, folder: RunFolder, valid: Dataset | None) -> dict[str, Any]:
+def _describe(
+    name: str, folder: RunFolder, valid: Dataset | None, overrides: Overrides
+) -> dict[str, Any]:
     """Gather what the page shows of one run."""
     check_folder(folder.assets)
     events = read_events(folder)
@@ -75,16 +83,18 @@ def _describe(name: str, folder: RunFolder, valid: Dataset | None) -> dict[str, 
         "finished": "end" in last,
         "results": {split: figures for split, figures in results.items() if figures},
     }
-    return run if settings["task"] == FIT else run | _samples(folder, valid)
+    return run if settings["task"] == FIT else run | _samples(folder, valid, overrides)
 
 
-def _samples(folder: RunFolder, valid: Dataset | None) -> dict[str, Any]:
+def _samples(folder: RunFolder, valid: Dataset | None, overrides: Overrides) -> dict[str, Any]:
     """Run the model on some validation data, or say why that cannot be done."""
     try:
         with using_cache():
-            bundle = open_stored(folder.path)
+            bundle = open_stored(folder.path, overrides)
             showcase = bundle.builder.showcase(bundle, valid or bundle.read_validation())
     except InputError as error:
+        if overrides:  # the user has asked for these very samples
+            raise
         return {"missing": str(error)}
     return {"showcase": showcase, "picture": showcase.picture and draw_pictures([showcase.picture])}
 

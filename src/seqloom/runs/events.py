@@ -13,6 +13,9 @@ Event = dict[str, Any]
 EVENT_KEYS = ("event", "step", "epoch")
 """What every event has beside its figures."""
 
+_LOG_BYTES = 1 << 30
+_TAIL_BYTES = 1 << 16
+
 
 def append_event(run: RunFolder, event: Event) -> int:
     """Write the event, and return how many bytes it took."""
@@ -26,16 +29,15 @@ def append_event(run: RunFolder, event: Event) -> int:
 def truncate_events(run: RunFolder, size: int) -> int:
     """Keep the whole lines among the first `size` bytes, and return how many bytes those are."""
     run.metrics.touch()
-    size = run.metrics.read_bytes().rfind(b"\n", 0, size) + 1
+    size = _read_log(run).rfind(b"\n", 0, size) + 1
     os.truncate(run.metrics, size)
     return size
 
 
 def read_events(run: RunFolder) -> list[Event]:
     """Read the events so far. A last line that was cut short is not one."""
-    content = run.metrics.read_bytes() if run.metrics.is_file() else b""
     events = []
-    for number, line in enumerate(content.split(b"\n")[:-1], 1):
+    for number, line in enumerate(_read_log(run).split(b"\n")[:-1], 1):
         try:
             event = json.loads(line)
             events.append({"event": event["event"], "step": event["step"], **event})
@@ -46,9 +48,12 @@ def read_events(run: RunFolder) -> list[Event]:
 
 def has_ended(run: RunFolder) -> bool:
     """Tell whether the run has written its final model, and has not gone on since."""
-    lines = run.metrics.read_bytes().split(b"\n")[:-1] if run.metrics.is_file() else []
-    is_last_the_end = bool(lines) and lines[-1].startswith(b'{"event": "end"')
-    return is_last_the_end and (run.model / "model.json").is_file()
+    if not run.metrics.is_file() or not (run.model / "model.json").is_file():
+        return False
+    with run.metrics.open("rb") as file:
+        file.seek(max(run.metrics.stat().st_size - _TAIL_BYTES, 0))
+        lines = file.read().split(b"\n")[:-1]
+    return bool(lines) and lines[-1].startswith(b'{"event": "end"')
 
 
 def last_figures(events: list[Event]) -> dict[str, Event]:
@@ -57,3 +62,11 @@ def last_figures(events: list[Event]) -> dict[str, Event]:
         event["event"]: {key: value for key, value in event.items() if key not in EVENT_KEYS}
         for event in events
     }
+
+
+def _read_log(run: RunFolder) -> bytes:
+    if not run.metrics.is_file():
+        return b""
+    if run.metrics.stat().st_size > _LOG_BYTES:
+        raise InputError(f"{run.metrics} is larger than 1 GiB; move it away to go on without it")
+    return run.metrics.read_bytes()
