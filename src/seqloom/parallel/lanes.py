@@ -10,7 +10,7 @@ from typing import Self, TypeVar
 
 import torch
 
-from seqloom.parallel.machine import keep_freed_memory, usable_threads
+from seqloom.parallel.machine import keep_freed_memory, settle_vector_math, usable_threads
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -28,6 +28,7 @@ class Lanes:
 
     def __enter__(self) -> Self:
         keep_freed_memory()
+        settle_vector_math()
         self._threads_before = torch.get_num_threads()
         share = self.threads // self.count
         torch.set_num_threads(share)

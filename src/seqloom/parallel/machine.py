@@ -20,6 +20,8 @@ _M_TRIM_THRESHOLD = -1
 _M_MMAP_MAX = -4
 _M_ARENA_MAX = -8
 
+_VECTOR_MATH = "acos asin atan cos erf erfc erfinv exp log log10 log2 sin sqrt tan tanh trunc"
+
 
 def find_device(name: str, setting: str = "train.device") -> torch.device:
     """Find the named device. Where no number is given, each rank of a machine takes its own."""
@@ -74,3 +76,15 @@ def keep_freed_memory() -> None:
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
         mallopt(_M_ARENA_MAX, 1)
+
+
+@cache
+def settle_vector_math() -> None:
+    """Call each of MKL's elementwise functions once, before several threads can.
+
+    MKL 2024.2 chooses a function's kernel at its first call, and a thread that comes meanwhile may
+    be given a less accurate one (pytorch/pytorch#188792).
+    """
+    for dtype in torch.float32, torch.float64:
+        for name in _VECTOR_MATH.split():
+            getattr(torch, name)(torch.full((1,), 0.5, dtype=dtype, device="cpu"))
