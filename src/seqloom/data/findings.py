@@ -19,6 +19,7 @@ _SAMPLE_LINES = 300
 _SAMPLE_WIDTH = 10_000
 _FEWEST_LINES = 3
 _REGULAR_SHARE = 0.9
+_TABLE_SUFFIXES = (".csv", ".tsv", ".psv")
 _TAG = re.compile(r"O|[BIESLU]-\S+")
 
 
@@ -36,7 +37,9 @@ def find_overlap(splits: Splits) -> Iterator[Finding]:
         is_worded = examples.keys != BLANK
         repeated = np.flatnonzero(is_worded & np.isin(examples.keys, training.keys))
         total = int(is_worded.sum())
-        if len(repeated) > _OVERLAP_SHARE * total:
+        # Headings and the like recur in any text, so each example counts once here.
+        distinct = len(np.unique(examples.keys[is_worded]))
+        if len(np.unique(examples.keys[repeated])) > _OVERLAP_SHARE * distinct:
             original = int(np.argmax(training.keys == examples.keys[repeated[0]]))
             yield Finding(
                 kind="overlap",
@@ -53,7 +56,7 @@ def find_not_prose(path: str, encoding: str) -> Iterator[Finding]:
         return
     numbered = enumerate(read_lines(path, encoding), 1)
     sample = {
-        number: line[:_SAMPLE_WIDTH]
+        number: line.strip()[:_SAMPLE_WIDTH]
         for number, line in islice(numbered, _SAMPLE_LINES)
         if line.strip() and not line.startswith("#")  # CoNLL-U has comments
     }
@@ -69,13 +72,15 @@ def find_not_prose(path: str, encoding: str) -> Iterator[Finding]:
 def _tabular_form(lines: list[str], path: str) -> str:
     """Describe the columns that nearly all the lines have, or say nothing if they have none."""
     enough = _REGULAR_SHARE * len(lines)
-    stripped = [line.strip().replace("\r", " ") for line in lines]
+    is_named_so = suffix_of(path) in _TABLE_SUFFIXES
     for delimiter, name in ("\t", "tabs"), (",", "commas"), (";", "semicolons"), ("|", "bars"):
-        rows = [next(csv.reader([line], delimiter=delimiter)) for line in stripped]
+        rows = [next(csv.reader([line.replace("\r", " ")], delimiter=delimiter)) for line in lines]
+        if is_named_so and len(rows[0]) > 1:  # however many lines its cells run over
+            return f"a table, with {len(rows[0])} columns between {name}"
         width, count = Counter(map(len, rows)).most_common(1)[0]
-        # In prose a space follows a comma or a semicolon.
-        is_spaced = sum(row[-1].startswith(" ") for row in rows) > len(rows) / 2
-        is_punctuation = delimiter in ",;" and is_spaced and suffix_of(path) != ".csv"
+        # In prose a space or the line's end follows a comma or a semicolon.
+        is_spaced = sum(row[-1][:1] in ("", " ") for row in rows) > len(rows) / 2
+        is_punctuation = delimiter in ",;" and is_spaced
         if width > 1 and count >= enough and not is_punctuation:
             return f"a table or a CoNLL file, with {width} columns between {name}"
     rows = [line.split() for line in lines]

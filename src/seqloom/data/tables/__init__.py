@@ -58,11 +58,20 @@ def _from_grid(rows: Iterable[Row], path: str, columns: Columns, chosen: Chosen)
         return
     header = find_header(sample, path, columns, chosen)
     if header.line:
-        log.info("%s: the data starts below the header on line %d", path, header.line)
+        _say_columns(
+            f"{path}, line {header.line}", [header.names[i] for i in header.places], columns
+        )
+    if header.full_rows_above:
+        log.warning(
+            "%s: line %d is taken for the header, so the rows above it are not read; "
+            "if they are data, put a header on the first line",
+            path,
+            header.line,
+        )
     fewest = max(header.places) + 1
     problems = []
     for number, cells in chain(sample, rows):
-        if number <= header.line:
+        if number <= header.line or cells == header.names:  # joined files repeat their header
             continue
         if len(cells) >= fewest and not any(cells[header.width :]):
             yield Row(number, [cells[place] for place in header.places])
@@ -75,6 +84,13 @@ def _from_grid(rows: Iterable[Row], path: str, columns: Columns, chosen: Chosen)
     refuse(problems)
 
 
+def _say_columns(where: str, names: Sequence[str], columns: Columns) -> None:
+    roles = (
+        f"{name[:40]!r} as the {role}" for name, role in zip(names, columns.roles, strict=True)
+    )
+    log.info("%s: reading %s", where, " and ".join(roles))
+
+
 def _from_records(
     records: Iterable[tuple[int, Record]], path: str, columns: Columns, chosen: Chosen
 ) -> Iterator[Row]:
@@ -83,7 +99,9 @@ def _from_records(
     problems = []
     for number, record in records:
         where = f"{path}, line {number}"
-        names = names or locate_fields(list(record), where, columns, chosen)
+        if not names:
+            names = locate_fields(list(record), where, columns, chosen)
+            _say_columns(where, names, columns)
         try:
             if missing := [name for name in names if name not in record]:
                 raise InputError(f"{where}: the record has no {missing[0]!r}")

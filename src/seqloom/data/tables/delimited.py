@@ -5,19 +5,15 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, dropwhile, islice
-from typing import TYPE_CHECKING
 
 from seqloom.data.tables.header import COLUMN_LIMIT, Chosen, Columns, Row, find_header
 from seqloom.data.text import LINE_LIMIT, read_lines
 from seqloom.errors import InputError
 
-if TYPE_CHECKING:
-    from _csv import Reader
-
 _DELIMITERS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars"}
 _DECLARATION = re.compile(r'"?sep=([\t,;|])"?', re.IGNORECASE)  # Excel's, on the first line
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
-_NUMBER = re.compile(r"[\d.eE+-]*")
+_NUMBER = re.compile(r"([+-]?[\d.]*\d(e[+-]?\d+)?)?", re.IGNORECASE)
 _SAMPLE_LINES = 10_000
 _SAMPLE_CHARACTERS = 5_000_000
 _ROWS_TO_FIND_DELIMITER = 500
@@ -58,15 +54,22 @@ def _sample(lines: Iterable[str]) -> list[str]:
     return sample
 
 
+def _is_cut_short(sample: list[str]) -> bool:
+    return len(sample) == _SAMPLE_LINES or sum(map(len, sample)) > _SAMPLE_CHARACTERS
+
+
 def _find_delimiter(sample: list[str], path: str, columns: Columns, chosen: Chosen) -> str:
-    """Choose tabs if most lines have them, or else what gives a header, or else even rows."""
+    """Choose what gives a header, or else tabs if most lines have them, or else even rows."""
     filled = [line for line in sample if line.strip()]
-    if 2 * sum("\t" in line for line in filled) > len(filled):
+    with_tabs = ["\t" in _QUOTED.sub("", line) for line in filled]
+    has_tabs = 2 * sum(with_tabs) > len(filled)
+    if has_tabs and with_tabs[0]:
         return "\t"
     fits = {}
     for delimiter in _DELIMITERS:
         if any(delimiter in line for line in filled):
-            fits[delimiter] = _fit(sample, delimiter, columns, chosen)
+            has_header, *shape = _fit(sample, delimiter, columns, chosen) or (False,)
+            fits[delimiter] = (has_header, has_tabs and delimiter == "\t", *shape)
     best = [delimiter for delimiter, fit in fits.items() if fit == max(fits.values())]
     if len(best) > 1 and "\t" not in best:
         names = " or ".join(_DELIMITERS[delimiter] for delimiter in best)
@@ -93,7 +96,9 @@ def _fit(sample: list[str], delimiter: str, columns: Columns, chosen: Chosen) ->
         has_header = find_header(rows, "", columns, chosen).line > 0
     except InputError:
         has_header = False
-    return has_header, count / len(rows), width == len(columns.roles)
+    text = "\n".join(sample[: rows[-1].line])
+    is_punctuation = delimiter in ",;" and text.count(delimiter) == text.count(f"{delimiter} ")
+    return has_header, count / len(rows), width == len(columns.roles), not is_punctuation
 
 
 def _is_quoted(sample: list[str], lines: Callable[[], Iterator[str]], delimiter: str) -> bool:
@@ -103,38 +108,52 @@ def _is_quoted(sample: list[str], lines: Callable[[], Iterator[str]], delimiter:
     there the marks are a spreadsheet's only if they are all well formed and wrap every cell, or
     just those cells that need it, or if the rows are uneven unless they are taken so.
     """
-    head = sample
-    if not any('"' in line for line in sample):
+    is_head = any('"' in line for line in sample)
+    if not is_head:
         sample = _sample(dropwhile(lambda line: '"' not in line, lines()))
     if not sample:
         return False
     rows = [row.cells for row in _rows(sample, delimiter, False, "") if any(row.cells)]
-    if delimiter in ",;":
-        return _quoted_widths(sample, delimiter) is not None or len(set(map(len, rows))) > 1
     with_quotes = [cell for cells in rows for cell in cells if '"' in cell]
-    if all(_QUOTED.fullmatch(cell) for cell in with_quotes):
-        if all(re.search('[",;]', cell[1:-1]) for cell in with_quotes):
+    if delimiter in ",;":
+        is_plain = len(set(map(len, rows))) == 1 and not any(map(_QUOTED.fullmatch, with_quotes))
+        return not is_plain or bool(_as_quoted(sample, delimiter))
+    if all(map(_QUOTED.fullmatch, with_quotes)):
+        # A program that quotes for a comma's sake would have done so long before.
+        needs_quotes = '[",;\r]' if is_head else '["\r]'
+        if all(re.search(needs_quotes, cell[1:-1]) for cell in with_quotes):
             return True
         table = dropwhile(lambda cells: sum(map(bool, cells)) < 2, rows)  # below any title
-        unquoted = (cell for cells in table for cell in cells if '"' not in cell)
-        return sample is head and all(_NUMBER.fullmatch(cell) for cell in unquoted)
-    widths = _quoted_widths(sample, delimiter)
-    return widths is not None and any(
-        len(cells) != widths.most_common(1)[0][0] and '"' in "".join(cells) for cells in rows
-    )
+        return is_head and all(map(_quotes_all_but_numbers, table))
+    quoted = _as_quoted(sample, delimiter)
+    return bool(quoted) and _count_misfits(quoted) < _count_misfits(rows)
 
 
-def _quoted_widths(sample: list[str], delimiter: str) -> Counter[int] | None:
-    """Count the rows of each width when quotes are a spreadsheet's, if they can be."""
-    widths: Counter[int] = Counter()
-    reader = _reader(sample, delimiter, strict=True)
+def _quotes_all_but_numbers(cells: list[str]) -> bool:
+    unquoted = [cell for cell in cells if '"' not in cell]
+    return len(unquoted) < len(cells) and all(map(_NUMBER.fullmatch, unquoted))
+
+
+def _count_misfits(rows: list[list[str]]) -> int:
+    """Count the rows that are not of the usual width, which is at least two."""
+    widths = Counter(len(cells) for cells in rows if len(cells) > 1)
+    width = max(widths, key=widths.__getitem__, default=2)
+    return sum(len(cells) < width or any(cells[width:]) for cells in rows)
+
+
+def _as_quoted(sample: list[str], delimiter: str) -> list[list[str]]:
+    """Return the rows that there are if the quotes are a spreadsheet's, or none if they are not."""
+    rows = []
+    lines = iter(sample)
     try:
-        widths.update(len(cells) for cells in reader if any(cells))
-    except csv.Error:
-        was_cut_short = len(sample) == _SAMPLE_LINES and reader.line_num == len(sample)
-        if not was_cut_short:
-            return None
-    return widths or None
+        for row in _rows(lines, delimiter, True, ""):
+            if any(row.cells):
+                rows.append(row.cells)
+    except InputError:
+        ends_inside_a_cell = next(lines, None) is None and _is_cut_short(sample)
+        if not ends_inside_a_cell:
+            return []
+    return rows
 
 
 def _rows(
@@ -153,11 +172,14 @@ def _rows(
 def _quoted_rows(
     lines: Iterable[str], delimiter: str, path: str, strict: bool
 ) -> Iterator[tuple[int, list[str]]]:
-    reader = _reader(lines, delimiter, strict)
+    csv.field_size_limit(max(csv.field_size_limit(), LINE_LIMIT))
+    reader = csv.reader(
+        _for_csv(lines, delimiter), delimiter=delimiter, skipinitialspace=True, strict=strict
+    )
     number = 1
     try:
         for cells in reader:
-            yield number, cells
+            yield number, [cell.replace("\0", "\r") for cell in cells]
             number = reader.line_num + 1
     except csv.Error as error:
         raise InputError(
@@ -166,7 +188,16 @@ def _quoted_rows(
         ) from error
 
 
-def _reader(lines: Iterable[str], delimiter: str, strict: bool) -> "Reader":
-    csv.field_size_limit(max(csv.field_size_limit(), LINE_LIMIT))
-    ended = (f"{line.rstrip(' ')}\n" for line in lines)
-    return csv.reader(ended, delimiter=delimiter, skipinitialspace=True, strict=strict)
+def _for_csv(lines: Iterable[str], delimiter: str) -> Iterator[str]:
+    """Spare `csv` what it cannot take: spaces after a closing quote, and a lone carriage return.
+
+    The latter passes as a NUL, which no line has.
+    """
+    spaced = re.compile(f'("(?:[^"]|"")*+"?)(?: +(?=[{delimiter}]|$))?')
+    opening = ""  # the quote of a cell that began on an earlier line
+    for line in lines:
+        if '" ' in line:
+            line = spaced.sub(r"\1", opening + line).removeprefix(opening)
+        if line.count('"') % 2:
+            opening = "" if opening else '"'
+        yield line.replace("\r", "\0") + "\n"

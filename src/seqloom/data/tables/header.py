@@ -27,6 +27,9 @@ class Ambiguous(Exception):
 class Columns:
     """The columns that a task wants: for each role, the names that it goes by, the best first."""
 
+    other_form = ""
+    """Advice on what the task takes besides tables, for a file with a single column."""
+
     def __init__(self, roles: Mapping[str, Sequence[str]]) -> None:
         self.roles = roles
 
@@ -46,6 +49,10 @@ class Columns:
     def locate_in_top_row(self, names: Sequence[str]) -> list[int] | None:
         """Return the places in a row with no data above it, which needs less to be a header."""
         return self.locate(names)
+
+    def is_unmistakable(self, names: Sequence[str]) -> bool:
+        """Tell whether a row is a header wherever it stands, even one of other columns."""
+        return False
 
     def find(self, role: str, names: Sequence[str], taken: Sequence[int]) -> int | None:
         """Return the column that has the best of a role's names, among those not yet taken."""
@@ -71,6 +78,9 @@ class Header:
     places: list[int]
     width: int
     """No row may have anything past this many cells."""
+    names: Sequence[str] = ()
+    full_rows_above: int = 0
+    """How many rows of the title are as full as those of the data, and so might be data."""
 
 
 def plain_name(name: str) -> str:
@@ -87,17 +97,19 @@ def is_named(name: str, wanted: str) -> bool:
 def find_header(rows: Sequence[Row], path: str, columns: Columns, chosen: Chosen) -> Header:
     """Look through a table's first rows that are not empty. What is above a header is a title."""
     usual_cells, _ = Counter(_filled(row) for row in reversed(rows)).most_common(1)[0]
+    tags = _tags(rows)
     wide_rows_above = 0
     for row in rows[:_HEADER_ROWS]:
-        is_top = wide_rows_above == 0
+        names = ["" if (place, cell) in tags else cell for place, cell in enumerate(row.cells)]
+        is_top = wide_rows_above == 0 or columns.is_unmistakable(names)
         try:
-            places = _places_if_header(row.cells, columns, chosen, is_top)
+            places = _places_if_header(names, columns, chosen, is_top)
         except Ambiguous as reason:
-            if is_top or _filled(row) == sum(map(columns.is_known, row.cells)) > 2:
+            if is_top or _filled(row) == sum(map(columns.is_known, names)) > 2:
                 raise _unsettled(f"{path}, line {row.line}", str(reason), columns) from reason
             places = None
         if places:
-            return Header(row.line, places, len(row.cells))
+            return Header(row.line, places, len(row.cells), row.cells, wide_rows_above)
         if _filled(row) >= max(usual_cells, 2):
             wide_rows_above += 1
         if wide_rows_above > _WIDE_TITLE_ROWS:
@@ -121,6 +133,13 @@ def locate_fields(names: list[str], where: str, columns: Columns, chosen: Chosen
         cause = f"its fields ({first_few([name[:40] for name in names])}) do not name {wanted}"
         raise _unsettled(where, cause, columns)
     return [names[place] for place in places]
+
+
+def _tags(rows: Sequence[Row]) -> set[tuple[int, str]]:
+    """Find what most rows have in one place, such as a language's code. It names no column."""
+    distinct = {tuple(row.cells) for row in rows[: 2 * _HEADER_ROWS]}
+    counts = Counter(tag for cells in distinct for tag in enumerate(cells))
+    return {tag for tag, count in counts.items() if count > max(len(distinct) / 2, 1)}
 
 
 def _places_if_header(
@@ -170,8 +189,9 @@ def _without_header(rows: Sequence[Row], path: str, columns: Columns, chosen: Ch
         return Header(0, list(range(width)), width)
     if width == 1:
         raise InputError(
-            f"{where}: expected {columns} in columns, but found no tab, comma, semicolon or | "
-            "between cells"
+            f"{where}: expected {columns} in columns, but found only one column ({shown}); "
+            "in a text file, put a tab, a comma, a semicolon or | between the cells"
+            f"{columns.other_form}"
         )
     used = [i for i in range(width) if any(row.cells[i] for row in rows if len(row.cells) > i)]
     if len(used) != len(columns.roles):
@@ -187,5 +207,5 @@ def _filled(row: Row) -> int:
 def _unsettled(where: str, cause: str, columns: Columns) -> InputError:
     return InputError(
         f"{where}: {cause}; say which columns are {columns} with data.columns, "
-        "by name or by number from 1, such as data.columns=2,3"
+        "by name or by number from 1, such as data.columns=1,2"
     )

@@ -4,6 +4,7 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,12 @@ from seqloom.data.tables.records import as_text
 from seqloom.errors import InputError, first_few, log
 
 _UNPACKED_BYTES = 1 << 30
+_SAMPLE_ROWS = 20
 _ROW_LIMIT = 1 << 20  # Excel's own
 
 
 def read_workbook(path: str) -> Iterator[Row]:
-    """Yield the rows of the first visible sheet that has any, none narrower than one above."""
+    """Yield the rows of the first visible sheet with a table, none narrower than one above."""
     import openpyxl  # it is slow to import
 
     try:
@@ -36,15 +38,30 @@ def read_workbook(path: str) -> Iterator[Row]:
 
 def _rows_of_first_sheet(workbook: Any, path: str) -> Iterator[Row]:
     visible = [sheet for sheet in workbook.worksheets if sheet.sheet_state == "visible"]
-    sheets = [sheet for sheet in visible if next(_rows(sheet, path), None)]
-    if len(sheets) > 1:
-        others = first_few([repr(sheet.title) for sheet in sheets[1:]])
-        log.warning("%s: only the sheet %r is read, and not %s", path, sheets[0].title, others)
-    if sheets:
-        yield from _rows(sheets[0], path)
+    widths = [_width_at_top(sheet, path) for sheet in visible]
+    filled = [sheet for sheet, width in zip(visible, widths, strict=True) if width]
+    if not filled:
+        return
+    tables = (sheet for sheet, width in zip(visible, widths, strict=True) if width > 1)
+    chosen = next(tables, filled[0])
+    if others := [repr(sheet.title) for sheet in filled if sheet is not chosen]:
+        log.warning(
+            "%s: only the sheet %r is read, and not %s", path, chosen.title, first_few(others)
+        )
+    errors: list[str] = []
+    yield from _rows(chosen, path, errors)
+    if errors:
+        log.warning("%s: cells with an error are taken as empty: %s", path, first_few(errors))
 
 
-def _rows(sheet: Any, path: str) -> Iterator[Row]:
+def _width_at_top(sheet: Any, path: str) -> int:
+    """Count the cells of the fullest row there. A cover or a page of notes has one."""
+    rows = islice(_rows(sheet, path, []), _SAMPLE_ROWS)
+    return max((sum(map(bool, row.cells)) for row in rows), default=0)
+
+
+def _rows(sheet: Any, path: str, errors: list[str]) -> Iterator[Row]:
+    """Yield the rows that are not empty, and note in `errors` the cells such as `#N/A`."""
     from openpyxl.utils.escape import unescape
 
     sheet.reset_dimensions()  # some programs state a wrong extent
@@ -56,7 +73,7 @@ def _rows(sheet: Any, path: str) -> Iterator[Row]:
         cells = []
         for place, cell in enumerate(row, 1):
             if cell.data_type == "e":
-                log.warning("%s: the cell with %s is taken as empty", where, cell.value)
+                errors.append(f"{cell.coordinate} ({cell.value})")
             value = None if cell.data_type == "e" else cell.value
             text = unescape(value) if isinstance(value, str) else value
             cells.append(as_text(text, where, f"column {place}"))

@@ -37,7 +37,8 @@ class TextFile:
 
     def read(self) -> Iterator[tuple[int, str]]:
         rules = self.rules
-        for number, raw in enumerate(read_lines(self.name, rules.encoding), 1):
+        raw_lines = read_lines(self.name, rules.encoding, compose=not self.is_json)
+        for number, raw in enumerate(raw_lines, 1):
             lines = self._lines_of_record(raw, number) if self.is_json else (raw,)
             for line in lines:
                 if not rules.skip_blank or line.strip():

@@ -24,6 +24,11 @@ _LONGEST_NAME = 60
 class PairColumns(Columns):
     """The columns of the languages that the settings name. Without those, any two languages."""
 
+    other_form = (
+        ". For a file in each language, such as train.en and train.de, give their prefix, train, "
+        "and set data.source and data.target"
+    )
+
     def __init__(self, source: str | None, target: str | None) -> None:
         super().__init__(_ROLES)
         self.languages = {"source": source, "target": target}
@@ -55,9 +60,9 @@ class PairColumns(Columns):
         ]
         spelled = [names[place] for place in known]
         if len(set(map(plain_name, spelled))) < 2:
-            for language in filter(None, self.languages.values()):
-                if any(len(name) > 3 and _is_language(name, language) for name in names):
-                    raise Ambiguous(f"its header names {language}, but not both {self}")
+            for name in spelled:
+                if len(name) > 3 and self._is_wanted(name):
+                    raise Ambiguous(f"its header has {name}, but not both {self}")
             return None
         if len(known) > 2:
             raise Ambiguous(f"its header ({', '.join(spelled)}) does not settle {self}")
@@ -68,9 +73,17 @@ class PairColumns(Columns):
                 return order
         raise Ambiguous(f"its header has {' and '.join(spelled)}, which are not {self}")
 
+    def is_unmistakable(self, names: Sequence[str]) -> bool:
+        """Two languages that are named in full are never each other's translation."""
+        in_full = [part for part in map(_language_part, names) if len(part) > 3]
+        return len({_common_names().get(part) for part in in_full} - {None}) > 1
+
     def is_known(self, name: str) -> bool:
-        is_wanted = any(_is_language(name, x) for x in self.languages.values() if x)
-        return is_wanted or super().is_known(name) or _language_part(name) in _common_names()
+        return self._is_wanted(name) or _language_part(name) in _common_names()
+
+    def _is_wanted(self, name: str) -> bool:
+        is_language = any(_is_language(name, x) for x in self.languages.values() if x)
+        return is_language or super().is_known(name)
 
     def _find_language(self, role: str, names: Sequence[str]) -> int | None:
         """Prefer the very code that was given, so that `pt-BR` is told from `pt-PT`."""
