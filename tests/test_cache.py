@@ -27,7 +27,7 @@ def entry(key):
 
 def test_flipped_bits_in_the_cache_change_no_result(task, train, root):
     first = train(task, {"train.steps": 2})
-    files = [x for x in root.glob("*/*") if x.stat().st_size and x.name != "checksums.json"]
+    files = [x for x in root.glob("*/[!.]*") if x.stat().st_size and x.name != "checksums.json"]
     assert files
     for file in files:
         flip_a_bit(file)

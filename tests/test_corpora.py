@@ -137,6 +137,23 @@ def test_held_out_examples_have_no_copy_in_training(task, data, train):
     assert not run.findings
 
 
+@pytest.mark.parametrize("name", ["word-lm", "bert"])
+def test_each_corpus_gives_its_share_of_the_held_out_examples(name, tmp_path):
+    sizes = {"large": 4000, "middle": 400, "small": 5}
+    files = [write_lines(tmp_path / x, (f"{x} {n}" for n in range(sizes[x]))) for x in sizes]
+    description = check(name, {"data.train": files, "vocab.size": 100})
+    assert description["train"]["examples_by_corpus"] == [3799, 381, 5]
+
+
+def test_fine_tuning_is_told_when_it_validates_on_what_its_source_learned(train, data):
+    held_out = {"data.valid": None, "train.steps": 1}
+    tuning = held_out | {"train.init_from": train("word-lm", held_out).path / "model"}
+    assert not train("word-lm", tuning).findings
+    (finding,) = train("word-lm", tuning | {"data.train": both("word-lm", data)}).findings
+    assert finding["kind"] == "overlap"
+    assert "train.txt, which" in finding["message"]
+
+
 def test_a_repeated_corpus_is_validated_on_pairs_that_it_did_not_train_on(train, tmp_path):
     lines = [f"{line} {n}" for n, line in enumerate(sentences(40, seed=0))]
     table = write_lines(tmp_path / "pairs.tsv", [f"{line}\t{line.upper()}" for line in lines] * 4)

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from collections import namedtuple
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import own_models
@@ -417,3 +418,40 @@ def test_the_example_runs(tmp_path, monkeypatch, capsys):
     runpy.run_path(str(program), run_name="__main__")
     assert events(tmp_path / "run", "final")[0]["accuracy"] > 0.9
     assert " the " in capsys.readouterr().out.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("metric", "is_guessed", "best"),
+    [("rmse", False, min), ("gloss_accuracy", False, max), ("spread", True, max)],
+)
+def test_a_metrics_goal_follows_whole_words_and_a_guess_is_told(
+    metric, is_guessed, best, fit, caplog
+):
+    def loss(model, batch):
+        sums = tagging_loss(model, batch)
+        return sums | {metric: sums["loss"].detach()}
+
+    run = fit(changes={"train.metric": metric, "train.validate_every": 2}, loss=loss)
+    assert run.valid[metric] == best(event[metric] for event in events(run, "valid"))
+    assert ("train.metric_goal" in caplog.text) == is_guessed
+
+
+def test_examples_of_the_users_own_class_are_compared_or_warned_of(fit, caplog):
+    def call(examples, name):
+        return fit(
+            name=name,
+            train=examples,
+            valid=None,
+            collate=lambda some: pad_collate([(x.words, x.tags) for x in some]),
+            lengths=lambda example: len(example.words),
+        )
+
+    examples = [SimpleNamespace(words=words, tags=tags) for words, tags in sequences()]
+    call(examples, "plain")
+    assert "go unnoticed" not in caplog.text
+    examples[3].tags = examples[3].tags + 1
+    with pytest.raises(InputError, match="train is not what this run started with"):
+        call(examples, "plain")
+    examples[3].tags, examples[3].itself = examples[3].tags - 1, examples[3]
+    call(examples, "circular")
+    assert "go unnoticed" in caplog.text

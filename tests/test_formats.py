@@ -61,6 +61,14 @@ def test_a_stored_run_answers_and_resumes_as_it_did(version, name, stored):
     assert_resumes_as_its_release_did(name)
 
 
+def test_the_users_files_outlive_a_run_that_has_no_checksums(stored):
+    stored("format-1", "transformer")
+    Path("transformer/model/vocab.json").write_text("mine")
+    seqloom.resume("transformer", {"train.steps": 4})
+    seqloom.train("gnmt", "transformer", tiny("gnmt", "data"), overwrite=True)
+    assert Path("transformer/model/vocab.json").read_text() == "mine"
+
+
 @pytest.mark.parametrize(
     ("part", "key", "other"),
     [

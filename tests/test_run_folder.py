@@ -57,7 +57,9 @@ USERS_FILES = [
     "checkpoints/step-00000002/why-this-one.txt",
     "checkpoints/step-best/state.json",
     "outputs/reviewed.txt",
+    "outputs/test.txt",
     "snapshots/mine.safetensors",
+    "tensorboard/events.out.tfevents.1.mine",
 ]
 
 
@@ -73,7 +75,8 @@ def test_the_users_files_outlive_an_extended_run(train):
 
 def test_overwrite_replaces_the_run_and_nothing_else(train, trained, cli, data):
     run = train(
-        "transformer", {"train.steps": 12, "checkpoint.every": 2, "train.report": True}
+        "transformer",
+        {"train.steps": 12, "checkpoint.every": 2, "train.report": True, "train.tensorboard": True},
     ).path
     mine = plant(run, *USERS_FILES)
     cli("train", "word-lm", *arguments(tiny("word-lm", data)), "--out", run, "--overwrite")
@@ -81,6 +84,31 @@ def test_overwrite_replaces_the_run_and_nothing_else(train, trained, cli, data):
     left = {path.relative_to(run) for path in contents(run).keys() - mine.keys()}
     assert left == {path.relative_to(fresh) for path in contents(fresh)}
     assert mine.items() <= contents(run).items()
+
+
+def test_an_output_never_replaces_a_file_of_the_users(train, data):
+    run = train("transformer").path
+    mine = plant(run, "outputs/test.txt")
+    with pytest.raises(InputError, match="test.txt is not this run's; move it away"):
+        seqloom.resume(run, {"train.steps": 8, "data.test": data / "valid"})
+    assert mine.items() <= contents(run).items()
+    (run / "outputs/test.txt").unlink()
+    assert seqloom.resume(run).test["loss"] > 0
+
+
+def test_a_model_whose_checkpoints_were_deleted_is_not_trained_again(train):
+    run = train("word-lm").path
+    shutil.rmtree(run / "checkpoints")
+    before = contents(run)
+    with pytest.raises(InputError, match="has a model but no checkpoint"):
+        seqloom.resume(run, {"train.steps": 9})
+    assert contents(run) == before
+
+
+def test_a_run_inside_its_data_folder_is_not_read_as_data(train, data, tmp_path):
+    shutil.copy(data / "train.txt", tmp_path)
+    run = train("word-lm", {"data.train": tmp_path, "data.valid": None}, tmp_path / "runs/first")
+    assert seqloom.load(run).evaluate()["loss"] == pytest.approx(run.valid["loss"])
 
 
 @pytest.mark.parametrize("fault", ["data.train", "train.init_from"])

@@ -20,14 +20,16 @@ from seqloom.api.runs import (
 from seqloom.checksums import write_listing
 from seqloom.data.cache import using_cache
 from seqloom.data.dataset import Splits
+from seqloom.data.findings import Finding
 from seqloom.data.text import suffix_of
 from seqloom.errors import InputError
 from seqloom.files import PathLike, new_folder, write_text
 from seqloom.parallel.world import World
 from seqloom.recipes.toml import as_toml, find_recipe, read_toml
 from seqloom.runs.checkpoints import newest_checkpoint
+from seqloom.runs.data import find_overlap_with_source
 from seqloom.runs.folder import RunFolder
-from seqloom.runs.model_folder import check_folder
+from seqloom.runs.model_folder import check_folder, holds_model
 from seqloom.runs.weights import inherit, weights_of
 from seqloom.settings.changes import check_for_resume, resolve_for_fine_tuning
 from seqloom.settings.recipe import RecipeSettings
@@ -78,7 +80,7 @@ def check(recipe: PathLike, overrides: Overrides = None) -> dict[str, Any]:
         splits = builder.read_splits(assets)
         description = {name: dataset.describe() for name, dataset in splits.named().items()}
         model = {"parameters": builder.count_parameters(assets)}
-        return {**description, "model": model, "findings": builder.findings(splits)}
+        return {**description, "model": model, "findings": _findings(builder, splits)}
 
 
 def average(run: PathLike, last: int, out: PathLike, overrides: Overrides = None) -> None:
@@ -142,6 +144,11 @@ def _train(
     settings = builder.settings
     bundle = builder.build(assets, _TRAINING_COPIES)
     checkpoint = newest_checkpoint(run) if resuming else None
+    if resuming and not checkpoint and holds_model(run.model):
+        raise InputError(
+            f"{run.path} has a model but no checkpoint to go on from; fine-tune it in another "
+            f"folder with train.init_from={run.path}, or replace it with `train --overwrite`"
+        )
     if (origin := settings.train.init_from) and not checkpoint:
         inherit(weights_of(bundle.model), weights_of(_open_source(origin, type(builder)).model))
 
@@ -154,12 +161,17 @@ def _train(
                 raise InputError(f"{run.path} is finished: {reason}")
         # Nothing can refuse the run now, so it may begin to write.
         if not resuming:
-            world.on_main(lambda: begin_run(run, splits, builder.findings(splits), assets.save))
+            world.on_main(lambda: begin_run(run, splits, _findings(builder, splits), assets.save))
         world.on_main(lambda: write_text(run.config, as_toml(settings)))
         trainer.fit(bundle.save)
     if settings.train.report:
         write_final_report(run, world, splits.valid)
     return finished_run(run, world)
+
+
+def _findings(builder: Builder, splits: Splits) -> list[Finding]:
+    origin = builder.settings.train.init_from
+    return [*builder.findings(splits), *find_overlap_with_source(origin, splits.valid)]
 
 
 def _open_source(origin: PathLike, kind: type[Builder]) -> Bundle:

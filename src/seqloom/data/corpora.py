@@ -31,9 +31,19 @@ def key_of(content: bytes) -> int:
 
 
 def paths_under(path: str) -> list[str]:
-    """List all that is in a folder, at any depth, or that a pattern matches; but nothing hidden."""
+    """List all that is in a folder, at any depth, or that a pattern matches.
+
+    What is hidden is left out, and so is a run that was trained into the data's own folder.
+    """
     pattern = f"{glob.escape(path)}/**" if Path(path).is_dir() else path
-    return sorted(str(Path(name)) for name in glob.glob(pattern, recursive=True))  # noqa: PTH207
+    found = [Path(name) for name in glob.glob(pattern, recursive=True)]  # noqa: PTH207
+    folders = {parent for name in found for parent in name.parents}
+    runs = {x for x in folders - {Path(path), *Path(path).parents} if _holds_run(x)}
+    return sorted(str(name) for name in found if runs.isdisjoint(name.parents))
+
+
+def _holds_run(folder: Path) -> bool:
+    return (folder / "config.toml").is_file() and (folder / "assets" / "data.json").is_file()
 
 
 def find_files(path: str) -> list[str]:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from seqloom.data.arrays import Indices
-from seqloom.data.corpora import BLANK, Keys
+from seqloom.data.arrays import Indices, Ints
+from seqloom.data.corpora import BLANK, ExampleIndex
 from seqloom.errors import InputError, log
 
 _SHARE = 0.05
@@ -19,12 +19,13 @@ class Split:
     held_out: Indices
 
 
-def hold_out(keys: Keys, unit: str, *, most: int, runs: int = 0) -> Split:
-    """Hold out examples that then have no copy in training.
+def hold_out(examples: ExampleIndex, unit: str, *, most: int, runs: int = 0) -> Split:
+    """Hold out examples that then have no copy in training, from each corpus its share.
 
     An example that has more copies than most do, such as a speaker's name in a play, is too
     important to lose, and stays in training. A blank one goes where the one before it goes.
     """
+    keys = examples.keys
     worded = np.flatnonzero(keys != BLANK)
     _, firsts, copies = np.unique(keys[worded], return_index=True, return_counts=True)
     if len(firsts) < 2:
@@ -33,7 +34,7 @@ def hold_out(keys: Keys, unit: str, *, most: int, runs: int = 0) -> Split:
         )
     candidates = worded[np.sort(firsts[copies <= np.median(copies)])]
     size = min(_size(len(firsts), most), len(candidates))
-    chosen = candidates[_choose(len(candidates), size, runs)]
+    chosen = candidates[_choose_by_corpus(examples.corpora[candidates], size, runs)]
 
     is_held_out = np.zeros(len(keys), dtype=bool)
     is_held_out[chosen] = True
@@ -57,6 +58,19 @@ def hold_out_as_format_1(count: int, unit: str, *, most: int, runs: int = 0) -> 
 
 def _size(count: int, most: int) -> int:
     return min(max(round(count * _SHARE), 1), most)
+
+
+def _choose_by_corpus(corpora: Ints, size: int, runs: int) -> Indices:
+    """Choose in proportion to the corpora's sizes, rounding down for all but the largest ones."""
+    counts = np.bincount(corpora)
+    quotas = counts * size // len(corpora)
+    quotas[np.argsort(-counts, kind="stable")[: size - quotas.sum()]] += 1
+    chosen = [
+        np.flatnonzero(corpora == corpus)[_choose(counts[corpus], quota, runs)]
+        for corpus, quota in enumerate(quotas.tolist())
+        if quota
+    ]
+    return np.concatenate(chosen)
 
 
 def _choose(count: int, size: int, runs: int) -> Indices:

@@ -1,7 +1,7 @@
 """What a run records of its data, and holding later readings of that data to it."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from seqloom.checksums import write_listing
@@ -9,7 +9,7 @@ from seqloom.data.dataset import Dataset, Splits
 from seqloom.data.findings import Finding
 from seqloom.errors import InputError
 from seqloom.files import FORMAT, read_json, replacing, replacing_folder, write_json
-from seqloom.runs.folder import RunFolder, written_in
+from seqloom.runs.folder import RunFolder
 
 
 def write_assets(run: RunFolder, splits: Splits, save_assets: Callable[[Path], None]) -> None:
@@ -19,7 +19,7 @@ def write_assets(run: RunFolder, splits: Splits, save_assets: Callable[[Path], N
         | {"format": FORMAT, "sources": dataset.sources, "selection": _selection(dataset)}
         for name, dataset in splits.named().items()
     }
-    with replacing_folder(run.assets, written_in(run.assets, run.data.name)) as folder:
+    with replacing_folder(run.assets, run.asset_files()) as folder:
         save_assets(folder)
         write_json(folder / run.data.name, described)
         write_listing(folder)
@@ -40,6 +40,24 @@ def refuse_changed_data(run: RunFolder, name: str, dataset: Dataset, remedy: str
         raise InputError(
             f"the settings now choose other examples of {next(iter(before))} than this run started "
             f"with; leave those of data as they were, or {remedy}"
+        )
+
+
+def find_overlap_with_source(origin: str | None, valid: Dataset) -> Iterator[Finding]:
+    """Report validation examples that come from a file on which `train.init_from` was trained."""
+    runs = [RunFolder(origin), RunFolder(Path(origin).parent)] if origin else []
+    source = next((run for run in runs if run.holds_run), None)
+    if source is None:
+        return
+    described = source.described_data()
+    trained_on = described["train"]["sources"].values()
+    shared = [file for file, digest in valid.sources.items() if digest in trained_on]
+    its_own = list(described["valid"]["sources"].values()), described["valid"].get("selection")
+    if shared and its_own != (list(valid.sources.values()), _selection(valid)):
+        yield Finding(
+            kind="overlap",
+            message=f"validation examples are taken from {shared[0]}, which {source.path} was "
+            "trained on, so scores on them will flatter the model. Name others with data.valid",
         )
 
 

@@ -1,11 +1,11 @@
 """The run folder, and which of the files in it are the run's.
 
 A run owns the files that it wrote and no others. It knows those of `assets/` and `model/` from
-their lists of checksums, and the rest by their exact names.
+their lists of checksums, those of `outputs/` from a list of names, and the rest by their names.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -14,15 +14,16 @@ from filelock import FileLock, Timeout
 
 from seqloom.checksums import LISTING, read_listing
 from seqloom.errors import InputError
-from seqloom.files import PathLike, read_json
+from seqloom.files import PathLike, read_json, write_text
 
 CHECKPOINT_PARTS = ("model", "optimizer", "carried", "best", "accepted", "average")
 CHECKPOINT_FILES = ("state.json", *(f"{part}.safetensors" for part in CHECKPOINT_PARTS))
 
-_UNLISTED_FILES = (
-    "data.json",
-    "model.json",
-    "model.safetensors",
+TENSORBOARD_SUFFIX = ".seqloom"
+
+_OUTPUTS_LISTING = ".written"
+_FINAL_OUTPUTS = ("valid.txt", "test.txt")
+_UNLISTED_ASSETS = (
     "vocab.json",
     "sentencepiece.model",
     "tokenizer.json",
@@ -30,7 +31,7 @@ _UNLISTED_FILES = (
     "features.json",
     "fit.json",
 )
-"""What seqloom may have written in a folder that has no list of checksums."""
+"""What seqloom may have written among assets that have no list of checksums."""
 
 
 class RunFolder:
@@ -82,6 +83,24 @@ class RunFolder:
                     f"{path} is not part of a run, and would be overwritten; choose another folder"
                 )
 
+    def asset_files(self) -> list[str]:
+        """Name the files that the run wrote in `assets/`."""
+        return _written_in(self.assets, self.data.name, _UNLISTED_ASSETS)
+
+    def model_files(self) -> list[str]:
+        """Name the files that the run wrote in `model/`, which has a copy of its assets."""
+        assets = [name for name in _UNLISTED_ASSETS if (self.assets / name).exists()]
+        return _written_in(self.model, "model.json", ["model.safetensors", *assets])
+
+    def write_output(self, name: str, text: str) -> None:
+        """Write a file in `outputs/`, unless one of the user's has that name."""
+        path = self.outputs / name
+        if name in _FINAL_OUTPUTS and name not in (written := self._final_outputs()):
+            if path.exists():
+                raise InputError(f"{path} is not this run's; move it away, and resume the run")
+            write_text(self.outputs / _OUTPUTS_LISTING, "\n".join([*written, name]))
+        write_text(path, text)
+
     def remove_run(self) -> None:
         """Remove what the run wrote, but for its assets, which the next one replaces.
 
@@ -89,13 +108,16 @@ class RunFolder:
         """
         for checkpoint in by_step(self.checkpoints).values():
             remove_files(checkpoint, CHECKPOINT_FILES)
-        remove_files(self.model, written_in(self.model, "model.json"))
+        remove_files(self.model, self.model_files())
         snapshots = [path.name for path in by_step(self.snapshots, ".safetensors").values()]
         outputs = [path.name for path in by_step(self.outputs, ".txt").values()]
-        boards = [path.name for path in self.tensorboard.glob("events.out.tfevents.*")]
+        boards = [
+            path.name
+            for path in self.tensorboard.glob(f"events.out.tfevents.*{TENSORBOARD_SUFFIX}")
+        ]
         remove_files(self.checkpoints, [])
         remove_files(self.snapshots, snapshots)
-        remove_files(self.outputs, [*outputs, "valid.txt", "test.txt"])
+        remove_files(self.outputs, [*outputs, *self._final_outputs(), _OUTPUTS_LISTING])
         remove_files(self.tensorboard, boards)
         for path in self.report, self.findings, self.metrics, self.config:
             path.unlink(missing_ok=True)
@@ -128,6 +150,13 @@ class RunFolder:
                     for folder in new_folders:
                         folder.rmdir()
 
+    def _final_outputs(self) -> list[str]:
+        """Name the final outputs that the run wrote. A run of format 1 kept no list of them."""
+        if (self.outputs / _OUTPUTS_LISTING).is_file():
+            listed = (self.outputs / _OUTPUTS_LISTING).read_bytes().split()
+            return [name for name in _FINAL_OUTPUTS if name.encode() in listed]
+        return list(_FINAL_OUTPUTS) if self.data_format() == 1 else []
+
     def _holds_assets(self) -> bool:
         """Tell a run's assets from another program's folder of that name."""
         with suppress(InputError):
@@ -138,12 +167,12 @@ class RunFolder:
         return False
 
 
-def written_in(folder: Path, mark: str) -> list[str]:
-    """Name the files that seqloom wrote in a model's or assets' folder, which always has `mark`."""
+def _written_in(folder: Path, mark: str, unlisted: Sequence[str]) -> list[str]:
+    """Name seqloom's files in a folder where it always writes `mark`: by its listing, if any."""
     with suppress(InputError):
         if (listing := read_listing(folder)) is not None and mark in listing:
             return [*listing, LISTING]
-    return [*_UNLISTED_FILES, LISTING] if (folder / mark).is_file() else []
+    return [mark, *unlisted, LISTING] if (folder / mark).is_file() else []
 
 
 def remove_files(folder: Path, names: Iterable[str]) -> None:

@@ -29,7 +29,8 @@ def check_for_resume(stored: S, new: S) -> None:
     schema = new.by_key()
     if fixed := [key for key in changed_keys(stored, new) if ON_RESUME not in schema[key].changes]:
         raise InputError(
-            f"{first_few(fixed)} cannot change in a resume; fine-tune with train.init_from"
+            f"{first_few(fixed)} cannot change in a resume; start a run in another folder, "
+            "from this one's weights with train.init_from"
         )
 
 

@@ -141,7 +141,7 @@ class Builder(ABC, Generic[S, A, M]):
             return None
         if self.is_format_1:
             return hold_out_as_format_1(len(examples.keys), unit, most=most, runs=runs)
-        return hold_out(examples.keys, unit, most=most, runs=runs)
+        return hold_out(examples, unit, most=most, runs=runs)
 
     def read_splits(self, assets: A) -> Splits:
         """Read all the data of a run. The problems of every split are reported together."""

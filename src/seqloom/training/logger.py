@@ -5,7 +5,7 @@ from typing import Any
 
 from seqloom.errors import import_extra
 from seqloom.runs.events import append_event, truncate_events
-from seqloom.runs.folder import RunFolder
+from seqloom.runs.folder import TENSORBOARD_SUFFIX, RunFolder
 from seqloom.training.display import Display
 from seqloom.training.progress import Progress
 
@@ -27,7 +27,7 @@ class Logger:
         """Go on from that step, dropping whatever a lost stretch of training wrote after it."""
         if self._writers:
             self._tensorboard = self._writers.SummaryWriter(
-                self._run.tensorboard, purge_step=step + 1
+                self._run.tensorboard, purge_step=step + 1, filename_suffix=TENSORBOARD_SUFFIX
             )
         self.event_bytes = truncate_events(self._run, self.event_bytes)
         self._display = Display()

@@ -17,7 +17,7 @@ from seqloom.parallel.engine import Engine
 from seqloom.parallel.micro_batches import StreamState
 from seqloom.runs.checkpoints import Checkpoint, forget_after, write_snapshot
 from seqloom.runs.events import has_ended
-from seqloom.runs.folder import RunFolder, written_in
+from seqloom.runs.folder import RunFolder
 from seqloom.runs.weights import assign, copy_of
 from seqloom.settings.schema import Flat
 from seqloom.settings.trainer import TrainerSettings
@@ -258,8 +258,7 @@ class Trainer:
         assign(weights, final_weights(state, weights, self.settings, self.run))
 
         def save() -> None:
-            replaceable = written_in(self.run.model, "model.json")
-            with replacing_folder(self.run.model, replaceable) as folder:
+            with replacing_folder(self.run.model, self.run.model_files()) as folder:
                 save_model(folder)
                 write_listing(folder)
 

@@ -6,7 +6,6 @@ import torch
 
 from seqloom.data.dataset import Dataset, Splits
 from seqloom.data.plans import evaluation_plan
-from seqloom.files import write_text
 from seqloom.parallel.engine import Engine
 from seqloom.runs.folder import RunFolder, step_name
 from seqloom.runs.weights import copy_of
@@ -55,7 +54,7 @@ class Validator:
             decoded = self._task.decode(dataset, self._engine.lanes, final)
             if decoded.lines:
                 text = "".join(f"{line}\n" for line in decoded.lines)
-                write_text(self._run.outputs / f"{name}.txt", text)
+                self._run.write_output(f"{name}.txt", text)
             return decoded.metrics
 
         metrics = self._task.metrics(sum_over(self._engine, dataset))

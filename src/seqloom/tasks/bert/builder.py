@@ -81,7 +81,7 @@ class BertBuilder(Builder[BertSettings, BertAssets, Bert]):
 
     @cached_property
     def _split(self) -> Split | None:
-        """Hold out one run of sentences, at the end, so that its documents stay whole."""
+        """Hold out one run of sentences, at each corpus's end, so that its documents stay whole."""
         return self.split(self._training_shards.index, "sentences", most=_MOST_HELD_OUT, runs=1)
 
     @property
@@ -111,14 +111,12 @@ class BertBuilder(Builder[BertSettings, BertAssets, Bert]):
         if self.is_format_1:  # it counted only the sentences that the tokenizer gave ids
             text = shards.encode(tokenizer)
             count = len(text.sentences) - 1
-            cut = len(
-                hold_out_as_format_1(count, "sentences", most=_MOST_HELD_OUT, runs=1).training
-            )
+            split = hold_out_as_format_1(count, "sentences", most=_MOST_HELD_OUT, runs=1)
+            cut = len(split.training)
             return text.between(0, cut), text.between(cut, count)
         assert self._split is not None
-        return shards.encode(tokenizer, self._split.training), shards.encode(
-            tokenizer, self._split.held_out
-        )
+        training = shards.encode(tokenizer, self._split.training)
+        return training, shards.encode(tokenizer, self._split.held_out)
 
     def _masked_text(self, text: Documents, assets: BertAssets, seed: int | None) -> MaskedText:
         counts = text.counts(len(assets.tokenizer))

@@ -112,7 +112,7 @@ def read_splits(
         validation_items = np.arange(len(valid))
     else:
         validation = training
-        split = hold_out(training.index.keys, "examples", most=1000)
+        split = hold_out(training.index, "examples", most=1000)
         training_items = split.training
         validation_items = split.held_out
     seed = settings.train.seed
@@ -145,9 +145,14 @@ def _scan(name: str, examples: Examples, length_of: LengthOf) -> Corpus:
         example = examples[index]
         lengths[index] = _checked_length(length_of(example), f"{name}[{index}]")
         content = content_of(example) if is_repeatable else None
-        keys[index] = key_of(
-            content or f"{name}[{index}]".encode()
-        )  # or else it is unlike any other
+        if is_repeatable and content is None:
+            log.warning(
+                "%s has objects that cannot be read, so a change in those examples, or a copy of "
+                "one, will go unnoticed; tensors, arrays, numbers and text can be",
+                name,
+            )
+        unlike_any_other = f"{name}[{index}]".encode()
+        keys[index] = key_of(content or unlike_any_other)
     digest = hashlib.sha256(keys.tobytes() + (lengths.tobytes() if is_repeatable else b""))
     index_of_all = ExampleIndex.of(keys, [len(keys)], lambda item: f"{name}[{item}]")
     return Corpus(name, examples, lengths, digest.hexdigest(), index_of_all)

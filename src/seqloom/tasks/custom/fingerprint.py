@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
+from datetime import date
+from enum import Enum
 from numbers import Number
 from pathlib import PurePath
 from typing import Any
@@ -13,25 +15,35 @@ from torch import Tensor, nn
 from seqloom.runs.weights import weights_of
 
 
-def content_of(value: Any) -> bytes | None:
-    """Write out an example's data, or return None if some object in it is not understood."""
+def content_of(value: Any, is_in_object: bool = False) -> bytes | None:
+    """Write out an example's data, or return None if some object in it is not understood.
+
+    An object's attributes are read, but not those of objects in it, which may lead anywhere.
+    """
     if isinstance(value, Tensor):
         dense = value.detach().to_dense().cpu().contiguous()
         data = dense.flatten().view(torch.uint8).numpy().tobytes() if dense.numel() else b""
         return f"{dense.dtype}{tuple(dense.shape)}".encode() + data
+    if hasattr(value, "__array_interface__") and not isinstance(value, np.generic):
+        value = np.asarray(value)  # an image, perhaps
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return f"{value.dtype}{value.shape}".encode() + value.tobytes()
-    if value is None or isinstance(value, str | bytes | Number | np.generic | PurePath):
+    if value is None or isinstance(
+        value, str | bytes | Number | np.generic | PurePath | date | Enum
+    ):
         return f"{value!s},".encode(errors="backslashreplace")
+    if is_dataclass(value):
+        value = [getattr(value, field.name) for field in fields(value)]
+    elif not isinstance(value, Mapping | tuple | list) and not is_in_object:
+        is_in_object = bool(getattr(value, "__dict__", None))
+        value = vars(value) if is_in_object else value
     if isinstance(value, Mapping):
         value = sorted(value.items(), key=lambda item: str(item[0]))
-    elif is_dataclass(value):
-        value = [getattr(value, field.name) for field in fields(value)]
     if not isinstance(value, tuple | list | np.ndarray):
         return None
     parts = [f"[{len(value)}".encode()]
     for part in value:
-        if (content := content_of(part)) is None:
+        if (content := content_of(part, is_in_object)) is None:
             return None
         parts.append(content)
     return b"".join(parts)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -29,9 +29,12 @@ _RESERVED = (*EVENT_KEYS, "examples", "seconds", "lr", "grad_norm")
 """The names under which the trainer logs figures of its own."""
 
 _LESS_IS_BETTER = re.compile(
-    r"loss|err|wrong|incorrect|mistake|miss|cost|penalt|perplex|entropy|distance|edit"
-    r"|(?<![a-z])(wer|cer|nll|mse|mae|sse|kl|l1|l2)(?![a-z])",
-    re.IGNORECASE,
+    r"loss(es)?|err(or)?s?|wrong|incorrect|mistakes?|miss(es|ed)?|costs?|penalty|perplexity|ppl"
+    r"|entropy|xent|b?ce|nll|bp[bc]|distance|edits?|[wcp]er|r?mse|map?e|sse|huber|kl|l[12]"
+)
+_MORE_IS_BETTER = re.compile(
+    r"acc(uracy)?|correct|right|hits?|match(es)?|exact|f1|precision|recall|auc|iou|bleu|chrf"
+    r"|reward|score|likelihood"
 )
 
 
@@ -47,10 +50,10 @@ class FunctionTask(Task[nn.Module]):
         self._settings = settings
         self._weight = next(model.parameters())
         """Batches go to the device that this is on."""
-        is_named_a_cost = _LESS_IS_BETTER.search(settings.metric)
-        if settings.metric_goal == "max" or (
-            settings.metric_goal == "auto" and not is_named_a_cost
-        ):
+        self._goal = settings.metric_goal
+        if self._goal == "auto":
+            self._goal = _goal_by_name(settings.metric)
+        if self._goal != "min":
             self.higher_is_better = (settings.metric,)
 
     def loss(self, batch: CollatedBatch, state: State) -> tuple[Sums, State]:
@@ -102,15 +105,24 @@ class FunctionTask(Task[nn.Module]):
                 f"train.metric must be among the loss function's keys ({first_few(choices)}), "
                 f"not {metric!r}{suggestion(metric, choices)}"
             )
-        if metric != "loss" and self._settings.metric_goal == "auto":
-            more = "more" if self.higher_is_better else "less"
-            log.info(
-                "%s `%s` is taken to be better; train.metric_goal can say otherwise", more, metric
+        if self._goal == "auto":
+            log.warning(
+                "more `%s` is taken to be better, as its name does not say; if less is, the worst "
+                "model will be kept. Set train.metric_goal to min or max",
+                metric,
             )
 
     def _beside_model(self, tensor: Tensor) -> Tensor:
         widens = tensor.is_floating_point() and self._weight.dtype == torch.float64
         return tensor.to(self._weight.device, torch.float64 if widens else None)
+
+
+def _goal_by_name(metric: str) -> Literal["min", "max", "auto"]:
+    """Tell from its words whether less or more of a metric is better, or else answer `auto`."""
+    words = re.findall(r"[a-z0-9]+", metric.lower())
+    if any(map(_LESS_IS_BETTER.fullmatch, words)):
+        return "min"
+    return "max" if any(map(_MORE_IS_BETTER.fullmatch, words)) else "auto"
 
 
 def _checked_sums(result: Any) -> Sums:
