@@ -18,40 +18,40 @@ from commits import WORKING_TREE, checkout, importing_from
 from contender import Contender
 from jobs import JOBS
 from places import DATA, multi30k
-from speed import CROWDED, one_core_taken, ratio
+from speed import CROWDED, ROUNDS, one_core_taken, ratio
 from start_up import first_update, help_seconds
 
 from seqloom.parallel.machine import usable_threads
 
-ROUNDS = 6
+STARTS = 2  # one start cannot have all the rounds, as a small corpus has too few batches
 _PREPARE = "import sys, pathlib, jobs; jobs.JOBS[sys.argv[1]].prepare(pathlib.Path(sys.argv[2]), 0)"
 
 
-def take_turns(sides: list[Callable[[], float]]) -> list[list[float]]:
-    """Return each side's figure in each round."""
-    figures: list[list[float]] = [[] for _ in sides]
-    for number in range(ROUNDS):
-        for side in (0, 1) if number % 2 else (1, 0):
+def take_turns(sides: list[Callable[[], float]], figures: list[list[float]]) -> None:
+    """Add some rounds to each side's figures."""
+    for _ in range(ROUNDS):
+        for side in (0, 1) if len(figures[0]) % 2 else (1, 0):
             figures[side].append(sides[side]())
-    return figures
 
 
 def print_rates(name: str, base: Path, crowded: bool) -> None:
     """The base prepares the job, so that both decode with a model that both can open."""
     job = JOBS[name]
+    before, after = [], []
     with TemporaryDirectory() as folder:
         environment = os.environ | importing_from(base) | {"SEQLOOM_DATA": str(DATA)}
         command = [sys.executable, "-c", _PREPARE, name, folder]
         subprocess.run(command, cwd=base / "benchmarks", env=environment, check=True)
         brief = {"job": name, "folder": folder, "updates": job.updates}
         brief |= {"threads": usable_threads(), "device": "cpu"}
-        with (
-            Contender(job.ours, brief, tree=base) as old,
-            Contender(job.ours, brief) as new,
-            one_core_taken() if crowded else nullcontext(),
-        ):
-            before, after = take_turns([old.round, new.round])
-            memory = f"{old.peak_mebibytes():,.0f} / {new.peak_mebibytes():,.0f}"
+        for _ in range(STARTS):
+            with (
+                Contender(job.ours, brief, tree=base) as old,
+                Contender(job.ours, brief) as new,
+                one_core_taken() if crowded else nullcontext(),
+            ):
+                take_turns([old.round, new.round], [before, after])
+                memory = f"{old.peak_mebibytes():,.0f} / {new.peak_mebibytes():,.0f}"
     label = f"`{name}`, one core taken" if crowded else f"`{name}`"
     rates = f"{median(before):,.0f} | {median(after):,.0f}"
     print(f"| {label} | {rates} | {ratio(after, before)} | {memory} |", flush=True)
@@ -60,7 +60,9 @@ def print_rates(name: str, base: Path, crowded: bool) -> None:
 def print_seconds(label: str, base: Path, measure: Callable[[Path], float]) -> None:
     for tree in base, WORKING_TREE:
         measure(tree)  # this fills the caches
-    before, after = take_turns([lambda: measure(base), lambda: measure(WORKING_TREE)])
+    before, after = [], []
+    for _ in range(STARTS):
+        take_turns([lambda: measure(base), lambda: measure(WORKING_TREE)], [before, after])
     seconds = f"{median(before):.2f} s | {median(after):.2f} s"
     print(f"| {label} | {seconds} | {ratio(before, after)} | |", flush=True)
 
