@@ -142,7 +142,7 @@ def test_each_corpus_gives_its_share_of_the_held_out_examples(name, tmp_path):
     sizes = {"large": 4000, "middle": 400, "small": 5}
     files = [write_lines(tmp_path / x, (f"{x} {n}" for n in range(sizes[x]))) for x in sizes]
     description = check(name, {"data.train": files, "vocab.size": 100})
-    assert description["train"]["examples_by_corpus"] == [3799, 381, 5]
+    assert description["train"]["examples_by_corpus"] == [3800, 380, 5]
 
 
 def test_fine_tuning_is_told_when_it_validates_on_what_its_source_learned(train, data):

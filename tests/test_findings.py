@@ -45,7 +45,7 @@ def test_the_text_of_json_lines_is_read(task, data, tmp_path):
     wanted = check(task, data, {"data.train": plain, "data.valid": plain})
     nested = records("nested.txt", lambda line: {"id": 1, "page": {"body": line}})
     with pytest.raises(InputError, match="line 1.*data.field"):
-        check(task, data, nested)
+        check(task, data, nested if task == "bert" else nested | {"data.field": "bodies"})
     for changes in (
         records("docs.jsonl", lambda line: {"id": 1, "text": line}),
         nested | {"data.field": "page.body"},
@@ -54,6 +54,17 @@ def test_the_text_of_json_lines_is_read(task, data, tmp_path):
         assert found["train"]["tokens"] == wanted["train"]["tokens"]
         assert found["model"] == wanted["model"]
         assert not of_kind("not-prose", found["findings"])
+
+
+def test_records_without_text_are_learned_as_they_stand_with_a_finding(data, tmp_path):
+    path = write_lines(tmp_path / "log.txt", (json.dumps({"message": line}) for line in LINES))
+    found, asked = (
+        check("word-lm", data, {"data.train": path} | field) for field in ({}, {"data.field": ""})
+    )
+    assert found["train"] == asked["train"]
+    (message,) = of_kind("not-prose", found["findings"])
+    assert "data.field" in message
+    assert not of_kind("not-prose", asked["findings"])
 
 
 def test_an_accent_after_an_escape_does_not_spoil_a_record(data, tmp_path):

@@ -21,7 +21,7 @@ from support import events
 import seqloom
 from seqloom import InputError
 from seqloom.api.training import check
-from seqloom.data.tables import delimited, read_table
+from seqloom.data.tables import delimited, read_table, records
 from seqloom.data.tables.format_1 import read_format_1_table
 from seqloom.data.text import LINE_LIMIT, read_lines
 from seqloom.tasks.translation.columns import PairColumns
@@ -408,3 +408,29 @@ def test_what_is_no_text_encoding_is_refused(encoding, file):
 def test_what_is_past_a_limit_is_refused(name, make, message, file):
     with pytest.raises(InputError, match=message):
         pairs(file(make(), name))
+
+
+@pytest.mark.parametrize("encoding", ["utf-32", "utf-32-le", "utf-32-be"])
+def test_utf_32_is_read_when_it_is_named(encoding, file):
+    assert list(read_lines(file("\ufeffcafé\nb\n".encode(encoding)), encoding)) == ["café", "b"]
+
+
+def test_a_code_on_the_other_languages_side_is_no_word(file):
+    with pytest.raises(InputError, match="line 1: its header has de.*data.columns"):
+        pairs(file("de\tsentence\nHund\tdog\n"))
+    assert pairs(file("de\tof\nchien\tdog\n"), ("fr", "en")) == [("de", "of"), ("chien", "dog")]
+
+
+def test_a_pattern_finds_tables_of_any_suffix(file, tmp_path):
+    for name in "a.txt", "b.txt":
+        file(as_csv([EN_DE, *PAIRS], "\t"), name)
+    settings = {"data.train": tmp_path / "*.txt", "data.valid": tmp_path / "a.txt"}
+    found = check("transformer", settings | {"data.source": "en", "data.target": "de"})
+    assert found["train"]["examples"] == 2 * len(PAIRS)
+
+
+def test_a_parquet_file_past_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(records, "_ROW_GROUP_BYTES", 10)
+    pyarrow.parquet.write_table(pyarrow.table({"en": ["a"], "de": ["b"]}), tmp_path / "p.parquet")
+    with pytest.raises(InputError, match="p.parquet has a row group of more than"):
+        pairs(tmp_path / "p.parquet")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from itertools import chain, islice
 
-from seqloom.data.tables.records import flatten_record
+from seqloom.data.tables.records import flatten_record, holds_json_lines
 from seqloom.data.text import normalise_text, read_lines, suffix_of
 from seqloom.errors import InputError
 
@@ -81,6 +81,18 @@ def _paragraphs(
 
 def _is_title(before: str, line: str, after: str) -> bool:
     return not before and not after and bool(_TITLE.fullmatch(line))
+
+
+def has_text_records(path: str, encoding: str, field: str) -> bool:
+    """Tell whether a file is JSON Lines that begins with a record of text."""
+    if not holds_json_lines(path, encoding):
+        return False
+    first = next(filter(str.strip, read_lines(path, encoding, compose=False)), "")
+    try:
+        record_text(first, field, path)
+    except InputError:
+        return False
+    return True
 
 
 def record_text(line: str, field: str, where: str) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 
 from seqloom.data.corpora import BLANK
 from seqloom.data.dataset import Splits
+from seqloom.data.documents import has_text_records
 from seqloom.data.tables.records import holds_json_lines
 from seqloom.data.text import read_lines, suffix_of
 
@@ -50,9 +51,21 @@ def find_overlap(splits: Splits) -> Iterator[Finding]:
             )
 
 
-def find_not_prose(path: str, encoding: str) -> Iterator[Finding]:
+def find_tables_among(splits: Splits, encoding: str, field: str) -> list[Finding]:
+    """Report each file of a model of text that is not prose."""
+    files = dict.fromkeys(file for dataset in splits.named().values() for file in dataset.sources)
+    return [finding for file in files for finding in find_not_prose(file, encoding, field)]
+
+
+def find_not_prose(path: str, encoding: str, field: str = "text") -> Iterator[Finding]:
     """Report a file that a model of text would read as prose, but that seems to be a table."""
     if holds_json_lines(path, encoding):
+        if field and not has_text_records(path, encoding, field):
+            yield Finding(
+                kind="not-prose",
+                message=f"{path} seems to be JSON, but its first record has no text under "
+                f"{field!r}, so the JSON itself would be learned. Name the key with data.field",
+            )
         return
     numbered = enumerate(read_lines(path, encoding), 1)
     sample = {

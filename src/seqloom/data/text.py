@@ -65,10 +65,13 @@ def decode_lines(
     `cut` is shortened with a warning.
     """
     blocks = iter(lambda: stream.read1(_BLOCK_BYTES), b"")
-    named = webencodings.Encoding(encoding, _text_codec(encoding))
+    used = webencodings.Encoding(encoding, _text_codec(encoding))
     number = 0
     try:
-        pieces, used = webencodings.iter_decode(blocks, named, errors=_MARK_BAD_BYTES)
+        if used.codec_info.name.startswith("utf-32"):  # its mark would be taken for UTF-16's
+            pieces = codecs.iterdecode(blocks, encoding, _MARK_BAD_BYTES)
+        else:
+            pieces, used = webencodings.iter_decode(blocks, used, errors=_MARK_BAD_BYTES)
         for number, line in enumerate(_split_lines(pieces), 1):
             if len(line) > LINE_LIMIT:
                 problem = f"{name}, line {number}: longer than {LINE_LIMIT:,} characters"

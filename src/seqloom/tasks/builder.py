@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from seqloom.data.corpora import ExampleIndex
 from seqloom.data.dataset import Dataset, Splits
-from seqloom.data.findings import Finding, find_not_prose, find_overlap
+from seqloom.data.findings import Finding, find_overlap
 from seqloom.data.holding_out import Split, hold_out, hold_out_as_format_1
 from seqloom.data.tokenizers import Tokenizer
 from seqloom.errors import InputError, first_few, log, refuse
@@ -90,9 +90,6 @@ class Builder(ABC, Generic[S, A, M]):
     is_on_hub: ClassVar[bool] = False
     """Whether a model of this task can be named on Hugging Face."""
 
-    reads_prose: ClassVar[bool] = False
-    """Whether its files are running text, so that one which is a table is worth a finding."""
-
     def __init__(self, settings: S, data_format: int = FORMAT) -> None:
         """A stored run gives the format by whose rules its data was read and held out."""
         self.settings = settings
@@ -166,11 +163,7 @@ class Builder(ABC, Generic[S, A, M]):
 
     def findings(self, splits: Splits) -> list[Finding]:
         """List what the user should know about the data before training on it."""
-        findings = list(find_overlap(splits))
-        if self.reads_prose:
-            for file in dict.fromkeys(file for x in splits.named().values() for file in x.sources):
-                findings += find_not_prose(file, self.settings.data.encoding)
-        return findings
+        return list(find_overlap(splits))
 
     def build(self, assets: A, copies: int = 1) -> Bundle[S, A, M]:
         """Make the model from the seed, on the CPU, if that many copies of its weights fit."""

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from seqloom.data.tables.header import COLUMN_LIMIT
 from seqloom.data.text import LINE_LIMIT, normalise_text, read_lines, suffix_of
 from seqloom.errors import InputError, import_extra
 
@@ -15,6 +16,7 @@ _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _NESTING_LIMIT = 20
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _PARQUET_BATCH_ROWS = 256
+_ROW_GROUP_BYTES = 1 << 32
 
 
 def holds_json_lines(path: str, encoding: str) -> bool:
@@ -55,12 +57,21 @@ def read_parquet(path: str) -> Iterator[tuple[int, Record]]:
     number = 0
     try:
         with parquet.ParquetFile(path) as file:
+            _refuse_too_large(file.metadata, path)
             for batch in file.iter_batches(_PARQUET_BATCH_ROWS):
                 for record in batch.to_pylist():
                     number += 1
                     yield number, flatten_record(record, f"{path}, line {number}")
     except (pyarrow.ArrowException, OSError, UnicodeError) as error:
         raise InputError(f"cannot read {path} as Parquet: {error}") from error
+
+
+def _refuse_too_large(metadata: Any, path: str) -> None:
+    if metadata.num_columns > COLUMN_LIMIT:
+        raise InputError(f"{path} has more than {COLUMN_LIMIT:,} columns")
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        if group.total_byte_size > _ROW_GROUP_BYTES:
+            raise InputError(f"{path} has a row group of more than 4 GiB; save it in smaller ones")
 
 
 def as_text(value: Any, where: str, name: str) -> str:

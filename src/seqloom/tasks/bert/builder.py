@@ -8,6 +8,8 @@ import numpy as np
 
 from seqloom.data.arrays import Indices
 from seqloom.data.cache import cached
+from seqloom.data.dataset import Splits
+from seqloom.data.findings import Finding, find_tables_among
 from seqloom.data.holding_out import Split, hold_out_as_format_1
 from seqloom.data.sequences import with_progress
 from seqloom.errors import InputError, log
@@ -32,7 +34,6 @@ class BertBuilder(Builder[BertSettings, BertAssets, Bert]):
     exports = {"transformers": "seqloom.tasks.bert.to_transformers"}
     headlines = {"masked_accuracy": "masked accuracy"}
     is_on_hub = True
-    reads_prose = True
 
     def learn_assets(self) -> BertAssets:
         return self.assets_with(self._learn_tokenizer())
@@ -65,6 +66,10 @@ class BertBuilder(Builder[BertSettings, BertAssets, Bert]):
                 self._training_shards.name,
             )
         return train, self._masked_text(held_out, assets, seed=None) if held_out else None
+
+    def findings(self, splits: Splits) -> list[Finding]:
+        data = self.settings.data
+        return super().findings(splits) + find_tables_among(splits, data.encoding, data.field)
 
     def make_model(self, assets: BertAssets) -> Bert:
         return Bert(len(assets.tokenizer), self.settings.model, self.settings.data.next_sentence)

@@ -9,6 +9,8 @@ from typing import Any, ClassVar, TypeVar
 
 from seqloom.data.arrays import Indices
 from seqloom.data.corpora import TextCorpora
+from seqloom.data.dataset import Splits
+from seqloom.data.findings import Finding, find_tables_among
 from seqloom.data.holding_out import Split
 from seqloom.data.tokenizers import KINDS, Tokenizer, learn_tokenizer
 from seqloom.tasks.builder import Builder, Bundle, extend_tokenizer
@@ -31,7 +33,6 @@ S = TypeVar("S", bound=LanguageSettings)
 class LanguageBuilder(Builder[S, Tokenizer, Any]):
     """Does what is the same for words and for characters."""
 
-    reads_prose = True
     tokenizer_kind: ClassVar[str]
 
     @abstractmethod
@@ -65,6 +66,10 @@ class LanguageBuilder(Builder[S, Tokenizer, Any]):
         model = self.loaded_class(bundle)
         samples = [(model.generate(temperature=0.8, seed=seed),) for seed in range(3)]
         return Showcase(("Sampled text",), samples)
+
+    def findings(self, splits: Splits) -> list[Finding]:
+        data = self.settings.data
+        return super().findings(splits) + find_tables_among(splits, data.encoding, data.field)
 
     def _open(self, paths: Sequence[str]) -> TextCorpora[str]:
         field = "" if self.is_format_1 else self.settings.data.field

@@ -7,11 +7,13 @@ from pathlib import Path
 from seqloom.data.arrays import Indices
 from seqloom.data.cache import cached, digest
 from seqloom.data.corpora import ExampleIndex, TextCorpora, find_files
-from seqloom.data.documents import record_text
+from seqloom.data.documents import has_text_records, record_text
 from seqloom.data.sequences import Sequences, chunks, open_writer, with_progress
 from seqloom.data.tables.records import holds_json_lines
 from seqloom.data.text import read_lines
 from seqloom.data.tokenizers import Tokenizer
+
+_USUAL_FIELD = "text"
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class TextFile:
         self.name = path
         self.rules = rules
         self.sources = {path: digest(path)}
-        self.is_json = bool(rules.field) and holds_json_lines(path, rules.encoding)
+        self.is_json = self._is_json()
         self.origin = ["lines", self.sources[path], vars(rules), self.is_json]
 
     def read(self) -> Iterator[tuple[int, str]]:
@@ -43,6 +45,13 @@ class TextFile:
             for line in lines:
                 if not rules.skip_blank or line.strip():
                     yield number, line.strip() if rules.strip else line
+
+    def _is_json(self) -> bool:
+        """Records without the usual key are read as they stand. A key that was named must exist."""
+        field = self.rules.field
+        if field == _USUAL_FIELD:
+            return has_text_records(self.name, self.rules.encoding, field)
+        return bool(field) and holds_json_lines(self.name, self.rules.encoding)
 
     def _lines_of_record(self, record: str, number: int) -> Sequence[str]:
         if not record.strip():

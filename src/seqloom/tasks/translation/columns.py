@@ -60,8 +60,11 @@ class PairColumns(Columns):
         ]
         spelled = [names[place] for place in known]
         if len(set(map(plain_name, spelled))) < 2:
+            # A code alone may well be a word, but not on the other language's side.
+            sides = zip(names, reversed(self.languages.values()), strict=False)
+            misplaced = [name for name, other in sides if other and name.casefold() == other]
             for name in spelled:
-                if len(name) > 3 and self._is_wanted(name):
+                if (len(name) > 3 or name in misplaced) and self._is_wanted(name):
                     raise Ambiguous(f"its header has {name}, but not both {self}")
             return None
         if len(known) > 2:

@@ -189,13 +189,18 @@ def _parts_under(path: str, data: PairDataSettings) -> list[PairTable | AlignedF
             continue
         if suffix.lower() in map(str.lower, languages):
             parts[prefix] = parts.get(prefix) or AlignedFiles(prefix, data)
-        elif suffix_of(file) in TABLE_SUFFIXES:
+        elif suffix_of(file) in TABLE_SUFFIXES or _pattern_names_suffix(path, file):
             parts[file] = PairTable(file, data)
         else:
             others.append(Path(file).name)
     if parts and others:
         log.info("%s: not read, being neither tables nor a language's: %s", path, first_few(others))
     return list(parts.values())
+
+
+def _pattern_names_suffix(pattern: str, file: str) -> bool:
+    """A pattern such as `*.txt` asks for those very files, so they are tables whatever it is."""
+    return not Path(pattern).is_dir() and suffix_of(pattern) == suffix_of(file) != ""
 
 
 def _find_side(prefix: str, suffix: str | None) -> str | None:
