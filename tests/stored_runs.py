@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 
 import torch
 from corpora import TINY, VARIANTS, sentences, tiny, write_all, write_lines
+from own_models import fit_named
 from safetensors.torch import load_file
 from support import events, weights
 
@@ -52,6 +53,13 @@ def resumed_figures(name):
     }
 
 
+def fit_tagger(out, steps):
+    """Train or resume a model of one's own, and return its losses."""
+    overrides = {"train.steps": steps, "train.precision": "float64", "checkpoint.snapshots": 0}
+    fit_named(out, overrides, {"dropout": 0.0, "batch_norm": True})
+    return [event["loss"] for event in events(out) if "loss" in event]
+
+
 def _fingerprint(weight):
     return float(weight.flatten() @ torch.arange(weight.numel(), dtype=weight.dtype).cos())
 
@@ -63,7 +71,7 @@ def _store(name, folder):
     run = folder / name
     shutil.rmtree(run / "outputs", ignore_errors=True)
     (run / ".lock").unlink(missing_ok=True)
-    for path in run / "config.toml", run / "assets" / "data.json":
+    for path in run / "config.toml", run / "findings.json", run / "assets" / "data.json":
         path.write_text(path.read_text().replace(f"{folder}/", ""))
     write_listing(run / "assets")
 
@@ -80,6 +88,12 @@ def _complete(folder):
         if not (expected := folder / name / "resumed.json").is_file():
             with TemporaryDirectory() as scratch, chdir(shutil.copytree(folder, f"{scratch}/copy")):
                 expected.write_text(json.dumps(resumed_figures(name)) + "\n")
+    if not (run := folder / "fit").is_dir():
+        fit_tagger(run, steps=3)
+        (run / ".lock").unlink(missing_ok=True)
+        with TemporaryDirectory() as scratch:
+            losses = fit_tagger(shutil.copytree(run, f"{scratch}/copy"), steps=6)
+        (run / "resumed.json").write_text(json.dumps(losses) + "\n")
 
 
 if __name__ == "__main__":

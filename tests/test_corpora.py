@@ -98,6 +98,12 @@ def test_no_vocabulary_is_learned_from_held_out_lines(tmp_path):
     assert description["valid"]["unknown_share"] == 0.25
 
 
+def test_each_split_of_one_table_has_its_own_unknown_share(tmp_path):
+    table = write_lines(tmp_path / "pairs.tsv", (f"w{n}\tx" for n in range(40)))
+    description = check("transformer", {"data.train": table, "vocab.kind": "words"})
+    assert [description[split]["unknown_share"] for split in ("train", "valid")] == [0, 0.25]
+
+
 @pytest.mark.parametrize("name", ["char-lm", "transformer", "bert"])
 def test_no_characters_are_learned_from_held_out_examples(name, train, tmp_path):
     """Each example has a letter of its own, so the vocabulary shows which were learned from."""

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from corpora import tiny
 from safetensors.torch import load_file, save_file
-from stored_runs import FIXTURES, SET_UPS, resumed_figures
+from stored_runs import FIXTURES, SET_UPS, fit_tagger, resumed_figures
 from support import events
 
 import seqloom
@@ -59,6 +59,13 @@ def test_a_stored_run_answers_and_resumes_as_it_did(version, name, stored):
     metrics = seqloom.load(f"{name}/model" if valid else name).evaluate(valid)
     assert metrics["loss"] == pytest.approx(events(name, "final")[0]["loss"], rel=1e-4)
     assert_resumes_as_its_release_did(name)
+
+
+@pytest.mark.parametrize("version", [run.parent.name for run in sorted(FIXTURES.glob("*/fit"))])
+def test_a_stored_run_of_fit_resumes_as_it_did(version, stored):
+    stored(version, "fit")
+    expected = json.loads(Path("fit/resumed.json").read_text())
+    assert fit_tagger("fit", steps=6) == pytest.approx(expected, rel=1e-5)
 
 
 def test_the_users_files_outlive_a_run_that_has_no_checksums(stored):

@@ -19,9 +19,8 @@ def checksum_of(path: Path) -> int:
 
 def write_listing(folder: Path) -> None:
     """List all the files that the folder has now, with their checksums."""
-    write_json(
-        folder / LISTING, {path.name: checksum_of(path) for path in sorted(folder.iterdir())}
-    )
+    files = [path for path in sorted(folder.iterdir()) if path.name != LISTING]
+    write_json(folder / LISTING, {path.name: checksum_of(path) for path in files})
 
 
 def read_listing(folder: Path) -> dict[str, int] | None:

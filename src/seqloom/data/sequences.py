@@ -19,6 +19,7 @@ from seqloom.terminal import printable, progress_console
 
 T = TypeVar("T")
 
+_BLOCK = 10**7
 _CHUNK_CHARACTERS = 1_000_000
 
 
@@ -41,6 +42,14 @@ class Sequences:
 
     def __getitem__(self, index: int) -> NDArray[Any]:
         return self.values[self.offsets[index] : self.offsets[index + 1]]
+
+    def count_in_each(self, value: int) -> Ints:
+        """Count the number's occurrences in each sequence. The values are never copied whole."""
+        places = [
+            start + np.flatnonzero(self.values[start : start + _BLOCK] == value)
+            for start in range(0, len(self.values) + 1, _BLOCK)
+        ]
+        return np.diff(np.searchsorted(np.concatenate(places), self.offsets))
 
 
 class Writer:
@@ -86,7 +95,7 @@ def open_writer(stem: Path, dtype: str = "int32") -> Iterator[Writer]:
 
 def count_ids(values: NDArray[Any], size: int) -> Ints:
     """Count how often each number below `size` occurs. A mapped array is never copied whole."""
-    blocks = np.array_split(values, len(values) // 10**7 + 1)
+    blocks = np.array_split(values, len(values) // _BLOCK + 1)
     return np.sum([np.bincount(block, minlength=size) for block in blocks], axis=0)
 
 

@@ -13,7 +13,7 @@ from seqloom.data.batches import Batch
 from seqloom.data.dataset import Dataset
 from seqloom.data.layout import Layout, RowMajor, TimeMajor, offsets_of
 from seqloom.data.plans import ITEM
-from seqloom.data.sequences import Sequences, count_ids
+from seqloom.data.sequences import Sequences
 from seqloom.data.tokenizers import Tokenizer
 from seqloom.settings.data import BatchSettings
 from seqloom.tasks.translation.parallel_text import EncodedPairs
@@ -71,12 +71,12 @@ class Pairs(Dataset):
         ]
 
     def facts(self) -> dict[str, Any]:
-        tokenizer = self.encoded.tokenizer
-        counts = count_ids(self.encoded.source.values, len(tokenizer))
-        counts += count_ids(self.encoded.target.values, len(tokenizer))
+        unknown_id = self.encoded.tokenizer.unknown_id
+        unknown = self.encoded.source.count_in_each(unknown_id)
+        unknown += self.encoded.target.count_in_each(unknown_id)
         return {
             "source_tokens": int(self._lengths[:, 0].sum()),
-            "unknown_share": float(counts[tokenizer.unknown_id] / counts.sum()),
+            "unknown_share": float(unknown[self.items].sum() / self._lengths.sum()),
         }
 
 
