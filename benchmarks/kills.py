@@ -8,6 +8,7 @@ fork of this process, which spares it the imports.
 import multiprocessing
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -31,6 +32,7 @@ from corpora import TINY, tiny, write_all
 
 ACCIDENTS = 100
 STEPS = 30
+LONGEST_WAIT = 10  # in seconds
 REFUSED = 2
 
 
@@ -118,11 +120,14 @@ def trial(
             span *= 1.05  # so that every run ends, even on a slow machine
             if process.exitcode not in {0, *statuses}:
                 sys.exit(f"{task}: an attempt ended with status {process.exitcode}")
+            if span > LONGEST_WAIT:
+                sys.exit(f"{task}: the run does not get to its end")
             counts["accidents"] += process.exitcode != 0
             counts["in saves"] += any(run.path.rglob(".*.partial"))
         counts["runs"] += 1
         counts["resumes"] += sum(event["event"] == "resume" for event in read_events(run))
         counts["same"] += is_same(run, alone)
+        shutil.rmtree(run.path)  # the disk has room for only so many
     return counts
 
 

@@ -91,7 +91,7 @@ def read_features(
     entry: Entry, width: int, speakers: "SpeakerStatistics | None"
 ) -> NDArray[np.float32]:
     """Read and check (frames, width) features, and normalise them if there are statistics."""
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         features = entry.read().astype(np.float32)
     if len(features) and features.shape[1] != width:
         raise InputError(
