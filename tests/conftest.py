@@ -1,5 +1,6 @@
 import io
 import json
+import logging
 import os
 import sys
 from functools import cache
@@ -28,6 +29,7 @@ def pytest_runtest_setup(item):
 def surroundings(tmp_path_factory):
     """A cache of its own, and one thread, as tests run side by side."""
     torch.set_num_threads(1)
+    logging.getLogger("seqloom").setLevel(logging.INFO)  # as the first test of a command leaves it
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SEQLOOM_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("OMP_NUM_THREADS", "1")

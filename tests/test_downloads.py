@@ -54,7 +54,7 @@ def recordings(data):
         names = "1_ann_0.wav", "1_ann_5.wav", "2_ann_6.wav", "../../escape.wav"
         for name, sound in zip(names, sounds, strict=False):
             archive.add(sound, f"set-1.0/recordings/{name}")
-    return packed.getvalue(), sounds[0].read_bytes() * 3
+    return packed.getvalue(), b"".join(sound.read_bytes() for sound in sounds[:3])
 
 
 @pytest.mark.parametrize("name", [public.name for public in downloads.PUBLIC])

@@ -343,7 +343,7 @@ def test_a_workbooks_cover_is_passed_over_and_its_errors_are_named_once(file, ca
     table = [EN_DE, ("dog", "Hund"), (12, "#N/A"), ("cat", "#REF!")]
     path = file(as_workbook([["Notes"], ["Read me"]], table), "book.xlsx")
     assert pairs(path) == [("dog", "Hund"), ("12", ""), ("cat", "")]
-    sheets, errors = caplog.messages
+    sheets, errors = (x.message for x in caplog.records if x.levelno == logging.WARNING)
     assert "only the sheet 'Sheet2' is read, and not 'Sheet1'" in sheets
     assert "B3 (#N/A), B4 (#REF!)" in errors
 

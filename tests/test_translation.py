@@ -269,7 +269,7 @@ def test_a_table_trains_and_translations_are_written_in_corpus_order(train, data
             "data.target": None,
         },
     )
-    assert sorted(path.stem for path in (run.path / "outputs").iterdir()) == [
+    assert sorted(path.stem for path in run.path.glob("outputs/*.txt")) == [
         "step-00000005",
         "step-00000007",
         "test",
