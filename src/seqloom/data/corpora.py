@@ -109,7 +109,7 @@ class TextCorpora(Generic[T]):
         find_parts: Callable[[str], Sequence[Part[T]]],
         text_of: Callable[[T], str],
     ) -> None:
-        """`text_of` gives the text by which an example's copies are known."""
+        """`text_of` gives the single-spaced text by which an example's copies are known."""
         self.paths = paths
         self.name = ", ".join(paths)
         self._text_of = text_of
@@ -160,7 +160,7 @@ class TextCorpora(Generic[T]):
 
         def rows(part: Part[T]) -> Iterator[tuple[int, int]]:
             for number, example in with_progress(part.read(), f"Indexing {Path(part.name).name}"):
-                text = " ".join(self._text_of(example).split())
+                text = self._text_of(example)
                 yield key_of(text.encode()) if text else BLANK, number
 
         def build(folder: Path) -> None:

@@ -19,8 +19,10 @@ from seqloom.terminal import printable, progress_console
 
 T = TypeVar("T")
 
+CHUNK_CHARACTERS = 1_000_000
+"""About as much text as is worked on at once."""
+
 _BLOCK = 10**7
-_CHUNK_CHARACTERS = 1_000_000
 
 
 class Sequences:
@@ -76,10 +78,15 @@ class Writer:
             end = source.offsets[run[-1] + 1]
             self._file.write(source.values[start:end])
 
-    def extend(self, sequences: Sequence[Sequence[int]]) -> None:
-        """Append several sequences of integers in one write."""
-        self.lengths.extend(map(len, sequences))
-        self._file.write(np.fromiter(chain.from_iterable(sequences), self._dtype).tobytes())
+    def extend(self, sequences: Sequence[Sequence[int]], end: int | None = None) -> None:
+        """Append several sequences of integers in one write, each followed by `end` if given."""
+        lengths = np.fromiter(map(len, sequences), np.int64)
+        values = np.fromiter(chain.from_iterable(sequences), self._dtype, lengths.sum())
+        if end is not None:
+            values = np.insert(values, lengths.cumsum(), end)
+            lengths += 1
+        self.lengths.frombytes(lengths.tobytes())
+        self._file.write(values.tobytes())
 
 
 @contextmanager
@@ -108,7 +115,7 @@ def chunks(
     for item in items:
         chunk.append(item)
         total += characters(item) if characters else 0
-        if len(chunk) == size or total > _CHUNK_CHARACTERS:
+        if len(chunk) == size or total > CHUNK_CHARACTERS:
             yield chunk
             chunk = []
             total = 0
@@ -119,6 +126,9 @@ def chunks(
 def with_progress(items: Iterable[T], label: str, every: int = 4096) -> Iterator[T]:
     """Pass items on, with a progress bar on a terminal once that has taken a second."""
     console = progress_console()
+    if not console.is_terminal:
+        yield from items
+        return
     bar = Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -132,7 +142,7 @@ def with_progress(items: Iterable[T], label: str, every: int = 4096) -> Iterator
     start_time = time.monotonic()
     try:
         for count, item in enumerate(items, 1):
-            if count % every == 0 and console.is_terminal and time.monotonic() > start_time + 1:
+            if count % every == 0 and time.monotonic() > start_time + 1:
                 bar.start()
                 bar.update(task, completed=count)
             yield item

@@ -4,11 +4,11 @@ import bz2
 import codecs
 import gzip
 import lzma
-import re
 import unicodedata
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ LINE_LIMIT = 10_000_000
 
 COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _BLOCK_BYTES = 1 << 16
-_SURROGATE = re.compile("[\ud800-\udfff]")
+_compose = partial(unicodedata.normalize, "NFC")
 
 # Bytes that cannot be decoded become a surrogate, so that the line that has them can be named.
 _MARK_BAD_BYTES = "seqloom.mark"
@@ -66,35 +66,35 @@ def decode_lines(
     """
     blocks = iter(lambda: stream.read1(_BLOCK_BYTES), b"")
     used = webencodings.Encoding(encoding, _text_codec(encoding))
-    number = 0
+    count = 0
     try:
         if used.codec_info.name.startswith("utf-32"):  # its mark would be taken for UTF-16's
             pieces = codecs.iterdecode(blocks, encoding, _MARK_BAD_BYTES)
         else:
             pieces, used = webencodings.iter_decode(blocks, used, errors=_MARK_BAD_BYTES)
-        for number, line in enumerate(_split_lines(pieces), 1):
-            if len(line) > LINE_LIMIT:
-                problem = f"{name}, line {number}: longer than {LINE_LIMIT:,} characters"
-                if not cut:
-                    raise InputError(f"{problem}; break it into shorter lines")
-                log.warning("%s; cut", problem)
-            if not line.isascii() and _SURROGATE.search(line):
-                raise _not_text(name, number, used.name)
-            if "\0" in line:
-                raise InputError(
-                    f"{name}, line {number}: it has a NUL character, which text never does; remove "
-                    "it or, if the file is UTF-16 without a byte-order mark, set "
-                    "data.encoding=utf-16-le (--encoding outside training)"
-                )
-            line = line.rstrip("\r").replace("\ufeff", "")
-            yield normalise_text(line) if compose else line
+        for batch in _split_lines(pieces):
+            text = "".join(batch)
+            lines: Iterable[str] = batch
+            if len(text) > LINE_LIMIT or "\0" in text or _has_surrogate(text):
+                lines = _checked_lines(enumerate(batch, count + 1), name, used.name, cut)
+            if "\r" in text or "\ufeff" in text:
+                lines = (line.rstrip("\r").replace("\ufeff", "") for line in lines)
+            yield from map(_compose, lines) if compose else lines
+            count += len(batch)
     except UnicodeError as error:
-        raise _not_text(name, number + 1, encoding) from error
+        raise _not_text(name, count + 1, encoding) from error
 
 
 def normalise_text(text: str) -> str:
     """Put text into the form that vocabularies know: NFC, without byte-order marks."""
-    return text if text.isascii() else unicodedata.normalize("NFC", text.replace("\ufeff", ""))
+    return _compose(text.replace("\ufeff", ""))
+
+
+def single_spaced(text: str) -> str:
+    """Put one space between words, and none around them."""
+    if text.isprintable() and "  " not in text:  # of all white space, only the space is printable
+        return text.strip()
+    return " ".join(text.split())
 
 
 def cut_at_spaces(line: str, longest: int) -> Iterator[str]:
@@ -116,8 +116,8 @@ def _text_codec(encoding: str) -> codecs.CodecInfo:
     return codecs.lookup(encoding)
 
 
-def _split_lines(pieces: Iterable[str]) -> Iterator[str]:
-    """Yield each line, cut one character past the limit so that the caller can tell."""
+def _split_lines(pieces: Iterable[str]) -> Iterator[list[str]]:
+    """Yield the lines that each piece ends. A long one is cut one character past the limit."""
     end = ""  # what ends a line, once that is known
     pending = ""
     is_skipping = False  # over the rest of a line that was cut
@@ -127,21 +127,50 @@ def _split_lines(pieces: Iterable[str]) -> Iterator[str]:
             end = "\r" if "\r" in pending and "\n" not in pending[: LINE_LIMIT + 1] else "\n"
         elif not end or (end not in piece and len(pending) <= LINE_LIMIT):
             continue
+        may_be_long = len(pending) > LINE_LIMIT
         *lines, pending = pending.split(end)
         if is_skipping and lines:
             is_skipping = False
             del lines[0]
-        for line in lines:
-            yield line[: LINE_LIMIT + 1]
+        yield [line[: LINE_LIMIT + 1] for line in lines] if may_be_long else lines
         if len(pending) > LINE_LIMIT:
             if not is_skipping:
-                yield pending[: LINE_LIMIT + 1]
+                yield [pending[: LINE_LIMIT + 1]]
             is_skipping = True
             pending = ""
     *lines, last = pending.split(end or "\r")
-    yield from lines
+    yield lines
     if last.lstrip("\ufeff") and not is_skipping:
-        yield last
+        yield [last]
+
+
+def _checked_lines(
+    numbered: Iterable[tuple[int, str]], name: str, encoding: str, cut: bool
+) -> Iterator[str]:
+    """Pass the lines on, up to the first that is at fault."""
+    for number, line in numbered:
+        if len(line) > LINE_LIMIT:
+            problem = f"{name}, line {number}: longer than {LINE_LIMIT:,} characters"
+            if not cut:
+                raise InputError(f"{problem}; break it into shorter lines")
+            log.warning("%s; cut", problem)
+        if _has_surrogate(line):
+            raise _not_text(name, number, encoding)
+        if "\0" in line:
+            raise InputError(
+                f"{name}, line {number}: it has a NUL character, which text never does; remove "
+                "it or, if the file is UTF-16 without a byte-order mark, set "
+                "data.encoding=utf-16-le (--encoding outside training)"
+            )
+        yield line
+
+
+def _has_surrogate(text: str) -> bool:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return True
+    return False
 
 
 def _not_text(name: str, number: int, encoding: str) -> InputError:

@@ -7,7 +7,7 @@ import re
 import struct
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -15,8 +15,8 @@ from typing import Any, Self
 import sentencepiece
 
 from seqloom.data.cache import cached
-from seqloom.data.sequences import chunks, with_progress
-from seqloom.data.text import cut_at_spaces
+from seqloom.data.sequences import CHUNK_CHARACTERS, chunks, with_progress
+from seqloom.data.text import cut_at_spaces, single_spaced
 from seqloom.errors import InputError
 from seqloom.files import read_json, write_json
 from seqloom.settings.data import VOCABULARY_LIMIT
@@ -134,7 +134,7 @@ class MarkedPieces(Words):
         return self.as_reference(super().decode(ids))
 
     def as_reference(self, line: str) -> str:
-        return re.sub(r"(?<=\S)@@( |$)", "", " ".join(line.split()))
+        return re.sub(r"(?<=\S)@@( |$)", "", single_spaced(line))
 
 
 class Characters(Vocabulary):
@@ -162,7 +162,7 @@ class Subwords(Tokenizer):
     @classmethod
     def learn(cls, lines: Iterable[str], size: int) -> "Subwords":
         model = io.BytesIO()
-        text = sample_lines(piece for line in lines for piece in _learnable_pieces(line))
+        text = sample_lines(_learnable_pieces(lines))
         try:
             sentencepiece.SentencePieceTrainer.train(
                 sentence_iterator=iter(text),
@@ -196,7 +196,7 @@ class Subwords(Tokenizer):
             raise InputError(f"cannot read {path}: {error}") from error
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
-        return encode_in_pieces([" ".join(line.split()) for line in lines], self._processor.encode)
+        return encode_in_pieces(list(map(single_spaced, lines)), self._processor.encode)
 
     def extended(self, lines: Iterable[str], size: int) -> Self:
         characters: set[str] = set()
@@ -206,7 +206,7 @@ class Subwords(Tokenizer):
         return type(self)(self._model + b"".join(map(_serialised_piece, new)))
 
     def decode(self, ids: Sequence[int]) -> str:
-        return " ".join(self._processor.decode(list(ids)).split())
+        return single_spaced(self._processor.decode(list(ids)))
 
     def save(self, folder: Path) -> None:
         (folder / "sentencepiece.model").write_bytes(self._model)
@@ -235,7 +235,8 @@ def encode_in_pieces(
     lines: Sequence[str], encode: Callable[[list[str]], list[list[int]]]
 ) -> list[list[int]]:
     """Encode the lines with a library that cuts at spaces, never giving it much text at once."""
-    if sum(map(len, lines)) <= PIECE_CHARACTERS:
+    lengths = list(map(len, lines))
+    if sum(lengths) <= CHUNK_CHARACTERS and max(lengths, default=0) <= PIECE_CHARACTERS:
         return encode(list(lines))
     pieces = (
         (number, piece)
@@ -249,10 +250,13 @@ def encode_in_pieces(
     return encoded
 
 
-def _learnable_pieces(line: str) -> Iterable[str]:
-    line = " ".join(line.split())
-    is_short = len(line) <= _LEARNED_BYTES and len(line.encode()) <= _LEARNED_BYTES
-    return [line] if is_short else cut_at_spaces(line, _LEARNED_BYTES // 4)
+def _learnable_pieces(lines: Iterable[str]) -> Iterator[str]:
+    always_short = _LEARNED_BYTES // 4  # a character has at most four bytes
+    for line in map(single_spaced, lines):
+        if len(line) <= always_short or len(line.encode()) <= _LEARNED_BYTES:
+            yield line
+        else:
+            yield from cut_at_spaces(line, always_short)
 
 
 def _serialised_piece(character: str) -> bytes:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from seqloom.data.corpora import ExampleIndex, TextCorpora, find_files
 from seqloom.data.documents import detect_layout, read_sentences
 from seqloom.data.layout import cut_long
 from seqloom.data.sequences import Sequences, chunks, count_ids, open_writer, with_progress
+from seqloom.data.text import single_spaced
 from seqloom.errors import InputError
 from seqloom.tasks.bert.settings import DocumentDataSettings
 from seqloom.tasks.bert.wordpiece import WordPieces
@@ -45,7 +45,9 @@ class Shards(TextCorpora[Sentence]):
 
     def __init__(self, paths: Sequence[str], data: DocumentDataSettings) -> None:
         super().__init__(
-            paths, lambda path: [Shard(x, data) for x in find_files(path)], itemgetter(1)
+            paths,
+            lambda path: [Shard(x, data) for x in find_files(path)],
+            lambda sentence: single_spaced(sentence[1]),
         )
 
     def encode(self, tokenizer: WordPieces, items: Indices | None = None) -> "Documents":

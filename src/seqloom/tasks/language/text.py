@@ -10,7 +10,7 @@ from seqloom.data.corpora import ExampleIndex, TextCorpora, find_files
 from seqloom.data.documents import has_text_records, record_text
 from seqloom.data.sequences import Sequences, chunks, open_writer, with_progress
 from seqloom.data.tables.records import holds_json_lines
-from seqloom.data.text import read_lines
+from seqloom.data.text import read_lines, single_spaced
 from seqloom.data.tokenizers import Tokenizer
 
 _USUAL_FIELD = "text"
@@ -61,7 +61,9 @@ class TextFile:
 
 
 def open_text(paths: Sequence[str], rules: LineRules) -> TextCorpora[str]:
-    return TextCorpora(paths, lambda path: [TextFile(x, rules) for x in find_files(path)], str)
+    return TextCorpora(
+        paths, lambda path: [TextFile(x, rules) for x in find_files(path)], single_spaced
+    )
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ def encode_text(text: TextCorpora[str], tokenizer: Tokenizer) -> EncodedText:
         lines = with_progress(text.examples(), f"Reading {text.label}")
         with open_writer(folder / "ids") as writer:
             for chunk in chunks(lines, characters=len):
-                writer.extend([[*ids, tokenizer.end_id] for ids in tokenizer.encode(chunk)])
+                writer.extend(tokenizer.encode(chunk), tokenizer.end_id)
 
     examples = text.index
     lines = Sequences(cached(["ids", text.origin(), tokenizer.identity], build) / "ids")

@@ -13,7 +13,7 @@ from seqloom.data.cache import cached, digest
 from seqloom.data.corpora import TextCorpora, paths_under
 from seqloom.data.sequences import Sequences, chunks, open_writer, with_progress
 from seqloom.data.tables import TABLE_SUFFIXES, read_table
-from seqloom.data.text import COMPRESSIONS, read_lines, suffix_of
+from seqloom.data.text import COMPRESSIONS, read_lines, single_spaced, suffix_of
 from seqloom.data.tokenizers import Tokenizer
 from seqloom.errors import InputError, first_few, log
 from seqloom.tasks.translation.format_1 import read_format_1_pairs
@@ -74,23 +74,21 @@ class AlignedFiles:
 
         Blank lines after the end of the other file are an editor's doing, and are ignored.
         """
-        first_count = 0
-        second_count = 0
+        paired = 0
+        unpaired = [0, 0]
         is_uneven = False
         encoding = self.data.encoding
         for left, right in zip_longest(read_lines(first, encoding), read_lines(second, encoding)):
-            if left is not None:
-                first_count += 1
-            if right is not None:
-                second_count += 1
             if left is not None and right is not None:
+                paired += 1
                 yield left, right
-            elif (left or right or "").strip():
-                is_uneven = True
+            else:
+                unpaired[0 if right is None else 1] += 1
+                is_uneven |= bool((left or right or "").strip())
         if is_uneven:
             raise InputError(
-                f"{first} has {first_count} lines but {second} has {second_count}; "
-                "they must match line for line"
+                f"{first} has {paired + unpaired[0]} lines but {second} has "
+                f"{paired + unpaired[1]}; they must match line for line"
             )
 
 
@@ -114,9 +112,6 @@ class ParallelText(TextCorpora[Pair]):
     def encode(self, tokenizer: Tokenizer) -> "EncodedPairs":
         """Turn both sides into ids, or recall them from the cache."""
 
-        def with_ends(lines: Sequence[str]) -> list[list[int]]:
-            return [[*ids, tokenizer.end_id] for ids in tokenizer.encode(lines)]
-
         def build(folder: Path) -> None:
             pairs = with_progress(self.examples(), f"Reading {self.label}")
             with (
@@ -125,8 +120,8 @@ class ParallelText(TextCorpora[Pair]):
             ):
                 for chunk in chunks(pairs, characters=lambda pair: len(pair[0]) + len(pair[1])):
                     sources, targets = zip(*chunk, strict=True)
-                    source_writer.extend(with_ends(sources))
-                    target_writer.extend(with_ends(targets))
+                    source_writer.extend(tokenizer.encode(sources), tokenizer.end_id)
+                    target_writer.extend(tokenizer.encode(targets), tokenizer.end_id)
 
         folder = cached(["pairs", self.origin(), tokenizer.identity], build)
         source = Sequences(folder / "source")
@@ -152,8 +147,9 @@ class EncodedPairs:
 
 def _as_one_text(pair: Pair) -> str:
     """A pair with a blank side teaches nothing, and counts as blank."""
-    source, target = pair
-    return f"{source} \0 {target}" if source.strip() and target.strip() else ""
+    source = single_spaced(pair[0])
+    target = single_spaced(pair[1])
+    return f"{source} \0 {target}" if source and target else ""
 
 
 def _find_parts(
