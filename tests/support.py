@@ -55,9 +55,12 @@ def assert_same_run(found, wanted, tolerance=0.0):
 
 
 def rewrite_checkpoint(run, change):
-    """Let `change(record, tensors)` alter the newest checkpoint, and keep its checksums right."""
+    """Let `change(record, tensors)` alter the newest checkpoint, and keep its checksums right.
+
+    Whatever format it had, it is written in today's, with today's names.
+    """
     checkpoint = newest_checkpoint(folder := RunFolder(run))
-    record = dict(checkpoint.record)
+    record = {key: value for key, value in checkpoint.record.items() if key != "format"}
     tensors = {part: copy_of(checkpoint.tensors(part)) for part in record.pop("checksums")}
     change(record, tensors)
     write_checkpoint(folder, record["progress"]["step"], record, tensors, keep=1)

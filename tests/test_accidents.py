@@ -1,6 +1,7 @@
 """Training through ordinary accidents: a lost terminal, too little memory, a damaged cache."""
 
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -44,13 +45,13 @@ def test_a_hang_up_that_is_ignored_stays_ignored(train, trained, hang_up):
 
 
 @pytest.mark.parametrize(
-    "fate", ["closed", "unread", pytest.param("full", marks=needs_full_device)]
+    "fate", ["closed", "unread", "hung up", pytest.param("full", marks=needs_full_device)]
 )
 def test_a_lost_standard_error_does_not_stop_training(fate, data, trained, tmp_path):
     command = [*SEQLOOM, "train", "word-lm", *arguments(tiny("word-lm", data)), "--out", tmp_path]
-    reading_end, writing_end = os.pipe()
+    reading_end, writing_end = os.openpty() if fate == "hung up" else os.pipe()
     os.close(reading_end)
-    redirection = {"closed": "2>&-", "unread": "", "full": "2>/dev/full"}[fate]
+    redirection = {"closed": "2>&-", "full": "2>/dev/full"}.get(fate, "")
     shell = ["sh", "-c", f'exec "$@" {redirection}', "sh"]
     done = subprocess.run([*shell, *command], stdout=subprocess.PIPE, stderr=writing_end)
     os.close(writing_end)
@@ -115,6 +116,26 @@ def test_out_of_memory_in_validation_saves_and_its_remedy_works(train, tmp_path,
     assert_same_run(resumed, train("transformer", {"batch.eval_size": 1}))
 
 
+def run_in_two_gigabytes(*words):
+    """About five times what a tiny model's process takes."""
+
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
+
+    done = subprocess.run([*SEQLOOM, *words], capture_output=True, text=True, preexec_fn=cap)
+    assert done.returncode == 0, done.stderr[-500:]
+
+
+def test_a_batch_size_beyond_the_data_takes_no_memory(data, tmp_path):
+    settings = tiny("word-lm", data, {"batch.size": 10**6, "model.width": 128, "train.steps": 1})
+    run_in_two_gigabytes("train", "word-lm", *arguments(settings), "--out", tmp_path)
+
+
+def test_what_a_model_cuts_off_a_long_line_takes_little_memory(trained, tmp_path):
+    line = write_lines(tmp_path / "line", ["[MASK] " + "a . " * 2_490_000])
+    run_in_two_gigabytes("fill-mask", trained("bert").path, "--input", line)
+
+
 def test_a_resume_may_change_how_it_evaluates(task, trained, tmp_path):
     changes = {"train.steps": 8, "batch.eval_size": 1}
     if task in ("transformer", "gnmt"):
@@ -131,34 +152,35 @@ def test_an_extended_running_average_covers_the_end_of_the_new_budget(train):
     assert_same_run(extended, train("word-lm", changes | {"train.epochs": 5}))
 
 
-KERNEL = """
-from seqloom.nn.jit import jit
+USES_A_KERNEL = """
+import torch
+from seqloom.nn.dropout import dropout
 
-@jit("int64(int64)")
-def double(x):
-    return 2 * x
-
-print(double(21))
+print(dropout(torch.ones(64), 0.5).max().item())
 """
 
 
 def test_kernels_need_neither_a_writable_folder_nor_a_whole_cache(tmp_path):
     def run(**environment):
-        command = [sys.executable, tmp_path / "kernel.py"]
-        return subprocess.check_output(command, env=os.environ | environment)
+        environment |= {"PYTHONPATH": str(tmp_path), "NUMBA_CACHE_DIR": ""}
+        command = [sys.executable, "-c", USES_A_KERNEL]
+        done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+        assert done.stdout == "2.0\n", done.stderr[-500:]
 
-    write_lines(tmp_path / "kernel.py", [KERNEL])
-    assert run(NUMBA_CACHE_DIR="") == b"42\n"
-    cached = list(tmp_path.glob("__pycache__/kernel*.nb?"))
+    without_caches = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(Path(seqloom.__file__).parent, tmp_path / "seqloom", ignore=without_caches)
+    cache = tmp_path / "seqloom/nn/__pycache__"
+    run()
+    cached = list(cache.glob("*.nb?"))
     assert cached
     for file in cached:
         file.write_bytes(file.read_bytes()[:40])
-    assert run(NUMBA_CACHE_DIR="") == b"42\n"
+    run()
 
     # Permissions do not stop root, but a file in a folder's place does.
-    shutil.rmtree(tmp_path / "__pycache__")
-    blocked = str(write_lines(tmp_path / "__pycache__", []))
-    assert run(NUMBA_CACHE_DIR="", HOME=blocked, XDG_CACHE_HOME=blocked) == b"42\n"
+    shutil.rmtree(cache)
+    blocked = str(write_lines(cache, []))
+    run(HOME=blocked, XDG_CACHE_HOME=blocked)
 
 
 def test_training_needs_no_home_folder(train, trained, tmp_path, monkeypatch):

@@ -85,10 +85,10 @@ def test_weights_that_do_not_fit_the_corpora_are_refused(shares, data):
 def test_a_key_given_twice_warns_and_shows_the_list_form(cli, data):
     first, last = both("word-lm", data)
     settings = arguments(tiny("word-lm", data, {"data.train": first}))
-    result = cli("check", "word-lm", *settings, f"Data.Train={last}", "--json")
+    result = cli("check", "word-lm", *settings, f"Data.Train={last}")
     assert f"data.train={first},{last}" in result.err
-    description = json.loads(result.out)
-    assert description["train"]["tokens"] == description["valid"]["tokens"]
+    alone = arguments(tiny("word-lm", data, {"data.train": last}))
+    assert result.out == cli("check", "word-lm", *alone).out
 
 
 def test_no_vocabulary_is_learned_from_held_out_lines(tmp_path):
@@ -164,6 +164,10 @@ def test_a_repeated_corpus_is_validated_on_pairs_that_it_did_not_train_on(train,
     lines = [f"{line} {n}" for n, line in enumerate(sentences(40, seed=0))]
     table = write_lines(tmp_path / "pairs.tsv", [f"{line}\t{line.upper()}" for line in lines] * 4)
     run = train("transformer", {"data.train": table, "data.valid": None, "train.steps": 1})
+    _, bundle = opened(run)
+    splits = bundle.builder.read_training(bundle.assets)
+    training, held_out = ({row % len(lines) for row in x.examples.items.tolist()} for x in splits)
+    assert not training & held_out
     described = json.loads((run.path / "assets/data.json").read_text())
     assert (described["train"]["examples"], described["valid"]["examples"]) == (38 * 4, 2)
 
@@ -199,13 +203,14 @@ def test_fine_tuning_grows_the_vocabulary_and_keeps_the_old(name, trained, train
     source = trained(name)
     changes = {"data.train": path, "data.valid": path, "train.init_from": source.path}
     tuned = train(name, changes | {"train.steps": 1, "optimizer.lr": 1e-12})
-    assert "the vocabulary of train.init_from grows" in caplog.text
 
     old, new = (
         getattr(x, "tokenizer", x) for x in (opened(source)[1].assets, opened(tuned)[1].assets)
     )
+    assert len(new) > len(old)
     assert new.symbols[: len(old)] == old.symbols
     assert new.unknown_id not in new.encode(["ж"])[0]
     after = weights(tuned)
     for key, weight in weights(source).items():
         torch.testing.assert_close(after[key][: len(weight)], weight)
+    assert "the vocabulary of train.init_from grows" in caplog.text

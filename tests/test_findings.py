@@ -44,8 +44,6 @@ def test_the_text_of_json_lines_is_read(task, data, tmp_path):
     plain = write_lines(tmp_path / "plain.txt", LINES)
     wanted = check(task, data, {"data.train": plain, "data.valid": plain})
     nested = records("nested.txt", lambda line: {"id": 1, "page": {"body": line}})
-    with pytest.raises(InputError, match="line 1.*data.field"):
-        check(task, data, nested if task == "bert" else nested | {"data.field": "bodies"})
     for changes in (
         records("docs.jsonl", lambda line: {"id": 1, "text": line}),
         nested | {"data.field": "page.body"},
@@ -54,6 +52,8 @@ def test_the_text_of_json_lines_is_read(task, data, tmp_path):
         assert found["train"]["tokens"] == wanted["train"]["tokens"]
         assert found["model"] == wanted["model"]
         assert not of_kind("not-prose", found["findings"])
+    with pytest.raises(InputError, match="line 1.*data.field"):
+        check(task, data, nested if task == "bert" else nested | {"data.field": "bodies"})
 
 
 def test_records_without_text_are_learned_as_they_stand_with_a_finding(data, tmp_path):

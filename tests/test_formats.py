@@ -2,14 +2,12 @@
 
 import json
 import shutil
-import zlib
 from pathlib import Path
 
 import pytest
 from corpora import tiny
-from safetensors.torch import load_file, save_file
 from stored_runs import FIXTURES, SET_UPS, fit_tagger, resumed_figures
-from support import events
+from support import events, rewrite_checkpoint
 
 import seqloom
 
@@ -37,18 +35,6 @@ def assert_resumes_as_its_release_did(name):
     expected = json.loads(Path(name, "resumed.json").read_text())
     for kind, figures in resumed_figures(name).items():
         assert figures == pytest.approx(expected[kind], rel=1e-5, abs=1e-5), kind
-
-
-def rewrite(name, part, change):
-    """Change the tensors of one part of the stored checkpoint, and keep its checksum right."""
-    checkpoint = Path(name, "checkpoints/step-00000003")
-    path = checkpoint / f"{part}.safetensors"
-    tensors = {key: tensor.clone() for key, tensor in load_file(path).items()}
-    change(tensors)
-    save_file(tensors, path)
-    record = json.loads((checkpoint / "state.json").read_text())
-    record["checksums"][part] = zlib.crc32(path.read_bytes())
-    (checkpoint / "state.json").write_text(json.dumps(record))
 
 
 @pytest.mark.parametrize(("version", "name"), STORED)
@@ -79,20 +65,35 @@ def test_the_users_files_outlive_a_run_that_has_no_checksums(stored):
 @pytest.mark.parametrize(
     ("part", "key", "other"),
     [
-        ("optimizer", "layers.1.attention.norm.bias/mean", None),
-        ("optimizer", "layers.0.attention.qkv.weight/mean", "layers.1.attention.qkv.weight/mean"),
-        ("optimizer", "layers.1.norm.weight/square", "head.norm.weight/square"),
-        ("model", "layers.2.cross.query.weight", "layers.3.cross.query.weight"),
+        ("optimizer", "encoder.layers.1.attention.norm.bias/exp_avg", None),
+        (
+            "optimizer",
+            "encoder.layers.0.attention.qkv.weight/exp_avg",
+            "encoder.layers.1.attention.qkv.weight/exp_avg",
+        ),
+        ("optimizer", "encoder.norm.weight/exp_avg_sq", "decoder.norm.weight/exp_avg_sq"),
+        (
+            "model",
+            "decoder.layers.0.cross_attention.query.weight",
+            "decoder.layers.1.cross_attention.query.weight",
+        ),
     ],
 )
 def test_that_check_notices_one_tensor_zeroed_or_two_swapped(part, key, other, stored):
-    def damage(tensors):
+    def damage(_, parts):
+        tensors = parts[part]
         if other:
             tensors[key], tensors[other] = tensors[other], tensors[key]
         else:
             tensors[key].zero_()
 
     stored("format-1", "transformer")
-    rewrite("transformer", part, damage)
+    rewrite_checkpoint("transformer", damage)
     with pytest.raises((AssertionError, seqloom.InputError)):
         assert_resumes_as_its_release_did("transformer")
+
+
+def test_that_check_passes_a_checkpoint_that_was_rewritten_unchanged(stored):
+    stored("format-1", "transformer")
+    rewrite_checkpoint("transformer", lambda *_: None)
+    assert_resumes_as_its_release_did("transformer")

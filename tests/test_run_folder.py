@@ -139,7 +139,7 @@ def test_the_working_folder_and_a_mount_point_can_be_written(train, cli, tmp_pat
     train("word-lm", {"checkpoint.every": 3}, out=".")
     monkeypatch.chdir(places[1])
     cli("average", places[0], "--last", 2, "--out", ".")
-    cli("export", ".", "--to", "onnx", "--out", places[2])
+    cli("export", places[1], "--to", "onnx", "--out", places[2])
     assert [place.stat().st_ino for place in places] == inodes
     assert any(places[2].glob("*.onnx"))
 
@@ -187,8 +187,8 @@ def test_a_changed_digit_in_a_checkpoints_record_falls_back(train, caplog):
     record = run / "checkpoints/step-00000006/state.json"
     record.write_text(record.read_text().replace('"updates": 6', '"updates": 7'))
     resumed = seqloom.resume(run, {"train.steps": 7})
-    assert "state.json is not as it was written" in caplog.text
     assert events(resumed, "resume")[0]["step"] == 4
+    assert "state.json is not as it was written" in caplog.text
     assert_same_run(resumed, train("word-lm", constant))
 
 
