@@ -9,6 +9,7 @@ from torch.utils.data import DataLoader
 from seqloom import BucketSampler, InputError
 from seqloom.api.training import check
 from seqloom.data.plans import evaluation_plan, training_plan
+from seqloom.data.sequences import Sequences, open_writer
 from seqloom.settings.data import StreamSettings
 
 LENGTHS = st.lists(st.integers(1, 40), min_size=1, max_size=50)
@@ -116,3 +117,14 @@ def test_a_token_budget_is_filled_with_little_padding(recipe, real):
     found = check(recipe, settings)["train"]
     assert found["padding_share"] < 0.05
     assert found["tokens"] / found["batches"] > 0.98 * 2048
+
+
+@pytest.mark.parametrize("items", [[], [1], [0, 2]])
+def test_any_choice_of_sequences_can_be_copied(items, tmp_path):
+    sequences = [[5, 6], [], [7]]
+    with open_writer(tmp_path / "all") as writer:
+        writer.extend(sequences, end=1)
+    with open_writer(tmp_path / "some") as writer:
+        writer.copy(Sequences(tmp_path / "all"), np.array(items, np.int64))
+    copied = Sequences(tmp_path / "some")
+    assert [copied[n].tolist() for n in range(len(copied))] == [[*sequences[n], 1] for n in items]

@@ -4,7 +4,9 @@ import pytest
 from corpora import write_lines
 
 from seqloom import InputError
+from seqloom.api.training import read_recipe
 from seqloom.data import text
+from seqloom.data.documents import record_text
 from seqloom.tasks.speech.acoustic.cfg import read_cfg
 from seqloom.tasks.speech.kaldi import records
 from seqloom.tasks.speech.kaldi.archives import index_table
@@ -60,6 +62,39 @@ def test_a_line_feed_within_a_line_of_an_index_is_refused(tmp_path, monkeypatch)
     (tmp_path / "a.scp").write_bytes(b"\r" * 30 + b"u a\nb\r")
     with pytest.raises(InputError, match="a.scp, line 31, utterance u: cannot find"):
         read_kaldi(tmp_path / "a.scp")
+
+
+@pytest.mark.parametrize(
+    ("line", "reader"),
+    [
+        ("u {}", records.read_labels),
+        ("u [ 1 {} ]", records.read_labels),
+        ("u [ 1 {} ]", records.read_matrix),
+    ],
+)
+def test_a_very_long_token_is_not_quoted_in_full(line, reader, tmp_path):
+    with pytest.raises(InputError, match=r"a.ark, utterance u: [^x]*x{9,100}\)?$"):
+        read_kaldi(write_lines(tmp_path / "a.ark", [line.format("x" * 5000)]), reader)
+
+
+@pytest.mark.parametrize("name", ["a.toml", "a.cfg"])
+def test_a_recipe_of_endless_comments_is_refused(name, tmp_path):
+    with pytest.raises(InputError, match=f"{name} is larger than 1 MiB"):
+        read_recipe(write_lines(tmp_path / name, ["# " + "a" * 1000] * 1100))
+
+
+def test_odd_escapes_in_a_record_are_read_as_stored_runs_read_them():
+    assert record_text(r'{"text": "a\u0000b\ud800"}', "text", "here") == "a\0b?"
+
+
+@pytest.mark.parametrize("block", [3, 1000])
+def test_the_lines_before_a_fault_are_given_and_counted(block, tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "_BLOCK_BYTES", block)
+    (tmp_path / "a.txt").write_bytes(b"one\r\ntwo\nth\0ree\n\xff\n")
+    lines = text.read_lines(tmp_path / "a.txt")
+    assert [next(lines), next(lines)] == ["one", "two"]
+    with pytest.raises(InputError, match="line 3: it has a NUL"):
+        next(lines)
 
 
 def test_a_specifier_with_endless_options_is_refused():

@@ -3,7 +3,7 @@
 import os
 import shlex
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -25,7 +25,6 @@ BatchSize = Annotated[int | None, Option(help="Examples at a time. It does not c
 
 _LISTS_OF_CORPORA = ("data.train", "data.valid", "data.test")
 _WINDOW_LINES = 2000
-_WINDOW_CHARACTERS = 1_000_000
 
 
 def parsed(overrides: list[str] | None) -> dict[str, str]:
@@ -79,6 +78,7 @@ def answer_lines(
     path: Path | None, encoding: str, answer: Callable[[list[str], int], Iterable[object]]
 ) -> None:
     """Print the answers to the input: a window at a time, or for a person a line at a time."""
+    from seqloom.data.sequences import chunks
     from seqloom.data.text import decode_lines, read_lines
 
     piped = path is None or str(path) == "-"
@@ -87,23 +87,9 @@ def answer_lines(
     else:
         lines = read_lines(str(path), encoding, cut=True)
     first = 1
-    for window in _windows(lines, 1 if piped and sys.stdin.isatty() else _WINDOW_LINES):
+    for window in chunks(lines, 1 if piped and sys.stdin.isatty() else _WINDOW_LINES, len):
         print("".join(f"{line}\n" for line in answer(window, first)), end="", flush=True)
         first += len(window)
-
-
-def _windows(lines: Iterable[str], most: int) -> Iterator[list[str]]:
-    window = []
-    size = 0
-    for line in lines:
-        window.append(line)
-        size += len(line)
-        if len(window) == most or size > _WINDOW_CHARACTERS:
-            yield window
-            window = []
-            size = 0
-    if window:
-        yield window
 
 
 def print_figures(figures: Mapping[str, Any], indent: str = "") -> None:

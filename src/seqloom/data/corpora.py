@@ -38,11 +38,12 @@ def paths_under(path: str) -> list[str]:
     pattern = f"{glob.escape(path)}/**" if Path(path).is_dir() else path
     found = [Path(name) for name in glob.glob(pattern, recursive=True)]  # noqa: PTH207
     folders = {parent for name in found for parent in name.parents}
-    runs = {x for x in folders - {Path(path), *Path(path).parents} if _holds_run(x)}
+    runs = {x for x in folders - {Path(path), *Path(path).parents} if _looks_like_run(x)}
     return sorted(str(name) for name in found if runs.isdisjoint(name.parents))
 
 
-def _holds_run(folder: Path) -> bool:
+def _looks_like_run(folder: Path) -> bool:
+    """Go by the names alone, so that a run which is damaged is not taken for data either."""
     return (folder / "config.toml").is_file() and (folder / "assets" / "data.json").is_file()
 
 

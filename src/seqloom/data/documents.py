@@ -1,11 +1,10 @@
 """A text file as documents made of sentences, and the text of JSON Lines."""
 
-import json
 import re
 from collections.abc import Iterator
 from itertools import chain, islice
 
-from seqloom.data.tables.records import flatten_record, holds_json_lines
+from seqloom.data.tables.records import flatten_record, holds_json_lines, parse_json_line
 from seqloom.data.text import normalise_text, read_lines, suffix_of
 from seqloom.errors import InputError
 
@@ -96,13 +95,12 @@ def has_text_records(path: str, encoding: str, field: str) -> bool:
 
 
 def record_text(line: str, field: str, where: str) -> str:
-    """Return the text of a JSON record, which is a string or an object with that field."""
-    try:
-        record = json.loads(line)
-    except (ValueError, RecursionError) as error:
-        raise InputError(
-            f"{where}: not one JSON record ({error}); JSON Lines has one on each line"
-        ) from error
+    """Return the text of a JSON record, which is a string or an object with that field.
+
+    Unlike a table's cell, it may have a NUL, and half of a surrogate pair becomes `?`. Stored runs
+    that began with such a file could not resume otherwise.
+    """
+    record = parse_json_line(line, where)
     if isinstance(record, dict):
         text = flatten_record(record, where).get(field.casefold())
     else:

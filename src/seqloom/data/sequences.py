@@ -71,6 +71,8 @@ class Writer:
 
     def copy(self, source: Sequences, items: Indices) -> None:
         """Append the listed sequences of `source`, a run of neighbours at a time."""
+        if not len(items):
+            return
         self.lengths.frombytes(source.lengths[items].tobytes())
         run_starts = np.flatnonzero(np.diff(items) > 1) + 1
         for run in np.split(items, run_starts):

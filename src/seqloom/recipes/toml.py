@@ -1,7 +1,6 @@
 """Reading and writing recipes as TOML."""
 
 import tomllib
-from itertools import accumulate
 from pathlib import Path
 
 import tomli_w
@@ -24,16 +23,26 @@ def find_recipe(recipe: PathLike) -> Path:
             f"{recipe} is neither a file nor one of "
             f"`seqloom recipes`{suggestion(str(recipe), names)}"
         )
-    if any(size > _RECIPE_SIZE for size in accumulate(len(line) + 1 for line in read_lines(path))):
-        raise InputError(f"{path} is larger than 1 MiB, so it is not a recipe")
     return path
+
+
+def recipe_lines(path: Path) -> list[str]:
+    """Read a recipe of any form, but no further than a recipe can be long."""
+    lines = []
+    size = 0
+    for line in read_lines(path, compose=False):
+        size += len(line) + 1
+        if size > _RECIPE_SIZE:
+            raise InputError(f"{path} is larger than 1 MiB, so it is not a recipe")
+        lines.append(line)
+    return lines
 
 
 def read_toml(recipe: PathLike) -> Flat:
     """Read a built-in recipe, or one in a TOML file."""
     path = find_recipe(recipe)
     try:
-        flat = normalise_keys(tomllib.loads("\n".join(read_lines(path, compose=False))))
+        flat = normalise_keys(tomllib.loads("\n".join(recipe_lines(path))))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from error
     if "task" not in flat:

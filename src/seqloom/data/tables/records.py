@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from seqloom.data.tables.header import COLUMN_LIMIT
@@ -36,18 +36,22 @@ def read_json_lines(path: str, encoding: str) -> Iterator[tuple[int, Record]]:
         if not line.strip():
             continue
         where = f"{path}, line {number}"
-        try:
-            value = json.loads(line, parse_float=str)
-        except (ValueError, RecursionError) as error:
-            raise InputError(
-                f"{where}: not one JSON record ({error}); JSON Lines has one on each line"
-            ) from error
+        value = parse_json_line(line, where, parse_float=str)
         if isinstance(value, list) and not any(isinstance(item, dict) for item in value):
             value = {str(place): item for place, item in enumerate(value, 1)}
         if not isinstance(value, dict):
             raise InputError(f"{where}: not a JSON object; JSON Lines has one on each line")
         if value:
             yield number, flatten_record(value, where)
+
+
+def parse_json_line(line: str, where: str, parse_float: Callable[[str], Any] | None = None) -> Any:
+    try:
+        return json.loads(line, parse_float=parse_float)
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{where}: not one JSON record ({error}); JSON Lines has one on each line"
+        ) from error
 
 
 def read_parquet(path: str) -> Iterator[tuple[int, Record]]:

@@ -8,9 +8,8 @@ from pathlib import Path
 
 import torch
 
-from seqloom.data.text import read_lines
 from seqloom.errors import InputError, log, refuse, suggestion
-from seqloom.recipes.toml import read_toml
+from seqloom.recipes.toml import read_toml, recipe_lines
 from seqloom.settings.schema import Flat
 
 _RENAMED = {
@@ -157,7 +156,7 @@ def _parse(path: Path) -> dict[str, str]:
 def _lines(path: Path) -> Iterator[str]:
     """Yield the lines, within limits, as configparser's time grows with the square of its input."""
     lines = characters = 0
-    for number, line in enumerate(map(str.strip, read_lines(path, compose=False)), 1):
+    for number, line in enumerate(map(str.strip, recipe_lines(path)), 1):
         if not line or line.startswith(("#", ";")):
             yield ""
             continue

@@ -7,6 +7,7 @@ an archive ends, so the extent of each is checked here first. Faults are raised 
 import os
 import re
 import struct
+from collections.abc import Sequence
 from typing import IO, Any
 
 import numpy as np
@@ -23,6 +24,7 @@ _NUMBER = np.dtype([("size", "u1"), ("value", "<i4")])
 _FLOAT_ONE_BITS = struct.unpack("<i", struct.pack("<f", 1.0))[0]
 _LINE_BYTES = 1 << 25
 _KEY_BYTES = 4096
+_QUOTED_CHARACTERS = 100
 _BLANKS = re.compile(rb"(?:\s|\xef\xbb\xbf)++")
 _KEY = re.compile(rb"([^\s\0]+)(?:[ \t]|(?=[\r\n])|\Z)")
 _CUT_OFF = "the file ends in the middle of it"
@@ -84,7 +86,8 @@ def parse_labels(text: str) -> NDArray[Any]:
     try:
         return np.array(text.split(), dtype=np.int32)
     except (ValueError, OverflowError) as error:
-        raise ValueError(f"its labels are not all integers ({str(error)[:100]})") from error
+        reason = str(error)[:_QUOTED_CHARACTERS]
+        raise ValueError(f"its labels are not all integers ({reason})") from error
 
 
 def read_htk(file: IO[bytes], order: str) -> NDArray[Any]:
@@ -146,7 +149,7 @@ def _text_matrix(file: IO[bytes]) -> NDArray[Any]:
     while line:
         if numbers := line.replace(b"[", b" ").replace(b"]", b" ").split():
             _check_limits(len(rows) + 1, len(numbers))
-            rows.append(np.array([float(number) for number in numbers]))
+            rows.append(np.array(_parse_floats(numbers)))
             if len(numbers) != len(rows[0]):
                 raise ValueError(
                     f"its row {len(rows)} has {len(numbers)} numbers, after rows of {len(rows[0])}"
@@ -166,9 +169,16 @@ def _text_labels(file: IO[bytes]) -> NDArray[Any]:
     frames = [group.split() for group in re.findall(r"\[([^\[\]]*)\]", text)]
     if len(frames) != text.count("["):
         raise _soft_posteriors_error()
-    if any(len(frame) != 2 or float(frame[1]) != 1 for frame in frames):
+    if any(len(frame) != 2 or _parse_floats(frame[1:]) != [1] for frame in frames):
         raise _soft_posteriors_error()
     return parse_labels(" ".join(label for label, _ in frames))
+
+
+def _parse_floats(tokens: Sequence[str | bytes]) -> list[float]:
+    try:
+        return list(map(float, tokens))
+    except ValueError as error:  # it quotes the token, however long that is
+        raise ValueError(str(error)[:_QUOTED_CHARACTERS]) from None
 
 
 def _posteriors_follow(file: IO[bytes]) -> bool:
