@@ -11,8 +11,10 @@ from seqloom.data.layout import RowMajor, TimeMajor
 from seqloom.nn.attention import attend, attend_at, attend_padded
 from seqloom.nn.dropout import dropout, seeded
 from seqloom.nn.indexing import pad
+from seqloom.nn.linear import linear
 from seqloom.nn.loss import linear_cross_entropy
 from seqloom.nn.lstm import LSTMLayer
+from seqloom.nn.positions import rotated, rotated_reference
 from seqloom.nn.ranking import top_k, top_k_reference
 
 LENGTHS = [3, 9, 1, 9, 0, 6, 2, 5]
@@ -213,6 +215,19 @@ def test_chunked_loss_matches_cross_entropy(rows, classes, shift, smoothing, dty
     )
 
 
+@pytest.mark.parametrize("rectify", [False, True])
+@pytest.mark.parametrize("rows", [(), (3,), (50,), (2, 9)])
+def test_the_linear_layer_matches_pytorchs(rows, rectify):
+    inputs = leaf(*rows, 21), leaf(70, 21), leaf(70)
+    plain = F.linear(*inputs)
+    assert_same((linear(*inputs, rectify),), (plain.relu() if rectify else plain,), inputs)
+
+
+def test_rotation_matches_complex_numbers():
+    qkv, times = leaf(sum(LENGTHS), 3 * 64), RowMajor(LENGTHS).times * 40
+    assert_same((rotated(qkv, times, 2),), (rotated_reference(qkv, times, 2),), [qkv])
+
+
 def test_a_logit_that_is_not_finite_shows_in_the_loss():
     weight = torch.ones(20, 2)
     weight[3, 0] = torch.nan
@@ -226,10 +241,9 @@ def test_a_logit_that_is_not_finite_shows_in_the_loss():
 )
 def test_attention_matches_pytorchs(queries, keys, causal):
     q, pairs = leaf(sum(queries), 64), leaf(sum(keys), 128)
-    fast, plain = (
-        f(q, *pairs.chunk(2, 1), RowMajor(queries), RowMajor(keys), 2, causal)
-        for f in (attend, attend_padded)
-    )
+    layouts = RowMajor(queries), RowMajor(keys)
+    fast = attend([q, pairs], *layouts, 2, causal)
+    plain = attend_padded(q, *pairs.chunk(2, 1), *layouts, 2, causal)
     assert_same((fast,), (plain,), [q, pairs])
 
 
@@ -262,7 +276,7 @@ def test_attention_dropout_is_unbiased_and_has_the_gradient_of_its_mask(dtype):
 
     def run(*tensors):
         with seeded(1):
-            return attend(*tensors, layout, layout, rate=0.3)
+            return attend(tensors, layout, layout, rate=0.3)
 
     mixed = run(q, k, torch.ones_like(v))
     assert mixed.std() > 0.05
@@ -289,6 +303,15 @@ def test_dropout_is_a_scaled_mask_with_independent_elements(dtype):
     assert dropout(x, 0.25, training=False) is x
 
 
+@both_ways
+def test_dropout_adds_a_residual_in_the_same_pass(dtype):
+    x, residual = leaf(9, 33, dtype=dtype), leaf(9, 33, dtype=dtype)
+    with seeded(1):
+        fused = dropout(x, 0.25, plus=residual)
+    with seeded(1):
+        assert_same((fused,), (residual + dropout(x, 0.25),), [x, residual])
+
+
 def test_dropout_depends_only_on_its_position():
     def draw(*position):
         with seeded(*position):
@@ -303,5 +326,6 @@ def test_dropout_depends_only_on_its_position():
 def test_flash_attention_matches_the_padded_path(causal):
     layout = RowMajor([3, 17, 1])
     inputs = [leaf(21, 64, device="cuda", dtype=torch.float16) for _ in range(3)]
-    fast, plain = (f(*inputs, layout, layout, 2, causal) for f in (attend, attend_padded))
+    fast = attend(inputs, layout, layout, 2, causal)
+    plain = attend_padded(*inputs, layout, layout, 2, causal)
     assert_same((fast,), (plain,), inputs, 2e-2)

@@ -1,5 +1,6 @@
 """Scaled dot-product attention between sequences that lie one after another, without padding."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,13 @@ from seqloom.data.layout import RowMajor
 from seqloom.nn.dropout import dropout
 from seqloom.nn.indexing import pad, take, to_device, unpad
 from seqloom.nn.kernel import compiles
+from seqloom.nn.products.instructions import Precision
+from seqloom.nn.products.tiles import micro_kernel
 from seqloom.nn.simd import VECTOR_WIDTH
 
 
 def attend(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
+    inputs: Sequence[Tensor],
     queries: RowMajor,
     keys: RowMajor,
     heads: int = 1,
@@ -27,11 +28,16 @@ def attend(
 ) -> Tensor:
     """Let each sequence's queries attend to its own keys. `rate` is the dropout of the weights.
 
-    `q` and the result are (query positions, width), in the layout `queries`. `k` and `v` are
+    The inputs are q, k and v, of which neighbours may lie side by side in one matrix, as a linear
+    layer has made them. Their gradients then need no joining.
+
+    q and the result are (query positions, width), in the layout `queries`. k and v are
     (key positions, width), in the layout `keys`.
     """
-    if compiles(q) and compiles(k) and compiles(v) and q.shape[1] // heads % VECTOR_WIDTH == 0:
-        return _Ragged.apply(q, k, v, queries, keys, heads, causal, rate, torch.is_grad_enabled())
+    width = sum(x.shape[1] for x in inputs) // 3
+    if all(map(compiles, inputs)) and width // heads % VECTOR_WIDTH == 0:
+        return _Ragged.apply(queries, keys, heads, causal, rate, torch.is_grad_enabled(), *inputs)
+    q, k, v = _separated(inputs)
     if q.is_cuda and not rate and _suits_flash(q, k, v, queries, heads):
         return _attend_flash(q, k, v, queries, keys, heads, causal)
     return attend_padded(q, k, v, queries, keys, heads, causal, rate)
@@ -44,13 +50,14 @@ def attend_at(q: Tensor, k: Tensor, v: Tensor, places: Indices, heads: int) -> T
     (queries, keys for each query).
     """
     if compiles(q) and compiles(k) and compiles(v):
-        out = q.new_zeros(q.shape)
-        _kernels().at_places(*_arrays(out, q, k, v), places, heads)
+        out = q.new_empty(q.shape)
+        space = _kernels().workspace(0, 1, places.shape[1])
+        _kernels().at_places(*_arrays(out, q, k, v), places, heads, space)
         return out
     rows, count = places.shape
     queries = RowMajor(np.ones(rows))
     keys = RowMajor(np.full(rows, count))
-    return attend(q, take(k, places.ravel()), take(v, places.ravel()), queries, keys, heads)
+    return attend([q, take(k, places.ravel()), take(v, places.ravel())], queries, keys, heads)
 
 
 def attend_padded(
@@ -126,53 +133,54 @@ class _Ragged(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
-        q: Tensor,
-        k: Tensor,
-        v: Tensor,
         queries: RowMajor,
         keys: RowMajor,
         heads: int,
         causal: bool,
         rate: float,
         differentiate: bool,
+        *inputs: Tensor,
     ) -> Tensor:
-        q, k, v = (x if x.stride(1) == 1 else x.contiguous() for x in (q, k, v))
-        padded_key_lengths = -(-keys.lengths // VECTOR_WIDTH) * VECTOR_WIDTH
-        weight_counts = queries.lengths * padded_key_lengths  # for one head of each sequence
-        keep_weights = differentiate or rate > 0
-        weights = q.new_empty(
-            int(weight_counts.sum() * heads if keep_weights else weight_counts.max())
-        )
+        kernels = _kernels()
+        inputs = tuple(x if x.stride(1) == 1 else x.contiguous() for x in inputs)
+        q, k, v = _separated(_arrays(*inputs))
+        weight_count = heads * int(queries.lengths @ kernels.padded(keys.lengths))
+        weights = inputs[0].new_empty(weight_count if differentiate or rate else 0)
         dropout_mask = dropout(torch.ones_like(weights), rate) if rate else weights[:0]
-        out = q.new_zeros(q.shape)
-        _kernels().forward(
-            *_arrays(out, q, k, v, weights, dropout_mask),
-            queries.offsets,
-            keys.offsets,
-            heads,
-            causal,
-            keep_weights,
-        )
-        ctx.q_offsets = queries.offsets
-        ctx.k_offsets = keys.offsets
+        ctx.layouts = queries, keys
         ctx.heads = heads
-        ctx.save_for_backward(q, k, v, weights, dropout_mask)
+        ctx.save_for_backward(weights, dropout_mask, *inputs)
+        out = weights.new_empty(q.shape)
+        arrays = out.numpy(), q, k, v, *_arrays(weights, dropout_mask)
+        kernels.forward(*arrays, *_arrangement(q, queries, keys, heads), causal)
         return out
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
-        q, k, v, weights, dropout_mask = ctx.saved_tensors
-        d_q = q.new_zeros(q.shape)
-        d_k = k.new_zeros(k.shape)
-        d_v = v.new_zeros(v.shape)
-        _kernels().backward(
-            *_arrays(d_q, d_k, d_v, d_out.contiguous(), q, k, v, weights, dropout_mask),
-            ctx.q_offsets,
-            ctx.k_offsets,
-            ctx.heads,
+        weights, dropout_mask, *inputs = ctx.saved_tensors
+        d_inputs = [x.new_empty(x.shape) for x in inputs]
+        arrays = (
+            *_separated(_arrays(*d_inputs)),
+            np.ascontiguousarray(d_out.numpy(force=True)),
+            *_separated(_arrays(*inputs)),
+            *_arrays(weights, dropout_mask),
         )
-        return d_q, d_k, d_v, None, None, None, None, None, None
+        queries, keys = ctx.layouts
+        _kernels().backward(*arrays, *_arrangement(d_out, queries, keys, ctx.heads))
+        return None, None, None, None, None, None, *d_inputs
+
+
+def _separated(inputs: Sequence[Any]) -> list[Any]:
+    """Return views of the queries, the keys and the values."""
+    width = sum(x.shape[1] for x in inputs) // 3
+    return [x[:, first : first + width] for x in inputs for first in range(0, x.shape[1], width)]
+
+
+def _arrangement(q: Any, queries: RowMajor, keys: RowMajor, heads: int) -> tuple[Any, ...]:
+    """Return the arguments that both kernels take after their tensors."""
+    space = _kernels().workspace(q.shape[1] // heads, queries.longest, keys.longest)
+    return queries.offsets, keys.offsets, heads, micro_kernel(Precision.FLOAT32).address, space
 
 
 def _kernels() -> Any:
@@ -183,4 +191,4 @@ def _kernels() -> Any:
 
 
 def _arrays(*tensors: Tensor) -> list[Any]:
-    return [tensor.detach().numpy() for tensor in tensors]
+    return [tensor.numpy(force=True) for tensor in tensors]

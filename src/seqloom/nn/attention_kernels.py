@@ -3,6 +3,10 @@
 `forward` and `backward` need a head's width to be a multiple of the block size. Their flat
 `weights` holds a (queries, keys) matrix `p` for each sequence and head, with its rows padded to
 whole blocks. `dropout_mask` has a factor for each weight, or is empty if there is no dropout.
+`kernel` is the address of the float32 micro-kernel.
+
+The loops run without reference counts (`_nrt`), which for their many small views would cost more
+than the arithmetic. So `workspace` makes what they need beforehand.
 """
 
 from typing import Any
@@ -10,18 +14,28 @@ from typing import Any
 import numpy as np
 
 from seqloom.nn.jit import jit
-from seqloom.nn.kernel import each_block, exp, helper, highest, larger, total
-from seqloom.nn.product import add_product
-from seqloom.nn.simd import VECTOR_WIDTH, lane_sum
+from seqloom.nn.kernel import each_block, exp, helper, highest, larger, total, view_helper
+from seqloom.nn.products.lookahead import idle_cursors
+from seqloom.nn.products.packing import MATRIX
+from seqloom.nn.products.tiles import multiply
+from seqloom.nn.simd import VECTOR_WIDTH, lane_sum, transpose
 
-# Signatures are given so that every mix of contiguous and sliced inputs shares one compilation.
-_MATRIX = "f4[:, :], "
-_FLAT = "f4[::1], "
-_OFFSETS_AND_HEADS = "i8[::1], i8[::1], i8"
+_MATRIX = f"{MATRIX}, "
+_SPACE = "Tuple((f4[:, ::1], f4[::1], f4[:, ::1], i8[:, ::1]))"
+_REST = f"f4[::1], f4[::1], i8[::1], i8[::1], i8, i8, {_SPACE}"
+
+
+def workspace(head_size: int, most_queries: int, most_keys: int) -> tuple[Any, ...]:
+    """Allocate room for a head's transposed keys, the masks of keys, and two matrices like `p`."""
+    longest = padded(most_keys)
+    masks = np.zeros(2 * longest + head_size, np.float32)
+    masks[:longest] = 1
+    matrices = np.empty((2, most_queries * longest), np.float32)
+    return np.empty((head_size, longest), np.float32), masks, matrices, idle_cursors()
 
 
 @helper
-def _padded(length: int) -> int:
+def padded(length: Any) -> Any:
     """Round a length up to whole blocks."""
     return -(-length // VECTOR_WIDTH) * VECTOR_WIDTH
 
@@ -33,32 +47,27 @@ def _extent(offsets: Any, sequence: int) -> tuple[slice, int]:
     return positions, positions.stop - positions.start
 
 
-@helper
-def _ones_then_zeros(longest: int) -> Any:
-    """Return an array whose slice from `longest - n` on is a mask that shows the first n keys."""
-    masks = np.zeros(2 * longest, np.float32)
-    masks[:longest] = 1
-    return masks
+@view_helper
+def _first_keys(space: Any, count: int) -> Any:
+    """Return `count` ones, which are followed by zeros."""
+    return space[1][space[0].shape[1] - count :]
+
+
+@view_helper
+def _matrix(buffer: Any, rows: int, columns: int) -> Any:
+    """View a matrix at the start of `buffer`, with its rows padded to whole blocks."""
+    return buffer[: rows * padded(columns)].reshape(rows, padded(columns))
 
 
 @helper
-def _zeros(buffer: Any, rows: int, columns: int) -> Any:
-    """Clear a matrix at the start of `buffer`, with its rows padded to whole blocks."""
-    flat = buffer[: rows * _padded(columns)]
-    for u in each_block(flat):
-        flat[u] = 0.0
-    return flat.reshape(rows, _padded(columns))
+def _product(out: Any, x: Any, y: Any, kernel: int, space: Any) -> None:
+    multiply(kernel, out, _first_keys(space, 0)[None, :], x, y, len(y), False, space[3])
 
 
 @helper
-def _transposed(buffer: Any, x: Any) -> Any:
-    """Write the transpose of `x` into `buffer`, with its rows padded to whole blocks."""
-    rows, width = x.shape
-    out = _zeros(buffer, width, rows)
-    for row in range(rows):
-        for column in range(width):
-            out[column, row] = x[row, column]
-    return out
+def _product_by_transpose(out: Any, x: Any, y: Any, kernel: int, space: Any) -> None:
+    transpose(space[0], y)
+    _product(out, x, space[0], kernel, space)
 
 
 @helper
@@ -78,16 +87,18 @@ def _softmax_row(p: Any, r: int, visible: Any, scale: float) -> None:
         p[r, u] *= normaliser
 
 
-@helper
-def _masked(buffer: Any, matrix: Any, mask: Any) -> Any:
-    """Write `matrix` times the start of the flat `mask` into `buffer`."""
-    flat = matrix.reshape(-1)
+@view_helper
+def _dropped(p: Any, mask: Any, buffer: Any) -> Any:
+    """Return `p` times the start of the flat `mask`, in `buffer`; or `p` if there is no mask."""
+    if not len(mask):
+        return p
+    flat = p.reshape(p.size)
     for u in each_block(flat):
         buffer[u] = flat[u] * mask[u]
-    return buffer[: len(flat)].reshape(matrix.shape)
+    return buffer[: p.size].reshape(p.shape)
 
 
-@jit(f"void({_MATRIX * 4}{_FLAT * 2}{_OFFSETS_AND_HEADS}, b1, b1)")
+@jit(f"void({_MATRIX * 4}{_REST}, b1)", _nrt=False)
 def forward(
     out: Any,
     q: Any,
@@ -98,17 +109,14 @@ def forward(
     q_offsets: Any,
     k_offsets: Any,
     heads: int,
+    kernel: int,
+    space: Any,
     causal: bool,
-    keep_weights: bool,
 ) -> None:
-    """Add attention's result to `out`. Without `keep_weights`, each `p` overwrites the last."""
+    """Write attention's result to `out`, and each `p` to `weights` unless that is empty."""
     head_size = q.shape[1] // heads
     scale = head_size**-0.5
-    longest = _padded(np.diff(k_offsets).max())
-    has_dropout = len(dropout_mask) > 0
-    transpose_buffer = np.empty(head_size * longest, np.float32)
-    key_masks = _ones_then_zeros(longest)
-    dropout_buffer = np.empty(np.diff(q_offsets).max() * longest if has_dropout else 0, np.float32)
+    buffers = space[2]
     offset = 0
     for sequence in range(len(q_offsets) - 1):
         queries, query_count = _extent(q_offsets, sequence)
@@ -117,18 +125,16 @@ def forward(
             continue
         for head in range(heads):
             columns = slice(head * head_size, (head + 1) * head_size)
-            p = _zeros(weights[offset:], query_count, key_count)
-            add_product(p, q[queries, columns], _transposed(transpose_buffer, k[keys, columns]))
+            p = _matrix(weights[offset:] if len(weights) else buffers[0], query_count, key_count)
+            _product_by_transpose(p, q[queries, columns], k[keys, columns], kernel, space)
             for r in range(query_count):
-                visible_count = r + 1 if causal else key_count
-                _softmax_row(p, r, key_masks[longest - visible_count :], scale)
-            p_dropped = _masked(dropout_buffer, p, dropout_mask[offset:]) if has_dropout else p
-            add_product(out[queries, columns], p_dropped, v[keys, columns])
-            if keep_weights:
-                offset += p.size
+                _softmax_row(p, r, _first_keys(space, r + 1 if causal else key_count), scale)
+            p_dropped = _dropped(p, dropout_mask[offset:], buffers[1])
+            _product(out[queries, columns], p_dropped, v[keys, columns], kernel, space)
+            offset += p.size
 
 
-@jit(f"void({_MATRIX * 7}{_FLAT * 2}{_OFFSETS_AND_HEADS})")
+@jit(f"void({_MATRIX * 7}{_REST})", _nrt=False)
 def backward(
     d_q: Any,
     d_k: Any,
@@ -142,29 +148,25 @@ def backward(
     q_offsets: Any,
     k_offsets: Any,
     heads: int,
+    kernel: int,
+    space: Any,
 ) -> None:
-    """Add the gradients to `d_q`, `d_k` and `d_v`, given the weights that `forward` kept."""
+    """Write the gradients to `d_q`, `d_k` and `d_v`, given the weights that `forward` kept."""
     head_size = q.shape[1] // heads
     scale = head_size**-0.5
-    longest = _padded(np.diff(k_offsets).max())
-    has_dropout = len(dropout_mask) > 0
-    transpose_buffer = np.empty(head_size * longest, np.float32)
-    gradient_buffer = np.empty(np.diff(q_offsets).max() * longest, np.float32)
-    dropout_buffer = np.empty_like(gradient_buffer)
+    buffers = space[2]
     offset = 0
     for sequence in range(len(q_offsets) - 1):
         queries, query_count = _extent(q_offsets, sequence)
         keys, key_count = _extent(k_offsets, sequence)
-        if query_count == 0:
-            continue
         for head in range(heads):
             columns = slice(head * head_size, (head + 1) * head_size)
             d_head = d_out[queries, columns]
-            d_scores = _zeros(gradient_buffer, query_count, key_count)
-            p = weights[offset : offset + d_scores.size].reshape(d_scores.shape)
-            p_dropped = _masked(dropout_buffer, p, dropout_mask[offset:]) if has_dropout else p
-            add_product(d_v[keys, columns], p_dropped[:, :key_count].T, d_head)
-            add_product(d_scores, d_head, _transposed(transpose_buffer, v[keys, columns]))
+            p = _matrix(weights[offset:], query_count, key_count)
+            p_dropped = _dropped(p, dropout_mask[offset:], buffers[1])
+            _product(d_v[keys, columns], p_dropped.T, d_head, kernel, space)
+            d_scores = _matrix(buffers[0], query_count, key_count)
+            _product_by_transpose(d_scores, d_head, v[keys, columns], kernel, space)
             for r in range(query_count):  # back through the dropout and the softmax
                 mean: Any = 0.0
                 for u in each_block(d_scores):
@@ -173,19 +175,19 @@ def backward(
                 mean = total(mean)
                 for u in each_block(d_scores):
                     d_scores[r, u] = (d_scores[r, u] - p[r, u] * mean) * scale
-            add_product(d_q[queries, columns], d_scores, k[keys, columns])
-            add_product(d_k[keys, columns], d_scores[:, :key_count].T, q[queries, columns])
-            offset += d_scores.size
+            _product(d_q[queries, columns], d_scores, k[keys, columns], kernel, space)
+            _product(d_k[keys, columns], d_scores.T, q[queries, columns], kernel, space)
+            offset += p.size
 
 
-@jit(f"void({_MATRIX * 4}i8[:, :], i8)")
-def at_places(out: Any, q: Any, k: Any, v: Any, places: Any, heads: int) -> None:
+@jit(f"void({_MATRIX * 4}i8[:, :], i8, {_SPACE})", _nrt=False)
+def at_places(out: Any, q: Any, k: Any, v: Any, places: Any, heads: int, space: Any) -> None:
     """Write to `out` each query's attention to the keys that its row of `places` lists."""
     head_size = q.shape[1] // heads
     scale = head_size**-0.5
     key_count = places.shape[1]
-    p = np.zeros((1, _padded(key_count)), np.float32)
-    visible = _ones_then_zeros(p.shape[1])[p.shape[1] - key_count :]
+    p = _matrix(space[2][0], 1, key_count)
+    p[:] = 0
     for r in range(len(q)):
         for head in range(heads):
             columns = slice(head * head_size, (head + 1) * head_size)
@@ -198,7 +200,7 @@ def at_places(out: Any, q: Any, k: Any, v: Any, places: Any, heads: int) -> None
                 for u in each_block(query):
                     score = score + query[u] * keys[places[r, j], u]
                 p[0, j] = lane_sum(score)
-            _softmax_row(p, 0, visible, scale)
+            _softmax_row(p, 0, _first_keys(space, key_count), scale)
             for u in each_block(mixed):
                 weighted_sum: Any = 0.0
                 for j in range(key_count):

@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -28,42 +31,65 @@ def seeded(*position: int) -> Iterator[None]:
         _thread.keys = None
 
 
-def dropout(x: Tensor, rate: float, training: bool = True) -> Tensor:
-    """Zero each element with probability `rate` and scale up the rest, as `F.dropout` does."""
-    if not training or rate == 0:
-        return x
-    if not x.is_cpu:
-        return F.dropout(x, rate)
+def dropout(x: Tensor, rate: float, training: bool = True, plus: Tensor | None = None) -> Tensor:
+    """Zero each element with probability `rate` and scale up the rest, as `F.dropout` does.
+
+    `plus`, of the same shape, is added to the result, on the CPU in the same pass.
+    """
+    if not training or rate == 0 or not x.is_cpu:
+        dropped = F.dropout(x, rate, training)
+        return dropped if plus is None else plus + dropped
     keys = getattr(_thread, "keys", None)
     key = torch.randint(2**32, ()) if keys is None else keys.integers(2**32)
-    return _Masked.apply(x, rate, int(key))
+    return _Masked.apply(x, plus, rate, int(key))
 
 
 class _Masked(torch.autograd.Function):
     """Multiplies by the mask that a key stands for. The backward pass computes it again."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, rate: float, key: int) -> Tensor:
+    def forward(ctx: Any, x: Tensor, plus: Tensor | None, rate: float, key: int) -> Tensor:
         ctx.rate = rate
         ctx.key = key
-        values = x.detach().to(torch.promote_types(x.dtype, torch.float32)).contiguous()
-        out = torch.empty_like(values)
-        flat = out.view(-1).numpy()
-        scale = flat.dtype.type(1 / (1 - rate))
-        threshold = np.uint32(rate * 2**32)
-        _mask(flat, values.view(-1).numpy(), np.uint32(key), threshold, scale)
-        return out.to(x.dtype)
+        dtype = x.dtype if plus is None else torch.promote_types(x.dtype, plus.dtype)
+        out = x.new_empty(x.shape, dtype=torch.promote_types(dtype, torch.float32))
+
+        def flat(tensor: Tensor) -> Any:
+            return (
+                (tensor if tensor.dtype == out.dtype else tensor.to(out.dtype))
+                .numpy(force=True)
+                .ravel()
+            )
+
+        addend = None if plus is None else flat(plus)
+        _mask(flat(out), flat(x), addend, key, int(rate * 2**32), 1 / (1 - rate))
+        return out if dtype == out.dtype else out.to(dtype)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return _Masked.apply(gradient, ctx.rate, ctx.key), None, None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        d_plus = gradient if ctx.needs_input_grad[1] else None
+        return _Masked.apply(gradient, None, ctx.rate, ctx.key), d_plus, None, None
+
+
+@intrinsic
+def _is_kept(_: Any, place: Any, key: Any, threshold: Any) -> Any:
+    """Hash in 32 bits. Numba would widen each result to 64, and so halve the vectors."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        word = ir.IntType(32)
+        place, key, threshold = (builder.trunc(value, word) for value in args)
+        bits = builder.add(builder.mul(place, word(0x9E3779B9)), key)
+        bits = builder.xor(builder.xor(bits, builder.lshr(bits, word(16))), key)
+        bits = builder.mul(bits, word(0x85EBCA6B))
+        bits = builder.mul(builder.xor(bits, builder.lshr(bits, word(13))), word(0xC2B2AE35))
+        return builder.icmp_unsigned(">=", bits, threshold)
+
+    return types.boolean(types.int64, types.int64, types.int64), generate
 
 
 @jit()
-def _mask(out: Any, x: Any, key: Any, threshold: Any, scale: Any) -> None:
-    word = np.uint32  # Numba widens every integer result, so each is cut back to 32 bits
+def _mask(out: Any, x: Any, plus: Any, key: int, threshold: int, scale: float) -> None:
+    kept, dropped = out.dtype.type(scale), out.dtype.type(0)
     for i in range(len(x)):
-        bits = word(word(i) * word(0x9E3779B9) + key)
-        bits = word(word(bits ^ (bits >> word(16)) ^ key) * word(0x85EBCA6B))
-        bits = word(word(bits ^ (bits >> word(13))) * word(0xC2B2AE35))
-        out[i] = x[i] * (scale if bits >= threshold else scale - scale)
+        value = x[i] * (kept if _is_kept(i, key, threshold) else dropped)
+        out[i] = value if plus is None else plus[i] + value

@@ -12,7 +12,7 @@ from seqloom.nn import hmlstm_kernels as kernels
 from seqloom.nn.hmlstm_kernels import Tensors, wiring
 from seqloom.nn.indexing import take
 from seqloom.nn.lstm_cell import history
-from seqloom.nn.product import pack
+from seqloom.nn.products import pack, weight_gradient
 
 
 class Hierarchy(torch.autograd.Function):
@@ -91,7 +91,7 @@ class Hierarchy(torch.autograd.Function):
             else:
                 inputs = take(h[source], layout.previous)
                 mask = take(z[mask_level], layout.previous)
-            d_weights.append(d_product.T @ inputs)
+            d_weights.append(weight_gradient(d_product, inputs))
             if gains:
                 d_gain_rows = torch.mul(d_s[link // 3], products[link], out=d_product)
                 d_gains.append(mask[:, 0] @ d_gain_rows)

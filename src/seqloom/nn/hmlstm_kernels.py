@@ -25,7 +25,7 @@ from seqloom.nn.kernel import (
     total,
 )
 from seqloom.nn.lstm_cell import split_gates, step_slices
-from seqloom.nn.product import add_product
+from seqloom.nn.products import add_product
 
 EPSILON = 1e-5
 Tensors = tuple[Tensor, ...]
@@ -141,7 +141,7 @@ def forward(
                 source, mask_level, current = wiring(link)
                 rows = now if current else before
                 product = products[link][positions]
-                add_product(product, h[source][rows], weights[link])
+                add_product(product, h[source][rows], weights[link], t)
                 _add_link(gates, product, z[mask_level][rows], scales[link][positions], gains, link)
 
             i, f, g, o = split_gates(gates, hidden_size)
@@ -256,4 +256,4 @@ def backward(
                 d_mask = d_z[mask_level][rows]
                 scale = scales[link][positions]
                 _link_gradients(d_product, d_mask, d_gates, product, mask, scale, gains, link)
-                add_product(d_h[source][rows], d_product, weights[link])
+                add_product(d_h[source][rows], d_product, weights[link], t)

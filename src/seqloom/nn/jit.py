@@ -6,6 +6,7 @@ from typing import Any
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.ccallback import CFunc
 
 
 def jit(signature: str | None = None, **options: Any) -> Callable[[Any], Any]:
@@ -16,14 +17,26 @@ def jit(signature: str | None = None, **options: Any) -> Callable[[Any], Any]:
 
     def decorate(function: Any) -> Any:
         compiled = numba.njit(nogil=True, **options)(function)
-        with suppress(RuntimeError):  # Numba has found no folder that it may write to
-            compiled._cache = _ForgivingCache(function)
+        _cache_on_disk(compiled, function)
         if signature:
             compiled.compile(signature)
             compiled.disable_compile()
         return compiled
 
     return decorate
+
+
+def c_function(signature: Any, function: Callable[..., None]) -> Any:
+    """Compile a function that can be called by its `address`, for as long as it is kept."""
+    compiled = CFunc(function, (signature.args, signature.return_type), locals={}, options={})
+    _cache_on_disk(compiled, function)
+    compiled.compile()
+    return compiled
+
+
+def _cache_on_disk(compiled: Any, function: Callable[..., Any]) -> None:
+    with suppress(RuntimeError):  # Numba has found no folder that it may write to
+        compiled._cache = _ForgivingCache(function)
 
 
 class _ForgivingCache(FunctionCache):

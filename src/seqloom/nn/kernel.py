@@ -10,6 +10,7 @@ computes from it before overwriting it.
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numba
 import torch
 from llvmlite import ir
 from numba.extending import intrinsic, overload, register_jitable
@@ -19,6 +20,8 @@ from seqloom.nn import simd
 from seqloom.nn.jit import jit
 
 helper = register_jitable(forceinline=True)
+view_helper = numba.njit(inline="always")
+"""Without reference counts, only a helper that Numba itself inlines may return an array."""
 
 
 def compiles(tensor: Tensor) -> bool:
@@ -42,9 +45,9 @@ class Kernel:
 
 
 def _as_arrays(value: Any) -> Any:
-    if isinstance(value, tuple):
+    if type(value) is tuple:
         return tuple(map(_as_arrays, value))
-    return value.detach().numpy() if isinstance(value, Tensor) else value
+    return value.numpy(force=True) if isinstance(value, Tensor) else value
 
 
 def each_row(matrix: Tensor) -> Iterable[Any]:
@@ -75,6 +78,10 @@ def highest(x: Any) -> Tensor:
 def across_rows(x: Any) -> Tensor:
     """Return what these rows add to a sum over all rows."""
     return x.sum(0)
+
+
+def fetch_next_row(matrix: Tensor, row: Any, block: Any) -> None:
+    """Have this block of the next row brought to the cache, while the work on this row goes on."""
 
 
 def larger(x: Any, y: Any) -> Tensor:
@@ -132,6 +139,7 @@ def _compile_as(function: Callable[..., Any], compiled: Callable[..., Any]) -> N
 
 _compile_as(each_row, lambda matrix: range(len(matrix)))
 _compile_as(scalar, lambda column, row: _widen(column[row, 0]))
+_compile_as(fetch_next_row, lambda matrix, row, block: simd.fetch(matrix, (row + 1, block)))
 _compile_as(sigmoid, lambda x: 1 / (1 + exp(0 - x)))
 _compile_as(tanh, lambda x: 1 - 2 / (1 + exp(x + x)))
 simd.define_blocks(each_block)

@@ -7,6 +7,7 @@ from torch.nn import functional as F
 from seqloom.data.arrays import Ids
 from seqloom.nn.dropout import dropout
 from seqloom.nn.indexing import to_device
+from seqloom.nn.linear import linear
 from seqloom.nn.loss import Loss, linear_cross_entropy
 from seqloom.settings.recipe import Initialiser
 
@@ -14,15 +15,6 @@ from seqloom.settings.recipe import Initialiser
 def normal_matrix(rows: int, columns: int, std: float) -> nn.Parameter:
     """Draw the weight of an `Embedding` or an `OutputProjection`. Give it to both to tie them."""
     return nn.Parameter(torch.empty(rows, columns).normal_(std=std))
-
-
-def linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
-    """Make a linear layer that starts with Glorot's weights and a bias of zero."""
-    layer = nn.Linear(inputs, outputs, bias)
-    nn.init.xavier_uniform_(layer.weight)
-    if bias:
-        nn.init.zeros_(layer.bias)
-    return layer
 
 
 class Embedding(nn.Module):
@@ -49,7 +41,7 @@ class OutputProjection(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Map (positions, width) to (positions, classes)."""
-        return F.linear(x, self.weight, self.bias)
+        return linear(x, self.weight, self.bias)
 
     def cross_entropy(self, x: Tensor, targets: Ids, smoothing: float = 0.0) -> Loss:
         """Score the logits against the targets, without ever holding all of them."""

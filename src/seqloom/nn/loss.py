@@ -12,11 +12,13 @@ from seqloom.nn.kernel import (
     each_row,
     exceeds,
     exp,
+    fetch_next_row,
     highest,
     larger,
     scalar,
     total,
 )
+from seqloom.nn.products import by_weight, matmul, weight_gradient
 
 _CPU_CHUNK_LOGITS = 6_000_000
 _DEVICE_CHUNK_ROWS = 8192
@@ -53,13 +55,12 @@ def _chunks(rows: Tensor, classes: int) -> tuple[Tensor, ...]:
 @Kernel
 def _softmax(
     logits: Tensor,
-    bias: Tensor,
     target_logits: Tensor,
     statistics: tuple[Tensor, ...],
     floor: float,
     d_bias: Tensor,
 ) -> None:
-    """Turn products into probabilities less `floor`, visiting each row while it is in the cache.
+    """Turn logits into probabilities less `floor`, visiting each row while it is in the cache.
 
     Logits are measured from the target's, so the peak is never below the 0 of an unused lane.
     `statistics` are four (rows, 1) tensors. They receive each row's largest logit, its softmax's
@@ -73,13 +74,13 @@ def _softmax(
         logit_sum: Any = 0.0
         lower_count: Any = 0.0
         for u in each_block(logits):
-            logits[r, u] = (logits[r, u] + bias[u]) - target_logit
-        for u in each_block(logits):
+            logits[r, u] = logits[r, u] - target_logit
             lower_count = lower_count + exceeds(0 - logits[r, u], 0)
             peak = larger(logits[r, u], peak)
             logit_sum = logit_sum + logits[r, u]
         peak = highest(peak)
         for u in each_block(logits):
+            fetch_next_row(logits, r, u)
             logits[r, u] = exp(logits[r, u] - peak)
             mass = mass + logits[r, u]
         mass = total(mass)
@@ -121,10 +122,10 @@ class _Chunked(torch.autograd.Function):
         x_chunks = _chunks(x, classes)
         target_chunks = _chunks(targets[:, None], classes)
         for rows, target_ids in zip(x_chunks, target_chunks, strict=True):
-            logits = (rows @ weight.T).to(weight.dtype)  # (rows, classes)
-            target_logits = logits.gather(1, target_ids) + bias[target_ids]  # (rows, 1)
+            logits = by_weight(rows, weight, bias)  # (rows, classes)
+            target_logits = logits.gather(1, target_ids)  # (rows, 1)
             statistics = target_logits.new_empty(4, *target_logits.shape).unbind()
-            _softmax(logits, bias, target_logits, statistics, smoothing / classes, d_bias)
+            _softmax(logits, target_logits, statistics, smoothing / classes, d_bias)
             peaks, masses, logit_sums, lower_counts = statistics
             chunk_losses.append((masses.log() + peaks)[:, 0])
             chunk_correct.append(lower_counts[:, 0] == classes - 1)
@@ -134,8 +135,8 @@ class _Chunked(torch.autograd.Function):
                 target_terms = torch.full_like(target_logits, smoothing - 1)
                 logits.scatter_add_(1, target_ids, target_terms)
                 d_bias.index_add_(0, target_ids[:, 0], target_terms[:, 0])
-                chunk_d_x.append((logits @ weight).to(weight.dtype))
-                d_weight = _accumulate(d_weight, logits.T, rows)
+                chunk_d_x.append(matmul(logits, weight).to(weight.dtype))
+                d_weight = weight_gradient(logits, rows, onto=d_weight)
         if differentiate:
             ctx.save_for_backward(torch.cat(chunk_d_x), d_weight, d_bias)
         losses = torch.cat(chunk_losses)
@@ -148,12 +149,3 @@ class _Chunked(torch.autograd.Function):
     def backward(ctx: Any, scale: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
         d_x, d_weight, d_bias = ctx.saved_tensors
         return d_x.mul_(scale), d_weight.mul_(scale), d_bias.mul_(scale), None, None, None
-
-
-def _accumulate(accumulator: Tensor | None, left: Tensor, right: Tensor) -> Tensor:
-    """Add `left @ right` to a sum that keeps full precision when autocast lowers the product's."""
-    if accumulator is None:
-        return (left @ right).to(right.dtype)
-    if torch.is_autocast_enabled(right.device.type):
-        return accumulator.add_(left @ right)
-    return accumulator.addmm_(left, right)

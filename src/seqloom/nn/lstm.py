@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from seqloom.data.layout import TimeMajor
 from seqloom.nn.dropout import dropout
 from seqloom.nn.indexing import pad, take, unpad
+from seqloom.nn.linear import linear
 from seqloom.nn.lstm_cell import Recurrence
 
 # Given to cuDNN a layer at a time, the weights are copied once a call, which is little.
@@ -114,7 +115,7 @@ class LSTMLayer(nn.Module):
         It uses ordinary autograd operations, and serves for decoding and as the reference.
         """
         output, cell = self._split(state)
-        gates = torch.addmm(self.bias, x, self.incoming.T) + output @ self.recurrent.T
+        gates = linear(x, self.incoming, self.bias) + linear(output, self.recurrent)
         i, f, g, o = gates.chunk(4, dim=1)
         if self.peepholes is not None:
             peep_i, peep_f, peep_o = self.peepholes.chunk(3)
@@ -125,7 +126,7 @@ class LSTMLayer(nn.Module):
             o = o + peep_o * cell
         output = o.sigmoid() * cell.tanh()
         if self.projection is not None:
-            output = output @ self.projection.T
+            output = linear(output, self.projection)
         return output, torch.cat([output, cell], dim=1)
 
     def _split(self, state: Tensor) -> tuple[Tensor, Tensor]:

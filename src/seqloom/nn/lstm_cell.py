@@ -13,7 +13,7 @@ from seqloom.data.arrays import Ints, Offsets
 from seqloom.data.layout import TimeMajor
 from seqloom.nn.indexing import take
 from seqloom.nn.kernel import Kernel, each_block, each_row, helper, sigmoid, tanh
-from seqloom.nn.product import add_product, pack
+from seqloom.nn.products import add_product, by_weight, matmul, pack, weight_gradient
 
 
 @helper
@@ -58,7 +58,7 @@ def _forward(
     """
     for t in range(len(sizes)):
         before, now, positions = step_slices(starts, sizes, t)
-        add_product(gates[positions], outputs[before], recurrent)
+        add_product(gates[positions], outputs[before], recurrent, t)
         i, f, g, o = split_gates(gates[positions], cells.shape[1])
         c_old = cells[before]
         c_new = cells[now]
@@ -78,7 +78,7 @@ def _forward(
                 o[r, u] = sigmoid(o[r, u])
                 h[r, u] = o[r, u] * tanh(c_new[r, u])
         if projection is not None:
-            add_product(outputs[now], h, projection)
+            add_product(outputs[now], h, projection, t)
 
 
 @Kernel
@@ -102,7 +102,7 @@ def _backward(
         d_c_new = d_cells[now]
         d_h = d_hidden[positions]
         if projection is not None:
-            add_product(d_h, d_outputs[now], projection)
+            add_product(d_h, d_outputs[now], projection, t)
         i, f, g, o = split_gates(gates[positions], cells.shape[1])
         d_i, d_f, d_g, d_o = split_gates(d_gates[positions], cells.shape[1])
         c_old = cells[before]
@@ -123,7 +123,7 @@ def _backward(
                 if peepholes is not None:
                     d_previous += d_i[r, u] * peepholes[0, u] + d_f[r, u] * peepholes[1, u]
                 d_c_old[r, u] += d_previous
-        add_product(d_outputs[before], d_gates[positions], recurrent)
+        add_product(d_outputs[before], d_gates[positions], recurrent, t)
 
 
 def history(initial: Tensor, positions: int) -> Tensor:
@@ -152,7 +152,7 @@ class Recurrence(torch.autograd.Function):
         layout: TimeMajor,
     ) -> tuple[Tensor, Tensor]:
         sequences, hidden_size = cell.shape
-        gates = torch.addmm(bias, x, incoming.T)  # (positions, 4 * hidden_size)
+        gates = by_weight(x, incoming, bias)  # (positions, 4 * hidden_size)
         outputs = history(output, len(x))
         cells = history(cell, len(x))
         hidden = outputs[sequences:] if projection is None else x.new_empty(len(x), hidden_size)
@@ -207,13 +207,15 @@ class Recurrence(torch.autograd.Function):
             d_peepholes = torch.stack(
                 [(d_i * c_old).sum(0), (d_f * c_old).sum(0), (d_o * c_new).sum(0)]
             )
-        d_x = d_gates @ incoming if ctx.needs_input_grad[0] else None
+        d_x = matmul(d_gates, incoming) if ctx.needs_input_grad[0] else None
         d_output = d_outputs[:sequences]
         d_cell = d_cells[:sequences]
-        d_incoming = d_gates.T @ x
-        d_recurrent = d_gates.T @ take(outputs, layout.previous)
+        d_incoming = weight_gradient(d_gates, x)
+        d_recurrent = weight_gradient(d_gates, take(outputs, layout.previous))
         d_bias = d_gates.sum(0)
-        d_projection = None if projection is None else d_outputs[sequences:].T @ hidden
+        d_projection = (
+            None if projection is None else weight_gradient(d_outputs[sequences:], hidden)
+        )
         return (
             d_x,
             d_output,

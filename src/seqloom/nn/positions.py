@@ -1,6 +1,7 @@
 """Telling a Transformer where each token stands."""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,6 +10,9 @@ from torch import Tensor
 
 from seqloom.data.arrays import Indices
 from seqloom.nn.indexing import to_device
+from seqloom.nn.jit import jit
+from seqloom.nn.kernel import compiles, each_block
+from seqloom.nn.simd import VECTOR_WIDTH, swap_neighbours
 
 
 def sinusoids(times: Indices, width: int, paired: bool = True) -> NDArray[np.float32]:
@@ -25,10 +29,58 @@ def rotated(qkv: Tensor, times: Indices, heads: int) -> Tensor:
     Each pair of a head's columns is a point in a plane that turns at its own frequency, so that
     the product of a query and a key depends on only their distance (Su et al., 2021).
     """
+    head_size = qkv.shape[1] // (3 * heads)
+    if compiles(qkv) and head_size % VECTOR_WIDTH == 0:
+        return _Rotated.apply(qkv, times, head_size, 1.0)
+    return rotated_reference(qkv, times, heads)
+
+
+def rotated_reference(qkv: Tensor, times: Indices, heads: int) -> Tensor:
+    """Compute `rotated` in complex numbers, as the reference and for other devices and types."""
     exact = qkv.to(torch.promote_types(qkv.dtype, torch.float32))
     points = torch.view_as_complex(exact.unflatten(1, (3, heads, -1, 2)))
     turns = _turns(_length_for(times), points.shape[-1])[times]
     return torch.view_as_real(points * to_device(turns, qkv.device)).flatten(1).to(qkv.dtype)
+
+
+class _Rotated(torch.autograd.Function):
+    """Turns in a direction, 1 or -1. The gradient is turned back."""
+
+    @staticmethod
+    def forward(ctx: Any, qkv: Tensor, times: Indices, head_size: int, direction: float) -> Tensor:
+        ctx.way_back = times, head_size, -direction
+        out = qkv.new_empty(qkv.shape)
+        factors = _factors(_length_for(times), head_size)
+        _rotate(out.numpy(), np.ascontiguousarray(qkv.numpy(force=True)), times, factors, direction)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return _Rotated.apply(gradient, *ctx.way_back), None, None, None
+
+
+@jit(_nrt=False)
+def _rotate(out: Any, qkv: Any, times: Any, factors: Any, direction: float) -> None:
+    head_size = factors.shape[2]
+    values_start = qkv.shape[1] // 3 * 2
+    for r in range(len(qkv)):
+        cosines, sines = factors[0, times[r]], factors[1, times[r]]
+        for start in range(0, values_start, head_size):
+            head, turned = qkv[r, start:], out[r, start:]
+            for u in each_block(cosines):
+                turned[u] = head[u] * cosines[u] + swap_neighbours(head[u]) * (sines[u] * direction)
+        values, copied = qkv[r, values_start:], out[r, values_start:]
+        for u in each_block(values):
+            copied[u] = values[u]
+
+
+@lru_cache(maxsize=8)
+def _factors(length: int, head_size: int) -> NDArray[np.float32]:
+    """Tabulate what multiplies each column, and what its neighbour, as (2, time, head size)."""
+    waves = _sinusoid_table(length, head_size, True)
+    factors = np.stack([waves[:, 1::2], waves[:, ::2]]).repeat(2, axis=2)
+    factors[1, :, ::2] *= -1
+    return factors
 
 
 def _length_for(times: Indices) -> int:

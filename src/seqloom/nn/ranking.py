@@ -9,8 +9,8 @@ from torch import Tensor
 
 from seqloom.data.arrays import Ids
 from seqloom.nn.jit import jit
-from seqloom.nn.kernel import compiles, each_block, exp
-from seqloom.nn.simd import lane_sum
+from seqloom.nn.kernel import compiles, each_block, exp, fetch_next_row, helper
+from seqloom.nn.simd import VECTOR_WIDTH, any_exceeds, lane_sum
 
 
 def top_k(logits: Tensor, count: int, banned: int = -1) -> tuple[NDArray[Any], Ids]:
@@ -37,27 +37,34 @@ def top_k_reference(logits: Tensor, count: int, banned: int = -1) -> tuple[NDArr
     return scores.cpu().numpy(), classes.cpu().numpy()
 
 
-@jit()
+@helper
+def _insert(best: Any, best_classes: Any, logit: float, index: int) -> None:
+    """Put a logit in its place among the best, which drops the last of them."""
+    rank = len(best) - 1
+    while rank > 0 and logit > best[rank - 1]:
+        best[rank] = best[rank - 1]
+        best_classes[rank] = best_classes[rank - 1]
+        rank -= 1
+    best[rank] = logit
+    best_classes[rank] = index
+
+
+@jit(_nrt=False)
 def _rank(scores: Any, classes: Any, logits: Any, banned: int) -> None:
     """Keep each row's largest logits in order by insertion, then normalise only those."""
     for r in range(len(logits)):
         row = logits[r]
         best = scores[r]
-        best_classes = classes[r]
-        threshold = best[-1]
-        for index in range(len(row)):
-            if row[index] > threshold and index != banned:
-                rank = len(best) - 1
-                while rank > 0 and row[index] > best[rank - 1]:
-                    best[rank] = best[rank - 1]
-                    best_classes[rank] = best_classes[rank - 1]
-                    rank -= 1
-                best[rank] = row[index]
-                best_classes[rank] = index
-                threshold = best[-1]
+        for block, u in enumerate(each_block(row)):
+            if any_exceeds(row[u], best[-1]):
+                first = block * VECTOR_WIDTH
+                for index in range(first, min(first + VECTOR_WIDTH, len(row))):
+                    if row[index] > best[-1] and index != banned:
+                        _insert(best, classes[r], row[index], index)
         peak = best[0] if banned < 0 else max(best[0], row[banned])
         mass: Any = 0.0
         for u in each_block(row):
+            fetch_next_row(logits, r, u)
             row[u] = exp(row[u] - peak)
             mass = mass + row[u]  # read back, so that lanes past the end add nothing
         for rank in range(len(best)):

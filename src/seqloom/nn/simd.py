@@ -7,7 +7,7 @@ axis must be contiguous.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from llvmlite import ir
@@ -26,7 +26,9 @@ from numba.extending import (
 
 VECTOR_WIDTH = 16
 FLOATS = ir.VectorType(ir.FloatType(), VECTOR_WIDTH)
-_INTEGERS = ir.VectorType(ir.IntType(32), VECTOR_WIDTH)
+INTEGERS = ir.VectorType(ir.IntType(32), VECTOR_WIDTH)
+ROUNDER = 1.5 * 2**23
+"""Adding this rounds a number to an integer, and leaves that in the low bits of the sum."""
 _INDEX = ir.IntType(64)
 _ALIGNMENT = ir.IntType(32)(4)
 
@@ -62,7 +64,22 @@ def splat(builder: ir.IRBuilder, scalar: ir.Value) -> ir.Value:
     """Broadcast a scalar to every lane."""
     empty = ir.Constant(ir.VectorType(scalar.type, VECTOR_WIDTH), None)
     first = builder.insert_element(empty, scalar, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, empty, ir.Constant(_INTEGERS, None))
+    return builder.shuffle_vector(first, empty, ir.Constant(INTEGERS, None))
+
+
+def shuffle(builder: ir.IRBuilder, x: ir.Value, y: ir.Value, lanes: Iterable[int]) -> ir.Value:
+    """Pick lanes from two vectors, with those of `y` numbered after those of `x`."""
+    picked = list(lanes)
+    return builder.shuffle_vector(x, y, ir.VectorType(ir.IntType(32), len(picked))(picked))
+
+
+def prefetch(builder: ir.IRBuilder, pointer: ir.Value) -> None:
+    """Ask for the cache line at an address, which need not exist."""
+    arguments = [builder.bitcast(pointer, cgutils.voidptr_t), *map(ir.IntType(32), (0, 2, 1))]
+    signature = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+    builder.call(
+        cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0"), arguments
+    )
 
 
 def call(builder: ir.IRBuilder, name: str, *values: ir.Value, result: ir.Type = FLOATS) -> ir.Value:
@@ -92,7 +109,11 @@ def address(builder: ir.IRBuilder, array: Any, indices: list[ir.Value]) -> ir.Va
 
 def load(builder: ir.IRBuilder, array: Any, indices: list[ir.Value]) -> ir.Value:
     """Read the block that starts at `indices`, with zeros past the end of the last axis."""
-    pointer, count = _extent(builder, array, indices)
+    return load_first(builder, *_extent(builder, array, indices))
+
+
+def load_first(builder: ir.IRBuilder, pointer: ir.Value, count: ir.Value) -> ir.Value:
+    """Read a block, or its first `count` lanes and zeros."""
     lanes = cgutils.alloca_once(builder, FLOATS)
     is_full = builder.icmp_signed(">=", count, _INDEX(VECTOR_WIDTH))
     with builder.if_else(is_full, likely=True) as (full_block, tail):
@@ -107,7 +128,11 @@ def load(builder: ir.IRBuilder, array: Any, indices: list[ir.Value]) -> ir.Value
 
 def store(builder: ir.IRBuilder, array: Any, indices: list[ir.Value], lanes: ir.Value) -> None:
     """Write the block that starts at `indices`, but nothing past the end of the last axis."""
-    pointer, count = _extent(builder, array, indices)
+    store_first(builder, *_extent(builder, array, indices), lanes)
+
+
+def store_first(builder: ir.IRBuilder, pointer: ir.Value, count: ir.Value, lanes: ir.Value) -> None:
+    """Write a block, or only its first `count` lanes."""
     is_full = builder.icmp_signed(">=", count, _INDEX(VECTOR_WIDTH))
     with builder.if_else(is_full, likely=True) as (full_block, tail):
         with full_block:
@@ -126,8 +151,8 @@ def _extent(builder: ir.IRBuilder, array: Any, indices: list[ir.Value]) -> tuple
 
 def _first_lanes(builder: ir.IRBuilder, count: ir.Value) -> ir.Value:
     """Return a mask that is true in the first `count` lanes."""
-    limit = splat(builder, builder.trunc(count, _INTEGERS.element))
-    return builder.icmp_signed("<", _INTEGERS(list(range(VECTOR_WIDTH))), limit)
+    limit = splat(builder, builder.trunc(count, INTEGERS.element))
+    return builder.icmp_signed("<", INTEGERS(list(range(VECTOR_WIDTH))), limit)
 
 
 def _is_block_index(array: types.Type, index: types.Type) -> bool:
@@ -162,6 +187,27 @@ def _write(_: Any, array: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
+def fetch(_: Any, array: Any, index: Any) -> Any:
+    """Ask for a block ahead of its use. It may lie past the array's end."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        prefetch(builder, address(builder, *_unpack(context, builder, signature, args)))
+
+    return types.void(array, index), generate
+
+
+@intrinsic
+def any_exceeds(_: Any, x: Any, limit: Any) -> Any:
+    """Tell whether any lane is above the limit."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes = builder.bitcast(builder.fcmp_ordered(">", *args), ir.IntType(VECTOR_WIDTH))
+        return builder.icmp_unsigned("!=", lanes, lanes.type(0))
+
+    return types.boolean(vector, vector), generate
+
+
+@intrinsic
 def lane_sum(_: Any, x: Any) -> Any:
     """Return the sum of a vector's lanes, as a number."""
 
@@ -169,6 +215,68 @@ def lane_sum(_: Any, x: Any) -> Any:
         return summed(builder, args[0])
 
     return types.float32(vector), generate
+
+
+@intrinsic
+def first_lane(_: Any, x: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.extract_element(args[0], _INDEX(0))
+
+    return types.float32(vector), generate
+
+
+@intrinsic
+def swap_neighbours(_: Any, x: Any) -> Any:
+    """Exchange each even lane with the odd one after it."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return shuffle(builder, args[0], args[0], (lane ^ 1 for lane in range(VECTOR_WIDTH)))
+
+    return vector(vector), generate
+
+
+@intrinsic
+def transpose(_: Any, out: Any, x: Any) -> Any:
+    """Write the transpose of `x` to `out`, whose rows get whole blocks: the last of `x` repeats."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        out, x = (
+            context.make_array(kind)(context, builder, value)
+            for kind, value in zip(signature.args, args, strict=True)
+        )
+        rows, columns = cgutils.unpack_tuple(builder, x.shape)
+        step = _INDEX(VECTOR_WIDTH)
+        with (
+            cgutils.for_range_slice(builder, _INDEX(0), rows, step) as (row, _),
+            cgutils.for_range_slice(builder, _INDEX(0), columns, step) as (column, _),
+        ):
+            _transpose_square(builder, out, x, row, column)
+
+    return types.void(out, x), generate
+
+
+def _transpose_square(
+    builder: ir.IRBuilder, out: Any, x: Any, first_row: ir.Value, first_column: ir.Value
+) -> None:
+    rows, columns = cgutils.unpack_tuple(builder, x.shape)
+    square = []
+    for lane in range(VECTOR_WIDTH):
+        row = builder.add(first_row, _INDEX(lane))
+        row = builder.select(builder.icmp_signed("<", row, rows), row, builder.sub(rows, _INDEX(1)))
+        square.append(load(builder, x, [row, first_column]))
+    half = VECTOR_WIDTH // 2
+    interleaved = [lane // 2 + lane % 2 * VECTOR_WIDTH for lane in range(2 * VECTOR_WIDTH)]
+    for _ in range(half.bit_length()):  # that many perfect shuffles swap a row's and a lane's bits
+        square = [
+            shuffle(builder, upper, lower, lanes)
+            for upper, lower in zip(square[:half], square[half:], strict=True)
+            for lanes in (interleaved[:VECTOR_WIDTH], interleaved[VECTOR_WIDTH:])
+        ]
+    for lane, values in enumerate(square):
+        column = builder.add(first_column, _INDEX(lane))
+        with builder.if_then(builder.icmp_signed("<", column, columns), likely=True):
+            start = address(builder, out, [column, first_row])
+            builder.store(values, builder.bitcast(start, FLOATS.as_pointer()), align=4)
 
 
 @overload(operator.getitem, jit_options={"forceinline": True})
@@ -244,22 +352,26 @@ def constant(value: float) -> ir.Constant:
     return ir.Constant(FLOATS, [value] * VECTOR_WIDTH)
 
 
+def integers(value: int) -> ir.Constant:
+    """Return a vector of 32-bit integers with `value` in every lane."""
+    return ir.Constant(INTEGERS, [value] * VECTOR_WIDTH)
+
+
 def exponential(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     """Compute exp(x) to about one unit in the last place, as 2^n exp(r) with |r| <= ln(2) / 2."""
     low = constant(-87.0)
     high = constant(87.0)
     x = builder.select(builder.fcmp_ordered("<", x, low), low, x)  # NaN passes through both
     x = builder.select(builder.fcmp_ordered(">", x, high), high, x)
-    # Adding 1.5 x 2^23 rounds to an integer and leaves it in the low bits of the sum.
-    shifted = call(builder, "fmuladd", x, constant(1.4426950408889634), constant(12582912.0))
-    n = builder.fsub(shifted, constant(12582912.0))
+    shifted = call(builder, "fmuladd", x, constant(1.4426950408889634), constant(ROUNDER))
+    n = builder.fsub(shifted, constant(ROUNDER))
     r = call(builder, "fmuladd", n, constant(-0.693359375), x)  # ln(2), in two exact parts
     r = call(builder, "fmuladd", n, constant(2.1219444005e-4), r)
     series = constant(1 / 720)
     for factorial in 120, 24, 6, 2, 1, 1:
         series = call(builder, "fmuladd", series, r, constant(1 / factorial))
-    exponent = builder.add(builder.bitcast(shifted, _INTEGERS), _INTEGERS([127] * VECTOR_WIDTH))
-    power = builder.bitcast(builder.shl(exponent, _INTEGERS([23] * VECTOR_WIDTH)), FLOATS)
+    exponent = builder.add(builder.bitcast(shifted, INTEGERS), integers(127))
+    power = builder.bitcast(builder.shl(exponent, integers(23)), FLOATS)
     return builder.fmul(series, power)
 
 

@@ -15,7 +15,7 @@ from seqloom.data.arrays import Indices
 from seqloom.data.layout import RowMajor
 from seqloom.nn.attention import attend, attend_at
 from seqloom.nn.dropout import dropout
-from seqloom.nn.layers import linear
+from seqloom.nn.linear import Linear
 from seqloom.nn.positions import rotated
 from seqloom.settings.recipe import AttentionModelSettings
 
@@ -59,13 +59,13 @@ class Sublayer(nn.Module):
         super().__init__()
         self.shape = shape
         self.norm = shape.norm()
-        self.out = linear(branch_width, shape.width, bias)
+        self.out = Linear(branch_width, shape.width, bias)
 
     def branch_input(self, x: Tensor) -> Tensor:
         return self.norm(x) if self.shape.pre_norm else x
 
     def add_branch(self, x: Tensor, branch: Tensor) -> Tensor:
-        x = x + dropout(self.out(branch), self.shape.dropout, self.training)
+        x = dropout(self.out(branch), self.shape.dropout, self.training, plus=x)
         return x if self.shape.pre_norm else self.norm(x)
 
 
@@ -76,16 +76,10 @@ class Attention(Sublayer):
         super().__init__(shape, shape.width, shape.attention_bias)
 
     def attend(
-        self,
-        q: Tensor,
-        k: Tensor,
-        v: Tensor,
-        queries: RowMajor,
-        keys: RowMajor,
-        causal: bool = False,
+        self, inputs: list[Tensor], queries: RowMajor, keys: RowMajor, causal: bool = False
     ) -> Tensor:
         rate = self.shape.attention_dropout if self.training else 0.0
-        return attend(q, k, v, queries, keys, self.shape.heads, causal, rate)
+        return attend(inputs, queries, keys, self.shape.heads, causal, rate)
 
 
 class SelfAttention(Attention):
@@ -93,11 +87,11 @@ class SelfAttention(Attention):
 
     def __init__(self, shape: BlockShape) -> None:
         super().__init__(shape)
-        self.qkv = linear(shape.width, 3 * shape.width, shape.attention_bias)
+        self.qkv = Linear(shape.width, 3 * shape.width, shape.attention_bias)
 
     def forward(self, x: Tensor, layout: RowMajor, causal: bool = False) -> Tensor:
-        q, k, v = self._project(x, layout.times).chunk(3, dim=1)
-        return self.add_branch(x, self.attend(q, k, v, layout, layout, causal))
+        qkv = self._project(x, layout.times)
+        return self.add_branch(x, self.attend([qkv], layout, layout, causal))
 
     def step(self, x: Tensor, cache: Tensor, places: Indices) -> Tensor:
         """Attend from one new position in each row of `x`, which is (rows, width).
@@ -121,14 +115,13 @@ class CrossAttention(Attention):
 
     def __init__(self, shape: BlockShape) -> None:
         super().__init__(shape)
-        self.query = linear(shape.width, shape.width, shape.attention_bias)
-        self.key_value = linear(shape.width, 2 * shape.width, shape.attention_bias)
+        self.query = Linear(shape.width, shape.width, shape.attention_bias)
+        self.key_value = Linear(shape.width, 2 * shape.width, shape.attention_bias)
 
     def forward(self, x: Tensor, keys_values: Tensor, queries: RowMajor, keys: RowMajor) -> Tensor:
         """`keys_values` is what `key_value` makes of the memory: (source positions, 2 x width)."""
-        k, v = keys_values.chunk(2, dim=1)
         q = self.query(self.branch_input(x))
-        return self.add_branch(x, self.attend(q, k, v, queries, keys))
+        return self.add_branch(x, self.attend([q, keys_values], queries, keys))
 
 
 class FeedForward(Sublayer):
@@ -136,10 +129,13 @@ class FeedForward(Sublayer):
 
     def __init__(self, shape: BlockShape) -> None:
         super().__init__(shape, shape.ffn, bias=True)
-        self.inner = linear(shape.width, shape.ffn)
+        self.inner = Linear(shape.width, shape.ffn)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.add_branch(x, self.shape.activation(self.inner(self.branch_input(x))))
+        activation = self.shape.activation
+        if activation is F.relu:  # the product applies it, before it writes its result
+            return self.add_branch(x, self.inner(self.branch_input(x), rectify=True))
+        return self.add_branch(x, activation(self.inner(self.branch_input(x))))
 
 
 class EncoderLayer(nn.Module):

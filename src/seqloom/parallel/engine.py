@@ -1,7 +1,7 @@
 """Running a model on micro-batches, in one process. The other engines build on this one."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -15,6 +15,7 @@ from seqloom.nn.stages import State
 from seqloom.parallel.lanes import Lanes
 from seqloom.parallel.micro_batches import MicroBatch, StreamState, deal_rows
 from seqloom.parallel.placement import Placement
+from seqloom.parallel.precision import TrainingPrecision
 from seqloom.parallel.sums import Sums, as_floats, sum_dicts
 from seqloom.parallel.world import World
 from seqloom.runs.weights import Weights, weights_of
@@ -27,8 +28,6 @@ Objective = Callable[[MicroBatch], Tensor]
 
 Key = tuple[int, ...]
 """The numbers that an update's randomness derives from."""
-
-_AUTOCAST_DTYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
 @dataclass(frozen=True)
@@ -57,8 +56,8 @@ class Engine:
         self.model = model
         self.lanes = resources.lanes
         self.world = resources.world
-        self.autocast_dtype = _AUTOCAST_DTYPES.get(resources.precision)
         self.device = next(model.parameters()).device
+        self.precision = TrainingPrecision(resources.precision, self.device)
         self.parameters: Weights = {
             name: weight for name, weight in model.named_parameters() if weight.requires_grad
         }
@@ -91,7 +90,7 @@ class Engine:
 
     def forward(self, micro_batch: MicroBatch) -> Sums:
         """Run the model and its loss on a micro-batch, and record the results in it."""
-        with self._autocast():
+        with self.precision.autocast():
             sums, final_state = self._loss(micro_batch.batch, micro_batch.initial_state)
         micro_batch.record(sums, final_state)
         return sums
@@ -184,10 +183,6 @@ class Engine:
             for name, weight in self.parameters.items()
             if weight.grad is not None
         }
-
-    def _autocast(self) -> AbstractContextManager[object]:
-        enabled = self.autocast_dtype is not None
-        return torch.autocast(self.device.type, self.autocast_dtype, enabled=enabled)
 
     @contextmanager
     def _seeded(self, key: Key, micro_batch: int) -> Iterator[None]:

@@ -6,6 +6,7 @@ takes a core, since all of them wait for the slowest. Lanes meet only a few time
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextvars import copy_context
 from typing import Self, TypeVar
 
 import torch
@@ -21,9 +22,9 @@ _MOST_LANES = 4  # each lane holds a copy of the gradients, and all share the in
 class Lanes:
     """While this is entered, PyTorch's threads are divided among `count` lanes."""
 
-    def __init__(self, divide: bool, threads: int = 0) -> None:
+    def __init__(self, divide: bool, threads: int = 0, most: int = _MOST_LANES) -> None:
         self.threads = threads or usable_threads()
-        most = _MOST_LANES if divide else 1
+        most = most if divide else 1
         self.count = max(count for count in range(1, most + 1) if self.threads % count == 0)
 
     def __enter__(self) -> Self:
@@ -40,7 +41,7 @@ class Lanes:
         torch.set_num_threads(self._threads_before)
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-        """Call the function on each item in a lane, in the caller's gradient mode, in order."""
+        """Call the function on each item in a lane, in the caller's gradient mode and context."""
         if self.count == 1:
             return [function(item) for item in items]
         recording = torch.is_grad_enabled()
@@ -49,6 +50,6 @@ class Lanes:
             with torch.set_grad_enabled(recording):
                 return function(item)
 
-        futures = [self._pool.submit(run, item) for item in items]
+        futures = [self._pool.submit(copy_context().run, run, item) for item in items]
         wait(futures)
         return [future.result() for future in futures]

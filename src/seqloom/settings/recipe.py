@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from seqloom.settings.data import BatchSettings, DataSettings
 from seqloom.settings.schema import (
+    ANY_TIME,
     ON_RESUME,
     TRAINING_ONLY,
     WHEN_FINE_TUNING,
@@ -60,6 +61,15 @@ class AttentionModelSettings(ModelSettings):
                 f"model.width={self.width} must be a multiple of model.heads={self.heads}"
             )
         return self
+
+
+class DecodeSettings(Section):
+    """How a model that searches or samples does so."""
+
+    changes = ANY_TIME
+
+    precision: Literal["float32", "int8"] = "float32"
+    """The arithmetic of search and sampling on the CPU. Scores and losses never use `int8`."""
 
 
 class RecipeSettings(TrainerSettings):

@@ -71,8 +71,11 @@ class TrainSettings(Section):
     """A model to fine-tune. Its shape and vocabulary replace the recipe's."""
     device: str = "auto"
     """`cpu`, `cuda`, `cuda:1`, `mps`, or `auto` for the best one present."""
-    precision: Annotated[Literal["float32", "float64", "bfloat16", "float16"], ANY_TIME] = "float32"
-    """The 16-bit types are mixed with float32 weights; `float16` scales the loss."""
+    precision: Annotated[Literal["auto", "float32", "float64", "bfloat16", "float16"], ANY_TIME] = (
+        "float32"
+    )
+    """`auto` takes products in bfloat16 where the hardware has it, and is otherwise `float32`. The
+    16-bit types are PyTorch's autocast, with float32 weights; `float16` scales the loss."""
     threads: Annotated[int, Field(ge=0, le=1024)] = 0
     """CPU threads for each rank; 0 takes its share of the cores that the process may use."""
     log_every: Count = 50

@@ -13,17 +13,35 @@ from seqloom.data.layout import Layout
 from seqloom.data.plans import POSITIONS, similar_lengths
 from seqloom.data.text import normalise_text
 from seqloom.errors import InputError, log
+from seqloom.nn.kernel import compiles
+from seqloom.nn.products import Arithmetic, Precision
 from seqloom.parallel.lanes import Lanes
+from seqloom.settings.recipe import DecodeSettings
 
 R = TypeVar("R")
 
+_MOST_LANES = 8  # they hold no gradients here, but still share the interpreter
+
 
 @contextmanager
-def inference(model: nn.Module) -> Iterator[Lanes]:
+def inference(model: nn.Module, arithmetic: Arithmetic | None = None) -> Iterator[Lanes]:
     """Turn off dropout and gradients, and yield the lanes to run the model in."""
     model.eval()
-    with torch.no_grad(), Lanes(divide=next(model.parameters()).is_cpu) as lanes:
+    lanes = Lanes(divide=next(model.parameters()).is_cpu, most=_MOST_LANES)
+    with torch.no_grad(), lanes, (arithmetic or Arithmetic()).in_use():
         yield lanes
+
+
+def decoding_arithmetic(model: nn.Module, settings: DecodeSettings) -> Arithmetic:
+    """Make the arithmetic to search or sample in. It serves until the weights next change."""
+    weight = next(model.parameters())
+    if settings.precision == "int8" and not compiles(weight):
+        log.warning(
+            "decode.precision=int8 is for float32 models on the CPU; this one runs in %s on %s",
+            str(weight.dtype).removeprefix("torch."),
+            weight.device,
+        )
+    return Arithmetic(Precision[settings.precision.upper()], frozen=True)
 
 
 def map_batched(

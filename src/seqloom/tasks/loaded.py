@@ -1,16 +1,20 @@
 """What `seqloom.load` returns, whatever the task."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Generic
 
 from seqloom.data.cache import using_cache
 from seqloom.data.dataset import Dataset
 from seqloom.errors import InputError, require_within
 from seqloom.files import PathLike
+from seqloom.nn.products import Arithmetic
 from seqloom.parallel.engine import Engine, Resources
+from seqloom.parallel.lanes import Lanes
 from seqloom.settings.data import as_paths
+from seqloom.settings.recipe import DecodeSettings
 from seqloom.tasks.builder import A, Bundle, M, S
-from seqloom.tasks.inference import inference
+from seqloom.tasks.inference import decoding_arithmetic, inference
 from seqloom.training.evaluation import sum_over
 from seqloom.training.task import Metrics
 
@@ -23,6 +27,7 @@ class LoadedModel(Generic[S, A, M]):
         self._settings = bundle.settings
         self._assets = bundle.assets
         self._model = bundle.model
+        self._arithmetic: Arithmetic | None = None
 
     def __repr__(self) -> str:
         return f"<seqloom.{type(self).__name__}: a {self._settings.task} model>"
@@ -40,6 +45,11 @@ class LoadedModel(Generic[S, A, M]):
             with inference(self._model) as lanes:
                 sums = sum_over(Engine(self._model, task.loss, Resources(lanes)), dataset)
                 return task.metrics(sums) | task.decode(dataset, lanes, final=True).metrics
+
+    def _decoding(self, settings: DecodeSettings) -> AbstractContextManager[Lanes]:
+        """Enter this to search or sample. The weights are packed once for all calls."""
+        self._arithmetic = self._arithmetic or decoding_arithmetic(self._model, settings)
+        return inference(self._model, self._arithmetic)
 
     def _read(self, data: PathLike | Sequence[PathLike] | None) -> Dataset:
         if data:  # new data is read by today's rules, whichever the run's own was read by

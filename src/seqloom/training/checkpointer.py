@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from seqloom.data.dataset import Dataset
-from seqloom.errors import InputError, first_few, is_out_of_memory
+from seqloom.errors import InputError, first_few, is_out_of_memory, log
 from seqloom.parallel.engine import Engine
 from seqloom.recipes.toml import read_toml
 from seqloom.runs.checkpoints import Checkpoint, write_checkpoint
@@ -49,6 +49,7 @@ class Checkpointer:
                 "scale": state.loss_scaler.scale,
                 "clean_updates": state.loss_scaler.clean_updates,
             },
+            "precision": self._engine.precision.meaning,
             "probe": self._probe(),
             "settings": self._settings.without_local(self._settings.flat()),
             "event_bytes": event_bytes,
@@ -106,10 +107,21 @@ class Checkpointer:
         state.accepted = self._local_copy(checkpoint, "accepted")
         if state.schedule.has_attempts_left:  # the resume may have raised `schedule.attempts`
             state.progress.given_up = False
-        changes.pop("train.precision", None)  # the probe's tolerance allows for that
+        if not changes.pop("train.precision", None):  # the probe's tolerance allows for a change
+            self._check_precision(record.get("precision"))
         if not any(AT_INFERENCE in allowed for allowed in changes.values()):
             self._check_probe(probe, checkpoint)  # other settings of evaluation give another loss
         return event_bytes
+
+    def _check_precision(self, before: str | None) -> None:
+        now = self._engine.precision.meaning
+        if self._settings.train.precision == "auto" and before != now:
+            log.warning(
+                "train.precision=auto meant %s so far, and means %s here; the run goes on, but "
+                "not to the bits that it would have had there",
+                before,
+                now,
+            )
 
     def _local_copy(self, checkpoint: Checkpoint, part: str) -> Weights:
         """Read this rank's share of another set of the model's weights, if there is that set."""
@@ -127,7 +139,7 @@ class Checkpointer:
             if not is_out_of_memory(error) or self._engine.world.size > 1:
                 raise
             loss = None
-        return {"loss": loss, "mixed_precision": self._engine.autocast_dtype is not None}
+        return {"loss": loss, "mixed_precision": self._engine.precision.autocast_dtype is not None}
 
     def _check_probe(self, stored: dict[str, Any], checkpoint: Checkpoint) -> None:
         current = self._probe()

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
+from seqloom.nn.products import matmul
+
 Group = dict[str, Any]
 """A parameter group: its `params` and its hyperparameters."""
 
@@ -187,17 +189,17 @@ def orthogonalise(wide: Tensor) -> Tensor:
     matrix alone, and their product be applied to X once.
     """
     x = wide / wide.norm(dim=(1, 2), keepdim=True).clamp_min(1e-20)
-    gram = x @ x.mT
+    gram = matmul(x, x.mT)
     factor = _polynomial(gram)
     product = factor
     for _ in range(4):
-        gram = factor @ gram @ factor
+        gram = matmul(matmul(factor, gram), factor)
         factor = _polynomial(gram)
-        product = factor @ product
-    return product @ x
+        product = matmul(factor, product)
+    return matmul(product, x)
 
 
 def _polynomial(gram: Tensor) -> Tensor:
-    result = torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315)
+    result = matmul(gram, gram).mul_(2.0315).add_(gram, alpha=-4.7750)
     result.diagonal(dim1=1, dim2=2).add_(3.4445)
     return result

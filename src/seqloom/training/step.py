@@ -52,7 +52,8 @@ class TrainStep:
             sums = engine.forward(micro_batch)
             return torch.stack([sums[name] * weight for name, weight in loss_weights.items()]).sum()
 
-        per_lane = engine.backward(forward, micro_batches, key=(train.seed, step))
+        with engine.precision.training_products():
+            per_lane = engine.backward(forward, micro_batches, key=(train.seed, step))
 
         if self.task.counts_tokens:  # its own count has come too late for the loss weights
             counts |= self._counted_tokens(micro_batches)

@@ -268,7 +268,8 @@ class Trainer:
         self.logger.log("final", progress, evaluate(self.splits.valid, "valid", final=True))
         if self.splits.test:
             self.logger.log("test", progress, evaluate(self.splits.test, "test", final=True))
-        self.logger.log("end", progress, {"minutes": progress.elapsed / 60})
+        summary = {"minutes": progress.elapsed / 60, "precision": self.engine.precision.meaning}
+        self.logger.log("end", progress, summary)
 
     def _open_run(self) -> None:
         progress = self.state.progress

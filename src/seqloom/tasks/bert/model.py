@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from seqloom.nn.dropout import dropout
-from seqloom.nn.layers import Embedding, OutputProjection, initialise, linear, normal_matrix
+from seqloom.nn.layers import Embedding, OutputProjection, initialise, normal_matrix
+from seqloom.nn.linear import Linear
 from seqloom.nn.positions import sinusoids
 from seqloom.nn.stages import Stage, Stages
 from seqloom.nn.transformer_blocks import BlockShape, EncoderLayer
@@ -90,7 +91,7 @@ class MaskedLMHead(nn.Module):
 
     def __init__(self, words: nn.Parameter, shape: BlockShape) -> None:
         super().__init__()
-        self.transform = linear(shape.width, shape.width)
+        self.transform = Linear(shape.width, shape.width)
         self.norm = shape.norm()
         self.output = OutputProjection(words)
 
@@ -104,7 +105,7 @@ class NextSentenceHead(nn.Module):
 
     def __init__(self, shape: BlockShape) -> None:
         super().__init__()
-        self.pooler = linear(shape.width, shape.width)
+        self.pooler = Linear(shape.width, shape.width)
         self.output = OutputProjection(normal_matrix(2, shape.width, _STD))
 
     def forward(self, x: Tensor) -> Tensor:

@@ -6,7 +6,8 @@ from torch import Tensor, nn
 from seqloom.errors import InputError
 from seqloom.nn.dropout import dropout
 from seqloom.nn.hmlstm import HMLSTM, initialise_gates
-from seqloom.nn.layers import Embedding, OutputProjection, linear, normal_matrix
+from seqloom.nn.layers import Embedding, OutputProjection, normal_matrix
+from seqloom.nn.linear import Linear
 from seqloom.nn.recurrent import RecurrentStack
 from seqloom.nn.stages import Stage, Stages, State
 from seqloom.tasks.language.corpus import TokenBatch
@@ -18,8 +19,8 @@ class GatedReadout(nn.Module):
 
     def __init__(self, layers: int, width: int, output_size: int) -> None:
         super().__init__()
-        self.gates = linear(layers * width, layers)
-        self.embed = linear(layers * width, output_size)
+        self.gates = Linear(layers * width, layers)
+        self.embed = Linear(layers * width, output_size)
 
     def forward(self, outputs: Tensor) -> Tensor:
         """Map (positions, layers x width) to (positions, output_size)."""

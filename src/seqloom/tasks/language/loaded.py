@@ -70,7 +70,7 @@ class LanguageModel(LoadedModel[LanguageSettings, Tokenizer, Any]):
         context = []
         for ids in self._assets.encode(prompt.split("\n")):
             context += [self._assets.end_id, *ids]
-        with inference(self._model):
+        with self._decoding(self._settings.decode):
             tokens = sample(
                 self._next_logits, context, State(), temperature=temperature, top_k=top_k, seed=seed
             )

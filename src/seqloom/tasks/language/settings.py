@@ -5,7 +5,13 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from seqloom.settings.data import DataSettings, StreamSettings, VocabularySize
-from seqloom.settings.recipe import ModelSettings, OptionalWidth, RecipeSettings, Width
+from seqloom.settings.recipe import (
+    DecodeSettings,
+    ModelSettings,
+    OptionalWidth,
+    RecipeSettings,
+    Width,
+)
 from seqloom.settings.schema import TRAINING_ONLY, WHEN_FINE_TUNING, Amount, Count, Section, when
 from seqloom.settings.trainer import TrainSettings
 
@@ -37,6 +43,7 @@ class LanguageSettings(RecipeSettings):
     train: LanguageTrainSettings
     batch: LanguageBatchSettings
     vocab: VocabSettings = VocabSettings()
+    decode: DecodeSettings = DecodeSettings()
 
 
 class WordModelSettings(ModelSettings):

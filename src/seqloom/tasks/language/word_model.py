@@ -2,7 +2,8 @@
 
 from torch import Tensor, nn
 
-from seqloom.nn.layers import Embedding, OutputProjection, linear, normal_matrix
+from seqloom.nn.layers import Embedding, OutputProjection, normal_matrix
+from seqloom.nn.linear import Linear
 from seqloom.nn.recurrent import RecurrentStack
 from seqloom.nn.stages import Stage, Stages, State
 from seqloom.tasks.language.corpus import TokenBatch
@@ -21,7 +22,7 @@ class WordModel(nn.Module):
         # The order in which the weights are drawn is part of what a seed means.
         vectors = normal_matrix(words, embedding, _STD)
         narrows = settings.tied and embedding != width
-        projection = linear(width, embedding, bias=False) if narrows else nn.Identity()
+        projection = Linear(width, embedding, bias=False) if narrows else nn.Identity()
 
         self.embedding = Embedding(vectors, settings.dropout if settings.embedding_dropout else 0.0)
         self.layers = RecurrentStack(settings.layers, embedding, width, dropout=settings.dropout)

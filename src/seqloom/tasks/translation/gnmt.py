@@ -13,7 +13,8 @@ from seqloom.data.layout import RowMajor, TimeMajor
 from seqloom.nn.attention import attend, attention_weights
 from seqloom.nn.dropout import dropout
 from seqloom.nn.indexing import take
-from seqloom.nn.layers import Embedding, OutputProjection, linear
+from seqloom.nn.layers import Embedding, OutputProjection
+from seqloom.nn.linear import Linear, linear
 from seqloom.nn.lstm import LSTMLayer
 from seqloom.nn.recurrent import RecurrentLayer
 from seqloom.nn.stages import Hidden, Stage, Stages
@@ -154,7 +155,7 @@ class AttentionLayer(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.lstm = LSTMLayer(2 * width, width)
-        self.query = linear(width, width, bias=False)
+        self.query = Linear(width, width, bias=False)
 
     def forward(
         self, y: Tensor, encoded: Tensor, state: Tensor, targets: TimeMajor, sources: TimeMajor
@@ -178,7 +179,7 @@ class AttentionLayer(nn.Module):
         """Lay out the sentences in that order. As (W q)·m = q·(m W), W is applied only once."""
         layout = RowMajor(sources.lengths[order])
         values = take(encoded, sources.positions(order[layout.rows], layout.times))
-        return Memory(values @ self.query.weight, values, layout)
+        return Memory(linear(values, self.query.weight.T), values, layout)
 
     def step(
         self, y: Tensor, context: Tensor, state: Tensor, memory: Memory, owners: Indices
@@ -186,7 +187,7 @@ class AttentionLayer(nn.Module):
         """Advance each row by a token, attending to the sentence that owns it."""
         output, state = self.lstm.step(torch.cat([y, context], dim=1), state)
         queries = RowMajor(np.bincount(owners, minlength=len(memory.layout.lengths)))
-        context = attend(output, memory.keys, memory.values, queries, memory.layout)
+        context = attend([output, memory.keys, memory.values], queries, memory.layout)
         return output, context, state
 
 

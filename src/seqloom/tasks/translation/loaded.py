@@ -63,7 +63,7 @@ class Translator(LoadedModel[TranslationSettings, Tokenizer, EncoderDecoder]):
         require_within("the beam (at least nbest)" if n > 1 else "the beam", beam, n, BEAM_LIMIT)
         require_within("the batch size", batch_size, 1, 10**6)
         sources = self._encode(lines, SOURCE_LIMIT, first_line)
-        with inference(self._model) as lanes:
+        with self._decoding(self._settings.decode) as lanes:
             ranked = search(
                 self._model,
                 self._assets,

@@ -9,7 +9,7 @@ from seqloom.search.beam import Hypothesis, beam_search
 from seqloom.tasks.inference import map_batched
 from seqloom.tasks.translation.corpus import batch_of_pairs
 from seqloom.tasks.translation.model import EncoderDecoder
-from seqloom.tasks.translation.settings import DecodeSettings
+from seqloom.tasks.translation.settings import BeamSettings
 
 _HYPOTHESIS_POSITIONS = 200_000  # source tokens x beam in one batch, which bounds the caches
 _CANDIDATES = 1 << 25  # hypotheses x their possible extensions in one step
@@ -19,7 +19,7 @@ def search(
     model: EncoderDecoder,
     tokenizer: Tokenizer,
     sources: list[list[int]],
-    settings: DecodeSettings,
+    settings: BeamSettings,
     *,
     beam: int,
     batch_size: int,

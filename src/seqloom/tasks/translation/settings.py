@@ -5,7 +5,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from seqloom.settings.data import DataSettings, TableColumns, VocabularySize
-from seqloom.settings.recipe import AttentionModelSettings, ModelSettings, RecipeSettings
+from seqloom.settings.recipe import (
+    AttentionModelSettings,
+    DecodeSettings,
+    ModelSettings,
+    RecipeSettings,
+)
 from seqloom.settings.schema import (
     ANY_TIME,
     TRAINING_ONLY,
@@ -56,9 +61,7 @@ class TranslationTrainSettings(TrainSettings):
     """The share of each target that is spread over the whole vocabulary."""
 
 
-class DecodeSettings(Section):
-    changes = ANY_TIME
-
+class BeamSettings(DecodeSettings):
     beam: Annotated[int, Field(ge=1, le=BEAM_LIMIT)] = 5
     """The beam of `translate`, `evaluate` and the final scores."""
     valid_beam: Annotated[int, Field(ge=0, le=BEAM_LIMIT)] = 1
@@ -82,7 +85,7 @@ class TranslationSettings(RecipeSettings):
     vocab: PairVocabSettings = PairVocabSettings()
     model: TranslationModelSettings
     train: TranslationTrainSettings
-    decode: DecodeSettings = DecodeSettings()
+    decode: BeamSettings = BeamSettings()
 
     @model_validator(mode="after")
     def _can_be_judged(self) -> Self:

@@ -8,7 +8,7 @@ from seqloom.data.tokenizers import Tokenizer
 from seqloom.nn.stages import State
 from seqloom.parallel.lanes import Lanes
 from seqloom.parallel.sums import Sums
-from seqloom.tasks.inference import truncate
+from seqloom.tasks.inference import decoding_arithmetic, truncate
 from seqloom.tasks.metrics import perplexity
 from seqloom.tasks.translation.corpus import PairBatch, Pairs
 from seqloom.tasks.translation.model import EncoderDecoder
@@ -54,15 +54,16 @@ class TranslationTask(Task[EncoderDecoder]):
         if not beam:
             return Decoded()
         sources = truncate(dataset.source_ids(), SOURCE_LIMIT, 1, dataset.encoded.text.name)
-        ranked = search(
-            self.model,
-            self.tokenizer,
-            sources,
-            self.decoding,
-            beam=beam,
-            batch_size=dataset.batch.eval_size,
-            lanes=lanes,
-        )
+        with decoding_arithmetic(self.model, self.decoding).in_use():
+            ranked = search(
+                self.model,
+                self.tokenizer,
+                sources,
+                self.decoding,
+                beam=beam,
+                batch_size=dataset.batch.eval_size,
+                lanes=lanes,
+            )
         translations = [self.tokenizer.decode(hypotheses[0].ids) for hypotheses in ranked]
         references = [list(map(self.tokenizer.as_reference, lines)) for lines in dataset.references]
         result = bleu(translations, references, self.decoding.bleu, self.decoding.lower_case)

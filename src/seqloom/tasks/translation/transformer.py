@@ -4,8 +4,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from seqloom.data.arrays import Ids, Indices
 from seqloom.data.layout import RowMajor
@@ -172,7 +172,8 @@ class Decoder(nn.Module):
 class CachedDecoder:
     """Decodes a token at a time, as a `DecoderStep`.
 
-    Keys and values stay where they are written, and each hypothesis lists the places of its own.
+    Keys and values are not reordered at each step. Each hypothesis lists the places of its own,
+    most of which it shares with others.
     """
 
     def __init__(self, model: Transformer, memory: Tensor, sources: RowMajor) -> None:
@@ -189,13 +190,24 @@ class CachedDecoder:
     def __call__(self, tokens: Ids, parents: Indices, owners: Indices) -> Tensor:
         count = len(tokens)
         y = self.model.target_embedding(tokens, np.full(count, self.places.shape[1]))
-        self.places = np.column_stack([self.places[parents], self.used + np.arange(count)])
+        self.places = self.places[parents]
+        if self.used + count > self.caches.shape[1]:
+            self._make_room(count)
+        self.places = np.column_stack([self.places, self.used + np.arange(count)])
         self.used += count
-        if self.used > self.caches.shape[1]:
-            self.caches = F.pad(self.caches, (0, 0, 0, self.used))
         by_sentence = RowMajor(np.bincount(owners, minlength=len(self.sources.lengths)))
         for layer, cache, memory in zip(self.layers, self.caches, self.memories, strict=True):
             y = layer.self_attention.step(y, cache[: self.used], self.places)
             y = layer.cross_attention(y, memory, by_sentence, self.sources)
             y = layer.feed_forward(y)
         return self.model.output(self.model.decoder.norm(y))
+
+    def _make_room(self, count: int) -> None:
+        """Move to new caches, with only the entries that a live hypothesis still lists."""
+        kept, places = np.unique(self.places, return_inverse=True)
+        self.places = places.reshape(self.places.shape)
+        self.used = len(kept)
+        old = self.caches
+        self.caches = old.new_empty(len(old), self.used * 3 // 2 + 4 * count, old.shape[2])
+        for source, cache in zip(old, self.caches, strict=True):
+            torch.index_select(source, 0, to_device(kept, old.device), out=cache[: self.used])

@@ -90,7 +90,7 @@ class CTCBuilder(Builder[CTCSettings, CTCAssets, SpeechModel]):
         )
 
     def make_task(self, model: SpeechModel, assets: CTCAssets) -> CTCTask:
-        return CTCTask(model, assets)
+        return CTCTask(model, assets, self.settings.decode)
 
     def showcase(self, bundle: Bundle, dataset: Transcripts) -> Showcase:
         return show_transcripts(bundle, dataset)

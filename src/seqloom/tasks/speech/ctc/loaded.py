@@ -5,7 +5,6 @@ from pathlib import Path
 
 from seqloom.errors import InputError
 from seqloom.files import PathLike
-from seqloom.tasks.inference import inference
 from seqloom.tasks.loaded import LoadedModel
 from seqloom.tasks.speech.ctc.assets import CTCAssets
 from seqloom.tasks.speech.ctc.audio import Clip
@@ -26,7 +25,7 @@ class Recognizer(LoadedModel[CTCSettings, CTCAssets, SpeechModel]):
         settings = self._settings
         sample_rate = self._assets.statistics.sample_rate
         clips = (Clip("", InputFile(str(file), Path(file))) for file in files)
-        with inference(self._model) as lanes:
+        with self._decoding(settings.decode) as lanes:
             return transcribe(
                 self._model,
                 self._assets,

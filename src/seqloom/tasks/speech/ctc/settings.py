@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from seqloom.settings.data import TableColumns, VocabularySize
-from seqloom.settings.recipe import RecipeSettings
+from seqloom.settings.recipe import DecodeSettings, RecipeSettings
 from seqloom.settings.schema import TRAINING_ONLY, WHEN_FINE_TUNING, Section, Share, when
 from seqloom.settings.trainer import TrainSettings
 from seqloom.tasks.speech.settings import SpeechDataSettings, SpeechModelSettings
@@ -67,3 +67,4 @@ class CTCSettings(RecipeSettings):
     augment: AugmentSettings = AugmentSettings()
     model: CTCModelSettings = CTCModelSettings()
     train: CTCTrainSettings
+    decode: DecodeSettings = DecodeSettings()
