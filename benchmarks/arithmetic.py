@@ -1,11 +1,17 @@
 """The matrix work that a job cannot avoid, and the rate at which this machine does such work."""
 
 import time
+import timeit
+from collections.abc import Callable
+from functools import partial
 from itertools import islice
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
+
+from seqloom.nn.products import Arithmetic, Precision, by_weight, fastest_precision
 
 _PRODUCTS = torch.ops.aten.mm, torch.ops.aten.addmm, torch.ops.aten.addmm_
 
@@ -37,14 +43,37 @@ def operations_per_token(task: Any, dataset: Any, batches: int) -> float:
     return 3 * counter.operations / tokens
 
 
-def product_rate(device: str) -> float:
-    """Operations a second in the best of five large float32 products, on all threads."""
+def product_rates(device: str) -> dict[str, dict[str, float]]:
+    """Operations a second in the best of five large products, by precision and library."""
     size = 2048 if device == "cpu" else 8192
-    left, right, out = torch.ones(3, size, size, device=device)
+    left, right = torch.ones(2, size, size, device=device)
+    ways: dict[str, dict[str, Callable[[], Any]]] = {"float32": {"PyTorch": lambda: left @ right}}
+    if device == "cpu":
+        ways["float32"]["NumPy"] = lambda: left.numpy() @ right.numpy()
+        ways["float32"]["oneDNN"] = partial(_by_onednn, left, right)
+        ways["float32"]["seqloom"] = partial(_by_seqloom, Arithmetic(), left, right)
+        if fastest_precision() == Precision.BFLOAT16:
+            ways["bfloat16"] = {
+                "oneDNN": partial(_by_onednn, left.bfloat16(), right.bfloat16()),
+                "seqloom": partial(_by_seqloom, Arithmetic(Precision.BFLOAT16), left, right),
+            }
+        ways["int8"] = {
+            "PyTorch": partial(torch._int_mm, left.char(), right.char()),
+            "seqloom": partial(_by_seqloom, Arithmetic(Precision.INT8, frozen=True), left, right),
+        }
 
-    def seconds() -> float:
-        begun = time.perf_counter()
-        torch.mm(left, right, out=out)[0, 0].item()
-        return time.perf_counter() - begun
+    def rate(multiply: Callable[[], Any]) -> float:
+        time.sleep(0.2)  # the threads of the library before may still be spinning
+        seconds = timeit.repeat(lambda: float(multiply()[0, 0]), number=1, repeat=5)
+        return 2 * size**3 / min(seconds)
 
-    return 2 * size**3 / min(seconds() for _ in range(5))
+    return {kind: {name: rate(way) for name, way in own.items()} for kind, own in ways.items()}
+
+
+def _by_onednn(x: Tensor, weight: Tensor) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
+
+
+def _by_seqloom(arithmetic: Arithmetic, x: Tensor, weight: Tensor) -> Tensor:
+    with arithmetic.in_use():
+        return by_weight(x, weight, None)

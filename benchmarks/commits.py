@@ -8,6 +8,7 @@ from pathlib import Path
 from places import HERE, KEPT
 
 WORKING_TREE = HERE.parent
+RELEASE = "f606e7d"
 
 
 def checkout(commit: str | None) -> Path:

@@ -8,27 +8,23 @@ import time
 from pathlib import Path
 from typing import Any, Self
 
-from commits import WORKING_TREE, importing_from
+from commits import RELEASE, WORKING_TREE, checkout, importing_from
 from jobs import Side
-from places import DATA, python_for
-
-TUNED = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**33)}
-"""What seqloom does to glibc's allocator, as any program can be given it."""
+from places import DATA, HERE, python_for
 
 
 class Contender:
-    """Runs a side's program as a tree of seqloom has it: by default, the working tree."""
+    """Runs a side's program, a round at a time."""
 
-    def __init__(
-        self, side: Side, brief: dict[str, Any], tuned: bool = False, tree: Path = WORKING_TREE
-    ) -> None:
+    def __init__(self, side: Side, brief: dict[str, Any]) -> None:
+        tree, program = WORKING_TREE, ["-m", f"sides.{side.program}"]
+        if side.program == "release":
+            tree, program = checkout(RELEASE), ["-c", (HERE / "sides/release.py").read_text()]
         self._folder = tree / "benchmarks"
-        self._command = [
-            python_for(side.program),
-            *("-W", "ignore", "-m", f"sides.{side.program}", json.dumps(brief | side.options)),
-        ]
+        told = json.dumps(brief | side.options)
+        self._command = [python_for(side.program), "-W", "ignore", *program, told]
         own = {"SEQLOOM_DATA": str(DATA), "OMP_NUM_THREADS": str(brief["threads"])}
-        self._environment = os.environ | own | importing_from(tree) | (TUNED if tuned else {})
+        self._environment = os.environ | own | importing_from(tree) | side.environment
         self._device_peak = 0
 
     def __enter__(self) -> Self:

@@ -1,21 +1,29 @@
 """What is timed, and against whom."""
 
 import json
+import os
+import subprocess
+import sys
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+from commits import RELEASE, checkout, importing_from
 from places import KEPT, data, multi30k
 
-import seqloom
 from seqloom.api.exporting import export_model
 from seqloom.api.training import make_builder, read_recipe
 from seqloom.data.dataset import Splits
+from seqloom.nn.products import Precision, fastest_precision
+from seqloom.parallel.machine import usable_threads
 from seqloom.runs.folder import RunFolder
 from seqloom.tasks.bert.assets import BertAssets
 from seqloom.tasks.bert.wordpiece import WordPieces
 from seqloom.tasks.builder import Builder
+
+_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**33)}
+"""What seqloom does to glibc's allocator, as any program can be given it."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +32,26 @@ class Side:
 
     program: str
     options: dict[str, Any] = field(default_factory=dict)
+    environment: dict[str, str] = field(default_factory=dict)
+
+    def plus(self, options: dict[str, Any], **environment: str) -> Self:
+        return type(self)(self.program, self.options | options, self.environment | environment)
+
+
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    ways: dict[str, Side]
+    """The ways in which its users could run it, by the levers that are on. The first has none."""
+
+
+def _with_levers(side: Side, *already: str, has_bfloat16: bool = False) -> dict[str, Side]:
+    tuned = side.plus({}, **_ALLOCATOR)
+    ways = {already: side, (*already, "allocator"): tuned}
+    if has_bfloat16 and fastest_precision() == Precision.BFLOAT16:
+        ways["allocator", "autocast"] = tuned.plus({"bfloat16": "autocast"})
+        ways["allocator", "oneDNN"] = tuned.plus({"bfloat16": "oneDNN"})
+    return {", ".join(levers) or "none": way for levers, way in ways.items()}
 
 
 @dataclass(frozen=True)
@@ -34,12 +62,17 @@ class Training:
     corpus: str
     overrides: dict[str, Any]
     updates: int
-    peers: dict[str, Side]
+    peers: list[Peer]
     ours = Side("training")
+
+    @property
+    def released(self) -> Side:
+        return Side("release", {"training": [self.recipe, self.corpus, self.overrides]})
 
     def build(self, device: str = "cpu") -> tuple[Builder, Any, Splits]:
         """Return the job's builder, its assets and its data."""
         given = self.overrides | {"data.train": data(self.corpus), "train.device": device}
+        given["train.precision"] = "auto" if device == "cpu" else "float32"  # as the peers have it
         builder = make_builder(read_recipe(self.recipe), given)
         assets = builder.learn_assets()
         if isinstance(assets, BertAssets):  # the text gives too few pieces, so unused ones fill up
@@ -51,7 +84,7 @@ class Training:
 
     def prepare(self, folder: Path, rounds: int) -> None:
         """Write the settings, and the run's batches as symbols, for peers in other environments."""
-        if not {side.program for side in self.peers.values()} & {"eole", "mxnet"}:
+        if not {peer.ways["none"].program for peer in self.peers} & {"eole", "mxnet"}:
             return
         builder, tokenizer, splits = self.build()
         (folder / "settings.json").write_text(json.dumps(builder.settings.flat()))
@@ -70,18 +103,28 @@ class Decoding:
     """A round translates Multi30k's test 2016 with beam 5, and counts the sentences."""
 
     overrides: dict[str, Any]
-    peers: dict[str, Side]
-    ours = Side("decoding")
+    precision: str
+    peers: list[Peer]
     updates = 1
+    released = Side("release", {"training": None})
+
+    @property
+    def ours(self) -> Side:
+        return Side("decoding", {"precision": self.precision})
 
     def prepare(self, folder: Path, rounds: int) -> None:
-        """The model is trained once, for long enough that its sentences end as real ones do."""
-        run = RunFolder(KEPT / "transformer")
-        if not run.holds_run:
+        """The model is trained once, for long enough that its sentences end as real ones do.
+
+        The release trains it, so that both can open it.
+        """
+        run = RunFolder(KEPT / "released-transformer")
+        if not run.model.is_dir():
             brief = {"train.steps": 250, "model.dropout": 0, "train.report": False}
-            seqloom.train("transformer", run.path, multi30k() | self.overrides | brief)
-        elif not run.model.is_dir():
-            seqloom.resume(run.path)
+            given = [f"{k}={v}" for k, v in (multi30k() | self.overrides | brief).items()]
+            command = ["train", "transformer", f"--out={run.path}", *given]
+            command = ["resume", run.path] if run.holds_run else command
+            environment = os.environ | importing_from(checkout(RELEASE))
+            subprocess.run([sys.executable, "-m", "seqloom", *command], env=environment, check=True)
         (folder / "model").symlink_to(run.model)
         (folder / "source").symlink_to(data("multi30k/test_2016_flickr.en"))
         export_model(run.path, "ctranslate2", folder / "exported")
@@ -125,28 +168,48 @@ _BERT = {
     "optimizer.name": "adamw",
 }
 
-_EOLE = {"Eole": Side("eole")}
-_STOCK = {"nn.LSTM": Side("pytorch", {"model": "lstm"})}
-_AUTOGRAD = {"autograd": Side("pytorch", {"model": "hmlstm"})}
-_TRANSFORMERS = {"transformers": Side("pytorch", {"model": "bert"})}
-_MXNET = {
-    "MXNet, unrolled": Side("mxnet", {"fused": False}),
-    "MXNet, fused": Side("mxnet", {"fused": True}),
+_RELEASED_TRANSFORMER = {
+    "data.source": "en",
+    "data.target": "de",
+    "vocab.size": 4000,
+    "model.layers": 3,
+    "model.width": 128,
+    "model.ffn": 512,
+    "batch.tokens": 2048,
 }
-_CTRANSLATE2 = {
-    f"CTranslate2 {kind}, {workers} x {2 // workers}": Side(
-        "ctranslate2", {"kind": kind, "workers": workers}
-    )
-    for kind in ("float32", "int8")
-    for workers in (1, 2)
-}
+_RELEASED_WORDS = {"model.layers": 1, "model.width": 256, "model.embedding": 160, "batch.size": 64}
+
+_EOLE = [Peer("Eole", _with_levers(Side("eole"), has_bfloat16=True))]
+_STOCK = [Peer("nn.LSTM", _with_levers(Side("pytorch", {"model": "lstm"}), has_bfloat16=True))]
+_AUTOGRAD = [
+    Peer("autograd", _with_levers(Side("pytorch", {"model": "hmlstm"}), has_bfloat16=True))
+]
+_TRANSFORMERS = [
+    Peer("transformers", _with_levers(Side("pytorch", {"model": "bert"}), has_bfloat16=True))
+]
+_MXNET = [
+    Peer(f"MXNet, {name}", _with_levers(Side("mxnet", {"fused": name == "fused"})))
+    for name in ("unrolled", "fused")
+]
+
+
+def _ctranslate2(precision: str) -> list[Peer]:
+    """It runs as one worker with all the threads, or as a worker for each."""
+    plain = Side("ctranslate2", {"kind": precision, "workers": 1}, {"CT2_PACKED_GEMM": "1"})
+    parallel = plain.plus({"workers": usable_threads()})
+    ways = _with_levers(plain) | _with_levers(parallel, "workers")
+    return [Peer(f"CTranslate2 {precision}", ways)]
+
 
 _PTB, _FSDD, _PLAYS = "ptb/ptb.train.txt", "kaldi/fsdd/train", "shakespeare/input.txt"
 JOBS: dict[str, Training | Decoding] = {
+    "transformer-recipe": Training("transformer", "multi30k/train", _RELEASED_TRANSFORMER, 12, []),
+    "word-lm-recipe": Training("word-lm", _PTB, _RELEASED_WORDS, 12, []),
     "transformer": Training("transformer", "multi30k/train", _TRANSFORMER, 5, _EOLE),
     "gnmt": Training("gnmt", "multi30k/train", _GNMT, 6, _EOLE),
-    "beam-5": Decoding(_BASE, _CTRANSLATE2),
-    "lstm-8x400": Training("ptb-deep-lstm", _PTB, {}, 8, _MXNET | _STOCK),
+    "beam-5": Decoding(_BASE, "float32", _ctranslate2("float32")),
+    "beam-5-int8": Decoding(_BASE, "int8", _ctranslate2("int8")),
+    "lstm-8x400": Training("ptb-deep-lstm", _PTB, {}, 8, _MXNET + _STOCK),
     "lstm-2x200": Training("ptb-zaremba-small", _PTB, _STREAM, 16, _STOCK),
     "lstm-2x650": Training("ptb-zaremba-medium", _PTB, _STREAM, 5, _STOCK),
     "lstmp-2x256": Training("ami-lstmp", _FSDD, _SMALL_PROJECTED, 30, _STOCK),

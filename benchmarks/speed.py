@@ -3,27 +3,43 @@
 import argparse
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from arithmetic import operations_per_token, product_rate
+from arithmetic import operations_per_token, product_rates
+from commits import RELEASE
 from contender import Contender
-from jobs import JOBS, Training
+from jobs import JOBS, Peer, Training
+from llvmlite.binding import get_host_cpu_name
 from places import REQUIREMENTS, MissingData
 
+from seqloom.nn.products import fastest_precision, instruction_set
 from seqloom.parallel.machine import usable_threads
 
-ROUNDS = 3
+ROUNDS = 5
 CROWDED = ("transformer", "lstm-8x400")
-HEADINGS = (
-    *("Job", "Against", "seqloom", "Of the product rate", "Peer", "Ratio"),
-    *("Tuned peer", "Ratio", "Peak MiB, seqloom / peer"),
-)
+OURS = ("seqloom", "")
+HEADINGS = {
+    "Job": "---",
+    "seqloom": "---:",
+    "Of the limit": "---:",
+    "Against": "---",
+    "Its best levers": "---",
+    "Peer": "---:",
+    "Ratio": "---:",
+    "With no levers": "---:",
+    "Peak MiB, seqloom / peer": "---:",
+}
+
+Limits = dict[str, dict[str, float]]
+"""The best product rate so far, by precision and library."""
 
 
 @contextmanager
@@ -35,51 +51,70 @@ def prepared(name: str, rounds: int, device: str) -> Iterator[dict[str, Any]]:
         yield known | {"threads": usable_threads(), "device": device}
 
 
-def compare(name: str, device: str, products: list[float]) -> Iterator[list[str]]:
-    """A row for each peer. The product rates that are measured on the way join `products`."""
-    job, on_cpu = JOBS[name], device == "cpu"
-    peers = {n: s for n, s in job.peers.items() if on_cpu or s.program not in REQUIREMENTS}
-    with prepared(name, ROUNDS, device) as brief, ExitStack() as stack:
-        ours = stack.enter_context(Contender(job.ours, brief))
-        allocators = (False, True) if on_cpu else (False,)
-        theirs = {
-            peer: [stack.enter_context(Contender(side, brief, tuned)) for tuned in allocators]
-            for peer, side in peers.items()
-        }
-        rates = {side: [] for sides in ([ours], *theirs.values()) for side in sides}
-        for _ in range(ROUNDS):
-            products.append(product_rate(device))
-            for side in rates:
-                rates[side].append(side.round())
-        peaks = {side: f"{side.peak_mebibytes():,.0f}" for side in rates}
+def take_turns(sides: list[Callable[[], float]], rounds: int = ROUNDS) -> list[list[float]]:
+    """Return each side's figures. Every other round goes in the opposite order."""
+    figures: list[list[float]] = [[] for _ in sides]
+    for number in range(rounds):
+        for side, own in list(zip(sides, figures, strict=True))[:: -1 if number % 2 else 1]:
+            own.append(side())
+    return figures
 
-    speed, share = median(rates[ours]), ""
+
+def compare(name: str, device: str, limits: Limits) -> Iterator[list[str]]:
+    """A row for each peer, run in its best way. The product rates of the time join `limits`."""
+    job = JOBS[name]
+    if device == "cpu":
+        peers = [Peer(RELEASE, {"none": job.released}), *job.peers]
+    else:
+        plain = (Peer(peer.name, {"none": peer.ways["none"]}) for peer in job.peers)
+        peers = [peer for peer in plain if peer.ways["none"].program not in REQUIREMENTS]
+    sides = {OURS: job.ours}
+    sides |= {(peer.name, levers): side for peer in peers for levers, side in peer.ways.items()}
+    with prepared(name, ROUNDS, device) as brief, ExitStack() as stack:
+        running = [stack.enter_context(Contender(side, brief)) for side in sides.values()]
+        rates = dict(zip(sides, take_turns([side.round for side in running]), strict=True))
+        peaks = dict(zip(sides, (f"{side.peak_mebibytes():,.0f}" for side in running), strict=True))
+    for precision, by_library in product_rates(device).items():
+        for library, rate in by_library.items():
+            limits[precision][library] = max(rate, limits[precision].get(library, 0))
+
+    speed, share = median(rates[OURS]), ""
     if isinstance(job, Training):
         builder, assets, splits = job.build()
         work = operations_per_token(builder.build(assets).task(), splits.train, min(job.updates, 5))
-        share = f"{speed * work / median(products[-ROUNDS:]):.0%}"
-    if not theirs:
-        yield [f"`{name}`", "", f"{speed:,.0f}", share, "", "", "", "", peaks[ours]]
-    for peer, sides in theirs.items():
-        cells = []
-        for side in sides:
-            cells += [f"{median(rates[side]):,.0f}", ratio(rates[ours], rates[side])]
-        memory = f"{peaks[ours]} / {peaks[sides[0]]}"
-        yield [f"`{name}`", peer, f"{speed:,.0f}", share, *[*cells, "", ""][:4], memory]
+        precision = fastest_precision().name.lower() if device == "cpu" else "float32"
+        share = f"{speed * work / max(limits[precision].values()):.0%}"
+    own = [f"`{name}`", f"{speed:,.0f}", share]
+    if not peers:
+        yield [*own, "", "", "", "", "", peaks[OURS]]
+    for peer in peers:
+        levers = max(peer.ways, key=lambda levers: median(rates[peer.name, levers]))
+        best = rates[peer.name, levers]
+        as_it_comes = ratio(rates[OURS], rates[peer.name, "none"]) if len(peer.ways) > 1 else ""
+        theirs = [peer.name, levers if as_it_comes else "", f"{median(best):,.0f}"]
+        memory = f"{peaks[OURS]} / {peaks[peer.name, levers]}"
+        yield [*own, *theirs, ratio(rates[OURS], best), as_it_comes, memory]
+        own = ["", "", ""]
 
 
 def crowded(name: str) -> str:
-    """seqloom's speed beside a program that never yields its core, over its speed alone."""
-    alone, beside = [], []
+    """Time seqloom beside a program that never yields its core, and the release too."""
+
+    def beside_it(side: Contender) -> float:
+        with one_core_taken():
+            return side.round()
+
     with (
         prepared(name, 2 * ROUNDS, "cpu") as brief,
         Contender(JOBS[name].ours, brief) as ours,
+        Contender(JOBS[name].released, brief) as released,
     ):
-        for _ in range(ROUNDS):
-            alone.append(ours.round())
-            with one_core_taken():
-                beside.append(ours.round())
-    return ratio(beside, alone)
+        sides = [ours.round, partial(beside_it, ours), partial(beside_it, released)]
+        alone, beside, before = take_turns(sides)
+    return (
+        f"With one core taken, `{name}` keeps {ratio(beside, alone)} of its speed, "
+        f"which is {ratio(beside, before)} of {RELEASE}'s then."
+    )
 
 
 @contextmanager
@@ -96,20 +131,28 @@ def ratio(ours: list[float], theirs: list[float]) -> str:
     return f"{median(each):.2f} ({min(each):.2f}-{max(each):.2f})"
 
 
+def hardware(device: str) -> str:
+    if device != "cpu":
+        return torch.cuda.get_device_name()
+    name = torch.cpu.get_capabilities()["cpu_name"]
+    return f"{name} ({get_host_cpu_name()}, {instruction_set()}), {usable_threads()} threads"
+
+
 def print_table(names: list[str], device: str) -> None:
-    print(f"PyTorch {torch.__version__} on {device}, {usable_threads()} threads\n")
-    print("|", " | ".join(HEADINGS), "|\n| --- | --- |" + " ---: |" * (len(HEADINGS) - 2))
-    products: list[float] = []
+    print(f"PyTorch {torch.__version__} on {hardware(device)}\n")
+    print("|", " | ".join(HEADINGS), "|\n|", " | ".join(HEADINGS.values()), "|")
+    limits: Limits = defaultdict(dict)
     for name in names:
         try:
-            for row in compare(name, device, products):
+            for row in compare(name, device, limits):
                 print("|", " | ".join(row), "|", flush=True)
         except MissingData as error:
             print(f"skipped {name}: {error}", file=sys.stderr)
-    if not products:
+    if not limits:
         sys.exit("no job has its data")
-    low, middle, high = (f"{f(products) / 1e9:,.0f}" for f in (min, median, max))
-    print(f"\nThe product rate was {middle} GFLOP/s ({low}-{high}).\n")
+    print("\nThe best product rates, in billions of operations a second:")
+    for precision, by_library in limits.items():
+        print(f"{precision}:", ", ".join(f"{n} {x / 1e9:,.0f}" for n, x in by_library.items()))
 
 
 if __name__ == "__main__":
@@ -121,4 +164,4 @@ if __name__ == "__main__":
     print_table(chosen, "cpu")
     for job in CROWDED:
         if job in chosen:
-            print(f"With one core taken, `{job}` keeps {crowded(job)} of its speed.", flush=True)
+            print(crowded(job), flush=True)

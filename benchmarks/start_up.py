@@ -1,18 +1,22 @@
 """How long seqloom takes to start: for `--help`, and until the first update of a run."""
 
+import compileall
 import os
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
 import psutil
-from commits import WORKING_TREE, importing_from
+from commits import RELEASE, WORKING_TREE, checkout, importing_from
 from places import multi30k
+from speed import ratio, take_turns
 
 SEQLOOM = [sys.executable, "-m", "seqloom"]
+ROUNDS = 10
 
 
 def first_update(
@@ -39,15 +43,32 @@ def first_update(
     return seconds, peak / 2**20
 
 
-def help_seconds(tree: Path = WORKING_TREE) -> float:
+def help_seconds(tree: Path) -> float:
     environment = os.environ | importing_from(tree)
     begun = time.perf_counter()
     subprocess.run([*SEQLOOM, "--help"], env=environment, check=True, capture_output=True)
     return time.perf_counter() - begun
 
 
+def first_update_seconds(cache: str | None, tree: Path) -> float:
+    with TemporaryDirectory() as empty:
+        return first_update("transformer", multi30k(), Path(cache or empty), tree)[0]
+
+
 if __name__ == "__main__":
-    print(f"`seqloom --help` takes {median(help_seconds() for _ in range(5)):.2f} s.")
+    print(f"| What | seqloom | {RELEASE} | Its time over ours |\n| --- |{' ---: |' * 3}")
+    trees = WORKING_TREE, checkout(RELEASE)
+    for tree in trees:
+        compileall.compile_dir(tree / "src", quiet=1)  # as installing does
     with TemporaryDirectory() as kept:
-        first, *later = (first_update("transformer", multi30k(), Path(kept))[0] for _ in range(4))
-    print(f"The first update on Multi30k ends after {first:.1f} s; cached, {median(later):.1f} s.")
+        measures = {
+            "`seqloom --help`": help_seconds,
+            "From the command to the end of the first update": partial(first_update_seconds, None),
+            "The same with the data in the cache": partial(first_update_seconds, kept),
+        }
+        for label, measure in measures.items():
+            sides = [partial(measure, tree) for tree in trees]
+            take_turns(sides, 1)  # this compiles the kernels, and fills the cache
+            ours, theirs = take_turns(sides, ROUNDS)
+            seconds = f"{median(ours):.2f} s | {median(theirs):.2f} s"
+            print(f"| {label} | {seconds} | {ratio(theirs, ours)} |", flush=True)

@@ -8,6 +8,8 @@ from sides.device import wait
 
 if __name__ == "__main__":
     told = brief()
-    model = seqloom.load(Path(told.folder, "model"), told.device)
+    model = seqloom.load(
+        Path(told.folder, "model"), told.device, {"decode.precision": told.precision}
+    )
     lines = Path(told.folder, "source").read_text(encoding="utf-8").splitlines()
     take_turns(lambda: len(model.translate(lines, beam=5)), wait)

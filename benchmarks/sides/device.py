@@ -1,6 +1,10 @@
-"""For the sides that can run on a GPU."""
+"""For the sides that run on PyTorch."""
+
+from contextlib import AbstractContextManager
 
 import torch
+
+from sides import brief
 
 
 def wait() -> int:
@@ -8,3 +12,11 @@ def wait() -> int:
         return 0
     torch.cuda.synchronize()
     return torch.cuda.max_memory_allocated()
+
+
+def lowered() -> AbstractContextManager[object]:
+    """Turn on bfloat16, if the brief names one of PyTorch's two ways to it."""
+    way = getattr(brief(), "bfloat16", None)
+    if way == "oneDNN":
+        torch.backends.mkldnn.fp32_precision = "bf16"
+    return torch.autocast("cpu", torch.bfloat16, enabled=way == "autocast")

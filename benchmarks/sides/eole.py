@@ -13,6 +13,7 @@ from eole.inputters.text_utils import Numericalizer, tensorify
 from eole.trainer import Trainer
 
 from sides import brief, prepared, take_turns
+from sides.device import lowered
 
 SETTINGS, CORPUS, TRAIN = prepared("settings"), prepared("batches"), Trainer.train
 
@@ -31,6 +32,8 @@ def configuration() -> TrainConfig:
         "dropout": [rate],
         "attention_dropout": [rate],
     }
+    if getattr(brief(), "bfloat16", None) == "autocast":  # it enters autocast itself
+        training["compute_dtype"] = "bf16"
     folder = Path(brief().folder)
     for side in "source", "target":
         (folder / f"train.{side}").touch()
@@ -56,5 +59,6 @@ def train_in_turns(trainer: Trainer, *_: object, **__: object) -> None:
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
+    lowered()
     with patch.object(Trainer, "train", train_in_turns):
         train(configuration())

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from seqloom.data.plans import START
 from seqloom.nn.indexing import pad
 from sides import brief, take_turns
-from sides.device import wait
+from sides.device import lowered, wait
 
 Update = Callable[[Any, Any], int]
 
@@ -28,7 +28,8 @@ def descending(model: nn.Module, settings: Any) -> Callable[[Tensor], None]:
 
     def descend(loss: Tensor) -> None:
         optimizer.zero_grad()
-        loss.backward()
+        with torch.autocast("cpu", enabled=False):
+            loss.backward()
         if settings.train.clip_norm:
             nn.utils.clip_grad_norm_(weights, settings.train.clip_norm)
         optimizer.step()
@@ -126,4 +127,10 @@ if __name__ == "__main__":
     builder, assets, splits = JOBS[told.job].build(told.device)
     update = MODELS[told.model](builder, assets, told.device)
     batches = ((splits.train.collate(rows, 0), rows) for rows in splits.train.plan())
-    take_turns(lambda: update(*next(batches)), wait)
+    arithmetic = lowered()
+
+    def step() -> int:
+        with arithmetic:
+            return update(*next(batches))
+
+    take_turns(step, wait)
