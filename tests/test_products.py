@@ -18,6 +18,7 @@ from seqloom.nn.products import (
     by_weight,
     instructions,
     matmul,
+    matmul_stacks,
     weight_gradient,
 )
 from seqloom.nn.products.instructions import FEATURES, INT8_INPUT_LIMIT, INT8_WEIGHT_LIMIT
@@ -96,9 +97,15 @@ def test_products_by_weights_are_exact(rows, depth, columns, precision, frozen):
         assert_product(by_weight(x, weight, bias, rectify=True), (wanted + bias).relu(), precision)
 
 
-def test_stacks_and_empty_matrices():
-    left, right = torch.randn(3, 20, 9), torch.randn(3, 30, 9).mT
-    assert_close(matmul(left, right), left @ right)
+@pytest.mark.parametrize("rows", [20, 64, 75, 300])
+def test_stacks_and_their_symmetric_products(rows):
+    left, right = torch.randn(3, rows, 9), torch.randn(3, 30, 9).mT
+    assert_close(matmul_stacks(left, right), left @ right)
+    for x in left, left.mT.contiguous().mT:
+        assert_close(matmul_stacks(x, x.mT, symmetric=True), x @ x.mT)
+
+
+def test_empty_matrices():
     for rows, depth, columns in (0, 4, 5), (20, 0, 5), (20, 4, 0):
         found = matmul(torch.ones(rows, depth), torch.ones(depth, columns))
         assert torch.equal(found, torch.zeros(rows, columns))

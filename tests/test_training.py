@@ -147,6 +147,7 @@ def test_orthogonalising_on_the_gram_matrix_equals_the_plain_iteration(rank):
         gram = x @ x.mT
         x = 3.4445 * x + (-4.7750 * gram + 2.0315 * gram @ gram) @ x
     assert (orthogonalise(wide) - x).norm() < 1e-3 * x.norm()
+    assert (orthogonalise(wide.mT.contiguous()) - x.mT).norm() < 1e-3 * x.norm()
 
 
 def test_the_norm_is_clipped_with_the_penalty_included():

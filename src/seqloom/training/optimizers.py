@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from seqloom.nn.products import matmul
+from seqloom.nn.products import matmul_stacks
 
 Group = dict[str, Any]
 """A parameter group: its `params` and its hyperparameters."""
@@ -170,36 +170,40 @@ class Muon(Optimizer):
 
         by_shape = defaultdict(list)  # matrices of one shape are orthogonalised together
         for weight, direction in zip(weights, gradients, strict=True):
-            is_tall = weight.shape[0] > weight.shape[1]
-            wide = (weight.T, direction.T) if is_tall else (weight, direction)
-            by_shape[wide[0].shape, weight.device].append(wide)
+            by_shape[weight.shape, weight.device].append((weight, direction))
 
-        decay = 1 - group["lr"] * group["weight_decay"]
+        torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
         for (shape, _), pairs in by_shape.items():
-            updates = orthogonalise(torch.stack([direction for _, direction in pairs]))
-            lr = group["lr"] * 0.2 * shape[1] ** 0.5
-            for (weight, _), update in zip(pairs, updates, strict=True):
-                weight.mul_(decay).add_(update, alpha=-lr)
+            alike, directions = zip(*pairs, strict=True)
+            updates = orthogonalise(torch.stack(directions)).unbind()
+            torch._foreach_add_(alike, updates, alpha=-group["lr"] * 0.2 * max(shape) ** 0.5)
 
 
-def orthogonalise(wide: Tensor) -> Tensor:
+def orthogonalise(x: Tensor) -> Tensor:
     """Bring the singular values of (matrices, rows, columns) near 1, by Newton-Schulz iteration.
 
-    Each step multiplies X by a polynomial in X X^T. So the steps can run on that small square
-    matrix alone, and their product be applied to X once.
+    Each step multiplies a wide X by a polynomial in X X^T. So the steps can run on that small
+    symmetric matrix alone, and their product be applied to X once.
     """
-    x = wide / wide.norm(dim=(1, 2), keepdim=True).clamp_min(1e-20)
-    gram = matmul(x, x.mT)
+    is_tall = x.shape[1] > x.shape[2]
+    x = x / x.norm(dim=(1, 2), keepdim=True).clamp_min(1e-20)
+    wide = x.mT if is_tall else x
+    gram = _symmetric_product(wide, wide.mT)
     factor = _polynomial(gram)
     product = factor
     for _ in range(4):
-        gram = matmul(matmul(factor, gram), factor)
+        gram = _symmetric_product(_symmetric_product(factor, gram), factor)
         factor = _polynomial(gram)
-        product = matmul(factor, product)
-    return matmul(product, x)
+        # This is symmetric too, but for errors that mirroring would move to where they count.
+        product = matmul_stacks(factor, product)
+    return matmul_stacks(x, product.mT) if is_tall else matmul_stacks(product, x)
+
+
+def _symmetric_product(left: Tensor, right: Tensor) -> Tensor:
+    return matmul_stacks(left, right, symmetric=True)
 
 
 def _polynomial(gram: Tensor) -> Tensor:
-    result = matmul(gram, gram).mul_(2.0315).add_(gram, alpha=-4.7750)
+    result = _symmetric_product(gram, gram).mul_(2.0315).add_(gram, alpha=-4.7750)
     result.diagonal(dim1=1, dim2=2).add_(3.4445)
     return result

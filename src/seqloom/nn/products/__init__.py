@@ -7,6 +7,7 @@ results repeat. No flag of PyTorch's is read or changed, but for autocast.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -17,16 +18,18 @@ from torch import Tensor
 from seqloom.nn.kernel import compiles
 from seqloom.nn.products.blocks import Packed, by_packed, pack_columns
 from seqloom.nn.products.instructions import FEATURES, Precision, instruction_set
-from seqloom.nn.products.threads import multiply, multiply_by_packed
+from seqloom.nn.products.threads import multiply, multiply_by_packed, multiply_stacks
 
 __all__ = [
     "Arithmetic",
+    "Packed",
     "Precision",
     "add_product",
     "by_weight",
     "fastest_precision",
     "instruction_set",
     "matmul",
+    "matmul_stacks",
     "pack",
     "weight_gradient",
 ]
@@ -57,6 +60,7 @@ class Arithmetic:
 
 
 _current = ContextVar("arithmetic", default=Arithmetic())  # noqa: B039 - this one keeps nothing
+_packing = Lock()
 
 
 def fastest_precision() -> Precision:
@@ -65,11 +69,24 @@ def fastest_precision() -> Precision:
 
 
 def matmul(left: Tensor, right: Tensor) -> Tensor:
-    """Return `left @ right` for two matrices or two stacks of them. This has no gradient."""
-    if not _suits_micro_kernel(left.shape[-2], left, right):
+    """Return `left @ right` for two matrices. This has no gradient."""
+    if not _suits_micro_kernel(left.shape[0], left, right):
         return _by_library(left, right)
-    out = left.new_empty((*left.shape[:-1], right.shape[-1]))
-    _multiply(out.numpy(), None, _as_array(left), _as_array(right).mT)
+    out = left.new_empty((left.shape[0], right.shape[1]))
+    multiply(out.numpy(), None, _as_array(left), _as_array(right).T, _unpacked_precision())
+    return out
+
+
+def matmul_stacks(left: Tensor, right: Tensor, symmetric: bool = False) -> Tensor:
+    """Return `left @ right` for two stacks of matrices. This has no gradient.
+
+    Results that are known to be `symmetric` take little over half the work.
+    """
+    if not _suits_micro_kernel(left.shape[1], left, right):
+        return _by_library(left, right)
+    out = left.new_empty((*left.shape[:2], right.shape[2]))
+    factors = _as_array(left), _as_array(right).mT
+    multiply_stacks(out.numpy(), *factors, _unpacked_precision(), symmetric)
     return out
 
 
@@ -85,7 +102,8 @@ def by_weight(x: Tensor, weight: Tensor, bias: Tensor | None, rectify: bool = Fa
         rows = np.ascontiguousarray(x.numpy(force=True))
         multiply_by_packed(out.numpy(), addend, rows, _packed(_as_array(weight)), rectify)
     else:
-        _multiply(out.numpy(), addend, _as_array(x), _as_array(weight), rectify)
+        factors = _as_array(x), _as_array(weight)
+        multiply(out.numpy(), addend, *factors, _unpacked_precision(), rectify)
     return out
 
 
@@ -94,7 +112,7 @@ def weight_gradient(d_out: Tensor, x: Tensor, onto: Tensor | None = None) -> Ten
     if _suits_micro_kernel(d_out.shape[1], d_out, x):
         out = x.new_empty((d_out.shape[1], x.shape[1])) if onto is None else onto
         addend = None if onto is None else onto.numpy()
-        _multiply(out.numpy(), addend, _as_array(d_out).T, _as_array(x).T)
+        multiply(out.numpy(), addend, _as_array(d_out).T, _as_array(x).T, _unpacked_precision())
         return out
     if onto is None:
         return _by_library(d_out.T, x).to(x.dtype)
@@ -161,15 +179,15 @@ def _packed(columns: Any) -> Packed:
     if not arithmetic.frozen:
         return pack_columns(columns, arithmetic.precision)
     key = (columns.ctypes.data, columns.shape, columns.strides)
-    if key not in arithmetic.packed:
-        arithmetic.packed[key] = pack_columns(columns, arithmetic.precision)
+    with _packing:  # all lanes come to a weight at about the same time
+        if key not in arithmetic.packed:
+            arithmetic.packed[key] = pack_columns(columns, arithmetic.precision)
     return arithmetic.packed[key]
 
 
-def _multiply(out: Any, addend: Any, x: Any, columns: Any, rectify: bool = False) -> None:
-    lowered = _current.get().precision == Precision.BFLOAT16
-    precision = Precision.BFLOAT16 if lowered else Precision.FLOAT32
-    multiply(out, addend, x, columns, precision, rectify)
+def _unpacked_precision() -> Precision:
+    precision = _current.get().precision
+    return Precision.FLOAT32 if precision == Precision.INT8 else precision
 
 
 def _as_array(x: Tensor) -> Any:

@@ -28,6 +28,8 @@ _BLOCK_WORDS = 2**17 if TILE_BLOCKS > 1 else 2**16
 """The weights that are used at once. They fill half of the second cache of such a CPU."""
 _BAND_ROWS = 96
 """The rows of inputs that are converted or packed at once."""
+_NARROWEST_STRIP = 32
+_MOST_STRIPS = 8
 
 
 class Packed(NamedTuple):
@@ -150,8 +152,19 @@ def by_matrix(
 
 @jit(f"void(f4[:, :, :], {MATRIX}, f4[:, :, :], f4[:, :, :], i8, i8, b1)")
 def by_matrices(
-    out: Any, addend: Any, x: Any, columns: Any, precision: int, kernel: int, rectify: bool
+    out: Any, zeros: Any, x: Any, columns: Any, precision: int, kernel: int, symmetric: bool
 ) -> None:
-    """Compute `by_matrix` for each member of three stacks."""
+    """Compute `by_matrix` for each member of three stacks.
+
+    Of a `symmetric` result, each strip of columns is computed down to the diagonal, and mirrored.
+    """
+    height, width = out.shape[1:]
+    strip = divide_up(width, _MOST_STRIPS * _NARROWEST_STRIP) * _NARROWEST_STRIP
+    step = strip if symmetric else width
     for index in range(len(out)):
-        by_matrix(out[index], addend, x[index], columns[index], precision, kernel, rectify)
+        for first in range(0, width, step):
+            some = slice(first, first + step)
+            rows = slice(0, first + step if symmetric else height)
+            part = out[index, rows, some]
+            by_matrix(part, zeros, x[index, rows], columns[index, some], precision, kernel, False)
+            transpose(out[index, some], part[:first])

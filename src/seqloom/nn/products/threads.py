@@ -22,14 +22,11 @@ _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void
 
 
 def multiply(
-    out: Any, addend: Any, x: Any, columns: Any, precision: Precision, rectify: bool
+    out: Any, addend: Any, x: Any, columns: Any, precision: Precision, rectify: bool = False
 ) -> None:
-    """Compute `by_matrix`, with each thread taking some of the stack, the rows or the columns."""
+    """Compute `by_matrix`, with each thread taking some of the rows or of the columns."""
     addend = _or_zeros(addend, out)
     options = int(precision), micro_kernel(precision).address, rectify
-
-    def some_matrices(some: slice) -> None:
-        by_matrices(out[some], addend, x[some], columns[some], *options)
 
     def some_rows(some: slice) -> None:
         by_matrix(out[some], rows_of(addend, some), x[some], columns, *options)
@@ -38,12 +35,21 @@ def multiply(
         by_matrix(out[:, some], addend[:, some], x, columns[some], *options)
 
     cost = out.size * x.shape[-1]
-    if out.ndim == 3:
-        _in_parts(some_matrices, len(x), 1, cost)
-    elif len(x) > len(columns):
+    if len(x) > len(columns):
         _in_parts(some_rows, len(x), 1, cost)
     else:
         _in_parts(some_columns, len(columns), PANEL_WIDTH, cost)
+
+
+def multiply_stacks(out: Any, x: Any, columns: Any, precision: Precision, symmetric: bool) -> None:
+    """Compute `by_matrices`, with each thread taking some of the stack."""
+    zeros = _or_zeros(None, out)
+    options = int(precision), micro_kernel(precision).address, symmetric
+
+    def some_matrices(some: slice) -> None:
+        by_matrices(out[some], zeros, x[some], columns[some], *options)
+
+    _in_parts(some_matrices, len(x), 1, out.size * x.shape[-1])
 
 
 def multiply_by_packed(out: Any, addend: Any, x: Any, weight: Packed, rectify: bool) -> None:
