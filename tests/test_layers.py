@@ -15,7 +15,7 @@ from seqloom.nn.linear import linear
 from seqloom.nn.loss import linear_cross_entropy
 from seqloom.nn.lstm import LSTMLayer
 from seqloom.nn.positions import rotated, rotated_reference
-from seqloom.nn.ranking import top_k, top_k_reference
+from seqloom.nn.ranking import likeliest, top_k, top_k_reference
 
 LENGTHS = [3, 9, 1, 9, 0, 6, 2, 5]
 # Kernels run compiled for float32 on the CPU, and as tensor operations everywhere else.
@@ -267,6 +267,11 @@ def test_ranking_matches_topk_of_the_log_softmax(classes, count, banned, shift):
     logits[0, 1] += 200
     wanted = top_k_reference(logits.clone(), count, banned)
     assert_close(top_k(logits, count, banned), wanted, rtol=1e-5, atol=1e-4)
+
+
+def test_ranking_a_chunk_of_rows_at_a_time_misses_none():
+    output, states = torch.nn.Linear(8, 50).requires_grad_(False), torch.randn(250, 8)
+    assert_close(likeliest(output, states, 3, 7), top_k_reference(output(states), 3, 7))
 
 
 @both_ways

@@ -81,14 +81,14 @@ def test_a_wide_beam_equals_exhaustive_search(seed):
         key=score,
         reverse=True,
     )
-    (found,) = beam_search(searching(logits), END, np.array([3]), 30, alpha=0.6)
+    (found,) = beam_search(searching(logits), torch.clone, END, np.array([3]), 30, alpha=0.6)
     assert [tuple(h.ids) for h in found] == every
     assert [h.score for h in found] == pytest.approx(list(map(score, every)))
 
 
 def test_a_model_that_prefers_the_end_still_gives_a_token():
     (found,) = beam_search(
-        searching(lambda _: torch.tensor([0.0, 9.0, 1.0])), END, np.array([5]), 2
+        searching(lambda _: torch.tensor([0.0, 9.0, 1.0])), torch.clone, END, np.array([5]), 2
     )
     assert [h.ids for h in found] == [[2], [0]]
 

@@ -18,7 +18,7 @@ from seqloom.nn.kernel import each_block, exp, helper, highest, larger, total, v
 from seqloom.nn.products.lookahead import idle_cursors
 from seqloom.nn.products.packing import MATRIX
 from seqloom.nn.products.tiles import multiply
-from seqloom.nn.simd import VECTOR_WIDTH, lane_sum, transpose
+from seqloom.nn.simd import VECTOR_WIDTH, fetch, lane_sum, transpose
 
 _MATRIX = f"{MATRIX}, "
 _SPACE = "Tuple((f4[:, ::1], f4[::1], f4[:, ::1], i8[:, ::1]))"
@@ -45,6 +45,18 @@ def _extent(offsets: Any, sequence: int) -> tuple[slice, int]:
     """Return a sequence's positions, and how many there are."""
     positions = slice(offsets[sequence], offsets[sequence + 1])
     return positions, positions.stop - positions.start
+
+
+@helper
+def _fetch_next(x: Any, offsets: Any, sequence: int, head: int, heads: int) -> None:
+    """Have a head's share of the next sequence's rows brought to the cache.
+
+    A head reads only a few lines of each row, which the CPU does not take for a stream.
+    """
+    if sequence + 2 < len(offsets):
+        for r in range(offsets[sequence + 1] + head, offsets[sequence + 2], heads):
+            for u in each_block(x):
+                fetch(x, (r, u))
 
 
 @view_helper
@@ -126,10 +138,13 @@ def forward(
         for head in range(heads):
             columns = slice(head * head_size, (head + 1) * head_size)
             p = _matrix(weights[offset:] if len(weights) else buffers[0], query_count, key_count)
+            _fetch_next(k, k_offsets, sequence, head, heads)
             _product_by_transpose(p, q[queries, columns], k[keys, columns], kernel, space)
+            _fetch_next(v, k_offsets, sequence, head, heads)
             for r in range(query_count):
                 _softmax_row(p, r, _first_keys(space, r + 1 if causal else key_count), scale)
             p_dropped = _dropped(p, dropout_mask[offset:], buffers[1])
+            _fetch_next(q, q_offsets, sequence, head, heads)
             _product(out[queries, columns], p_dropped, v[keys, columns], kernel, space)
             offset += p.size
 
@@ -164,9 +179,11 @@ def backward(
             d_head = d_out[queries, columns]
             p = _matrix(weights[offset:], query_count, key_count)
             p_dropped = _dropped(p, dropout_mask[offset:], buffers[1])
+            _fetch_next(d_out, q_offsets, sequence, head, heads)
             _product(d_v[keys, columns], p_dropped.T, d_head, kernel, space)
             d_scores = _matrix(buffers[0], query_count, key_count)
             _product_by_transpose(d_scores, d_head, v[keys, columns], kernel, space)
+            _fetch_next(v, k_offsets, sequence, head, heads)
             for r in range(query_count):  # back through the dropout and the softmax
                 mean: Any = 0.0
                 for u in each_block(d_scores):
@@ -175,7 +192,9 @@ def backward(
                 mean = total(mean)
                 for u in each_block(d_scores):
                     d_scores[r, u] = (d_scores[r, u] - p[r, u] * mean) * scale
+            _fetch_next(k, k_offsets, sequence, head, heads)
             _product(d_q[queries, columns], d_scores, k[keys, columns], kernel, space)
+            _fetch_next(q, q_offsets, sequence, head, heads)
             _product(d_k[keys, columns], d_scores.T, q[queries, columns], kernel, space)
             offset += p.size
 
@@ -195,6 +214,11 @@ def at_places(out: Any, q: Any, k: Any, v: Any, places: Any, heads: int, space: 
             keys = k[:, columns]
             values = v[:, columns]
             mixed = out[r, columns]
+            for j in range(head, key_count if r + 1 < len(q) else 0, heads):
+                if places[r + 1, j] != places[r, j]:  # what only the next row reads
+                    for u in each_block(k):
+                        fetch(k, (places[r + 1, j], u))
+                        fetch(v, (places[r + 1, j], u))
             for j in range(key_count):
                 score: Any = 0.0
                 for u in each_block(query):

@@ -37,7 +37,7 @@ def dropout(x: Tensor, rate: float, training: bool = True, plus: Tensor | None =
     `plus`, of the same shape, is added to the result, on the CPU in the same pass.
     """
     if not training or rate == 0 or not x.is_cpu:
-        dropped = F.dropout(x, rate, training)
+        dropped = F.dropout(x, rate) if training else x
         return dropped if plus is None else plus + dropped
     keys = getattr(_thread, "keys", None)
     key = torch.randint(2**32, ()) if keys is None else keys.integers(2**32)

@@ -50,8 +50,8 @@ class _Rotated(torch.autograd.Function):
     def forward(ctx: Any, qkv: Tensor, times: Indices, head_size: int, direction: float) -> Tensor:
         ctx.way_back = times, head_size, -direction
         out = qkv.new_empty(qkv.shape)
-        factors = _factors(_length_for(times), head_size)
-        _rotate(out.numpy(), np.ascontiguousarray(qkv.numpy(force=True)), times, factors, direction)
+        factors = rotation_factors(times, head_size)
+        rotate(out.numpy(), np.ascontiguousarray(qkv.numpy(force=True)), times, factors, direction)
         return out
 
     @staticmethod
@@ -60,7 +60,8 @@ class _Rotated(torch.autograd.Function):
 
 
 @jit(_nrt=False)
-def _rotate(out: Any, qkv: Any, times: Any, factors: Any, direction: float) -> None:
+def rotate(out: Any, qkv: Any, times: Any, factors: Any, direction: float) -> None:
+    """Write `rotated` to `out`, which may be `qkv`."""
     head_size = factors.shape[2]
     values_start = qkv.shape[1] // 3 * 2
     for r in range(len(qkv)):
@@ -74,9 +75,13 @@ def _rotate(out: Any, qkv: Any, times: Any, factors: Any, direction: float) -> N
             copied[u] = values[u]
 
 
+def rotation_factors(times: Indices, head_size: int) -> NDArray[np.float32]:
+    """Tabulate what multiplies each column, and what its neighbour, as (2, time, head size)."""
+    return _factors(_length_for(times), head_size)
+
+
 @lru_cache(maxsize=8)
 def _factors(length: int, head_size: int) -> NDArray[np.float32]:
-    """Tabulate what multiplies each column, and what its neighbour, as (2, time, head size)."""
     waves = _sinusoid_table(length, head_size, True)
     factors = np.stack([waves[:, 1::2], waves[:, ::2]]).repeat(2, axis=2)
     factors[1, :, ::2] *= -1

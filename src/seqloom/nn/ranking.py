@@ -1,5 +1,6 @@
 """The likeliest few classes of each row, without sorting or normalising the rest."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,17 @@ from seqloom.data.arrays import Ids
 from seqloom.nn.jit import jit
 from seqloom.nn.kernel import compiles, each_block, exp, fetch_next_row, helper
 from seqloom.nn.simd import VECTOR_WIDTH, any_exceeds, lane_sum
+
+_CPU_CHUNK_ROWS = 96  # enough to hide the time that the output layer's weights take to arrive
+
+
+def likeliest(
+    output: Callable[[Tensor], Tensor], states: Tensor, count: int, banned: int = -1
+) -> tuple[NDArray[Any], Ids]:
+    """Compute `top_k` of `output(states)`. On the CPU only a few rows of logits exist at a time."""
+    chunks = states.tensor_split(-(-len(states) // _CPU_CHUNK_ROWS) if states.is_cpu else 1)
+    scores, classes = zip(*(top_k(output(rows), count, banned) for rows in chunks), strict=True)
+    return np.concatenate(scores), np.concatenate(classes)
 
 
 def top_k(logits: Tensor, count: int, banned: int = -1) -> tuple[NDArray[Any], Ids]:

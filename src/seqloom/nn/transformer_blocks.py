@@ -15,6 +15,7 @@ from seqloom.data.arrays import Indices
 from seqloom.data.layout import RowMajor
 from seqloom.nn.attention import attend, attend_at
 from seqloom.nn.dropout import dropout
+from seqloom.nn.indexing import to_device
 from seqloom.nn.linear import Linear
 from seqloom.nn.positions import rotated
 from seqloom.settings.recipe import AttentionModelSettings
@@ -96,12 +97,12 @@ class SelfAttention(Attention):
     def step(self, x: Tensor, cache: Tensor, places: Indices) -> Tensor:
         """Attend from one new position in each row of `x`, which is (rows, width).
 
-        `cache` is (entries, 2 x width), and the new keys and values go in its last rows. `places`
-        is (rows, length), and lists each row's entries in it, the new one included.
+        `cache` is (places, 2 x width). `places` is (rows, length), and lists where each row's keys
+        and values lie in it. The new ones are written to the last of them.
         """
         qkv = self._project(x, np.full(len(x), places.shape[1] - 1))
         q, keys_values = qkv.tensor_split([self.shape.width], dim=1)
-        cache[-len(x) :] = keys_values
+        cache.index_copy_(0, to_device(places[:, -1], x.device), keys_values.to(cache.dtype))
         k, v = cache.chunk(2, dim=1)
         return self.add_branch(x, attend_at(q, k, v, places, self.shape.heads))
 

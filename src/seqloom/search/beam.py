@@ -1,6 +1,6 @@
 """Beam search over a batch of sentences. Only live hypotheses are ever given to the model."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -8,14 +8,14 @@ import numpy as np
 from torch import Tensor
 
 from seqloom.data.arrays import Ids, Indices, Lengths
-from seqloom.nn.ranking import top_k
+from seqloom.nn.ranking import likeliest
 
 
 class DecoderStep(Protocol):
     """A decoder that is part-way through some sentences, and keeps its own state."""
 
     def __call__(self, tokens: Ids, parents: Indices, owners: Indices, /) -> Tensor:
-        """Read a token for each row, and return the logits of the next, as (rows, vocabulary).
+        """Read a token for each row, and return what the next is predicted from, (rows, width).
 
         Row i extends row `parents[i]` of the last call (at first, that sentence) and belongs to
         sentence `owners[i]`. Owners ascend, and a finished sentence has no rows.
@@ -30,9 +30,17 @@ class Hypothesis:
 
 
 def beam_search(
-    step: DecoderStep, end_id: int, limits: Lengths, beam: int, alpha: float = 0.0, k: float = 5.0
+    step: DecoderStep,
+    output: Callable[[Tensor], Tensor],
+    end_id: int,
+    limits: Lengths,
+    beam: int,
+    alpha: float = 0.0,
+    k: float = 5.0,
 ) -> list[list[Hypothesis]]:
     """Find each sentence's hypotheses, best first, each from one token to its limit in length.
+
+    `output` turns what `step` returns into logits.
 
     A hypothesis of t tokens scores its log-probability over ((k + t) / (k + 1)) ** alpha. Finished
     ones keep their slot and their score, until better ones push them out.
@@ -49,8 +57,8 @@ def beam_search(
     while live.any():
         owners, slots = np.nonzero(live)
         length = history.shape[2]
-        logits = step(history[owners, slots, -1], parents[owners, slots], owners)
-        gains, tokens = top_k(logits, beam, banned=end_id if length == 1 else -1)
+        states = step(history[owners, slots, -1], parents[owners, slots], owners)
+        gains, tokens = likeliest(output, states, beam, banned=end_id if length == 1 else -1)
         extended = log_probabilities[owners, slots, None] + gains
 
         # A live slot's candidates are its best extensions. A finished one has only itself, with

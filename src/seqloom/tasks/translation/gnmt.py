@@ -256,4 +256,4 @@ class StepwiseDecoder:
         for height, layer in enumerate(self.layers, 1):
             y, states[height] = layer.step(y, self.context, states[height])
         self.states = states
-        return self.model.output(y)
+        return y

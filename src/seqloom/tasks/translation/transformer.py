@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from seqloom.data.arrays import Ids, Indices
 from seqloom.data.layout import RowMajor
 from seqloom.nn.attention import attention_weights
 from seqloom.nn.dropout import dropout
 from seqloom.nn.indexing import to_device
+from seqloom.nn.kernel import compiles
 from seqloom.nn.layers import Embedding, OutputProjection
 from seqloom.nn.positions import sinusoids
+from seqloom.nn.simd import VECTOR_WIDTH
 from seqloom.nn.stages import Hidden, Stage, Stages
 from seqloom.nn.transformer_blocks import (
     BlockShape,
@@ -154,6 +157,29 @@ class DecoderLayer(nn.Module):
         y = self.cross_attention(y, self.cross_attention.key_value(memory), targets, sources)
         return self.feed_forward(y)
 
+    def step(
+        self,
+        y: Tensor,
+        cache: Tensor,
+        places: Indices,
+        memory: Tensor,
+        targets: RowMajor,
+        sources: RowMajor,
+    ) -> Tensor:
+        """Take one new position of each hypothesis. `memory` is the source's keys and values."""
+        y = self.self_attention.step(y, cache, places)
+        return self.feed_forward(self.cross_attention(y, memory, targets, sources))
+
+    def for_search(self, y: Tensor) -> Any:
+        """Return what takes `step` fastest. The compiled layer works on only one thread."""
+        shape = self.feed_forward.shape
+        has_whole_blocks = shape.width // shape.heads % VECTOR_WIDTH == 0
+        if not (compiles(y) and has_whole_blocks and torch.get_num_threads() == 1):
+            return self
+        from seqloom.nn.decoder_step import CompiledLayer  # slow to import
+
+        return CompiledLayer(self.self_attention, self.cross_attention, self.feed_forward)
+
 
 class Decoder(nn.Module):
     """A stack of decoder layers, which ends in a norm if they begin with theirs."""
@@ -173,41 +199,36 @@ class CachedDecoder:
     """Decodes a token at a time, as a `DecoderStep`.
 
     Keys and values are not reordered at each step. Each hypothesis lists the places of its own,
-    most of which it shares with others.
+    most of which it shares with others. A place that none lists any more is used again.
     """
 
     def __init__(self, model: Transformer, memory: Tensor, sources: RowMajor) -> None:
         self.model = model
         self.sources = sources
-        self.layers: list[Any] = list(model.decoder.layers)
-        self.memories = [layer.cross_attention.key_value(memory) for layer in self.layers]
-        self.caches = memory.new_empty(len(self.layers), 0, 2 * model.shape.width)
-        """The keys and values of self-attention, as (layers, entries, 2 x width)."""
-        self.used = 0
+        layers: list[Any] = list(model.decoder.layers)
+        self.layers = [layer.for_search(memory) for layer in layers]
+        self.memories = [layer.cross_attention.key_value(memory) for layer in layers]
+        self.caches = [memory.new_empty(0, 2 * model.shape.width) for _ in self.layers]
+        """Each layer's keys and values of self-attention, as (places, 2 x width)."""
         self.places = np.empty((len(sources.lengths), 0), np.int64)
-        """Each hypothesis's entries in the caches, as (hypotheses, length)."""
+        """Each hypothesis's places in the caches, as (hypotheses, length)."""
 
     def __call__(self, tokens: Ids, parents: Indices, owners: Indices) -> Tensor:
-        count = len(tokens)
-        y = self.model.target_embedding(tokens, np.full(count, self.places.shape[1]))
-        self.places = self.places[parents]
-        if self.used + count > self.caches.shape[1]:
-            self._make_room(count)
-        self.places = np.column_stack([self.places, self.used + np.arange(count)])
-        self.used += count
+        y = self.model.target_embedding(tokens, np.full(len(tokens), self.places.shape[1]))
+        earlier = self.places[parents]
+        self.places = np.column_stack([earlier, self._free_places(earlier)])
         by_sentence = RowMajor(np.bincount(owners, minlength=len(self.sources.lengths)))
         for layer, cache, memory in zip(self.layers, self.caches, self.memories, strict=True):
-            y = layer.self_attention.step(y, cache[: self.used], self.places)
-            y = layer.cross_attention(y, memory, by_sentence, self.sources)
-            y = layer.feed_forward(y)
-        return self.model.output(self.model.decoder.norm(y))
+            y = layer.step(y, cache, self.places, memory, by_sentence, self.sources)
+        return self.model.decoder.norm(y)
 
-    def _make_room(self, count: int) -> None:
-        """Move to new caches, with only the entries that a live hypothesis still lists."""
-        kept, places = np.unique(self.places, return_inverse=True)
-        self.places = places.reshape(self.places.shape)
-        self.used = len(kept)
-        old = self.caches
-        self.caches = old.new_empty(len(old), self.used * 3 // 2 + 4 * count, old.shape[2])
-        for source, cache in zip(old, self.caches, strict=True):
-            torch.index_select(source, 0, to_device(kept, old.device), out=cache[: self.used])
+    def _free_places(self, taken: Indices) -> Indices:
+        """Find a place for each row of `taken` that no row lists. The caches grow if need be."""
+        size = len(self.caches[0])
+        is_free = np.ones(size + len(taken), dtype=bool)
+        is_free[taken] = False
+        places = np.flatnonzero(is_free)[: len(taken)]
+        if places[-1] >= size:
+            for layer, cache in enumerate(self.caches):
+                self.caches[layer] = F.pad(cache, (0, 0, 0, size // 8 + len(taken)))
+        return places
