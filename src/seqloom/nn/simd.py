@@ -10,6 +10,7 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -264,19 +265,26 @@ def _transpose_square(
         row = builder.add(first_row, _INDEX(lane))
         row = builder.select(builder.icmp_signed("<", row, rows), row, builder.sub(rows, _INDEX(1)))
         square.append(load(builder, x, [row, first_column]))
-    half = VECTOR_WIDTH // 2
-    interleaved = [lane // 2 + lane % 2 * VECTOR_WIDTH for lane in range(2 * VECTOR_WIDTH)]
-    for _ in range(half.bit_length()):  # that many perfect shuffles swap a row's and a lane's bits
-        square = [
-            shuffle(builder, upper, lower, lanes)
-            for upper, lower in zip(square[:half], square[half:], strict=True)
-            for lanes in (interleaved[:VECTOR_WIDTH], interleaved[VECTOR_WIDTH:])
-        ]
+    # First within the squares of 4 x 4, where every CPU shuffles cheaply, and then among them.
+    for first in range(0, VECTOR_WIDTH, 4):
+        square[first : first + 4] = _transpose_fours(builder, square[first : first + 4], 1)
+    for first in range(4):
+        square[first::4] = _transpose_fours(builder, square[first::4], 4)
     for lane, values in enumerate(square):
         column = builder.add(first_column, _INDEX(lane))
         with builder.if_then(builder.icmp_signed("<", column, columns), likely=True):
             start = address(builder, out, [column, first_row])
             builder.store(values, builder.bitcast(start, FLOATS.as_pointer()), align=4)
+
+
+def _transpose_fours(builder: ir.IRBuilder, rows: list[ir.Value], unit: int) -> list[ir.Value]:
+    """Transpose each square that four rows make of four units of lanes, by two perfect shuffles."""
+    lanes = np.arange(2 * VECTOR_WIDTH).reshape(2, -1, 2, 2, unit)  # (row, square, half, place, _)
+    halves = lanes.transpose(2, 1, 3, 0, 4).reshape(2, VECTOR_WIDTH).tolist()
+    for _ in range(2):
+        pairs = zip(rows[:2], rows[2:], strict=True)
+        rows = [shuffle(builder, upper, lower, half) for upper, lower in pairs for half in halves]
+    return rows
 
 
 @overload(operator.getitem, jit_options={"forceinline": True})

@@ -32,7 +32,9 @@ _Operands = namedtuple(
     "rows depth columns rectify cursors",
 )
 _INDEX = ir.IntType(64)
-_STRETCH = 16  # the words between two requests to the cache
+_STRETCH = 64 // TILE_BLOCKS
+"""The words between two requests to the cache. The arithmetic in them is the same for any tile."""
+_ROWS_A_STRETCH = 4 // TILE_BLOCKS
 
 
 @cache
@@ -180,29 +182,33 @@ class _Tile:
         """Return each row's blocks of the product."""
         builder, given = self.builder, self.given
 
-        def weights_at(k: ir.Value) -> list[ir.Value]:
-            start = self._moved(weights, k, given.weight_step)
+        def weights_at(start: ir.Value) -> list[ir.Value]:
             return [builder.load(self._block(start, block), align=4) for block in range(blocks)]
 
-        def input_at(start: ir.Value, k: ir.Value) -> ir.Value:
-            address = self._moved(start, k, given.x_step)
+        def input_at(address: ir.Value) -> ir.Value:
             word = builder.load(builder.inttoptr(address, ir.FloatType().as_pointer()))
             return simd.splat(builder, word)
 
         is_int8 = self.precision == Precision.INT8  # `packing` tells what follows its words
-        starts = weights_at(given.depth) if is_int8 else [simd.constant(0.0)] * blocks
+        weights_end = self._moved(weights, given.depth, given.weight_step)
+        starts = weights_at(weights_end) if is_int8 else [simd.constant(0.0)] * blocks
+        next_weights = cgutils.alloca_once_value(builder, weights)
+        next_offset = cgutils.alloca_once_value(builder, _INDEX(0))
         sums = [[cgutils.alloca_once_value(builder, start) for start in starts] for _ in inputs]
         stretches = cgutils.for_range_slice(builder, _INDEX(0), given.depth, _INDEX(_STRETCH))
         with stretches as (first, number):
-            # Ask for the tile's own place a row at a time, and for what the caller needs next.
-            row = _smaller(builder, number, _INDEX(len(inputs) - 1))
-            fetch_lines(builder, self._moved(out, row, given.out_stride), blocks)
+            # Ask for the tile's own place a few rows at a time, and for what the caller needs next.
+            for turn in range(_ROWS_A_STRETCH):
+                row = builder.add(builder.mul(number, _INDEX(_ROWS_A_STRETCH)), _INDEX(turn))
+                row = _smaller(builder, row, _INDEX(len(inputs) - 1))
+                fetch_lines(builder, self._moved(out, row, given.out_stride), blocks)
             advance(builder, given.cursors)
             end = _smaller(builder, builder.add(first, _INDEX(_STRETCH)), given.depth)
-            with cgutils.for_range(builder, end, first) as k:
-                words = weights_at(k.index)
+            with cgutils.for_range(builder, end, first):
+                words = weights_at(self._take(next_weights, given.weight_step))
+                offset = self._take(next_offset, given.x_step)
                 for start, row_sums in zip(inputs, sums, strict=True):
-                    self._accumulate(row_sums, input_at(start, k.index), words)
+                    self._accumulate(row_sums, input_at(builder.add(start, offset)), words)
         totals = [[builder.load(cell) for cell in row_sums] for row_sums in sums]
         if not is_int8:
             return totals
@@ -211,10 +217,11 @@ class _Tile:
             number = builder.sitofp(builder.bitcast(total, INTEGERS), FLOATS)
             return builder.fmul(builder.fmul(number, row_scale), column_scale)
 
-        column_scales = weights_at(builder.add(given.depth, _INDEX(1)))
+        column_scales = weights_at(builder.add(weights_end, given.weight_step))
+        offset = builder.load(next_offset)
         return [
             [
-                scaled(total, input_at(start, given.depth), scale)
+                scaled(total, input_at(builder.add(start, offset)), scale)
                 for total, scale in zip(row_totals, column_scales, strict=True)
             ]
             for start, row_totals in zip(inputs, totals, strict=True)
@@ -229,8 +236,14 @@ class _Tile:
     def _moved(self, address: ir.Value, index: ir.Value, stride: ir.Value) -> ir.Value:
         return self.builder.add(address, self.builder.mul(index, stride))
 
+    def _take(self, cell: ir.Value, step: ir.Value) -> ir.Value:
+        """Return the address in a cell, and move that on by a step."""
+        address = self.builder.load(cell)
+        self.builder.store(self._opaque(self.builder.add(address, step)), cell)
+        return address
+
     def _opaque(self, address: ir.Value) -> ir.Value:
-        """Keep an address in a register. LLVM would work it out from the row above at each step."""
+        """Keep an address in a register. LLVM would work it out anew from others, at some cost."""
         return self.builder.asm(ir.FunctionType(_INDEX, [_INDEX]), "", "=r,0", [address], False)
 
     def _block(self, address: ir.Value, block: int) -> ir.Value:
