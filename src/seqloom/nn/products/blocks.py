@@ -22,7 +22,7 @@ from seqloom.nn.products.packing import (
 from seqloom.nn.products.tiles import micro_kernel, multiply
 from seqloom.nn.simd import transpose
 
-_BLOCK_DEPTH = 384
+_BLOCK_DEPTH = 384 if TILE_BLOCKS > 1 else 256
 """The most words of a row that are multiplied at once, so that a tile's fit the first cache."""
 _BLOCK_WORDS = 2**17 if TILE_BLOCKS > 1 else 2**16
 """The weights that are used at once. They fill half of the second cache of such a CPU."""
