@@ -19,10 +19,13 @@ from seqloom.nn.products import (
     instructions,
     matmul,
     matmul_stacks,
+    threads,
     weight_gradient,
 )
+from seqloom.nn.products.blocks import by_matrix
 from seqloom.nn.products.instructions import FEATURES, INT8_INPUT_LIMIT, INT8_WEIGHT_LIMIT
 from seqloom.nn.simd import FLOATS
+from seqloom.parallel.lanes import Lanes
 
 FLOAT32, BFLOAT16, INT8 = Precision
 # Rows, depth and columns: ragged in every direction, and several blocks long in each.
@@ -136,6 +139,24 @@ def test_threads_change_no_bit_of_the_micro_kernels_products(rows, columns, froz
             assert torch.equal(by_weight(x, weight, bias), alone)
         finally:
             torch.set_num_threads(1)
+
+
+@pytest.mark.parametrize("items", [1, 2, 7])
+def test_idle_lanes_take_parts_of_a_product_and_change_no_bit(items, monkeypatch):
+    monkeypatch.setattr(products, "FEATURES", {"avx2"})
+    x, weight = torch.randn(700, 400), torch.randn(90, 400)
+    alone, heights = by_weight(x, weight, None), []
+
+    def recorded(out, *rest):
+        heights.append(len(out))
+        by_matrix(out, *rest)
+
+    monkeypatch.setattr(threads, "by_matrix", recorded)
+    with Lanes(divide=True, threads=3) as lanes:
+        found = lanes.map(lambda _: by_weight(x, weight, None), range(items))
+    assert all(torch.equal(product, alone) for product in found)
+    assert sum(heights) == items * 700
+    assert len(heights) == 3 or items > 1
 
 
 def test_frozen_weights_are_packed_once_and_others_each_time():

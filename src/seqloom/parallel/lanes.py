@@ -4,13 +4,15 @@ Sharing every small operation among threads gains little, and collapses when ano
 takes a core, since all of them wait for the slowest. Lanes meet only a few times in an update.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextvars import copy_context
+from itertools import count
 from typing import Self, TypeVar
 
 import torch
 
+from seqloom.nn.products.idle_lanes import IdleLanes, idle_lanes
 from seqloom.parallel.machine import keep_freed_memory, settle_vector_math, usable_threads
 
 T = TypeVar("T")
@@ -25,7 +27,7 @@ class Lanes:
     def __init__(self, divide: bool, threads: int = 0, most: int = _MOST_LANES) -> None:
         self.threads = threads or usable_threads()
         most = most if divide else 1
-        self.count = max(count for count in range(1, most + 1) if self.threads % count == 0)
+        self.count = max(lanes for lanes in range(1, most + 1) if self.threads % lanes == 0)
 
     def __enter__(self) -> Self:
         keep_freed_memory()
@@ -40,15 +42,23 @@ class Lanes:
         self._pool.shutdown(cancel_futures=True)
         torch.set_num_threads(self._threads_before)
 
-    def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    def map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
         """Call the function on each item in a lane, in the caller's gradient mode and context."""
         if self.count == 1:
             return [function(item) for item in items]
         recording = torch.is_grad_enabled()
+        idle = IdleLanes(self._pool)
+        for _ in range(len(items), self.count):
+            idle.add_one()
+        waiting = count(len(items) - self.count, -1)  # the items that no lane has begun
 
         def run(item: T) -> R:
+            idle_lanes.set(idle)
             with torch.set_grad_enabled(recording):
-                return function(item)
+                result = function(item)
+            if next(waiting) <= 0:
+                idle.add_one()
+            return result
 
         futures = [self._pool.submit(copy_context().run, run, item) for item in items]
         wait(futures)

@@ -1,8 +1,4 @@
-"""Dividing a product among PyTorch's own threads, which changes no bit of it.
-
-Those spin for a while after each of its operations, so a second pool would fight them for the
-cores. `torch_parallel_for` is part of PyTorch's stable C interface.
-"""
+"""Dividing a product among PyTorch's own threads or idle lanes, which changes no bit of it."""
 
 import ctypes
 import os
@@ -14,6 +10,7 @@ import numpy as np
 import torch
 
 from seqloom.nn.products.blocks import Packed, by_matrices, by_matrix, by_packed, rows_of
+from seqloom.nn.products.idle_lanes import idle_lanes
 from seqloom.nn.products.instructions import PANEL_WIDTH, Precision
 from seqloom.nn.products.tiles import micro_kernel
 
@@ -70,16 +67,27 @@ def _or_zeros(addend: Any, out: Any) -> Any:
 def _in_parts(work: Callable[[slice], None], size: int, unit: int, cost: int) -> None:
     """Give each thread a slice of whole units, of an axis of that size."""
     units = -(-size // unit)
-    parts = min(torch.get_num_threads(), units, cost // _SMALLEST_SHARE)
-    if parts <= 1:
-        work(slice(0, size))
-        return
-    edges = [units * part // parts * unit for part in range(parts + 1)]
+    most = max(min(units, cost // _SMALLEST_SHARE), 1)
+
+    def one_part(part: int, parts: int) -> None:
+        work(slice(units * part // parts * unit, units * (part + 1) // parts * unit))
+
+    if (parts := min(torch.get_num_threads(), most)) > 1:
+        _in_torch_threads(one_part, parts)
+    elif lanes := idle_lanes.get():
+        lanes.share(one_part, most)
+    else:
+        one_part(0, 1)
+
+
+def _in_torch_threads(work: Callable[[int, int], None], parts: int) -> None:
+    """Use PyTorch's threads. They spin after each operation, so a second pool would fight them."""
     errors: list[BaseException] = []
 
     def run(first: int, end: int, _: Any) -> None:
         try:
-            work(slice(edges[first], edges[end]))
+            for part in range(first, end):
+                work(part, parts)
         except BaseException as error:  # it cannot cross the C code
             errors.append(error)
 
@@ -90,6 +98,7 @@ def _in_parts(work: Callable[[slice], None], size: int, unit: int, cost: int) ->
 
 @cache
 def _parallel_for() -> Any:
+    """Find `torch_parallel_for`, which is part of PyTorch's stable C interface."""
     library = ctypes.CDLL("torch_cpu.dll" if os.name == "nt" else torch._C.__file__)
     function = library.torch_parallel_for
     function.argtypes = [*[ctypes.c_int64] * 3, _CALLBACK, ctypes.c_void_p]
