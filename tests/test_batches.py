@@ -17,7 +17,14 @@ BATCHES = st.builds(
     lambda size, method: StreamSettings(**size, **method),
     st.sampled_from([{"size": 1}, {"size": 7}, {"tokens": 5}, {"tokens": 90}]),
     st.sampled_from(
-        [{}, {"window": 1}, {"window": 6}, {"buckets": 4, "scheme": "linear"}, {"buckets": [5, 20]}]
+        [
+            {},
+            {"mixed": True},
+            {"window": 1},
+            {"window": 6},
+            {"buckets": 4, "scheme": "linear"},
+            {"buckets": [5, 20]},
+        ]
     ),
 )
 
@@ -109,11 +116,20 @@ def test_shuffling_hides_length_and_changes_each_epoch(batch):
     )
 
 
+def test_each_mixed_batch_has_about_the_lengths_of_the_whole():
+    lengths = np.random.default_rng(0).integers(1, 51, (1000, 1))
+    plan = training_plan(lengths, StreamSettings(size=100, mixed=True), 1, 0)
+    assert [rows[:, 2].mean() for rows in plan] == pytest.approx([lengths.mean()] * 10, rel=0.2)
+
+
 @pytest.mark.parametrize("recipe", ["word-lm", "transformer"])
 def test_a_token_budget_is_filled_with_little_padding(recipe, real):
     own = {"data.train": real / "ptb/ptb.train.txt", "batch.window": 0}
     pairs = {"data.train": real / "multi30k/train", "data.source": "en", "data.target": "de"}
-    settings = (own if recipe == "word-lm" else pairs) | {"batch.tokens": 2048}
+    settings = (own if recipe == "word-lm" else pairs) | {
+        "batch.tokens": 2048,
+        "batch.mixed": False,
+    }
     found = check(recipe, settings)["train"]
     assert found["padding_share"] < 0.05
     assert found["tokens"] / found["batches"] > 0.98 * 2048

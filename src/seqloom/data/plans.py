@@ -61,7 +61,9 @@ def training_plan(lengths: Lengths, batch: BatchSettings, seed: int, epoch: int)
     if batch.buckets:
         sampler = _bucket_sampler(lengths, batch, seed)
         return plan_of(lengths, sampler.batches(epoch), sampler)
-    order = _by_length(lengths, random.permutation(len(lengths)))
+    order = random.permutation(len(lengths))
+    if not batch.mixed:
+        order = _by_length(lengths, order)
     costs = lengths[order, -1] if batch.tokens else np.ones_like(order)
     batches = _fill(order, costs, batch.tokens or batch.size or 1)
     return plan_of(lengths, [batches[index] for index in random.permutation(len(batches))])

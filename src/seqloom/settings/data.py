@@ -118,8 +118,9 @@ class BatchSettings(Section):
     tokens: Count | None = None
     """Real target tokens in one update, over all ranks. Replaces `batch.size`."""
     buckets: Annotated[int, Field(ge=0, le=1000)] | list[Count] | list[tuple[Count, Count]] = 0
-    """Fixed buckets: a count, or their keys. With 0, batches are cut from examples sorted by
-    length."""
+    """Fixed buckets: a count, or their keys."""
+    mixed: Annotated[bool, when("batch.buckets", 0)] = False
+    """Cut batches from examples in random order, rather than sorted by length."""
     scheme: Annotated[Literal["constant", "linear", "exp"], when("batch.buckets")] = "constant"
     """How the widths of counted buckets grow."""
     growth: Annotated[float, Field(gt=1, le=2), when("batch.scheme", "exp")] = 1.2
@@ -153,4 +154,6 @@ class StreamSettings(BatchSettings):
     def _has_one_method(self) -> Self:
         if self.window and self.buckets:
             raise ValueError("give only one of batch.window and batch.buckets")
+        if self.window and self.mixed:
+            raise ValueError("give only one of batch.window and batch.mixed")
         return self
