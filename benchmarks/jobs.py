@@ -12,6 +12,7 @@ from typing import Any, Self
 from commits import RELEASE, checkout, importing_from
 from places import KEPT, data, multi30k
 
+from seqloom import load
 from seqloom.api.exporting import export_model
 from seqloom.api.training import make_builder, read_recipe
 from seqloom.data.dataset import Splits
@@ -45,13 +46,17 @@ class Peer:
     """The ways in which its users could run it, by the levers that are on. The first has none."""
 
 
-def _with_levers(side: Side, *already: str, has_bfloat16: bool = False) -> dict[str, Side]:
-    tuned = side.plus({}, **_ALLOCATOR)
-    ways = {already: side, (*already, "allocator"): tuned}
-    if has_bfloat16 and fastest_precision() == Precision.BFLOAT16:
-        ways["allocator", "autocast"] = tuned.plus({"bfloat16": "autocast"})
-        ways["allocator", "oneDNN"] = tuned.plus({"bfloat16": "oneDNN"})
-    return {", ".join(levers) or "none": way for levers, way in ways.items()}
+def _with_allocator(side: Side) -> dict[str, Side]:
+    return {"none": side, "allocator": side.plus({}, **_ALLOCATOR)}
+
+
+def _on_pytorch(name: str, side: Side) -> list[Peer]:
+    """PyTorch has two ways to bfloat16, which are tried where the CPU has it."""
+    ways = _with_allocator(side)
+    if fastest_precision() == Precision.BFLOAT16:
+        for way in "autocast", "oneDNN":
+            ways[f"allocator, {way}"] = ways["allocator"].plus({"bfloat16": way})
+    return [Peer(name, ways)]
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,8 @@ class Training:
         """Return the job's builder, its assets and its data."""
         given = self.overrides | {"data.train": data(self.corpus), "train.device": device}
         given["train.precision"] = "auto" if device == "cpu" else "float32"  # as the peers have it
+        if self.recipe == "transformer":  # the release has no such batches, and Eole would pad them
+            given["batch.mixed"] = False
         builder = make_builder(read_recipe(self.recipe), given)
         assets = builder.learn_assets()
         if isinstance(assets, BertAssets):  # the text gives too few pieces, so unused ones fill up
@@ -128,6 +135,8 @@ class Decoding:
         (folder / "model").symlink_to(run.model)
         (folder / "source").symlink_to(data("multi30k/test_2016_flickr.en"))
         export_model(run.path, "ctranslate2", folder / "exported")
+        # This fills Numba's cache, since compiling would count towards the peak of memory.
+        load(run.model, "cpu", {"decode.precision": self.precision}).translate(["A dog runs."])
 
 
 _BASE = {"model.width": 256, "model.ffn": 1024, "vocab.size": 8000}
@@ -179,25 +188,23 @@ _RELEASED_TRANSFORMER = {
 }
 _RELEASED_WORDS = {"model.layers": 1, "model.width": 256, "model.embedding": 160, "batch.size": 64}
 
-_EOLE = [Peer("Eole", _with_levers(Side("eole"), has_bfloat16=True))]
-_STOCK = [Peer("nn.LSTM", _with_levers(Side("pytorch", {"model": "lstm"}), has_bfloat16=True))]
-_AUTOGRAD = [
-    Peer("autograd", _with_levers(Side("pytorch", {"model": "hmlstm"}), has_bfloat16=True))
-]
-_TRANSFORMERS = [
-    Peer("transformers", _with_levers(Side("pytorch", {"model": "bert"}), has_bfloat16=True))
-]
+_EOLE = _on_pytorch("Eole", Side("eole"))
+_STOCK = _on_pytorch("nn.LSTM", Side("pytorch", {"model": "lstm"}))
+_AUTOGRAD = _on_pytorch("autograd", Side("pytorch", {"model": "hmlstm"}))
+_TRANSFORMERS = _on_pytorch("transformers", Side("pytorch", {"model": "bert"}))
 _MXNET = [
-    Peer(f"MXNet, {name}", _with_levers(Side("mxnet", {"fused": name == "fused"})))
+    Peer(f"MXNet, {name}", _with_allocator(Side("mxnet", {"fused": name == "fused"})))
     for name in ("unrolled", "fused")
 ]
 
 
 def _ctranslate2(precision: str) -> list[Peer]:
-    """It runs as one worker with all the threads, or as a worker for each."""
+    """It runs as one worker with all the threads, or a worker for each. On AMD, MKL is a choice."""
     plain = Side("ctranslate2", {"kind": precision, "workers": 1}, {"CT2_PACKED_GEMM": "1"})
     parallel = plain.plus({"workers": usable_threads()})
-    ways = _with_levers(plain) | _with_levers(parallel, "workers")
+    ways = {"none": plain, "workers": parallel, "workers, MKL": parallel.plus({}, CT2_USE_MKL="1")}
+    for levers in "workers", "workers, MKL":
+        ways[f"{levers}, allocator"] = ways[levers].plus({}, **_ALLOCATOR)
     return [Peer(f"CTranslate2 {precision}", ways)]
 
 
