@@ -219,7 +219,7 @@ JOBS: dict[str, Training | Decoding] = {
     "lstm-8x400": Training("ptb-deep-lstm", _PTB, {}, 8, _MXNET + _STOCK),
     "lstm-2x200": Training("ptb-zaremba-small", _PTB, _STREAM, 16, _STOCK),
     "lstm-2x650": Training("ptb-zaremba-medium", _PTB, _STREAM, 5, _STOCK),
-    "lstmp-2x256": Training("ami-lstmp", _FSDD, _SMALL_PROJECTED, 30, _STOCK),
+    "lstmp-2x256": Training("ami-lstmp", _FSDD, _SMALL_PROJECTED, 20, _STOCK),
     "lstmp-3x1024": Training("ami-lstmp", _FSDD, _PROJECTED, 3, _STOCK),
     "hmlstm-3x128": Training("ptb-hmlstm", _PLAYS, _SMALL_HIERARCHY, 4, _AUTOGRAD),
     "hmlstm-3x512": Training("ptb-hmlstm", _PLAYS, {}, 1, _AUTOGRAD),
