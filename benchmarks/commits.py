@@ -24,6 +24,11 @@ def checkout(commit: str | None) -> Path:
     return folder
 
 
+def recipe_of(commit: str, name: str) -> Path:
+    """The file of one of the commit's built-in recipes, which any later one must read alike."""
+    return checkout(commit) / "src" / "seqloom" / "recipes" / f"{name}.toml"
+
+
 def importing_from(tree: Path) -> dict[str, str]:
     """The environment variables under which `import seqloom` finds that tree's source."""
     return {"PYTHONPATH": str(tree / "src")}

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
-from commits import RELEASE, checkout, importing_from
+from commits import RELEASE, checkout, importing_from, recipe_of
 from places import KEPT, data, multi30k
 
 from seqloom import load
@@ -78,9 +78,7 @@ class Training:
         """Return the job's builder, its assets and its data."""
         given = self.overrides | {"data.train": data(self.corpus), "train.device": device}
         given["train.precision"] = "auto" if device == "cpu" else "float32"  # as the peers have it
-        if self.recipe == "transformer":  # the release has no such batches, and Eole would pad them
-            given["batch.mixed"] = False
-        builder = make_builder(read_recipe(self.recipe), given)
+        builder = make_builder(read_recipe(recipe_of(RELEASE, self.recipe)), given)
         assets = builder.learn_assets()
         if isinstance(assets, BertAssets):  # the text gives too few pieces, so unused ones fill up
             backend = assets.tokenizer.backend

@@ -13,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from commits import WORKING_TREE, checkout, importing_from
+from commits import WORKING_TREE, checkout, importing_from, recipe_of
 from safetensors.torch import load_file
 
 sys.path.insert(0, str(WORKING_TREE / "tests"))
@@ -44,10 +44,11 @@ def set_ups(layout: str, data: Path) -> dict[str, tuple[str, dict[str, Any]]]:
     return overrides
 
 
-def train_all(tree: Path, layout: str, data: Path, folder: Path) -> None:
+def train_all(tree: Path, base: str, layout: str, data: Path, folder: Path) -> None:
+    """Train with that tree's code, and the recipes of the `base` commit."""
     folder.mkdir()
     calls = [
-        ("train", task, str(folder / name), overrides)
+        ("train", str(recipe_of(base, task)), str(folder / name), overrides)
         for name, (task, overrides) in set_ups(layout, data).items()
     ]
     (folder / "calls.json").write_text(json.dumps(calls))
@@ -109,7 +110,7 @@ def main(base: str, other: str | None, layouts: list[str], folder: Path) -> int:
     for layout in layouts:
         folders = [folder / f"{layout} {side}" for side in ("base", "other")]
         for commit, runs in zip((base, other), folders, strict=True):
-            train_all(checkout(commit), layout, data, runs)
+            train_all(checkout(commit), base, layout, data, runs)
         for name in set_ups(layout, data):
             runs = [side / name for side in folders]
             gaps = figure_gap(*runs), weight_gap(*runs)
