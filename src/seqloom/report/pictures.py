@@ -40,7 +40,7 @@ def styled() -> Iterator[None]:
 @styled()
 def draw_pictures(pictures: Sequence[Picture]) -> Figure:
     """Draw the pictures as heat maps, one above another, under the first one's title."""
-    heights = [min(0.26 * len(picture.values), 5) + 0.6 for picture in pictures]
+    heights = list(map(_height_of, pictures))
     figure = Figure((11, sum(heights) + 0.3), layout="constrained")
     axes = figure.subplots(len(pictures), squeeze=False, height_ratios=heights)[:, 0]
     axes[0].set_title(_printable(pictures[0].title))
@@ -67,6 +67,12 @@ def as_data_url(figure: Figure) -> str:
     image = io.BytesIO()
     figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
     return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+
+
+def _height_of(picture: Picture) -> float:
+    """Allow, in inches, for the rows and for the slanted labels below them."""
+    longest_label = max(map(len, picture.columns), default=1)
+    return min(0.26 * len(picture.values), 5) + 0.6 + 0.06 * min(longest_label - 1, 40)
 
 
 def _draw_heat_map(axis: Axes, picture: Picture) -> None:
