@@ -188,8 +188,8 @@ def test_a_script_that_only_long_lines_have_is_learned(gap, train, tmp_path):
     long_line = gap.join(["слово"] * 1000)
     pairs = [f"{line}\t{line}" for line in [*sentences(20, seed=0), long_line]]
     run = train("transformer", {"data.train": write_lines(tmp_path / "p.tsv", pairs)})
-    tokenizer = opened(run)[1].assets
-    assert tokenizer.decode(tokenizer.encode(["слово"])[0]) == "слово"
+    tokenizer = opened(run)[1].assets.vocabulary
+    assert set("слово") <= set(tokenizer.symbols)
 
 
 @pytest.mark.parametrize("name", ["word-lm", "char-lm", "transformer", "gnmt", "bert", "ctc"])
@@ -205,7 +205,8 @@ def test_fine_tuning_grows_the_vocabulary_and_keeps_the_old(name, trained, train
     tuned = train(name, changes | {"train.steps": 1, "optimizer.lr": 1e-12})
 
     old, new = (
-        getattr(x, "tokenizer", x) for x in (opened(source)[1].assets, opened(tuned)[1].assets)
+        getattr(assets, "tokenizer", getattr(assets, "vocabulary", assets))
+        for assets in (opened(source)[1].assets, opened(tuned)[1].assets)
     )
     assert len(new) > len(old)
     assert new.symbols[: len(old)] == old.symbols

@@ -1,11 +1,15 @@
 """Exports, loaded in the real runtimes."""
 
+import runpy
+import subprocess
+import sys
+
 import ctranslate2
 import numpy as np
 import onnxruntime
 import pytest
 import sentencepiece
-from corpora import sentences, utterances
+from corpora import sentences, utterances, write_lines
 from support import opened
 
 import seqloom
@@ -44,11 +48,10 @@ def test_ctranslate2_gives_our_greedy_translations(shape, train, tmp_path, cli):
     full, small = (
         ctranslate2.Translator(str(tmp_path / out), intra_threads=1) for out in ("float", "int8")
     )
-    sources = pieces.encode(lines, out_type=str)
-    theirs = full.translate_batch(sources, beam_size=1, max_decoding_length=20)
-    assert [" ".join(pieces.decode(result.hypotheses[0]).split()) for result in theirs] == [
-        t.text for t in ours
-    ]
+    start = ["</s>"] if not shape else []
+    sources = [start + tokens for tokens in pieces.encode(lines, out_type=str)]
+    script = runpy.run_path(str(tmp_path / "float/translate.py"))
+    assert script["Translator"]().translate(lines) == [t.text for t in ours]
     pairs = list(zip(lines, map(str.upper, lines), strict=True))
     targets = pieces.encode([target for _, target in pairs], out_type=str)
     exact, rounded = (
@@ -57,6 +60,24 @@ def test_ctranslate2_gives_our_greedy_translations(shape, train, tmp_path, cli):
     assert exact == pytest.approx(model.score(pairs), rel=1e-4)
     assert small.compute_type.startswith("int8")
     assert np.corrcoef(exact, rounded)[0, 1] > 0.98
+
+
+@pytest.mark.parametrize(
+    "changes", [{"data.target": "xx,yy"}, {"vocab.kind": "words"}, {"vocab.kind": "marked"}]
+)
+def test_the_exported_script_prepares_and_caps_lines_as_we_do(changes, train, tmp_path, cli):
+    lines = [line.replace("e", "é") for line in sentences(40, 1)]
+    for side, change in ("en", str), ("xx", str.upper), ("yy", str.title):
+        write_lines(tmp_path / f"c.{side}", map(change, lines))
+    files = {"data.train": tmp_path / "c", "data.valid": tmp_path / "c"}
+    run = train("transformer", files | changes | {"decode.split": False})
+    cli("export", run.path, "--to", "ctranslate2", "--out", tmp_path / "out")
+    text = "the\u00a0dog\n\nre\u0301d\tfox  runs\r\n\ufeffa dog ß slééps néar an old tréé\n"
+    language = ["yy"] if "data.target" in changes else []
+    command = [sys.executable, tmp_path / "out/translate.py", *language]
+    theirs = subprocess.run(command, input=text.encode(), capture_output=True, check=True).stdout
+    options = ["--to", *language] if language else []
+    assert theirs.decode() == cli("translate", run.path, "--beam", 1, *options, stdin=text).out
 
 
 def streamed(folder, name, values):

@@ -260,18 +260,18 @@ def test_attention_to_listed_keys_matches_that_to_a_copy(width, count, dtype, de
 
 @pytest.mark.parametrize(
     ("classes", "count", "banned", "shift"),
-    [(1000, 5, -1, 0), (37, 1, 1, -300), (37, 20, 1, 300), (4, 9, -1, 0)],
+    [(1000, 5, [], 0), (37, 1, [1], -300), (37, 20, [1, 0, 36], 300), (4, 9, [], 0)],
 )
 def test_ranking_matches_topk_of_the_log_softmax(classes, count, banned, shift):
     logits = 5 * torch.randn(6, classes) + shift
     logits[0, 1] += 200
-    wanted = top_k_reference(logits.clone(), count, banned)
-    assert_close(top_k(logits, count, banned), wanted, rtol=1e-5, atol=1e-4)
+    wanted = top_k_reference(logits.clone(), count, banned, [3, *banned])
+    assert_close(top_k(logits, count, banned, [3, *banned]), wanted, rtol=1e-5, atol=1e-4)
 
 
 def test_ranking_a_chunk_of_rows_at_a_time_misses_none():
     output, states = torch.nn.Linear(8, 50).requires_grad_(False), torch.randn(250, 8)
-    assert_close(likeliest(output, states, 3, 7), top_k_reference(output(states), 3, 7))
+    assert_close(likeliest(output, states, 3, [7]), top_k_reference(output(states), 3, [7]))
 
 
 @both_ways

@@ -17,8 +17,8 @@ from seqloom.data.sequences import with_progress
 VERBS = {
     "word-lm": {"score", "generate"},
     "char-lm": {"score", "generate", "segment"},
-    "transformer": {"translate", "nbest", "score"},
-    "gnmt": {"translate", "nbest", "score"},
+    "transformer": {"translate", "translate_file", "nbest", "score"},
+    "gnmt": {"translate", "translate_file", "nbest", "score"},
     "acoustic": {"forward", "log_likelihoods"},
     "ctc": {"transcribe"},
     "bert": {"fill_mask"},

@@ -135,7 +135,7 @@ def test_characters_keep_white_space_and_odd_symbols_survive_saving(tmp_path):
 
 
 def test_a_large_corpus_is_sampled_evenly(monkeypatch):
-    monkeypatch.setattr(tokenizers, "_SAMPLE_CHARACTERS", 400)
+    monkeypatch.setattr(tokenizers.base, "_SAMPLE_CHARACTERS", 400)
     assert tokenizers.sample_lines(f"{n:04}" for n in range(1000)) == [
         f"{n:04}" for n in range(0, 1000, 16)
     ]

@@ -16,7 +16,8 @@ from seqloom import InputError
 from seqloom.data.tokenizers import MarkedPieces, Tokenizer
 from seqloom.nn.positions import rotated
 from seqloom.search.beam import beam_search
-from seqloom.tasks.translation import loaded
+from seqloom.search.constraints import Constraints
+from seqloom.tasks.translation import search
 
 END = Tokenizer.end_id
 both = pytest.mark.parametrize("name", ["transformer", "gnmt"])
@@ -81,14 +82,19 @@ def test_a_wide_beam_equals_exhaustive_search(seed):
         key=score,
         reverse=True,
     )
-    (found,) = beam_search(searching(logits), torch.clone, END, np.array([3]), 30, alpha=0.6)
+    (found,) = beam_search(
+        searching(logits), torch.clone, Constraints(END, np.array([3])), 30, alpha=0.6
+    )
     assert [tuple(h.ids) for h in found] == every
     assert [h.score for h in found] == pytest.approx(list(map(score, every)))
 
 
 def test_a_model_that_prefers_the_end_still_gives_a_token():
     (found,) = beam_search(
-        searching(lambda _: torch.tensor([0.0, 9.0, 1.0])), torch.clone, END, np.array([5]), 2
+        searching(lambda _: torch.tensor([0.0, 9.0, 1.0])),
+        torch.clone,
+        Constraints(END, np.array([5])),
+        2,
     )
     assert [h.ids for h in found] == [[2], [0]]
 
@@ -187,7 +193,7 @@ def test_blank_lines_stay_blank_and_long_ones_are_cut(name, trained, cli, tmp_pa
     assert [
         len(line.split("\t")) for line in cli("translate", run, "--nbest", 3, stdin=text).lines
     ] == [6, 1, 1, 6]
-    monkeypatch.setattr(loaded, "SOURCE_LIMIT", 8)
+    monkeypatch.setattr(search, "SOURCE_LIMIT", 8)
     result = cli("translate", run, stdin="dog\n" + "red fox " * 20 + "\ndog\n")
     assert (len(result.lines), "line 2 has" in result.err) == (3, True)
     assert "from 1 to 1,000" in cli("translate", run, "--beam", 10**9, stdin="dog\n", status=2).err

@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from seqloom.errors import InputError
 
@@ -81,6 +81,26 @@ def new_folder(place: PathLike) -> Iterator[Path]:
         _flush(path)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+@contextmanager
+def writing(place: PathLike) -> Iterator[BinaryIO]:
+    """Yield a stream to a file that the user named, which is replaced once all is written.
+
+    A device or a pipe is written to as it is.
+    """
+    path = Path(place)
+    if path.is_char_device() or path.is_fifo():
+        with path.open("wb") as stream:
+            yield stream
+        return
+    if path.is_dir():
+        raise InputError(f"cannot write {path}: it is a folder; name a file in it")
+    with replacing(path.resolve() if path.is_symlink() else path) as partial:
+        with partial.open("wb") as stream:
+            yield stream
+        if path.exists():
+            shutil.copymode(path, partial)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -4,12 +4,14 @@ import os
 import shlex
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from seqloom.errors import InputError, log
+from seqloom.files import writing
 
 Model = Annotated[str, Argument(help="A run folder or a model folder.", show_default=False)]
 Overrides = Annotated[
@@ -75,7 +77,10 @@ def input_encoding(option: str | None, settings: Mapping[str, str]) -> str:
 
 
 def answer_lines(
-    path: Path | None, encoding: str, answer: Callable[[list[str], int], Iterable[object]]
+    path: Path | None,
+    encoding: str,
+    answer: Callable[[list[str], int], Iterable[object]],
+    output: Path | None = None,
 ) -> None:
     """Print the answers to the input: a window at a time, or for a person a line at a time."""
     from seqloom.data.sequences import chunks
@@ -87,9 +92,14 @@ def answer_lines(
     else:
         lines = read_lines(str(path), encoding, cut=True)
     first = 1
-    for window in chunks(lines, 1 if piped and sys.stdin.isatty() else _WINDOW_LINES, len):
-        print("".join(f"{line}\n" for line in answer(window, first)), end="", flush=True)
-        first += len(window)
+    with writing(output) if output and str(output) != "-" else nullcontext() as stream:
+        for window in chunks(lines, 1 if piped and sys.stdin.isatty() else _WINDOW_LINES, len):
+            text = "".join(f"{line}\n" for line in answer(window, first))
+            if stream:
+                stream.write(text.encode())
+            else:
+                print(text, end="", flush=True)
+            first += len(window)
 
 
 def print_figures(figures: Mapping[str, Any], indent: str = "") -> None:

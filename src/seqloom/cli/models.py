@@ -20,6 +20,7 @@ from seqloom.cli.common import (
     print_figures,
     verb,
 )
+from seqloom.cli.translate import translate
 from seqloom.errors import InputError, refuse
 from seqloom.files import json_line
 
@@ -77,38 +78,6 @@ def generate(
     """Sample text from a language model."""
     run = verb(model, "generate", device, parsed(overrides))
     print(run(prompt, length=length, temperature=temperature, top_k=top_k, seed=seed))
-
-
-def translate(
-    model: Model,
-    overrides: Overrides = None,
-    path: Input = None,
-    beam: Annotated[int | None, Option(help="The beam size; 1 is greedy.")] = None,
-    nbest: Annotated[
-        int,
-        Option(
-            help="Above 1, a line has this many translations, "
-            "each followed by its score, with tabs between."
-        ),
-    ] = 1,
-    batch_size: BatchSize = None,
-    encoding: Encoding = None,
-    device: Device = "auto",
-) -> None:
-    """Translate raw text, a line for each line."""
-    settings = parsed(overrides)
-    run = verb(model, "nbest", device, settings, command="translate")
-
-    def answer(lines: list[str], first: int) -> Iterator[str]:
-        for ranked in run(lines, nbest, beam=beam, batch_size=batch_size, first_line=first):
-            best = ranked[0]
-            is_blank = not best.text and not best.score
-            if nbest == 1 or is_blank:
-                yield best.text
-            else:
-                yield "\t".join(f"{each.text}\t{each.score:.6f}" for each in ranked)
-
-    answer_lines(path, input_encoding(encoding, settings), answer)
 
 
 def segment(

@@ -92,10 +92,14 @@ class Part(Protocol[T_co]):
     """A file of examples, or several files that are read together."""
 
     name: str
-    sources: dict[str, str]
-    """Its files, each with the digest of its content."""
-    origin: Any
-    """All that decides its examples, as a key for the cache."""
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """Its files, each with the digest of its content."""
+
+    @property
+    def origin(self) -> Any:
+        """All that decides its examples, as a key for the cache."""
 
     def read(self) -> Iterator[tuple[int, T_co]]:
         """Yield each example after its line number."""
@@ -151,8 +155,12 @@ class TextCorpora(Generic[T]):
         lines = self._keys_and_lines.values[items[:6], 1].tolist()
         return f"{'lines' if len(lines) > 1 else 'line'} {first_few(lines)}"
 
+    def parts_of(self, items: Indices) -> Indices:
+        """Return the number of the part that each of those examples is from."""
+        return np.searchsorted(self._keys_and_lines.offsets, items, side="right") - 1
+
     def _name_item(self, item: int) -> str:
-        part = int(np.searchsorted(self._keys_and_lines.offsets, item, side="right")) - 1
+        (part,) = self.parts_of(np.array([item]))
         return f"{self.parts[part].name}, line {self._keys_and_lines.values[item, 1]}"
 
     @cached_property

@@ -20,8 +20,9 @@ def holds_model(folder: Path) -> bool:
     return (folder / _RECORD).is_file()
 
 
-def write_model(folder: Path, model: nn.Module, settings: Section) -> None:
-    stored = settings.without_local(settings.flat())
+def write_model(folder: Path, chosen: Flat, model: nn.Module, settings: Section) -> None:
+    """Write the weights and the settings, of which some were `chosen` at the end of the run."""
+    stored = settings.without_local(settings.flat() | chosen)
     write_json(folder / _RECORD, {"format": FORMAT, "settings": stored})
     (folder / _WEIGHTS).write_bytes(to_bytes(weights_of(model)))
 

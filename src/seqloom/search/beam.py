@@ -7,8 +7,8 @@ from typing import Protocol
 import numpy as np
 from torch import Tensor
 
-from seqloom.data.arrays import Ids, Indices, Lengths
-from seqloom.nn.ranking import likeliest
+from seqloom.data.arrays import Ids, Indices
+from seqloom.search.constraints import Constraints
 
 
 class DecoderStep(Protocol):
@@ -29,22 +29,28 @@ class Hypothesis:
     score: float
 
 
+def length_penalty(length: int, alpha: float, k: float) -> float:
+    """Return what the log-probability of that many tokens is divided by (Wu et al., 2016)."""
+    return ((k + length) / (k + 1)) ** alpha
+
+
 def beam_search(
     step: DecoderStep,
     output: Callable[[Tensor], Tensor],
-    end_id: int,
-    limits: Lengths,
+    constraints: Constraints,
     beam: int,
     alpha: float = 0.0,
     k: float = 5.0,
 ) -> list[list[Hypothesis]]:
-    """Find each sentence's hypotheses, best first, each from one token to its limit in length.
+    """Find each sentence's hypotheses, best first.
 
     `output` turns what `step` returns into logits.
 
-    A hypothesis of t tokens scores its log-probability over ((k + t) / (k + 1)) ** alpha. Finished
-    ones keep their slot and their score, until better ones push them out.
+    A hypothesis scores its log-probability over the length penalty. Finished ones keep their slot
+    and their score, until better ones push them out.
     """
+    end_id = constraints.end_id
+    limits = constraints.limits
     count = len(limits)
     sentences = np.arange(count)[:, None]
     # These are all (sentence, slot), and the history is (sentence, slot, time).
@@ -58,7 +64,7 @@ def beam_search(
         owners, slots = np.nonzero(live)
         length = history.shape[2]
         states = step(history[owners, slots, -1], parents[owners, slots], owners)
-        gains, tokens = likeliest(output, states, beam, banned=end_id if length == 1 else -1)
+        gains, tokens = constraints.extensions(output, states, history[owners, slots], owners, beam)
         extended = log_probabilities[owners, slots, None] + gains
 
         # A live slot's candidates are its best extensions. A finished one has only itself, with
@@ -66,7 +72,7 @@ def beam_search(
         shape = (count, beam, gains.shape[1])
         candidate_scores = np.full(shape, -np.inf)
         candidate_scores[:, :, 0] = scores
-        candidate_scores[owners, slots] = extended / ((k + length) / (k + 1)) ** alpha
+        candidate_scores[owners, slots] = extended / length_penalty(length, alpha, k)
         candidate_log_probabilities = np.zeros(shape)
         candidate_log_probabilities[owners, slots] = extended
         candidate_tokens = np.full(shape, end_id)

@@ -1,10 +1,14 @@
-"""Drawing a sequence from a model, a token at a time."""
+"""Drawing sequences from a model, a token at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from seqloom.search.beam import DecoderStep, Hypothesis, length_penalty
+from seqloom.search.constraints import Constraints
 
 S = TypeVar("S")
 
@@ -33,3 +37,43 @@ def sample(
         token = int(top_ids[torch.multinomial(weights, 1, generator=generator)])
         yield token
         tokens = [token]
+
+
+def sample_sentences(
+    step: DecoderStep,
+    output: Callable[[Tensor], Tensor],
+    constraints: Constraints,
+    seeds: Sequence[Sequence[int]],
+    top_k: int,
+    alpha: float,
+    k: float,
+) -> list[Hypothesis]:
+    """Draw a hypothesis for each sentence of a batch, each token from among the `top_k` likeliest.
+
+    It is scored as by beam search. What a sentence draws depends on its own seed alone.
+    """
+    generators = [np.random.default_rng(seed) for seed in seeds]
+    owners = parents = np.arange(len(seeds))
+    history = np.full((len(seeds), 1), constraints.end_id)
+    log_probabilities = np.zeros(len(seeds))
+    finished: dict[int, Hypothesis] = {}
+    while len(owners):
+        length = history.shape[1]
+        states = step(history[:, -1], parents, owners)
+        gains, tokens = constraints.extensions(output, states, history, owners, top_k)
+        best = np.argsort(-gains, axis=1, kind="stable")[:, :top_k]
+        noise = np.stack([generators[owner].gumbel(size=top_k) for owner in owners])
+        rows = np.arange(len(owners))
+        perturbed = gains[rows[:, None], best] + noise[:, : best.shape[1]]
+        drawn = best[rows, perturbed.argmax(1)]
+        log_probabilities[owners] += gains[rows, drawn]
+        history = np.column_stack([history, tokens[rows, drawn]])
+
+        goes_on = (history[:, -1] != constraints.end_id) & (length < constraints.limits[owners])
+        for owner, ids in zip(owners[~goes_on], history[~goes_on], strict=True):
+            score = log_probabilities[owner] / length_penalty(length, alpha, k)
+            finished[owner] = Hypothesis(ids[ids != constraints.end_id].tolist(), float(score))
+        parents = rows[goes_on]
+        owners = owners[goes_on]
+        history = history[goes_on]
+    return [finished[sentence] for sentence in range(len(seeds))]

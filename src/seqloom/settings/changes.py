@@ -65,11 +65,15 @@ def resolve_for_inference(schema: type[S], stored: Flat, overrides: Mapping[str,
 
 def resolve_for_fine_tuning(source: S, recipe: Flat, overrides: Mapping[str, Any] | None) -> S:
     """Resolve a recipe in which the source model's fixed settings replace the recipe's own."""
-    fixed = {
-        key for key, setting in source.by_key().items() if WHEN_FINE_TUNING not in setting.changes
-    }
+    schema = source.by_key()
+    fixed = {key for key, setting in schema.items() if WHEN_FINE_TUNING not in setting.changes}
     inherited = {key: value for key, value in source.flat().items() if key in fixed}
-    free = {key: value for key, value in recipe.items() if key not in fixed}
+    pointless = {
+        key
+        for key, setting in schema.items()
+        if any(x.key in fixed and not x.holds(inherited) for x in setting.conditions)
+    }
+    free = {key: value for key, value in recipe.items() if key not in fixed | pointless}
     settings = resolve(type(source), free | inherited, overrides)
     refuse(
         f"{key} is {inherited.get(key)} in the model of train.init_from, and cannot become {value}"

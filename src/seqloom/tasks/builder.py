@@ -24,6 +24,7 @@ from seqloom.runs.folder import RunFolder
 from seqloom.runs.model_folder import write_model
 from seqloom.settings.data import as_paths
 from seqloom.settings.recipe import RecipeSettings
+from seqloom.settings.schema import Flat
 from seqloom.tasks.showcase import Showcase
 from seqloom.training.task import Task
 
@@ -67,8 +68,8 @@ class Bundle(Generic[S, A, M]):
             refuse_changed_data(self.run, "valid", held_out, "name other data with --data")
         return held_out
 
-    def save(self, folder: Path) -> None:
-        write_model(folder, self.model, self.settings)
+    def save(self, folder: Path, chosen: Flat | None = None) -> None:
+        write_model(folder, chosen or {}, self.model, self.settings)
         self.assets.save(folder)
 
 

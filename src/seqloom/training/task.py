@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from seqloom.nn.stages import State
 from seqloom.parallel.lanes import Lanes
 from seqloom.parallel.sums import Sums
+from seqloom.settings.schema import Flat
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -57,6 +58,13 @@ class Task(Generic[M]):
     def decode(self, dataset: Any, lanes: Lanes, final: bool) -> Decoded:
         """Decode a data set and score the result. Only the `final` scores need the best search."""
         return Decoded()
+
+    def calibrate(self, valid: Any, lanes: Lanes) -> Flat:
+        """Choose, for the final weights, the settings that were left to the validation data.
+
+        The task keeps to them from then on, and they are stored with the model.
+        """
+        return {}
 
     def begin_epoch(self, epoch: int) -> dict[str, float]:
         """Adapt the model to the epoch, and return what should be logged about that."""

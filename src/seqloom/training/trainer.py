@@ -40,6 +40,9 @@ _AVERAGING_KEYS = {
     "train.final",
 }
 
+SaveModel = Callable[[Path, Flat], None]
+"""Fills an empty folder with the model, which has the given settings in place of the run's."""
+
 
 class Trainer:
     """Trains a task into a run folder. Every rank runs it, and they stay in step.
@@ -90,11 +93,11 @@ class Trainer:
         """If the run has its final model and no update is due, say why; otherwise say nothing."""
         return self._reason_to_end() if self.world.on_main(lambda: has_ended(self.run)) else ""
 
-    def fit(self, save_model: Callable[[Path], None], keep_first_update: bool = False) -> None:
+    def fit(self, save_model: SaveModel, keep_first_update: bool = False) -> None:
         """Train to the end of the budget, then save and score the final model.
 
-        `save_model` fills an empty folder. With `keep_first_update` a checkpoint follows that
-        update, for a model whose initial weights cannot be drawn again.
+        With `keep_first_update` a checkpoint follows that update, for a model whose initial weights
+        cannot be drawn again.
         """
         progress = self.state.progress
         with closing(self.logger):
@@ -244,7 +247,7 @@ class Trainer:
         self.checkpointer.save(self.state, self.logger.event_bytes)
         self._saved_step = step
 
-    def _finish(self, save_model: Callable[[Path], None]) -> None:
+    def _finish(self, save_model: SaveModel) -> None:
         """Save and score the final model.
 
         This follows the last checkpoint, so it leaves no trace if the run is extended.
@@ -256,10 +259,11 @@ class Trainer:
             raise self._diverged()
         weights = self.engine.weights()
         assign(weights, final_weights(state, weights, self.settings, self.run))
+        chosen = self.validator.calibrate()
 
         def save() -> None:
             with replacing_folder(self.run.model, self.run.model_files()) as folder:
-                save_model(folder)
+                save_model(folder, chosen)
                 write_listing(folder)
 
         with self.engine.gathered():
@@ -269,7 +273,7 @@ class Trainer:
         if self.splits.test:
             self.logger.log("test", progress, evaluate(self.splits.test, "test", final=True))
         summary = {"minutes": progress.elapsed / 60, "precision": self.engine.precision.meaning}
-        self.logger.log("end", progress, summary)
+        self.logger.log("end", progress, summary | chosen)
 
     def _open_run(self) -> None:
         progress = self.state.progress

@@ -1,6 +1,7 @@
 """Validating during training, and scoring the final model."""
 
 import math
+from functools import partial
 
 import torch
 
@@ -9,6 +10,7 @@ from seqloom.data.plans import evaluation_plan
 from seqloom.parallel.engine import Engine
 from seqloom.runs.folder import RunFolder, step_name
 from seqloom.runs.weights import copy_of
+from seqloom.settings.schema import Flat
 from seqloom.settings.trainer import TrainSettings
 from seqloom.training.evaluation import sum_over, weights_are_finite
 from seqloom.training.state import TrainState
@@ -62,6 +64,13 @@ class Validator:
             return metrics
         with self._engine.gathered(), torch.no_grad():
             return metrics | self._engine.world.on_main(decode)
+
+    def calibrate(self) -> Flat:
+        """Let the task choose the settings that depend on the final weights."""
+        self._task.model.eval()
+        choose = partial(self._task.calibrate, self._splits.valid, self._engine.lanes)
+        with self._engine.gathered(), torch.no_grad():
+            return self._engine.world.on_main(choose)
 
     def _training_metrics(self) -> Metrics:
         train = self._splits.train

@@ -4,12 +4,20 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
+import regex
 from sacrebleu.metrics import BLEU, CHRF
 
 from seqloom.errors import InputError
+from seqloom.tasks.translation.scripts import UNSPACED
 
-_TOKENISERS = {"13a": "13a", "intl": "intl", "tweaked": "none", "plain": "none"}
+_TOKENISERS = {name: name for name in ("13a", "intl", "zh", "char")}
+_TOKENISERS |= {"tweaked": "none", "plain": "none"}
+_SPACED_WORD = regex.compile(rf"[^\P{{L}}{UNSPACED}]+")
+_UNSPACED = regex.compile(f"[{UNSPACED}]")
+_HAN = regex.compile(r"\p{Han}")
+_HAN_SHARE = 0.9  # of the unspaced characters, in Chinese. In Japanese most are kana
 
 
 @dataclass(frozen=True)
@@ -23,7 +31,7 @@ class Bleu:
     hypothesis_length: int
     reference_length: int
     signature: str
-    _texts: tuple[list[str], list[list[str]], bool] = field(repr=False)
+    _texts: tuple[list[str], list[list[Any]], bool] = field(repr=False)
 
     @cached_property
     def chrf(self) -> float:
@@ -34,16 +42,19 @@ class Bleu:
 def bleu(
     hypotheses: Sequence[str],
     references: Sequence[Sequence[str]],
-    mode: str = "13a",
+    mode: str = "auto",
     lower_case: bool = False,
 ) -> Bleu:
     """Take corpus BLEU, unsmoothed. `references[r][i]` is reference set r's sentence i.
 
-    `13a` and `intl` tokenise raw text. `plain` takes text as already tokenised, and `tweaked` also
-    joins `@@` pieces and splits hyphenated compounds, as older WMT English-German papers did.
+    `13a`, `intl`, `zh` and `char` tokenise raw text, and `auto` chooses by the references' script.
+    `plain` takes text as already tokenised, and `tweaked` also joins `@@` pieces and splits
+    hyphenated compounds, as older WMT English-German papers did.
+
+    A blank reference is a missing one.
     """
-    if mode not in _TOKENISERS:
-        raise InputError(f"the BLEU mode must be one of {', '.join(_TOKENISERS)}, not {mode!r}")
+    if mode not in (modes := ["auto", *_TOKENISERS]):
+        raise InputError(f"the BLEU mode must be one of {', '.join(modes)}, not {mode!r}")
     if not references or any(isinstance(lines, str) for lines in (hypotheses, *references)):
         raise InputError(
             "give a list of hypotheses, and a list with one or more lists of references"
@@ -54,15 +65,35 @@ def bleu(
                 f"there are {len(hypotheses)} hypotheses, "
                 f"and {len(lines)} references in set {index}"
             )
+    mode = _mode_for(references) if mode == "auto" else mode
     prepare = _tweaked if mode == "tweaked" else str
-    prepared_references = [list(map(prepare, lines)) for lines in references]
+    present = _without_blanks(references)
+    prepared_references: Any = [[line and prepare(line) for line in lines] for lines in present]
     metric = BLEU(lower_case, force=True, tokenize=_TOKENISERS[mode], smooth_method="none")
     result = metric.corpus_score(list(map(prepare, hypotheses)), prepared_references)
     signature = str(metric.get_signature()) + ("|mode:tweaked" if mode == "tweaked" else "")
-    texts = list(hypotheses), [list(lines) for lines in references], lower_case
+    texts = list(hypotheses), present, lower_case
     return Bleu(
         result.score, result.precisions, result.bp, result.sys_len, result.ref_len, signature, texts
     )
+
+
+def _mode_for(references: Sequence[Sequence[str]]) -> str:
+    """Weigh words against unspaced characters, since technical Chinese has many Latin letters."""
+    text = "\n".join(line for lines in references for line in lines)
+    unspaced = len(_UNSPACED.findall(text))
+    if not unspaced or unspaced <= len(_SPACED_WORD.findall(text)):
+        return "13a"
+    return "zh" if len(_HAN.findall(text)) >= _HAN_SHARE * unspaced else "char"
+
+
+def _without_blanks(references: Sequence[Sequence[str]]) -> list[list[str | None]]:
+    """Mark blank references as missing. A sentence that has no other keeps one."""
+    present = [[line if line.strip() else None for line in lines] for lines in references]
+    for item, own in enumerate(zip(*present, strict=True)):
+        if not any(own):
+            present[0][item] = ""
+    return present
 
 
 def _tweaked(line: str) -> str:

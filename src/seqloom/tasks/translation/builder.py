@@ -1,20 +1,23 @@
 """Building the translation models. Their one asset is the tokenizer, which both sides share."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 
 from seqloom.data.arrays import Indices
+from seqloom.data.cache import cached
 from seqloom.data.holding_out import Split, hold_out_as_format_1
 from seqloom.data.tokenizers import KINDS, Tokenizer, learn_tokenizer
-from seqloom.errors import InputError, log
+from seqloom.errors import InputError, log, refuse
 from seqloom.tasks.builder import Builder, Bundle, extend_tokenizer
 from seqloom.tasks.showcase import Showcase
+from seqloom.tasks.translation.augmentation import Augmenter
 from seqloom.tasks.translation.corpus import Pairs
 from seqloom.tasks.translation.gnmt import GNMT
+from seqloom.tasks.translation.habits import Habits
 from seqloom.tasks.translation.loaded import Translator
 from seqloom.tasks.translation.model import EncoderDecoder
 from seqloom.tasks.translation.parallel_text import EncodedPairs, ParallelText
@@ -25,31 +28,45 @@ from seqloom.tasks.translation.settings import (
     TranslationSettings,
 )
 from seqloom.tasks.translation.showcase import show_translations
+from seqloom.tasks.translation.spans import MARK, SpanFinder
 from seqloom.tasks.translation.task import TranslationTask
+from seqloom.tasks.translation.tokenizer import SENTINELS, PairTokenizer, with_control_tokens
 from seqloom.tasks.translation.transformer import Transformer
 
 _MOST_HELD_OUT = 1000
+_HABIT_PAIRS = 10_000
 
 
-class TranslationBuilder(Builder[TranslationSettings, Tokenizer, EncoderDecoder]):
+class TranslationBuilder(Builder[TranslationSettings, PairTokenizer, EncoderDecoder]):
     """Builds either model. A subclass names the model's class and its settings."""
 
     model_class: ClassVar[type[EncoderDecoder]]
     loaded_class = Translator
     headlines = {"bleu": "BLEU", "perplexity": "perplexity"}
 
-    def learn_assets(self) -> Tokenizer:
+    def learn_assets(self) -> PairTokenizer:
         vocab = self.settings.vocab
-        origin = self._training_text.origin(self._training_items)
-        return learn_tokenizer(vocab.kind, vocab.size, origin, self._training_lines)
+        data = self.settings.data
+        habits = self._learn_habits()
+        kind = "subwords or bytes" if vocab.bytes else vocab.kind
+        origin = [self._training_text.origin(self._training_items), data.protect]
+        vocabulary = learn_tokenizer(
+            kind, vocab.size, origin, partial(self._training_lines, habits)
+        )
+        return self._tokenizer(with_control_tokens(vocabulary, data), habits)
 
-    def adapt_assets(self, assets: Tokenizer) -> Tokenizer:
-        return extend_tokenizer(assets, self._training_lines(), self.settings.vocab.size)
+    def adapt_assets(self, assets: PairTokenizer) -> PairTokenizer:
+        data = self.settings.data
+        habits = assets.habits.followed_by(self._learn_habits())
+        lines = self._training_lines(habits)
+        vocabulary = extend_tokenizer(assets.vocabulary, lines, self.settings.vocab.size)
+        return self._tokenizer(with_control_tokens(vocabulary, data), habits)
 
-    def load_assets(self, folder: Path) -> Tokenizer:
-        return KINDS[self.settings.vocab.kind].load(folder)
+    def load_assets(self, folder: Path) -> PairTokenizer:
+        vocabulary = KINDS[self.settings.vocab.kind].load(folder)
+        return self._tokenizer(vocabulary, Habits.load(folder))
 
-    def read(self, assets: Tokenizer, paths: Sequence[str]) -> Pairs:
+    def read(self, assets: PairTokenizer, paths: Sequence[str]) -> Pairs:
         text = ParallelText(paths, self.settings.data, self.is_format_1)
         encoded = text.encode(assets)
         too_long = np.flatnonzero(encoded.lengths.max(1) > PAIR_LIMIT + 1)
@@ -58,16 +75,15 @@ class TranslationBuilder(Builder[TranslationSettings, Tokenizer, EncoderDecoder]
                 f"{text.name}, {text.name_lines(too_long)}: "
                 f"longer than {PAIR_LIMIT:,} tokens; split it up"
             )
-        pairs = self._pairs(encoded, np.arange(len(encoded.source)), seed=None)
+        pairs = self._pairs(encoded, np.arange(len(encoded.source)))
         _ = pairs.references  # read now, so that a faulty further one is named before training
         return pairs
 
-    def read_training(self, assets: Tokenizer) -> tuple[Pairs, Pairs | None]:
+    def read_training(self, assets: PairTokenizer) -> tuple[Pairs, Pairs | None]:
         encoded = self._training_text.encode(assets)
         usable = self._usable(encoded)
-        seed = self.settings.train.seed
         if self.settings.data.valid:
-            return self._pairs(encoded, usable, seed), None
+            return self._training_pairs(encoded, usable), None
         if self.is_format_1:  # it chose among the usable pairs, which the tokenizer decides
             split = hold_out_as_format_1(len(usable), "pairs", most=_MOST_HELD_OUT)
             training = usable[split.training]
@@ -81,12 +97,12 @@ class TranslationBuilder(Builder[TranslationSettings, Tokenizer, EncoderDecoder]
                 f"{encoded.text.name}: too few pairs are within data.max_length to hold some out; "
                 "raise it, or give data.valid"
             )
-        return self._pairs(encoded, training, seed), self._pairs(encoded, held_out, seed=None)
+        return self._training_pairs(encoded, training), self._pairs(encoded, held_out)
 
-    def make_model(self, assets: Tokenizer) -> EncoderDecoder:
+    def make_model(self, assets: PairTokenizer) -> EncoderDecoder:
         return self.model_class(len(assets), self.settings.model)
 
-    def make_task(self, model: EncoderDecoder, assets: Tokenizer) -> TranslationTask:
+    def make_task(self, model: EncoderDecoder, assets: PairTokenizer) -> TranslationTask:
         return TranslationTask(model, assets, self.settings)
 
     def showcase(self, bundle: Bundle, dataset: Pairs) -> Showcase:
@@ -94,7 +110,15 @@ class TranslationBuilder(Builder[TranslationSettings, Tokenizer, EncoderDecoder]
 
     @cached_property
     def _training_text(self) -> ParallelText:
-        return ParallelText(self.training_paths, self.settings.data, self.is_format_1)
+        data = self.settings.data
+        text = ParallelText(self.training_paths, data, self.is_format_1)
+        present = {part.data.target for part in text.parts}
+        refuse(
+            f"{text.name} has nothing in {one.target}, which data.target names"
+            for one in data.for_each_target()
+            if one.target not in present
+        )
+        return text
 
     @cached_property
     def _split(self) -> Split | None:
@@ -104,9 +128,27 @@ class TranslationBuilder(Builder[TranslationSettings, Tokenizer, EncoderDecoder]
     def _training_items(self) -> Indices | None:
         return self._split.training if self._split else None
 
-    def _training_lines(self) -> Iterator[str]:
-        """Read the lines that the tokenizer is learned from."""
-        for source, target in self._training_text.examples(self._training_items):
+    def _tokenizer(self, vocabulary: Tokenizer, habits: Habits) -> PairTokenizer:
+        settings = self.settings
+        return PairTokenizer(vocabulary, habits, settings.data.protect, settings.model.marks_start)
+
+    def _learn_habits(self) -> Habits:
+        text = self._training_text
+        items = text.index.select(self._training_items).items
+        language = self.settings.data.source
+
+        def build(folder: Path) -> None:
+            sample = text.examples(items[:: len(items) // _HABIT_PAIRS + 1])
+            Habits.learn(sample, language).save(folder)
+
+        return Habits.load(cached(["habits", text.origin(items), language], build))
+
+    def _training_lines(self, habits: Habits) -> Iterator[str]:
+        """Read the lines that the vocabulary is learned from, without the spans that pass it by."""
+        finder = SpanFinder(self.settings.data.protect, habits)
+        for pair in self._training_text.examples(self._training_items):
+            sides = finder.mask_pair(*pair, len(SENTINELS))[:2]
+            source, target = (side.text.replace(MARK, " ") for side in sides)
             # A large corpus is sampled at an even stride, which must not meet one side only.
             yield from (source, target) if len(source) % 2 else (target, source)
 
@@ -114,8 +156,8 @@ class TranslationBuilder(Builder[TranslationSettings, Tokenizer, EncoderDecoder]
         """Find the pairs that can be trained on, and warn of the others."""
         path = encoded.text.name
         limit = self.settings.data.max_length
-        lengths = encoded.lengths - 1  # without the end markers
-        is_blank = lengths.min(1) == 0
+        lengths = encoded.lengths - [1 + len(encoded.tokenizer.start), 1]  # without the markers
+        is_blank = lengths.min(1) <= 0
         is_long = lengths.max(1) > limit
         faults = {"a blank side": is_blank, f"more than data.max_length={limit} tokens": is_long}
         for fault, has_it in faults.items():
@@ -127,8 +169,15 @@ class TranslationBuilder(Builder[TranslationSettings, Tokenizer, EncoderDecoder]
             raise InputError(f"{path}: every pair is blank or longer than data.max_length={limit}")
         return items
 
-    def _pairs(self, encoded: EncodedPairs, items: Indices, seed: int | None) -> Pairs:
-        return Pairs(encoded, items, self.model_class.layout, self.settings.batch, seed)
+    def _pairs(self, encoded: EncodedPairs, items: Indices) -> Pairs:
+        return Pairs(encoded, items, self.model_class.layout, self.settings.batch)
+
+    def _training_pairs(self, encoded: EncodedPairs, items: Indices) -> Pairs:
+        settings = self.settings
+        varies = settings.data.protect or settings.train.subword_dropout
+        augment = Augmenter(encoded, items, settings.train) if varies else None
+        layout = self.model_class.layout
+        return Pairs(encoded, items, layout, settings.batch, settings.train.seed, augment)
 
 
 class TransformerBuilder(TranslationBuilder):

@@ -3,20 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from seqloom.data.arrays import Ids, Indices, Lengths, Rows
 from seqloom.data.batches import Batch
 from seqloom.data.dataset import Dataset
-from seqloom.data.layout import Layout, RowMajor, TimeMajor, offsets_of
+from seqloom.data.layout import Layout, RowMajor, TimeMajor
 from seqloom.data.plans import ITEM
-from seqloom.data.sequences import Sequences
-from seqloom.data.tokenizers import Tokenizer
 from seqloom.settings.data import BatchSettings
+from seqloom.tasks.translation.augmentation import Augmenter
 from seqloom.tasks.translation.parallel_text import EncodedPairs
+from seqloom.tasks.translation.sentences import Sentences
+from seqloom.tasks.translation.tokenizer import PairTokenizer
 
 L = TypeVar("L", RowMajor, TimeMajor)
 
@@ -40,12 +40,14 @@ class Pairs(Dataset):
         items: Indices,
         layout: type[Layout],
         batch: BatchSettings,
-        seed: int | None,
+        seed: int | None = None,
+        augment: Augmenter | None = None,
     ) -> None:
         super().__init__(batch, seed, encoded.text.sources, encoded.text.index.select(items))
         self.encoded = encoded
         self.items = items
         self.layout = layout
+        self._augment = augment
         self._lengths = encoded.lengths[items]
 
     def lengths(self, epoch: int) -> Lengths:
@@ -53,13 +55,31 @@ class Pairs(Dataset):
 
     def collate(self, rows: Rows, epoch: int) -> PairBatch:
         items = self.items[rows[:, ITEM]]
-        source = _Sentences.among(self.encoded.source, items)
-        target = _Sentences.among(self.encoded.target, items)
+        source = Sentences.among(self.encoded.source, items)
+        target = Sentences.among(self.encoded.target, items)
+        if self._augment:
+            source, target = self._augment(source, target, items, epoch)
         return _make_batch(self.layout, source, target, self.encoded.tokenizer)
 
-    def source_ids(self) -> list[list[int]]:
-        """Return each source without its end marker."""
-        return [self.encoded.source[item][:-1].tolist() for item in self.items]
+    def thinned_to(self, tokens: int) -> "Pairs":
+        """Return evenly spaced pairs for evaluation, with about that many target tokens at most."""
+        count = max(len(self.items) * tokens // int(self._lengths[:, 1].sum()), 1)
+        if count >= len(self.items):
+            return self
+        places = np.arange(count) * len(self.items) // count
+        return Pairs(self.encoded, self.items[places], self.layout, self.batch)
+
+    @cached_property
+    def source_lines(self) -> list[str]:
+        return [source for source, _ in self.encoded.text.examples(self.items)]
+
+    @cached_property
+    def places_by_language(self) -> dict[str | None, list[int]]:
+        """For each target language, the places of its pairs among these."""
+        places: dict[str | None, list[int]] = {}
+        for place, part in enumerate(self.encoded.text.parts_of(self.items)):
+            places.setdefault(self.encoded.text.parts[part].data.target, []).append(place)
+        return places
 
     @cached_property
     def references(self) -> list[list[str]]:
@@ -84,38 +104,16 @@ def batch_of_pairs(
     layout: type[Layout],
     sources: Sequence[Sequence[int]],
     targets: Sequence[Sequence[int]],
-    tokenizer: Tokenizer,
+    tokenizer: PairTokenizer,
 ) -> PairBatch:
     """Make a batch of sentences that are at hand, given without their end markers."""
-    source = _Sentences.of(sources, tokenizer.end_id)
-    target = _Sentences.of(targets, tokenizer.end_id)
+    source = Sentences.of(sources, tokenizer.end_id)
+    target = Sentences.of(targets, tokenizer.end_id)
     return _make_batch(layout, source, target, tokenizer)
 
 
-@dataclass(frozen=True)
-class _Sentences:
-    """Some sentences in a ring of ids. What stands before each is another's end marker."""
-
-    ids: NDArray[Any]
-    starts: Indices
-    lengths: Lengths
-
-    @classmethod
-    def among(cls, sequences: Sequences, items: Indices) -> Self:
-        return cls(sequences.values, sequences.offsets[items], sequences.lengths[items])
-
-    @classmethod
-    def of(cls, sentences: Sequence[Sequence[int]], end_id: int) -> Self:
-        lengths = np.array([len(ids) + 1 for ids in sentences])
-        ids = np.array([token for ids in sentences for token in (*ids, end_id)])
-        return cls(ids, offsets_of(lengths)[:-1], lengths)
-
-    def in_layout(self, layout: Layout, shift: int = 0) -> Ids:
-        return self.ids[self.starts[layout.rows] + layout.times + shift].astype(np.int64)
-
-
 def _make_batch(
-    layout: Any, source: _Sentences, target: _Sentences, tokenizer: Tokenizer
+    layout: Any, source: Sentences, target: Sentences, tokenizer: PairTokenizer
 ) -> PairBatch:
     source_layout = layout(source.lengths)
     target_layout = layout(target.lengths)

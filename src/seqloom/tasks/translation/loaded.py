@@ -1,11 +1,10 @@
 """A trained translation model: translating and scoring."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from seqloom.data.arrays import Indices
-from seqloom.data.tokenizers import Tokenizer
-from seqloom.errors import InputError, require_within
+from seqloom.errors import InputError, log, require_within
+from seqloom.files import PathLike
 from seqloom.tasks.inference import (
     inference,
     map_batched,
@@ -15,36 +14,44 @@ from seqloom.tasks.inference import (
 )
 from seqloom.tasks.loaded import LoadedModel
 from seqloom.tasks.translation.corpus import batch_of_pairs
+from seqloom.tasks.translation.glossary import Glossary, GlossaryLike
 from seqloom.tasks.translation.model import EncoderDecoder
-from seqloom.tasks.translation.search import search
-from seqloom.tasks.translation.settings import (
-    BEAM_LIMIT,
-    PAIR_LIMIT,
-    SOURCE_LIMIT,
-    TranslationSettings,
-)
+from seqloom.tasks.translation.search import Search, Translation
+from seqloom.tasks.translation.settings import BEAM_LIMIT, PAIR_LIMIT, TranslationSettings
+from seqloom.tasks.translation.tokenizer import PairTokenizer
 
 
-@dataclass(frozen=True)
-class Translation:
-    text: str
-    score: float
-    """The log-probability over the length penalty."""
+class Translator(LoadedModel[TranslationSettings, PairTokenizer, EncoderDecoder]):
+    """Translates raw text and catalogues, and scores given translations.
 
-
-class Translator(LoadedModel[TranslationSettings, Tokenizer, EncoderDecoder]):
-    """Translates raw text, and scores given translations."""
+    `to` is the target language, for a model that has several. A `glossary` is a table's path, or a
+    mapping from terms to their translations.
+    """
 
     def translate(
         self,
         lines: Iterable[str],
         *,
+        to: str | None = None,
+        glossary: GlossaryLike | None = None,
         beam: int | None = None,
+        sample: bool = False,
+        seed: int = 0,
         batch_size: int | None = None,
         first_line: int = 1,
     ) -> list[str]:
-        """Return the best translation of each line. A blank line gives a blank line."""
-        ranked = self.nbest(lines, 1, beam=beam, batch_size=batch_size, first_line=first_line)
+        """Return the best translation of each line, or a `sample`. A blank line stays blank."""
+        ranked = self.nbest(
+            lines,
+            1,
+            to=to,
+            glossary=glossary,
+            beam=beam,
+            sample=sample,
+            seed=seed,
+            batch_size=batch_size,
+            first_line=first_line,
+        )
         return [best.text for (best,) in ranked]
 
     def nbest(
@@ -52,32 +59,73 @@ class Translator(LoadedModel[TranslationSettings, Tokenizer, EncoderDecoder]):
         lines: Iterable[str],
         n: int,
         *,
+        to: str | None = None,
+        glossary: GlossaryLike | None = None,
         beam: int | None = None,
+        sample: bool = False,
+        seed: int = 0,
         batch_size: int | None = None,
         first_line: int = 1,
     ) -> list[list[Translation]]:
         """Return up to `n` translations of each line, best first."""
+        settings = self._settings
         require_within("nbest", n, 1, BEAM_LIMIT)
-        beam = max(self._settings.decode.beam, n) if beam is None else beam
-        batch_size = self._settings.batch.eval_size if batch_size is None else batch_size
+        require_within("the seed", seed, 0, 2**63 - 1)
+        if sample and (n > 1 or beam not in (None, 1)):
+            raise InputError("a sample is one translation, drawn without a beam; leave out one")
+        if beam is None:
+            beam = 1 if sample else max(settings.decode.beam, n)
+        batch_size = settings.batch.eval_size if batch_size is None else batch_size
         require_within("the beam (at least nbest)" if n > 1 else "the beam", beam, n, BEAM_LIMIT)
         require_within("the batch size", batch_size, 1, 10**6)
-        sources = self._encode(lines, SOURCE_LIMIT, first_line)
-        with self._decoding(self._settings.decode) as lanes:
-            ranked = search(
+        language = self._language(to)
+        terms = None if glossary is None else self._open_glossary(glossary, language)
+        with self._decoding(settings.decode) as lanes:
+            search = Search(
                 self._model,
                 self._assets,
-                sources,
-                self._settings.decode,
-                beam=beam,
-                batch_size=batch_size,
-                lanes=lanes,
+                settings.decode.model_copy(update={"beam": beam}),
+                settings.data.source,
+                batch_size,
+                lanes,
+                terms,
+                seed if sample else None,
             )
-        decode = self._assets.decode
-        return [
-            [Translation(decode(hypothesis.ids), hypothesis.score) for hypothesis in hypotheses[:n]]
-            for hypotheses in ranked
-        ]
+            return search.translate(normalise_lines(lines), language, n, first_line)
+
+    def translate_file(
+        self,
+        path: PathLike,
+        output: PathLike,
+        *,
+        to: str | None = None,
+        glossary: GlossaryLike | None = None,
+        beam: int | None = None,
+        batch_size: int | None = None,
+    ) -> int:
+        """Write a PO or XLIFF file with its missing translations filled in and marked for review.
+
+        Return how many entries were filled.
+        """
+        from seqloom.tasks.translation.catalogues import open_catalogue
+        from seqloom.tasks.translation.languages import are_different, best_matches
+
+        catalogue = open_catalogue(path)
+        wanted = catalogue.target_language
+        if not to and wanted and len(known := self._settings.data.targets) > 1:
+            to = next((x for x in known if best_matches([wanted], x)), wanted)
+        language = self._language(to)
+        if wanted and language and are_different(wanted, language):
+            log.warning("%s is for %s, but the model translates into %s", path, wanted, language)
+        if not {"placeholders", "tags"} <= set(self._settings.data.protect):
+            log.warning("without data.protect, placeholders and tags may be damaged; check them")
+
+        def translate(lines: list[str]) -> list[str]:
+            return self.translate(
+                lines, to=language, glossary=glossary, beam=beam, batch_size=batch_size
+            )
+
+        return catalogue.fill(output, translate, language)
 
     def score(self, pairs: Iterable[str | tuple[str, str]], *, first_line: int = 1) -> list[float]:
         """Return the log-probability in nats of each target given its source.
@@ -87,8 +135,8 @@ class Translator(LoadedModel[TranslationSettings, Tokenizer, EncoderDecoder]):
         if isinstance(pairs, str):
             raise InputError("expected a list of pairs, not one string")
         rows = [_split_pair(pair, number) for number, pair in enumerate(pairs, first_line)]
-        sources = self._encode([source for source, _ in rows], PAIR_LIMIT, first_line)
-        targets = self._encode([target for _, target in rows], PAIR_LIMIT, first_line)
+        sides = self._assets.encode_pairs(rows, self._language(None))
+        sources, targets = (truncate(side, PAIR_LIMIT, first_line) for side in sides)
         model = self._model
 
         def run(items: Indices) -> list[float]:
@@ -102,14 +150,31 @@ class Translator(LoadedModel[TranslationSettings, Tokenizer, EncoderDecoder]):
         with inference(model) as lanes:
             return map_batched(run, lengths, self._settings.batch.eval_size, lanes)
 
-    def _encode(self, lines: Iterable[str], limit: int, first_line: int) -> list[list[int]]:
-        return truncate(self._assets.encode(normalise_lines(lines)), limit, first_line)
+    def _language(self, to: str | None) -> str | None:
+        """Settle the target language, by the name that the model knows it under."""
+        targets = self._settings.data.targets
+        known = list(self._assets.language_ids) or targets
+        wanted = to or (targets[0] if len(targets) == 1 else None)
+        if not wanted or not known or wanted in known:
+            self._assets.source_prefix(wanted)  # a model of several languages refuses to guess
+            return wanted
+        from seqloom.tasks.translation.languages import best_matches  # it loads Babel's tables
+
+        if len(places := best_matches(known, wanted)) != 1:
+            raise InputError(f"this model translates into {' and '.join(known)}, not into {wanted}")
+        return known[places[0]]
+
+    def _open_glossary(self, glossary: GlossaryLike, language: str | None) -> Glossary:
+        self._assets.require_sentinels("a glossary")
+        data = self._settings.data
+        return Glossary.open(glossary, data.source, language, data.encoding)
 
 
-def _split_pair(pair: str | tuple[str, str], number: int) -> Sequence[str]:
+def _split_pair(pair: str | tuple[str, str], number: int) -> tuple[str, str]:
     sides: Sequence[str] = pair
     if isinstance(pair, str):
         sides = pair.split("\t") if pair.strip() else ("", "")
     if len(sides) != 2:
         raise InputError(f"line {number}: expected a source, a tab and a target")
-    return sides
+    source, target = normalise_lines(sides)
+    return source, target

@@ -1,8 +1,8 @@
 """The settings of the two translation models."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from seqloom.settings.data import DataSettings, TableColumns, VocabularySize
 from seqloom.settings.recipe import (
@@ -19,26 +19,66 @@ from seqloom.settings.schema import (
     Rate,
     Section,
     Whole,
+    when,
 )
 from seqloom.settings.trainer import TrainSettings
 
 BEAM_LIMIT = 1000
+PARAGRAPH_LIMIT = 100_000
+"""The characters of a line that are translated."""
 SOURCE_LIMIT = 1024
-"""The tokens of a line that are translated."""
+"""The tokens that are translated at once."""
 PAIR_LIMIT = 10_000
 """The tokens on each side of a pair that can be scored."""
+
+SpanKind = Literal["links", "emails", "placeholders", "tags", "code", "emoji", "numbers", "scripts"]
+_SUBWORDS_ONLY = when("vocab.kind", "subwords")
+_LONGEST_LANGUAGE = 24
 
 
 class PairDataSettings(DataSettings):
     source: str | None = None
     """The source language: the suffix of its files, or the code or name of its column."""
     target: str | None = None
-    """The target language."""
+    """The target language, or several with commas between, for one model of them all."""
     columns: TableColumns = None
     """A table's source and target columns, by name or by number from 1, where its header does not
     settle them."""
     max_length: Annotated[int, Field(ge=1, le=PAIR_LIMIT)] = 250
     """Pairs with more tokens on either side are left out of training."""
+    protect: Annotated[list[SpanKind], _SUBWORDS_ONLY] = Field(default=[])
+    """The kinds of span that pass through unchanged: `all`, `none`, or some of `links`, `emails`,
+    `placeholders`, `tags`, `code`, `emoji`, `numbers` and `scripts`."""
+
+    @property
+    def targets(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, map(str.strip, (self.target or "").split(",")))))
+
+    def for_each_target(self) -> list[Self]:
+        """Return these settings as they would be for each target language alone."""
+        if len(self.targets) < 2:
+            return [self]
+        return [self.model_copy(update={"target": language}) for language in self.targets]
+
+    @field_validator("target", mode="before")
+    @classmethod
+    def _join_languages(cls, value: Any) -> Any:
+        return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+
+    @field_validator("protect", mode="before")
+    @classmethod
+    def _spell_out_kinds(cls, value: Any) -> Any:
+        """Store the kinds by name, so that a model keeps them when more are added."""
+        given = value if isinstance(value, list | tuple) else [value or "none"]
+        names = {str(name).lower() for name in given}
+        if unknown := names - {"all", "none", *get_args(SpanKind)}:
+            raise ValueError(
+                f"{min(unknown)} is not a kind of span; give all, none, or some of "
+                + ", ".join(get_args(SpanKind))
+            )
+        if "none" in names and len(names) > 1:
+            raise ValueError("give none alone")
+        return [kind for kind in get_args(SpanKind) if kind in names or "all" in names]
 
 
 class PairVocabSettings(Section):
@@ -46,19 +86,31 @@ class PairVocabSettings(Section):
     """SentencePiece pieces, whole words, or text already cut with `@@` marks. Both sides share
     it."""
     size: VocabularySize = 8000
-    """The most entries that the vocabulary may have."""
+    """The most entries that the vocabulary may have, apart from bytes and sentinels."""
+    bytes: Annotated[bool, _SUBWORDS_ONLY, TRAINING_ONLY] = False
+    """Write a character that has no piece as its bytes, so that nothing is unknown."""
 
 
 class TranslationModelSettings(ModelSettings):
     tied: bool = True
     """Use one matrix for both embeddings and the output layer."""
 
+    @property
+    def marks_start(self) -> bool:
+        """Whether the model reads an end marker before a source, as it does before a target."""
+        return False
+
 
 class TranslationTrainSettings(TrainSettings):
-    metric: Annotated[Literal["loss", "perplexity", "bleu"], WHEN_FINE_TUNING] = "loss"
+    metric: Annotated[Literal["loss", "perplexity", "bleu", "chrf"], WHEN_FINE_TUNING] = "loss"
     """What picks the best model, and what patience and the schedule watch."""
     label_smoothing: Annotated[Rate, ANY_TIME] = 0
     """The share of each target that is spread over the whole vocabulary."""
+    subword_dropout: Annotated[Rate, _SUBWORDS_ONLY, ANY_TIME] = 0
+    """The chance that a piece is taken apart again in training, which shows more spellings of each
+    word."""
+    subword_ramp: Annotated[Whole, when("train.subword_dropout"), _SUBWORDS_ONLY, ANY_TIME] = 0
+    """The epochs over which that chance grows from 0. So it acts only when the data repeats."""
 
 
 class BeamSettings(DecodeSettings):
@@ -66,18 +118,36 @@ class BeamSettings(DecodeSettings):
     """The beam of `translate`, `evaluate` and the final scores."""
     valid_beam: Annotated[int, Field(ge=0, le=BEAM_LIMIT)] = 1
     """The beam of the validations during training; 0 translates nothing there."""
-    alpha: Annotated[float, Field(ge=0, le=10)] = 1.0
-    """Scores are log-probabilities over ((k + length) / (k + 1)) ^ alpha."""
+    alpha: Annotated[float, Field(ge=0, le=10)] | Literal["auto"] = 1.0
+    """Scores are log-probabilities over ((k + length) / (k + 1)) ^ alpha. `auto` is chosen on the
+    validation data at the end of the run, and is 1 until then."""
     k: Amount = 5
     """The k of that penalty."""
     max_length: Annotated[int, Field(ge=1, le=PAIR_LIMIT)] = 1024
     """The most tokens in a translation."""
     max_ratio: Annotated[float, Field(ge=0, le=1000)] = 2
     """Above 0, a translation also ends at this many times its source's tokens, plus 10."""
-    bleu: Literal["13a", "intl", "tweaked", "plain"] = "13a"
-    """How BLEU tokenises."""
+    split: bool = False
+    """Translate a line in parts if it has more sentences, or is longer, than those in training."""
+    bleu: Literal["auto", "13a", "intl", "zh", "char", "tweaked", "plain"] = "auto"
+    """How BLEU tokenises. `auto` goes by the script of the references."""
     lower_case: bool = False
     """Score BLEU and chrF without regard to case."""
+
+    @property
+    def alpha_or_default(self) -> float:
+        return 1.0 if self.alpha == "auto" else self.alpha
+
+    def limit_for(self, source_tokens: int) -> int:
+        """Return the most tokens in the translation of a source with that many."""
+        if not self.max_ratio:
+            return self.max_length
+        return min(self.max_length, int(source_tokens * self.max_ratio) + 10)
+
+    @field_validator("alpha", mode="before")
+    @classmethod
+    def _ignore_case(cls, value: Any) -> Any:
+        return value.strip().lower() if isinstance(value, str) else value
 
 
 class TranslationSettings(RecipeSettings):
@@ -89,8 +159,22 @@ class TranslationSettings(RecipeSettings):
 
     @model_validator(mode="after")
     def _can_be_judged(self) -> Self:
-        if self.train.metric == "bleu" and not self.decode.valid_beam:
-            raise ValueError("train.metric=bleu needs decode.valid_beam above 0")
+        if self.train.metric in ("bleu", "chrf") and not self.decode.valid_beam:
+            raise ValueError(f"train.metric={self.train.metric} needs decode.valid_beam above 0")
+        return self
+
+    @model_validator(mode="after")
+    def _can_name_its_targets(self) -> Self:
+        targets = self.data.targets
+        if len(targets) > 1 and self.vocab.kind != "subwords":
+            raise ValueError("several languages in data.target need vocab.kind=subwords")
+        if len(targets) > 1 and self.data.columns:
+            raise ValueError(
+                "data.columns names one target, so with several languages in data.target the "
+                "tables need a header that names them"
+            )
+        if len(targets) > 1 and max(map(len, targets)) > _LONGEST_LANGUAGE:
+            raise ValueError(f"a language in data.target may have {_LONGEST_LANGUAGE} characters")
         return self
 
 
@@ -102,6 +186,18 @@ class TransformerModelSettings(TranslationModelSettings, AttentionModelSettings)
     positions: Literal["paper", "gluon", "rotary"] = "paper"
     """Sinusoids added to the embeddings, with a frequency for each pair of columns or, as in
     GluonNLP, for each column; or queries and keys rotated in self-attention."""
+    copying: Annotated[
+        bool,
+        when("model.positions", "rotary"),
+        when("model.norm", "pre"),
+        when("model.tied"),
+        when("model.init", "default"),
+    ] = False
+    """Start from weights that copy the source, rather than learning first how to."""
+
+    @property
+    def marks_start(self) -> bool:
+        return self.copying
 
     @model_validator(mode="after")
     def _can_rotate(self) -> Self:
@@ -126,6 +222,9 @@ class GNMTModelSettings(TranslationModelSettings):
     encoder layer but the first."""
     embedding_dropout: Annotated[bool, TRAINING_ONLY] = False
     """Drop out the embeddings, as well as the layers' outputs."""
+    copying: Annotated[bool, when("model.tied")] = False
+    """Add the source's embeddings to what the attention reads, and its contexts to the decoder's
+    output, so that attending to a token is enough to copy it."""
 
     @model_validator(mode="before")
     @classmethod

@@ -1,35 +1,48 @@
 """The loss, the metrics and the validation decoding of both translation models."""
 
 from collections.abc import Mapping
+from functools import cache
+from typing import TYPE_CHECKING
 
 from torch import Tensor
 
-from seqloom.data.tokenizers import Tokenizer
 from seqloom.nn.stages import State
 from seqloom.parallel.lanes import Lanes
 from seqloom.parallel.sums import Sums
-from seqloom.tasks.inference import decoding_arithmetic, truncate
+from seqloom.settings.schema import Flat
+from seqloom.tasks.inference import decoding_arithmetic
 from seqloom.tasks.metrics import perplexity
 from seqloom.tasks.translation.corpus import PairBatch, Pairs
 from seqloom.tasks.translation.model import EncoderDecoder
-from seqloom.tasks.translation.search import search
-from seqloom.tasks.translation.settings import SOURCE_LIMIT, TranslationSettings
+from seqloom.tasks.translation.search import Search
+from seqloom.tasks.translation.settings import BeamSettings, TranslationSettings
+from seqloom.tasks.translation.tokenizer import PairTokenizer
 from seqloom.training.task import Decoded, Metrics, Task
+
+if TYPE_CHECKING:
+    from seqloom.tasks.translation.scores import Scorer
+
+_ALPHA_STEP = 0.5
+_HIGHEST_ALPHA = 3.0
+_CALIBRATION_TOKENS = 15_000
 
 
 class TranslationTask(Task[EncoderDecoder]):
     """Minimises the smoothed cross-entropy of the targets, and reports the plain one and BLEU."""
 
     objective = {"smoothed_loss": "tokens"}
-    higher_is_better = ("bleu",)
+    higher_is_better = ("bleu", "chrf")
 
     def __init__(
-        self, model: EncoderDecoder, tokenizer: Tokenizer, settings: TranslationSettings
+        self, model: EncoderDecoder, tokenizer: PairTokenizer, settings: TranslationSettings
     ) -> None:
         super().__init__(model)
         self.tokenizer = tokenizer
         self.smoothing = settings.train.label_smoothing
         self.decoding = settings.decode
+        self._source_language = settings.data.source
+        self._main_score = "chrf" if settings.train.metric == "chrf" else "bleu"
+        self._scorers: dict[Pairs, Scorer] = {}
 
     def loss(self, batch: PairBatch, state: State) -> tuple[Sums, State]:
         return self.criterion(self.model(batch), batch), {}
@@ -48,27 +61,42 @@ class TranslationTask(Task[EncoderDecoder]):
         return metrics
 
     def decode(self, dataset: Pairs, lanes: Lanes, final: bool) -> Decoded:
-        from seqloom.tasks.translation.bleu import bleu  # sacreBLEU is slow to import
-
         beam = self.decoding.beam if final else self.decoding.valid_beam
         if not beam:
             return Decoded()
-        sources = truncate(dataset.source_ids(), SOURCE_LIMIT, 1, dataset.encoded.text.name)
-        with decoding_arithmetic(self.model, self.decoding).in_use():
-            ranked = search(
-                self.model,
-                self.tokenizer,
-                sources,
-                self.decoding,
-                beam=beam,
-                batch_size=dataset.batch.eval_size,
-                lanes=lanes,
-            )
-        translations = [self.tokenizer.decode(hypotheses[0].ids) for hypotheses in ranked]
-        references = [list(map(self.tokenizer.as_reference, lines)) for lines in dataset.references]
-        result = bleu(translations, references, self.decoding.bleu, self.decoding.lower_case)
-        metrics: Metrics = {"bleu": result.score}
-        if final:
-            metrics["chrf"] = result.chrf
-        metrics["bleu_signature"] = result.signature
-        return Decoded(metrics, translations)
+        return self._decode(dataset, lanes, self.decoding.model_copy(update={"beam": beam}), final)
+
+    def calibrate(self, valid: Pairs, lanes: Lanes) -> Flat:
+        """Climb from an alpha of 1 for as long as the validation score rises."""
+        if self.decoding.alpha != "auto":
+            return {}
+        sample = valid.thinned_to(_CALIBRATION_TOKENS)
+
+        @cache
+        def score_of(alpha: float) -> float:
+            settings = self.decoding.model_copy(update={"alpha": alpha})
+            metrics = self._decode(sample, lanes, settings, final=False).metrics
+            return float(metrics[self._main_score])
+
+        alpha = self.decoding.alpha_or_default
+        for step in (_ALPHA_STEP, -_ALPHA_STEP) if self.decoding.beam > 1 else ():
+            while 0 <= alpha + step <= _HIGHEST_ALPHA and score_of(alpha + step) > score_of(alpha):
+                alpha += step
+        self.decoding = self.decoding.model_copy(update={"alpha": alpha})
+        return {"decode.alpha": alpha}
+
+    def _decode(self, dataset: Pairs, lanes: Lanes, settings: BeamSettings, final: bool) -> Decoded:
+        from seqloom.tasks.translation.scores import Scorer  # sacreBLEU is slow to import
+
+        size = dataset.batch.eval_size
+        search = Search(self.model, self.tokenizer, settings, self._source_language, size, lanes)
+        translations = [""] * len(dataset.source_lines)
+        with decoding_arithmetic(self.model, settings).in_use():
+            for language, places in dataset.places_by_language.items():
+                ranked = search.translate([dataset.source_lines[x] for x in places], language)
+                for place, (best,) in zip(places, ranked, strict=True):
+                    translations[place] = best.text
+        if dataset not in self._scorers:
+            self._scorers[dataset] = Scorer(dataset, settings)
+        with_chrf = final or self._main_score == "chrf"
+        return Decoded(self._scorers[dataset].metrics(translations, with_chrf), translations)

@@ -1,5 +1,6 @@
-"""The Transformer, for CTranslate2."""
+"""The Transformer, for CTranslate2, with a script that translates with it as seqloom does."""
 
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from torch import nn
 
 from seqloom.errors import import_extra
+from seqloom.files import write_json
 from seqloom.nn.positions import sinusoids
 from seqloom.tasks.builder import Bundle
 from seqloom.tasks.translation.settings import SOURCE_LIMIT, TransformerModelSettings
@@ -52,7 +54,26 @@ def write(bundle: Bundle, folder: Path, int8: bool = False) -> None:
     spec.validate()
     spec.optimize(quantization="int8" if int8 else None)
     spec.save(str(folder))
-    tokenizer.save(folder)
+    tokenizer.vocabulary.save(folder)
+    _write_script(bundle, folder)
+
+
+def _write_script(bundle: Bundle, folder: Path) -> None:
+    """Copy the script, and write down what it must know of this model."""
+    tokenizer = bundle.assets
+    decode = bundle.settings.decode
+    script = resources.files(__package__).joinpath("ctranslate2_script.py")
+    (folder / "translate.py").write_bytes(script.read_bytes())
+    rules = {
+        "vocabulary": bundle.settings.vocab.kind,
+        "languages": {x: tokenizer.symbols[index] for x, index in tokenizer.language_ids.items()},
+        "start": [tokenizer.symbols[index] for index in tokenizer.start],
+        "unwritable": [tokenizer.symbols[index] for index in tokenizer.unwritable_ids],
+        "longest_source": SOURCE_LIMIT,
+        "max_length": decode.max_length,
+        "max_ratio": decode.max_ratio,
+    }
+    write_json(folder / "translate.json", rules)
 
 
 def _fill_stack(spec: Any, embedding: Any, stack: Any, settings: TransformerModelSettings) -> None:

@@ -1,0 +1,130 @@
+"""How a training corpus is written, which decides how new text is prepared for its model."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Self
+
+import numpy as np
+import regex
+import sentencex
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from seqloom.errors import InputError
+from seqloom.files import read_json, write_json
+
+NUMBER = r"\d++(?:[.,:/'\u00a0\u202f-]\d++)*+"
+
+_FILE = "habits.json"
+_LONG_NUMBER_DIGITS = 4
+_SCRIPT_SHARE = 0.005  # of the letters. A script that has fewer counts as one that the corpus lacks
+_NUMBER = regex.compile(NUMBER)
+_SPACED_NUMBER = regex.compile(r"\d{1,3}(?: \d{3})++(?:[.,]\d++)?")
+_SAMPLED_CHARACTERS = 5000
+
+
+class Habits(BaseModel):
+    """The defaults are those of a model that was stored without any."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    scripts: tuple[Annotated[str, Field(pattern="^[A-Z][a-z]{3}$")], ...] = ()
+    """The scripts of the sources, by their ISO 15924 codes."""
+    rewritten: tuple[str, ...] = ()
+    """The separators of the long numbers that the targets write in another way. The empty one
+    stands for numbers that have none."""
+    sentences: Annotated[int, Field(ge=1)] = 1
+    """Nineteen of twenty sources have at most this many sentences."""
+    characters: Annotated[int, Field(ge=1)] = 400
+    """Hardly any source is longer."""
+
+    @field_validator("scripts")
+    @classmethod
+    def _are_known(cls, scripts: tuple[str, ...]) -> tuple[str, ...]:
+        for code in scripts:
+            try:
+                regex.compile(rf"\p{{Script={code}}}")
+            except regex.error as error:
+                raise ValueError(f"{code} is not a script") from error
+        return scripts
+
+    @classmethod
+    def learn(cls, pairs: Iterable[tuple[str, str]], language: str | None) -> Self:
+        """Learn from a sample of a corpus, whose sources are in that language."""
+        sample = [
+            (source[:_SAMPLED_CHARACTERS], target[:_SAMPLED_CHARACTERS])
+            for source, target in pairs
+            if source.strip() and target.strip()
+        ]
+        if not sample:
+            return cls()
+        sources = [source for source, _ in sample]
+        sentences = [len(sentence_ends(source, language)) for source in sources]
+        return cls(
+            scripts=_common_scripts(sources),
+            rewritten=_rewritten_separators(sample),
+            sentences=int(np.quantile(sentences, 0.95, method="lower")),
+            characters=int(np.quantile(list(map(len, sources)), 0.999, method="higher")),
+        )
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        path = folder / _FILE
+        try:
+            return cls.model_validate(read_json(path)) if path.exists() else cls()
+        except ValidationError as error:
+            raise InputError(f"{path} is damaged: {error.errors()[0]['msg']}") from error
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / _FILE, self.model_dump())
+
+    def followed_by(self, newer: Self) -> Self:
+        """Return the habits of a model that is fine-tuned on a corpus with the newer ones."""
+        return newer.model_copy(update={"scripts": tuple(sorted({*self.scripts, *newer.scripts}))})
+
+    def keeps_number(self, number: str) -> bool:
+        """Tell whether the number is long, and of a form that is the same in both languages."""
+        is_long = sum(map(str.isdigit, number)) >= _LONG_NUMBER_DIGITS
+        return is_long and _separators(number).isdisjoint(self.rewritten)
+
+
+def sentence_ends(text: str, language: str | None) -> list[int]:
+    """Find where each sentence ends, after the white space that follows it."""
+    code = regex.split(r"[-_]", (language or "en").lower())[0]
+    boundaries = sentencex.get_sentence_boundaries(code, text)
+    return sorted({*(boundary["end_index"] for boundary in boundaries), len(text)})
+
+
+def _common_scripts(lines: Sequence[str]) -> tuple[str, ...]:
+    from fontTools.unicodedata import script  # only training needs its tables
+
+    letters: Counter[str] = Counter()
+    for character, count in Counter("".join(lines)).items():
+        if character.isalpha():
+            letters[script(character)] += count
+    fewest = _SCRIPT_SHARE * letters.total()
+    return tuple(sorted(code for code, count in letters.items() if count >= fewest))
+
+
+def _rewritten_separators(pairs: Iterable[tuple[str, str]]) -> tuple[str, ...]:
+    """Find the separators with which a number's digits are more often regrouped than kept."""
+    balance: Counter[str] = Counter()
+    for source, target in pairs:
+        for number in _NUMBER.findall(source):
+            if len(digits := _digits(number)) < _LONG_NUMBER_DIGITS:
+                continue
+            in_target = _NUMBER.findall(target) + _SPACED_NUMBER.findall(target)
+            if number in in_target:
+                balance.subtract(_separators(number))
+            elif digits in map(_digits, in_target):
+                balance.update(_separators(number))
+    return tuple(sorted(+balance))
+
+
+def _digits(number: str) -> list[int]:
+    return [unicodedata.decimal(sign) for sign in number if sign.isdecimal()]
+
+
+def _separators(number: str) -> set[str]:
+    return {sign for sign in number if not sign.isdecimal()} or {""}

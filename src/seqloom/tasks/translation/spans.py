@@ -1,0 +1,227 @@
+"""The parts of a line that pass through translation unchanged: finding them, and putting them back.
+
+In between, a line is `Masked`: it has one mark in the place of each span.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple, Self
+
+import regex
+
+from seqloom.data.text import single_spaced
+from seqloom.search.constraints import FREE
+from seqloom.tasks.translation.glossary import Glossary
+from seqloom.tasks.translation.habits import NUMBER, Habits
+from seqloom.tasks.translation.scripts import UNSPACED, WIDE_PUNCTUATION
+
+MARK = "\0"
+
+# Every repeat that can fail late is bounded, so that a search takes time in step with the line.
+_IN_LINK = rf"""[^\s<>"`(){{}}\x00\u201c\u201d\u00bb\p{{ExtPict}}{UNSPACED}{WIDE_PUNCTUATION}]"""
+_LINK_PART = rf"(?:{_IN_LINK}|\({_IN_LINK}{{0,99}}\)|\{{\w{{0,99}}\}}|(?<=[/=#])[{UNSPACED}]++)"
+_HOST = r"(?<![\w.@-])(?:[a-zA-Z0-9-]{1,63}+\.){1,8}"
+_LINK_END = r"(?<![.,;:!?'\]*\u2019\u2026])"
+_BRACES = r"\{(?:[^{}]|\{(?:[^{}]|\{[^{}]{0,300}+\}){0,300}+\}){0,300}+\}"
+_PRINTF = (
+    r"%(?:\d{1,2}\$|\([\w.]{1,99}\))?[-+#0']{0,4}(?:\*|\d{1,3})?(?:\.(?:\*|\d{1,3}))?"
+    r"(?:(?:hh?|ll?|[Lzjt])[diouxXeEfgG]|[a-zA-Z@])"
+)
+_PATTERNS = {
+    "code": r"(?::[\w:-]{1,30}:)?(?:``[^`]{1,300}``|`[^`\s](?:[^`]{0,300}[^`\s])?`)_{0,2}",
+    "tags": r"""</?(?:[a-zA-Z][\w:.-]{0,99}+|\d{1,3})"""
+    r"""(?:\s(?:"[^"]{0,999}+"|'[^']{0,999}+'|[^<>]){0,999}+|/)?>"""
+    r"|<!--.{0,999}?-->|&(?:[a-zA-Z]\w{1,30}|#\d{1,7}|#x\p{AHex}{1,6});",
+    "emails": r"(?<![a-zA-Z0-9._%+-])(?:mailto:)?[a-zA-Z0-9._%+-]{1,64}+@"
+    r"(?:[a-zA-Z0-9-]{1,63}+\.){1,8}[a-zA-Z]{2,24}",
+    "links": rf"(?:(?i:(?:https?|s?ftp|file|ssh|git)://|(?<![a-z])www\.)|{_HOST}[a-z]{{2,6}}/(?=\w))"
+    rf"{_LINK_PART}{{1,9999}}{_LINK_END}|{_HOST}(?:com|org|net|edu|gov|io)(?:\.[a-z]{{2}})?(?![a-z])",
+    "placeholders": rf"[$%]?{_BRACES}|%%|%[a-z_]{{3,99}}%|(?<!\d(?=%[a-zA-Z]{{2}})){_PRINTF}"
+    r"|(?<!\d)%\d{1,2}(?!\d)|\$[a-zA-Z_][a-zA-Z0-9_]*+|(?<=[^\s|])\|(?=[^\s|])",
+    "emoji": r"(?:(?=\p{ExtPict}|\p{RI}|[#*0-9]\ufe0f?\u20e3)\X)++",
+}
+"""By kind, in the order in which they are tried at one place. Numbers and scripts come after."""
+
+_ANY_HINT = regex.compile(r"[%${<&@`|/\d\x00-\x08\x0e-\x1b\xa9\xae\u0250-\U0010ffff]|\.\w")
+"""A line of Latin letters without a match has no span. It is quicker to find."""
+
+_ALWAYS = r"(?P<controls>[\x00-\x08\x0e-\x1b]++)"  # the model can write none, and one is the mark
+_UNNUMBERED = regex.compile(r"%(?!\d+\$|[({%]|\d+$|\w+%$).*|\{(?:[:!].*)?\}|\|")
+_EXACT_KINDS = ("links", "emails", "placeholders", "tags")
+"""One of these that the model wrote itself can only be wrong."""
+_FRAGILE_KINDS = ("links", "emails", "placeholders", "numbers")
+"""Text that touches one of these can change what it means."""
+_SYNTAX = "%{}<>"
+_CONTEXT = 200
+
+
+class Span(NamedTuple):
+    text: str
+    """What comes out for it."""
+    kind: str
+
+    @property
+    def keeps_order(self) -> bool:
+        """Tags must nest, and a placeholder without a name or a number is known by its place."""
+        is_unnumbered = self.kind == "placeholders" and bool(_UNNUMBERED.fullmatch(self.text))
+        return is_unnumbered or (self.kind == "tags" and self.text.startswith("<"))
+
+
+class _Place(NamedTuple):
+    start: int
+    end: int
+    span: Span
+
+
+@dataclass(frozen=True)
+class Masked:
+    """A text with a mark for each of its spans, in their order."""
+
+    text: str
+    spans: list[Span] = field(default_factory=list)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls("".join(x.text for x in parts), [span for x in parts for span in x.spans])
+
+    def predecessors(self) -> list[int]:
+        """For each span, give the number of the one that must come out before it, or `FREE`."""
+        last_of_kind: dict[str, int] = {}
+        before = [FREE] * len(self.spans)
+        for number, span in enumerate(self.spans):
+            if span.keeps_order:
+                before[number] = last_of_kind.get(span.kind, FREE)
+                last_of_kind[span.kind] = number
+        return before
+
+
+class SpanFinder:
+    """Finds the spans of some kinds, and the terms of a glossary."""
+
+    def __init__(self, kinds: Collection[str], habits: Habits) -> None:
+        patterns = {kind: pattern for kind, pattern in _PATTERNS.items() if kind in kinds}
+        if "numbers" in kinds:
+            patterns["numbers"] = NUMBER
+        if "scripts" in kinds and habits.scripts:
+            patterns["scripts"] = _foreign_words(habits.scripts)
+        named = (f"(?P<{kind}>{pattern})" for kind, pattern in patterns.items())
+        self._pattern = regex.compile("|".join([_ALWAYS, *named]))
+        self._is_on = bool(kinds)
+        self._habits = habits
+        self._trusts_hints = "Latn" in habits.scripts
+
+    def mask(self, line: str, glossary: Glossary | None = None) -> Masked:
+        """Mask a line. A term gives way to a span, unless it has the whole of that span in it."""
+        if not self._is_on and not glossary:
+            return Masked(line)
+        places = list(self._find(line))
+        if glossary:
+            found = glossary.find(line)
+            terms = [_Place(start, end, Span(text, "glossary")) for start, end, text in found]
+            places = _without_overlaps(terms + places)
+        return _masked(line, places)
+
+    def mask_pair(self, source: str, target: str, most: int) -> tuple[Masked, Masked, list[int]]:
+        """Mask the spans that both sides have, up to `most`, so that none is seen to be dropped.
+
+        The list says which of the source's spans each of the target's is.
+        """
+        if not self._is_on or MARK in source or MARK in target:
+            return Masked(source), Masked(target), []
+        in_source: list[_Place] = []
+        in_target: list[_Place] = []
+        rest = target
+        for place in islice(self._find(source), most):
+            if (start := _find_whole(place.span, rest)) >= 0:
+                end = start + len(place.span.text)
+                in_source.append(place)
+                in_target.append(_Place(start, end, place.span))
+                rest = rest[:start] + MARK * (end - start) + rest[end:]
+        order = sorted(range(len(in_target)), key=in_target.__getitem__)
+        return _masked(source, in_source), _masked(target, sorted(in_target)), order
+
+    def restore(self, translation: Masked, source: Masked) -> str:
+        """Write out a translation, without what the model wrote that would pass for a span."""
+        if not self._is_on and not source.spans:
+            return single_spaced(translation.text)
+        given = set(source.spans)
+        has_syntax = any(span.kind in ("placeholders", "tags") for span in given)
+        stray_signs = [sign for sign in _SYNTAX if has_syntax and sign not in source.text]
+        cleaned = (self._cleaned(x, given, stray_signs) for x in translation.text.split(MARK))
+        first, *fragments = single_spaced(MARK.join(cleaned)).split(MARK)
+        spans = translation.spans
+        parts = [first]
+        for number, (span, after) in enumerate(zip(spans, fragments, strict=True)):
+            before = "".join(parts[-3:])
+            next_span = spans[number + 1].text if number + 1 < len(spans) else ""
+            parts += [self._set_apart(before, span, after or next_span), after]
+        return "".join(parts).strip(" ")
+
+    def _find(self, text: str) -> Iterator[_Place]:
+        if self._trusts_hints and not _ANY_HINT.search(text):
+            return
+        for match in self._pattern.finditer(text):
+            if match.lastgroup != "numbers" or self._habits.keeps_number(match[0]):
+                yield _Place(match.start(), match.end(), Span(match[0], match.lastgroup))
+
+    def _cleaned(self, text: str, given: Collection[Span], stray_signs: Iterable[str]) -> str:
+        """Take out spans that the model made up or repeated, and the stray signs of such."""
+        for start, end, span in reversed(list(self._find(text))):
+            if span.kind in _EXACT_KINDS or span in given:
+                text = f"{text[:start]} {text[end:]}"
+        return text.translate(dict.fromkeys(map(ord, stray_signs), " "))
+
+    def _set_apart(self, before: str, span: Span, after: str) -> str:
+        """Put a space on a side where the span would run into its neighbour."""
+        if span.kind not in _FRAGILE_KINDS:
+            return span.text
+        before = before[-_CONTEXT:].rpartition(" ")[2]
+        after = after[:_CONTEXT].partition(" ")[0]
+        if not before and not after:
+            return span.text
+        for left, right in ("", ""), ("", " "), (" ", ""):
+            start = len(before + left)
+            found = self._find(before + left + span.text + right + after)
+            if _Place(start, start + len(span.text), span) in found:
+                return left + span.text + right
+        return " " * bool(before) + span.text + " " * bool(after)
+
+
+def _foreign_words(scripts: Sequence[str]) -> str:
+    """Match a run of words whose letters are of none of these scripts."""
+    known = "".join(rf"\p{{Script={code}}}" for code in (*scripts, "Zyyy", "Zinh"))
+    letter = rf"[^\P{{L}}{known}]"
+    word = rf"{letter}(?:{letter}|[\p{{M}}\p{{Lm}}\u200c\u200d])*+"
+    return rf"{word}(?: {word})*+"
+
+
+def _find_whole(span: Span, text: str) -> int:
+    """Find where the span stands in a text, or return -1. A number is not found inside another."""
+    start = text.find(span.text)
+    while start >= 0 and span.kind == "numbers":
+        end = start + len(span.text)
+        if not text[start - 1 : start].isdigit() and not text[end : end + 1].isdigit():
+            break
+        start = text.find(span.text, end)
+    return start
+
+
+def _without_overlaps(places: Iterable[_Place]) -> list[_Place]:
+    """Keep the place that starts first, or else the longer, or else the one listed first."""
+    kept: list[_Place] = []
+    for place in sorted(places, key=lambda place: (place.start, -place.end)):
+        if kept and kept[-1].span.kind == "glossary" and place.start < kept[-1].end < place.end:
+            kept.pop()
+        if not kept or place.start >= kept[-1].end:
+            kept.append(place)
+    return kept
+
+
+def _masked(line: str, places: Sequence[_Place]) -> Masked:
+    fragments = []
+    position = 0
+    for start, end, _ in places:
+        fragments.append(line[position:start])
+        position = end
+    return Masked(MARK.join([*fragments, line[position:]]), [span for _, _, span in places])
