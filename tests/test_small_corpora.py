@@ -152,3 +152,9 @@ def test_a_model_of_words_is_fine_tuned_without_the_recipes_keys_for_subwords(tr
     source = train("transformer", {"vocab.kind": "words", "train.steps": 1})
     tuned = train("transformer", {"train.init_from": source.path, "train.steps": 1})
     assert opened(tuned)[1].assets.symbols == opened(source)[1].assets.symbols
+
+
+def test_a_key_that_only_training_reads_changes_no_translation(trained):
+    run, lines = trained("transformer"), ["a red dog"]
+    changed = seqloom.load(run, overrides={"model.init": "xavier"})
+    assert changed.nbest(lines, 1) == seqloom.load(run).nbest(lines, 1)
