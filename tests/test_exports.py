@@ -48,8 +48,7 @@ def test_ctranslate2_gives_our_greedy_translations(shape, train, tmp_path, cli):
     full, small = (
         ctranslate2.Translator(str(tmp_path / out), intra_threads=1) for out in ("float", "int8")
     )
-    start = ["</s>"] if not shape else []
-    sources = [start + tokens for tokens in pieces.encode(lines, out_type=str)]
+    sources = pieces.encode(lines, out_type=str)
     script = runpy.run_path(str(tmp_path / "float/translate.py"))
     assert script["Translator"]().translate(lines) == [t.text for t in ours]
     pairs = list(zip(lines, map(str.upper, lines), strict=True))

@@ -60,17 +60,6 @@ def test_alpha_is_chosen_on_the_validation_data_and_stored_as_a_number(train):
         assert metrics["chrf"] <= run.valid["chrf"]
 
 
-def test_a_transformer_starts_out_copying(train, tmp_path):
-    lines = [" ".join(f"w{(7 * row + 3 * x) % 101}" for x in range(9)) for row in range(101)]
-    for side in "en", "xx":
-        write_lines(tmp_path / f"copy.{side}", lines)
-    shape = {"model.width": 128, "model.heads": 4, "vocab.kind": "words", "vocab.size": 200}
-    files = {"data.train": tmp_path / "copy", "data.valid": tmp_path / "copy"}
-    untrained = shape | files | {"train.steps": 1, "optimizer.lr": 1e-9, "decode.valid_beam": 0}
-    assert train("transformer", untrained).valid["loss"] < 2.5
-    assert train("transformer", untrained | {"model.copying": False}).valid["loss"] > 4.5
-
-
 def test_a_sample_depends_on_the_seed_and_its_line_alone(trained, cli):
     run, lines = trained("transformer"), ["a red dog runs"] * 6 + ["", "a 12345 dog"]
     model = seqloom.load(run)
@@ -152,9 +141,3 @@ def test_a_model_of_words_is_fine_tuned_without_the_recipes_keys_for_subwords(tr
     source = train("transformer", {"vocab.kind": "words", "train.steps": 1})
     tuned = train("transformer", {"train.init_from": source.path, "train.steps": 1})
     assert opened(tuned)[1].assets.symbols == opened(source)[1].assets.symbols
-
-
-def test_a_key_that_only_training_reads_changes_no_translation(trained):
-    run, lines = trained("transformer"), ["a red dog"]
-    changed = seqloom.load(run, overrides={"model.init": "xavier"})
-    assert changed.nbest(lines, 1) == seqloom.load(run).nbest(lines, 1)

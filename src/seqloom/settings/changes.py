@@ -60,9 +60,7 @@ def resolve_for_inference(schema: type[S], stored: Flat, overrides: Mapping[str,
             before = original.flat().get(key)
             problems.append(f"{key} is {before} in this model, and cannot become {value}")
     refuse(problems)
-    # Another value of a key that only training reads could still make some other key idle.
-    acting = {key: value for key, value in given.items() if not described[key].has(TRAINING_ONLY)}
-    return settings if acting == given else resolve(schema, stored, acting)
+    return settings
 
 
 def resolve_for_fine_tuning(source: S, recipe: Flat, overrides: Mapping[str, Any] | None) -> S:

@@ -129,8 +129,7 @@ class TranslationBuilder(Builder[TranslationSettings, PairTokenizer, EncoderDeco
         return self._split.training if self._split else None
 
     def _tokenizer(self, vocabulary: Tokenizer, habits: Habits) -> PairTokenizer:
-        settings = self.settings
-        return PairTokenizer(vocabulary, habits, settings.data.protect, settings.model.marks_start)
+        return PairTokenizer(vocabulary, habits, self.settings.data.protect)
 
     def _learn_habits(self) -> Habits:
         text = self._training_text
@@ -156,8 +155,8 @@ class TranslationBuilder(Builder[TranslationSettings, PairTokenizer, EncoderDeco
         """Find the pairs that can be trained on, and warn of the others."""
         path = encoded.text.name
         limit = self.settings.data.max_length
-        lengths = encoded.lengths - [1 + len(encoded.tokenizer.start), 1]  # without the markers
-        is_blank = lengths.min(1) <= 0
+        lengths = encoded.lengths - 1  # without the end markers
+        is_blank = lengths.min(1) == 0
         is_long = lengths.max(1) > limit
         faults = {"a blank side": is_blank, f"more than data.max_length={limit} tokens": is_long}
         for fault, has_it in faults.items():

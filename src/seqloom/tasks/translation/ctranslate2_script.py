@@ -27,7 +27,7 @@ class Translator:
         languages = self.rules["languages"]
         if languages and language not in languages:
             raise ValueError(f"name the target language: {' or '.join(languages)}")
-        prefix = ([languages[language]] if languages else []) + self.rules["start"]
+        prefix = [languages[language]] if languages else []
         sources = [(prefix + self.encode(line))[: self.rules["longest_source"]] for line in lines]
         results = self.model.translate_batch(
             sources,
@@ -56,8 +56,7 @@ class Translator:
 
     def limit_for(self, source: list[str]) -> int:
         most, ratio = self.rules["max_length"], self.rules["max_ratio"]
-        length = len(source) - len(self.rules["start"])
-        return min(int(length * ratio) + 10, most) if ratio else most
+        return min(int(len(source) * ratio) + 10, most) if ratio else most
 
 
 if __name__ == "__main__":

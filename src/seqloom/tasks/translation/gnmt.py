@@ -110,16 +110,11 @@ class EncoderLayer(RecurrentLayer):
             input_size, settings.width, settings.dropout, bidirectional=is_bidirectional
         )
         self.residual = settings.residual and height > settings.bidirectional
-        self.copying = settings.copying
-        self.width = settings.width
 
     def forward(
         self, x: Tensor, layout: TimeMajor, state: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         output, state = super().forward(x, layout, state)
-        if self.copying:  # each direction's output gets the mean of the directions below
-            below = x.unflatten(1, (-1, self.width)).mean(1)
-            return output + below.tile(self.output_size // self.width), state
         return x + output if self.residual else output, state
 
 
@@ -204,19 +199,15 @@ class DecoderLayer(nn.Module):
         self.lstm = LSTMLayer(2 * settings.width, settings.width)
         self.dropout = settings.dropout
         self.residual = settings.residual
-        self.copying = settings.copying
 
     def forward(self, y: Tensor, contexts: Tensor, state: Tensor, layout: TimeMajor) -> Tensor:
         output, _ = self.lstm(torch.cat([y, contexts], dim=1), layout, state)
-        return self._with_shortcuts(dropout(output, self.dropout, self.training), y, contexts)
+        output = dropout(output, self.dropout, self.training)
+        return y + output if self.residual else output
 
     def step(self, y: Tensor, context: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         output, state = self.lstm.step(torch.cat([y, context], dim=1), state)
-        return self._with_shortcuts(output, y, context), state
-
-    def _with_shortcuts(self, output: Tensor, y: Tensor, contexts: Tensor) -> Tensor:
-        output = y + output if self.residual else output
-        return output + contexts if self.copying else output
+        return y + output if self.residual else output, state
 
 
 class Decoder(nn.Module):

@@ -128,7 +128,7 @@ class Search:
         tokenizer = self.tokenizer
         settings = self.settings
         sources = [passage.ids for passage in passages]
-        limits = [settings.limit_for(len(ids) - len(tokenizer.start)) for ids in sources]
+        limits = [settings.limit_for(len(ids)) for ids in sources]
         predecessors = [passage.source.predecessors() for passage in passages]
         constraints = Constraints(
             tokenizer.end_id,

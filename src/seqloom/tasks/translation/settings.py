@@ -95,11 +95,6 @@ class TranslationModelSettings(ModelSettings):
     tied: bool = True
     """Use one matrix for both embeddings and the output layer."""
 
-    @property
-    def marks_start(self) -> bool:
-        """Whether the model reads an end marker before a source, as it does before a target."""
-        return False
-
 
 class TranslationTrainSettings(TrainSettings):
     metric: Annotated[Literal["loss", "perplexity", "bleu", "chrf"], WHEN_FINE_TUNING] = "loss"
@@ -186,18 +181,6 @@ class TransformerModelSettings(TranslationModelSettings, AttentionModelSettings)
     positions: Literal["paper", "gluon", "rotary"] = "paper"
     """Sinusoids added to the embeddings, with a frequency for each pair of columns or, as in
     GluonNLP, for each column; or queries and keys rotated in self-attention."""
-    copying: Annotated[
-        bool,
-        when("model.positions", "rotary"),
-        when("model.norm", "pre"),
-        when("model.tied"),
-        when("model.init", "default"),
-    ] = False
-    """Start from weights that copy the source, rather than learning first how to."""
-
-    @property
-    def marks_start(self) -> bool:
-        return self.copying
 
     @model_validator(mode="after")
     def _can_rotate(self) -> Self:
@@ -222,9 +205,6 @@ class GNMTModelSettings(TranslationModelSettings):
     encoder layer but the first."""
     embedding_dropout: Annotated[bool, TRAINING_ONLY] = False
     """Drop out the embeddings, as well as the layers' outputs."""
-    copying: Annotated[bool, when("model.tied")] = False
-    """Add the source's embeddings to what the attention reads, and its contexts to the decoder's
-    output, so that attending to a token is enough to copy it."""
 
     @model_validator(mode="before")
     @classmethod

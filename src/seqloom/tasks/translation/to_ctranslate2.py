@@ -67,7 +67,6 @@ def _write_script(bundle: Bundle, folder: Path) -> None:
     rules = {
         "vocabulary": bundle.settings.vocab.kind,
         "languages": {x: tokenizer.symbols[index] for x, index in tokenizer.language_ids.items()},
-        "start": [tokenizer.symbols[index] for index in tokenizer.start],
         "unwritable": [tokenizer.symbols[index] for index in tokenizer.unwritable_ids],
         "longest_source": SOURCE_LIMIT,
         "max_length": decode.max_length,

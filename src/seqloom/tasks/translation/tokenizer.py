@@ -34,14 +34,7 @@ def _language_ids(controls: Mapping[str, int]) -> dict[str, int]:
 class PairTokenizer:
     """A vocabulary that both sides share, with the spans that pass by it and the target's token."""
 
-    def __init__(
-        self,
-        vocabulary: Tokenizer,
-        habits: Habits,
-        protected: Sequence[str],
-        marks_start: bool = False,
-    ) -> None:
-        """With `marks_start`, an end marker stands before a source's first token too."""
+    def __init__(self, vocabulary: Tokenizer, habits: Habits, protected: Sequence[str]) -> None:
         self.vocabulary = vocabulary
         self.habits = habits
         self.finder = SpanFinder(protected, habits)
@@ -50,7 +43,6 @@ class PairTokenizer:
         self.symbols = vocabulary.symbols
         self.end_id = vocabulary.end_id
         self.unknown_id = vocabulary.unknown_id
-        self.start = [self.end_id] if marks_start else []
 
         controls = vocabulary.controls if isinstance(vocabulary, Subwords) else {}
         self.unwritable_ids = vocabulary.unwritable_ids if isinstance(vocabulary, Subwords) else []
@@ -77,12 +69,12 @@ class PairTokenizer:
     def source_prefix(self, language: str | None) -> list[int]:
         """Return what starts a source that is to be translated into that language."""
         if not self.language_ids:
-            return self.start
+            return []
         if (index := self.language_ids.get((language or "").lower())) is None:
             known = " and ".join(self.language_ids)
             problem = f"not into {language}" if language else "so choose one, with --to"
             raise InputError(f"this model translates into {known}, {problem}")
-        return [index, *self.start]
+        return [index]
 
     def encode_sources(self, sources: Sequence[Masked], language: str | None) -> list[list[int]]:
         """Return each source's ids, without an end marker. A blank one has none."""

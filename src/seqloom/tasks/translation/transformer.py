@@ -26,7 +26,6 @@ from seqloom.nn.transformer_blocks import (
     SelfAttention,
     Sublayer,
 )
-from seqloom.tasks.translation.copying import start_copying
 from seqloom.tasks.translation.corpus import PairBatch
 from seqloom.tasks.translation.model import EncoderDecoder, embedding_matrices
 from seqloom.tasks.translation.settings import TransformerModelSettings
@@ -53,9 +52,6 @@ class Transformer(EncoderDecoder):
         for module in self.modules():
             if isinstance(module, Sublayer) and shape.pre_norm:
                 nn.init.zeros_(module.out.weight)  # each layer starts as the identity
-        if settings.copying:
-            lowest: list[Any] = [self.encoder.layers[0], self.decoder.layers[0]]
-            start_copying(lowest[0].attention, lowest[1].cross_attention)
 
     def forward(self, batch: PairBatch) -> Tensor:
         """Return the decoder's output, as (target positions, width)."""
