@@ -60,11 +60,11 @@ def take_turns(sides: list[Callable[[], float]], rounds: int = ROUNDS) -> list[l
     return figures
 
 
-def compare(name: str, device: str, limits: Limits) -> Iterator[list[str]]:
+def compare(name: str, device: str, limits: Limits, release_only: bool) -> Iterator[list[str]]:
     """A row for each peer, run in its best way. The product rates of the time join `limits`."""
     job = JOBS[name]
     if device == "cpu":
-        peers = [Peer(RELEASE, {"none": job.released}), *job.peers]
+        peers = [Peer(RELEASE, {"none": job.released}), *([] if release_only else job.peers)]
     else:
         plain = (Peer(peer.name, {"none": peer.ways["none"]}) for peer in job.peers)
         peers = [peer for peer in plain if peer.ways["none"].program not in REQUIREMENTS]
@@ -138,13 +138,13 @@ def hardware(device: str) -> str:
     return f"{name} ({get_host_cpu_name()}, {instruction_set()}), {usable_threads()} threads"
 
 
-def print_table(names: list[str], device: str) -> None:
+def print_table(names: list[str], device: str, release_only: bool = False) -> None:
     print(f"PyTorch {torch.__version__} on {hardware(device)}\n")
     print("|", " | ".join(HEADINGS), "|\n|", " | ".join(HEADINGS.values()), "|")
     limits: Limits = defaultdict(dict)
     for name in names:
         try:
-            for row in compare(name, device, limits):
+            for row in compare(name, device, limits, release_only):
                 print("|", " | ".join(row), "|", flush=True)
         except MissingData as error:
             print(f"skipped {name}: {error}", file=sys.stderr)
@@ -158,10 +158,12 @@ def print_table(names: list[str], device: str) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"among {', '.join(JOBS)}")
-    chosen = parser.parse_args().jobs or list(JOBS)
+    parser.add_argument("--release-only", action="store_true", help="leave out the other toolkits")
+    given = parser.parse_args()
+    chosen = given.jobs or list(JOBS)
     if unknown := set(chosen) - set(JOBS):
         parser.error(f"no such job: {', '.join(unknown)}")
-    print_table(chosen, "cpu")
+    print_table(chosen, "cpu", given.release_only)
     for job in CROWDED:
         if job in chosen:
             print(crowded(job), flush=True)
