@@ -1,6 +1,8 @@
 """Train every task under two commits, and compare each logged figure and each final weight.
 
 Run it after a change that should not alter any result. It exits with status 1 if one differs.
+A change that takes sums in another order alters the last bits, and training magnifies that. So
+check such a change with --float64, where rounding stays far below what is then allowed.
 """
 
 import argparse
@@ -20,6 +22,7 @@ sys.path.insert(0, str(WORKING_TREE / "tests"))
 from corpora import TINY, VARIANTS, tiny, write_all
 
 UPDATES = 40
+FLOAT64_TOLERANCE = 1e-6
 TIMINGS = ("seconds", "minutes")
 LAYOUTS = {
     "one process": (1, {"train.threads": 2}),
@@ -30,9 +33,10 @@ LAYOUTS = {
 """For each way to run, the number of ranks and the settings that ask for it."""
 
 
-def set_ups(layout: str, data: Path) -> dict[str, tuple[str, dict[str, Any]]]:
+def set_ups(layout: str, precision: str, data: Path) -> dict[str, tuple[str, dict[str, Any]]]:
     """Each task's own recipe and its variants, with dropout, by name."""
     common = {"train.steps": UPDATES, "train.final": "last", "model.dropout": 0.1}
+    common["train.precision"] = precision
     named = {task: (task, {}) for task in TINY} | VARIANTS
     overrides = {}
     for name, (task, changes) in named.items():
@@ -44,12 +48,12 @@ def set_ups(layout: str, data: Path) -> dict[str, tuple[str, dict[str, Any]]]:
     return overrides
 
 
-def train_all(tree: Path, base: str, layout: str, data: Path, folder: Path) -> None:
+def train_all(tree: Path, base: str, layout: str, precision: str, data: Path, folder: Path) -> None:
     """Train with that tree's code, and the recipes of the `base` commit."""
     folder.mkdir()
     calls = [
         ("train", str(recipe_of(base, task)), str(folder / name), overrides)
-        for name, (task, overrides) in set_ups(layout, data).items()
+        for name, (task, overrides) in set_ups(layout, precision, data).items()
     ]
     (folder / "calls.json").write_text(json.dumps(calls))
     command = [sys.executable]
@@ -103,18 +107,19 @@ def weight_gap(first: Path, second: Path) -> float:
     return gap
 
 
-def main(base: str, other: str | None, layouts: list[str], folder: Path) -> int:
+def main(base: str, other: str | None, layouts: list[str], precision: str, folder: Path) -> int:
+    tolerance = FLOAT64_TOLERANCE if precision == "float64" else 0
     data = write_all(folder)
     differing = 0
     print("| Layout | Set-up | Logged figures | Final weights |\n| --- | --- | --- | --- |")
     for layout in layouts:
         folders = [folder / f"{layout} {side}" for side in ("base", "other")]
         for commit, runs in zip((base, other), folders, strict=True):
-            train_all(checkout(commit), base, layout, data, runs)
-        for name in set_ups(layout, data):
+            train_all(checkout(commit), base, layout, precision, data, runs)
+        for name in set_ups(layout, precision, data):
             runs = [side / name for side in folders]
             gaps = figure_gap(*runs), weight_gap(*runs)
-            differing += any(gaps)
+            differing += max(gaps) > tolerance
             cells = (f"differ by {gap:.1e}" if gap else "the same bits" for gap in gaps)
             print(f"| {layout} | `{name}` | {' | '.join(cells)} |", flush=True)
     return int(differing > 0)
@@ -125,6 +130,9 @@ if __name__ == "__main__":
     parser.add_argument("base", help="a commit")
     parser.add_argument("other", nargs="?", help="another; by default the working tree")
     parser.add_argument("--layout", action="append", choices=LAYOUTS, help="by default all")
+    parser.add_argument("--float64", action="store_true", help="train in that precision")
     given = parser.parse_args()
+    layouts = given.layout or list(LAYOUTS)
+    precision = "float64" if given.float64 else "float32"
     with TemporaryDirectory() as temporary:
-        sys.exit(main(given.base, given.other, given.layout or list(LAYOUTS), Path(temporary)))
+        sys.exit(main(given.base, given.other, layouts, precision, Path(temporary)))
