@@ -74,7 +74,8 @@ def compare(name: str, device: str, limits: Limits, release_only: bool) -> Itera
         running = [stack.enter_context(Contender(side, brief)) for side in sides.values()]
         rates = dict(zip(sides, take_turns([side.round for side in running]), strict=True))
         peaks = dict(zip(sides, (f"{side.peak_mebibytes():,.0f}" for side in running), strict=True))
-    for precision, by_library in product_rates(device).items():
+    is_int8 = not isinstance(job, Training) and job.precision == "int8"
+    for precision, by_library in product_rates(device, is_int8).items():
         for library, rate in by_library.items():
             limits[precision][library] = max(rate, limits[precision].get(library, 0))
 
