@@ -26,6 +26,10 @@ _BLOCK_DEPTH = 384 if TILE_BLOCKS > 1 else 256
 """The most words of a row that are multiplied at once, so that a tile's fit the first cache."""
 _BLOCK_WORDS = 2**17 if TILE_BLOCKS > 1 else 2**16
 """The weights that are used at once. They fill half of the second cache of such a CPU."""
+_FEW_ROWS = 32
+_FEW_ROWS_WORDS = 1 if TILE_BLOCKS > 1 else 2**15
+"""The same for a few rows, as in one time step. A wide tile takes a panel at a time. A narrow one
+reads slowly enough for the CPU's own prefetching, and is faster without ours."""
 _BAND_ROWS = 96
 """The rows of inputs that are converted or packed at once."""
 _NARROWEST_STRIP = 32
@@ -54,6 +58,37 @@ def pack_columns(columns: Any, precision: Precision) -> Packed:
     )
 
 
+@jit(_nrt=False)  # with a few rows, counting the references of each slice would cost a quarter
+def _by_groups_of_panels(
+    out: Any,
+    addend: Any,
+    x: Any,
+    panels: Any,
+    depth: int,
+    kernel: int,
+    rectify: bool,
+    backwards: bool,
+    cursors: Any,
+) -> None:
+    panel_words = panels.shape[1] * PANEL_WIDTH
+    has_few_rows = len(x) < _FEW_ROWS
+    at_once = max((_FEW_ROWS_WORDS if has_few_rows else _BLOCK_WORDS) // panel_words, 1)
+    looks_ahead = TILE_BLOCKS > 1 or not has_few_rows
+    groups = divide_up(divide_up(out.shape[1], PANEL_WIDTH), at_once)
+    by_panel = panels.reshape(len(panels), panel_words)
+    if looks_ahead:
+        aim(cursors[1], x)
+    for turn in range(groups):
+        first = (groups - 1 - turn if backwards else turn) * at_once
+        if looks_ahead:
+            ahead = max(first - at_once, 0) if backwards else first + at_once
+            aim(cursors[0], by_panel[ahead : ahead + at_once])
+        columns = slice(first * PANEL_WIDTH, (first + at_once) * PANEL_WIDTH)
+        multiply(
+            kernel, out[:, columns], addend[:, columns], x, panels[first:], depth, rectify, cursors
+        )
+
+
 @jit(f"void({MATRIX}, {MATRIX}, {MATRIX}, f4[:, :, ::1], i8, i8, b1, b1)")
 def by_packed(
     out: Any,
@@ -71,18 +106,7 @@ def by_packed(
         x = as_bfloat16(aligned(len(x) * depth), x)
     elif precision == Precision.INT8:
         x = int8_inputs(x)
-    at_once = 1 if len(x) < 32 else max(_BLOCK_WORDS // panels[0].size, 1)
-    groups = divide_up(divide_up(out.shape[1], PANEL_WIDTH), at_once)
-    cursors = idle_cursors()
-    aim(cursors[1], x)
-    for turn in range(groups):
-        first = (groups - 1 - turn if backwards else turn) * at_once
-        ahead = max(first - at_once, 0) if backwards else first + at_once
-        aim(cursors[0], panels[ahead : ahead + at_once].reshape(1, -1))
-        columns = slice(first * PANEL_WIDTH, (first + at_once) * PANEL_WIDTH)
-        multiply(
-            kernel, out[:, columns], addend[:, columns], x, panels[first:], depth, rectify, cursors
-        )
+    _by_groups_of_panels(out, addend, x, panels, depth, kernel, rectify, backwards, idle_cursors())
 
 
 @helper
