@@ -70,15 +70,16 @@ def normalise_lines(lines: Iterable[str]) -> list[str]:
     return [normalise_text(line.rstrip("\r\n")) for line in lines]
 
 
-def truncate(
-    encoded: list[list[int]], limit: int, first_line: int, name: str = ""
-) -> list[list[int]]:
-    """Cut each line's ids to the limit, with a warning for each line that loses some."""
-    for number, ids in enumerate(encoded, first_line):
-        if len(ids) > limit:
-            where = f"{name}, line {number}" if name else f"line {number}"
-            log.warning("%s has %d tokens; cut to %d", where, len(ids), limit)
-    return [ids[:limit] for ids in encoded]
+def truncate(encoded: list[list[int]], limit: int, first_line: int) -> list[list[int]]:
+    """Cut each line's ids to the limit."""
+    return [truncate_line(ids, limit, number) for number, ids in enumerate(encoded, first_line)]
+
+
+def truncate_line(ids: list[int], limit: int, number: int) -> list[int]:
+    """Cut the ids of the line with that number to the limit, with a warning if it loses some."""
+    if len(ids) > limit:
+        log.warning("line %d has %d tokens; cut to %d", number, len(ids), limit)
+    return ids[:limit]
 
 
 def sequence_log_probabilities(losses: Tensor, layout: Layout) -> list[float]:

@@ -5,6 +5,7 @@ What is drawn for a pair depends on the seed, the epoch and the pair alone, and 
 
 from collections import Counter
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,10 @@ import regex
 from numpy.typing import NDArray
 
 from seqloom.data.arrays import Ids, Indices
+from seqloom.data.cache import cached
 from seqloom.data.layout import offsets_of
 from seqloom.data.tokenizers.subwords import SPACE, Subwords
+from seqloom.files import read_json, write_json
 from seqloom.tasks.translation.parallel_text import EncodedPairs
 from seqloom.tasks.translation.scripts import UNSPACED
 from seqloom.tasks.translation.sentences import Sentences
@@ -72,7 +75,12 @@ class TermMasker:
         self._is_inside_word = np.array([bool(_INSIDE_WORD.match(symbol)) for symbol in symbols])
         short = items[encoded.lengths[items].max(1) <= _LEXICON_LENGTH]
         sample = short[:: len(short) // _LEXICON_PAIRS + 1]
-        self._translations = self._learn(encoded, sample)
+
+        def build(folder: Path) -> None:
+            write_json(folder / "terms.json", list(self._learn(encoded, sample).items()))
+
+        folder = cached(["terms", encoded.text.origin(sample), tokenizer.identity], build)
+        self._translations: dict[int, int] = dict(read_json(folder / "terms.json"))
 
     def __call__(
         self, source: Sentences, target: Sentences, keys: NDArray[np.uint64]
@@ -93,9 +101,9 @@ class TermMasker:
                 places = source_offsets[row] + in_source, target_offsets[row] + in_target
                 chosen.append((*places, sentinel))
         in_source, in_target, sentinels = np.array(chosen, np.int64).reshape(-1, 3).T
-        return self._masked(source, in_source, sentinels), self._masked(
-            target, in_target, sentinels
-        )
+        source = self._masked(source, in_source, sentinels)
+        target = self._masked(target, in_target, sentinels)
+        return source, target
 
     def _words(self, ids: Ids) -> dict[int, int]:
         """Find the tokens that are whole words and occur once, each with its place."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from seqloom.data.plans import ITEM
 from seqloom.settings.data import BatchSettings
 from seqloom.tasks.translation.augmentation import Augmenter
 from seqloom.tasks.translation.parallel_text import EncodedPairs
+from seqloom.tasks.translation.parts import Pair
 from seqloom.tasks.translation.sentences import Sentences
 from seqloom.tasks.translation.tokenizer import PairTokenizer
 
@@ -70,8 +72,12 @@ class Pairs(Dataset):
         return Pairs(self.encoded, self.items[places], self.layout, self.batch)
 
     @cached_property
+    def _texts(self) -> list[Pair]:
+        return list(self.encoded.text.examples(self.items))
+
+    @cached_property
     def source_lines(self) -> list[str]:
-        return [source for source, _ in self.encoded.text.examples(self.items)]
+        return [source for source, _ in self._texts]
 
     @cached_property
     def places_by_language(self) -> dict[str | None, list[int]]:
@@ -84,11 +90,9 @@ class Pairs(Dataset):
     @cached_property
     def references(self) -> list[list[str]]:
         """Each set of references, with a line for each pair."""
-        items = set(self.items.tolist())
-        return [
-            [line for item, line in enumerate(lines) if item in items]
-            for lines in self.encoded.text.references()
-        ]
+        text = self.encoded.text
+        further = [list(compress(x, text.mask(self.items))) for x in text.further_references()]
+        return [[target for _, target in self._texts], *further]
 
     def facts(self) -> dict[str, Any]:
         unknown_id = self.encoded.tokenizer.unknown_id

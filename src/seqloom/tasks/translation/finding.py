@@ -120,8 +120,5 @@ def _in_target_language(parts: list[PairPart], is_one_of_several: bool) -> list[
             f"the files beside {next(iter(codes)).name} translate into {first_few(best)}; "
             "choose with data.target"
         )
-    return [
-        part
-        for part in kept
-        if not isinstance(part, BilingualFile) or part not in codes or codes[part] in best
-    ]
+    other_variants = [part for part, code in codes.items() if code not in best]
+    return [part for part in kept if part not in other_variants]

@@ -14,7 +14,7 @@ from seqloom.data.sequences import Sequences, chunks, open_writer, with_progress
 from seqloom.data.text import single_spaced
 from seqloom.errors import InputError
 from seqloom.tasks.translation.finding import find_parts
-from seqloom.tasks.translation.parts import Pair, PairPart
+from seqloom.tasks.translation.parts import AlignedFiles, Pair, PairPart
 from seqloom.tasks.translation.settings import PairDataSettings
 from seqloom.tasks.translation.tokenizer import PairTokenizer
 
@@ -29,9 +29,12 @@ class ParallelText(TextCorpora[Pair]):
     ) -> None:
         super().__init__(paths, lambda path: find_parts(path, data, is_format_1), _as_one_text)
 
-    def references(self) -> list[Iterator[str]]:
-        """Read each set of references, with a line for each pair."""
-        by_part = [part.references() for part in self.parts]
+    def further_references(self) -> list[Iterator[str]]:
+        """Read each set of references besides the targets, with a line for each pair."""
+        by_part = [
+            part.further_references() if isinstance(part, AlignedFiles) else []
+            for part in self.parts
+        ]
         if len(set(map(len, by_part))) > 1:
             raise InputError(f"{self.name}: every file must have the same number of references")
         return [chain(*lines) for lines in zip(*by_part, strict=True)]

@@ -39,9 +39,6 @@ class PairTable:
         for row in read_table(self.name, data.encoding, self._columns(), data.columns):
             yield row.line, (row.cells[0], row.cells[1])
 
-    def references(self) -> list[Iterator[str]]:
-        return [(target for _, (_, target) in self.read())]
-
     def has_target(self) -> bool:
         """Tell whether its header names the target language."""
         columns = self._columns()
@@ -69,9 +66,6 @@ class BilingualFile:
 
         for line, source, target in read_pairs(self.name, self.data.source, self.data.target):
             yield line, (source.text, target.text)
-
-    def references(self) -> list[Iterator[str]]:
-        return [(target for _, (_, target) in self.read())]
 
     def has_target(self) -> bool:
         return self.target_code is not None
@@ -110,10 +104,10 @@ class AlignedFiles:
     def read(self) -> Iterator[tuple[int, Pair]]:
         return enumerate(self._read_in_step(*self.files), 1)
 
-    def references(self) -> list[Iterator[str]]:
-        """Read the targets, and the further references in PREFIX.TARGET.1, .2 and so on."""
-        references: list[Iterator[str]] = [(target for _, (_, target) in self.read())]
-        while file := find_side(self.prefix, f"{self.data.target}.{len(references)}"):
+    def further_references(self) -> list[Iterator[str]]:
+        """Read the files PREFIX.TARGET.1, .2 and so on."""
+        references: list[Iterator[str]] = []
+        while file := find_side(self.prefix, f"{self.data.target}.{len(references) + 1}"):
             references.append(line for _, line in self._read_in_step(self.files[0], file))
         return references
 

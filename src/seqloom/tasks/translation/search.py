@@ -14,7 +14,7 @@ from seqloom.parallel.lanes import Lanes
 from seqloom.search.beam import Hypothesis, beam_search
 from seqloom.search.constraints import Constraints
 from seqloom.search.sampling import sample_sentences
-from seqloom.tasks.inference import map_batched
+from seqloom.tasks.inference import map_batched, truncate_line
 from seqloom.tasks.translation.corpus import batch_of_pairs
 from seqloom.tasks.translation.glossary import Glossary
 from seqloom.tasks.translation.model import EncoderDecoder
@@ -96,12 +96,9 @@ class Search:
         encoded = tokenizer.encode_sources([source for source, _, _ in parts], language)
         passages = []
         for (source, number, part), ids in zip(parts, encoded, strict=True):
-            if len(ids) > SOURCE_LIMIT:
-                log.warning("line %d has %d tokens; cut to %d", number, len(ids), SOURCE_LIMIT)
             is_all_spans = source.spans and not _LETTER.search(source.text)
-            passages.append(
-                Passage(source, [] if is_all_spans else ids[:SOURCE_LIMIT], number, part)
-            )
+            kept = [] if is_all_spans else truncate_line(ids, SOURCE_LIMIT, number)
+            passages.append(Passage(source, kept, number, part))
         return passages
 
     def hypotheses(self, passages: Sequence[Passage]) -> list[list[Hypothesis]]:
