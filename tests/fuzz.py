@@ -1,7 +1,7 @@
 """Fuzz the parsers that seqloom has written itself. They may raise nothing but `InputError`.
 
     pip install atheris
-    python tests/fuzz.py kaldi --minutes 10     # or cfg, or tables
+    python tests/fuzz.py kaldi --minutes 10     # or cfg, tables or catalogues
     python tests/fuzz.py kaldi --replay FILE    # an input that a failed run saved
 
 atheris changes valid files, guided by coverage. Any other exception, ten seconds spent on one
@@ -37,7 +37,8 @@ import torch  # noqa: F401  (imported first, so that it is not instrumented)
 from corpora import RATE, tones, utterances, write_archive
 
 sys.modules.pop("configparser", None)  # so that it is imported anew, and instrumented
-with atheris.instrument_imports(include=["seqloom", "configparser"], enable_loader_override=False):
+INSTRUMENTED = ["seqloom", "configparser", "polib"]
+with atheris.instrument_imports(include=INSTRUMENTED, enable_loader_override=False):
     from seqloom import InputError
     from seqloom.data.tables import read_table
     from seqloom.settings.resolve import resolve
@@ -48,8 +49,9 @@ with atheris.instrument_imports(include=["seqloom", "configparser"], enable_load
     )
     from seqloom.tasks.speech.acoustic.cfg import read_cfg
     from seqloom.tasks.speech.acoustic.settings import AcousticSettings
-    from seqloom.tasks.speech.ctc import audio
+    from seqloom.tasks.speech.ctc import audio, layouts
     from seqloom.tasks.speech.kaldi import locations
+    from seqloom.tasks.translation.catalogues import open_catalogue, read_pairs
     from seqloom.tasks.translation.columns import PairColumns
 
 CFG = """# MXNet's speech example
@@ -150,8 +152,8 @@ def kaldi_cases():
 
     def clips():
         with locations.Locator(allow_commands=False, encoding="utf-8") as locator:
-            for clip in audio.find_clips(".", locator):
-                clip.samples()
+            for clip in layouts.ClipFinder(locator).corpus("."):
+                list(audio.Reading(clip).blocks(RATE))
 
     arks, scps = partial(aligned, "arks"), partial(aligned, "scps")
     htks = partial(aligned, "htks", "htk")
@@ -206,14 +208,39 @@ def table_cases():
         "a.jsonl": [*map(str.encode, lines)],
     }
     languages = [(None, None), ("en", "de"), ("German", None), ("pt-BR", "id")]
-    wanted = [audio._COLUMNS, *(PairColumns(*pair) for pair in languages)]
+    wanted = [layouts._COLUMNS, *(PairColumns(*pair) for pair in languages)]
     return [
         (name, partial(read, name, "utf-8", columns, chosen), seeds[name])
         for name, columns, chosen in product(seeds, wanted, [None, [2, 1], ["en", "de"], ["id", 3]])
     ]
 
 
-TARGETS = {"kaldi": kaldi_cases, "cfg": cfg_cases, "tables": table_cases}
+def catalogue_cases():
+    from test_catalogues import PAIRS, bracketed
+
+    def read(name):
+        list(read_pairs(name, None, None))
+
+    def fill(name):
+        """What is written must be readable in its turn."""
+        open_catalogue(name).fill(f"filled-{name}", bracketed, "de")
+        try:
+            open_catalogue(f"filled-{name}")
+        except InputError as error:
+            raise AssertionError("the filled file is faulty") from error
+
+    return [
+        (name, partial(action, name), [text.encode()])
+        for (name, (text, _)), action in product(PAIRS.items(), (read, fill))
+    ]
+
+
+TARGETS = {
+    "kaldi": kaldi_cases,
+    "cfg": cfg_cases,
+    "tables": table_cases,
+    "catalogues": catalogue_cases,
+}
 
 
 def confine(folder):

@@ -20,7 +20,7 @@ VERBS = {
     "transformer": {"translate", "translate_file", "nbest", "score"},
     "gnmt": {"translate", "translate_file", "nbest", "score"},
     "acoustic": {"forward", "log_likelihoods"},
-    "ctc": {"transcribe"},
+    "ctc": {"transcribe", "transcribe_with_times", "align"},
     "bert": {"fill_mask"},
 }
 

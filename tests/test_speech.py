@@ -7,18 +7,18 @@ import tarfile
 import kaldi_native_io
 import numpy as np
 import pytest
-import soundfile
-import torch
-from corpora import RATE, tiny, tones, utterances, write_archive, write_kaldi_folder, write_lines
+from corpora import tiny, utterances, write_archive, write_kaldi_folder, write_lines
 from hypothesis import given
 from hypothesis import strategies as st
-from support import EXACT, assert_same_run, opened
+from support import EXACT, assert_same_run
 
 import seqloom
 from seqloom import InputError
 from seqloom.api.training import check, make_builder, read_recipe
 from seqloom.tasks.speech.acoustic.alignments import SpeakerStatistics
-from seqloom.tasks.speech.ctc.audio import Clip
+from seqloom.tasks.speech.ctc.audio import Reading
+from seqloom.tasks.speech.ctc.clips import Clip
+from seqloom.tasks.speech.ctc.filterbanks import filterbanks
 from seqloom.tasks.speech.kaldi.archives import index_table
 from seqloom.tasks.speech.kaldi.locations import InputFile, Locator
 from seqloom.tasks.speech.kaldi.records import read_labels, read_matrix
@@ -104,9 +104,8 @@ def test_filterbanks_are_kaldis(real, tmp_path):
             archive.extractfile("recordings/0_george_0.wav").read()
         )
     wanted = table(real / "kaldi/formats/feats.fm.ark")["george-0-00"]
-    np.testing.assert_allclose(
-        Clip("", InputFile("a", path)).filterbanks(8000, 40), wanted, atol=2e-3
-    )
+    found = filterbanks(Reading(Clip("", InputFile("a", path))).blocks(8000), 8000, 40)
+    np.testing.assert_allclose(np.concatenate([*found]), wanted, atol=2e-3)
 
 
 def test_tables_are_joined_by_key_and_lengths_must_agree(refusal, data, tmp_path):
@@ -399,57 +398,23 @@ def test_an_empty_cfg_file_is_not_taken_for_the_defaults(tmp_path):
         read_recipe(write_lines(tmp_path / "a.cfg", []))
 
 
-def test_ctc_learns_and_transcribes_wav_and_stereo_flac(train, tmp_path, cli):
-    run = train(
-        "ctc",
-        {
-            "train.steps": 150,
-            "optimizer.lr": 0.03,
-            "model.layers": 1,
-            "augment.bands": 0,
-            "augment.gaps": 0,
-            "train.validate_every": 0,
-        },
+def test_forward_takes_mxnets_list_of_features(trained, data, tmp_path, cli):
+    listing = write_lines(
+        tmp_path / "test.feats", [f"NO_FEATURE_TRANSFORM scp:{data}/valid-kaldi/feats.scp"]
     )
-    assert (run.valid["wer"], run.valid["cer"]) == (0, 0)
-    soundfile.write(tmp_path / "a.wav", tones("cab") / 30, RATE, "FLOAT")  # far quieter
-    soundfile.write(tmp_path / "b.flac", np.stack([tones("ba")] * 2, axis=1), RATE)
-    assert cli("transcribe", run.path, tmp_path / "a.wav", tmp_path / "b.flac").lines == [
-        "cab",
-        "ba",
+    outputs = [
+        cli("forward", trained("acoustic").path, "--features", given, "--output", "ark,t:-").out
+        for given in (listing, data / "valid-kaldi")
     ]
-    soundfile.write(tmp_path / "fast.wav", tones("a", 16000), 16000)
-    assert (
-        "fast.wav: its sample rate is 16000 Hz, but the model's is 8000"
-        in cli("transcribe", run.path, tmp_path / "fast.wav", status=2).err
-    )
+    assert outputs[0] == outputs[1] != ""
 
 
-def test_segments_and_utterances_that_are_too_short(tmp_path, caplog):
-    soundfile.write(tmp_path / "long.wav", tones("abcabc"), RATE)
-    write_lines(tmp_path / "wav.scp", ["rec long.wav"])
-    write_lines(tmp_path / "segments", ["u1 rec 0 0.21", "u2 rec 0.21 -1", "u3 rec 0.0 0.05"])
-    write_lines(tmp_path / "text", ["u3 aab", "u1 abc", "u2 abc"])
-    found = check("ctc", {"data.train": tmp_path, "data.valid": tmp_path})
-    assert (found["train"]["examples"], found["train"]["tokens"], found["valid"]["examples"]) == (
-        2,
-        38,
-        3,
-    )
-    assert "1 utterances are too short for their transcripts (u3)" in caplog.text
-    with pytest.raises(InputError, match="long.wav, utterance u1: its sample rate is 8000"):
-        check("ctc", {"data.train": tmp_path, "features.sample_rate": 16000})
-
-
-def test_specaugment_changes_each_epoch_and_only_in_training(trained, data):
-    _, bundle = opened(trained("ctc"))
-    for dataset, same in (
-        (bundle.builder.read_training(bundle.assets)[0], False),
-        (bundle.builder.read(bundle.assets, [str(data / "train.tsv")]), True),
-    ):
-        first, again, second = (
-            torch.tensor(dataset.collate(dataset.plan().rows(0), epoch).features)
-            for epoch in (0, 0, 1)
+@pytest.mark.parametrize("options", ["", "ark:", "ark,t:", "ark,s,cs:"])
+def test_utt2spk_is_a_path_or_a_specifier(options, tmp_path):
+    write_archive(tmp_path / "cmvn.ark", {"s": [[3, 2], [9, 0]]})
+    write_lines(tmp_path / "utt2spk", ["u s"])
+    with Locator(False, "utf-8") as locator:
+        read = SpeakerStatistics.read(
+            f"{tmp_path}/cmvn.ark", f"{options}{tmp_path}/utt2spk", locator
         )
-        assert torch.equal(first, again)
-        assert torch.equal(first, second) == same
+    assert read.speakers == {"u": "s"}

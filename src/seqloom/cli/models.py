@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 from seqloom.cli.common import (
     BatchSize,
@@ -16,12 +16,11 @@ from seqloom.cli.common import (
     answer_lines,
     input_encoding,
     parsed,
-    paths_and_settings,
     print_figures,
     verb,
 )
+from seqloom.cli.speech import align, transcribe
 from seqloom.cli.translate import translate
-from seqloom.errors import InputError, refuse
 from seqloom.files import json_line
 
 _PLOTTED_LINES = 8
@@ -155,24 +154,6 @@ def forward(
     verb(model, "forward", device, parsed(overrides))(features, output, cmvn, utt2spk)
 
 
-def transcribe(
-    model: Model,
-    arguments: Annotated[
-        list[str],
-        Argument(
-            metavar="FILES... [KEY=VALUE]...", help="WAV or FLAC files, and settings to change."
-        ),
-    ],
-    device: Device = "auto",
-) -> None:
-    """Print a line of text for each audio file, from a CTC model."""
-    files, settings = paths_and_settings(arguments)
-    refuse(f"{file} is not a file" for file in files if not file.exists() or file.is_dir())
-    if not files:
-        raise InputError("name at least one audio file")
-    print(*verb(model, "transcribe", device, settings)(files), sep="\n")
-
-
 def export(
     model: Model,
     to: Annotated[str, Option(help="ctranslate2, transformers or onnx.", show_default=False)],
@@ -187,4 +168,15 @@ def export(
     print(out)
 
 
-COMMANDS = (evaluate, translate, score, generate, segment, forward, transcribe, fill_mask, export)
+COMMANDS = (
+    evaluate,
+    translate,
+    score,
+    generate,
+    segment,
+    forward,
+    transcribe,
+    align,
+    fill_mask,
+    export,
+)

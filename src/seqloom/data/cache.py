@@ -24,7 +24,7 @@ from seqloom.checksums import LISTING, verify_listing, write_listing
 from seqloom.errors import InputError, log
 from seqloom.files import PathLike, remove, replacing_folder
 
-_LAYOUT = 3  # raise it whenever the same input would be prepared differently
+_LAYOUT = 4  # raise it whenever the same input would be prepared differently
 _DEFAULT_GB = 20
 _ENTRY_NAME = re.compile(r"[0-9a-f]{32}")
 _ENTRY_MARKS = (LISTING, ".sizes")  # the second is that of earlier layouts

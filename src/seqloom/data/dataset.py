@@ -56,6 +56,10 @@ class Dataset(ABC):
         drawn = draw_examples(self.corpora(epoch), self.weights, epoch, self.seed)
         return training_plan(self.lengths(epoch)[drawn], self.batch, self.seed, epoch).of(drawn)
 
+    def unaugmented(self) -> "Dataset":
+        """Return the same examples without the variations that training gives them."""
+        return self
+
     def corpora(self, epoch: int) -> Ints:
         """Return the corpus of each row of `lengths`."""
         assert self.examples is not None

@@ -1,5 +1,6 @@
 """Choosing validation examples among the training data, the same way for every seed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from seqloom.data.corpora import BLANK, ExampleIndex
 from seqloom.errors import InputError, log
 
 _SHARE = 0.05
+_LARGEST_SHARE = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,38 @@ def hold_out(examples: ExampleIndex, unit: str, *, most: int, runs: int = 0) -> 
         training=np.flatnonzero(~leaves_training[last_worded]),
         held_out=np.flatnonzero(is_held_out[last_worded]),
     )
+
+
+def hold_out_speakers(examples: ExampleIndex, speakers: Sequence[str], *, most: int) -> Split:
+    """Hold out whole speakers, from each corpus until it has given its share.
+
+    No corpus gives more than a third. Where every speaker has more than that, and where a speaker
+    is not known, an utterance stands for itself.
+    """
+    size = _size(len(speakers), most)
+    is_held_out = np.zeros(len(speakers), dtype=bool)
+    names = np.array(speakers)
+    chosen_speakers = 0
+    for corpus in np.unique(examples.corpora):
+        own = np.flatnonzero(examples.corpora == corpus)
+        room = _LARGEST_SHARE * len(own)
+        _, groups, counts = np.unique(names[own], return_inverse=True, return_counts=True)
+        is_named = (names[own] != "") & (counts.min() <= room)
+        groups = np.where(is_named, groups, len(counts) + np.arange(len(own)))
+        sizes = np.bincount(groups)
+        taken = 0
+        for group in np.random.default_rng(0).permutation(np.flatnonzero(sizes)).tolist():
+            if taken < size * len(own) / len(speakers) and taken + sizes[group] <= room:
+                is_held_out[own[groups == group]] = True
+                taken += sizes[group]
+                chosen_speakers += group < len(counts)
+    if not chosen_speakers:
+        return hold_out(examples, "utterances", most=most)
+    leaves_training = np.isin(examples.keys, examples.keys[is_held_out])
+    unit = f"utterances, with all those of {chosen_speakers:,} of the speakers,"
+    size = int(is_held_out.sum())
+    _announce(size, len(speakers), unit, copies=int(leaves_training.sum()) - size)
+    return Split(np.flatnonzero(~leaves_training), np.flatnonzero(is_held_out))
 
 
 def hold_out_as_format_1(count: int, unit: str, *, most: int, runs: int = 0) -> Split:

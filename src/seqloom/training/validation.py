@@ -73,7 +73,7 @@ class Validator:
             return self._engine.world.on_main(choose)
 
     def _training_metrics(self) -> Metrics:
-        train = self._splits.train
+        train = self._splits.train.unaugmented()
         sums = sum_over(self._engine, train, evaluation_plan(train.lengths(0), train.batch))
         return {f"train_{name}": value for name, value in self._task.metrics(sums).items()}
 

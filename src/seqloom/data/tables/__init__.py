@@ -47,7 +47,7 @@ def read_table(path: str, encoding: str, columns: Columns, chosen: Chosen = None
         rows = _from_records(read_json_lines(path, encoding), path, columns, chosen)
     else:
         rows = _from_grid(read_delimited(path, encoding, columns, chosen), path, columns, chosen)
-    return (row for row in rows if any(row.cells))
+    return (row for row in rows if any(row.cells[: len(columns.roles)]))
 
 
 def _from_grid(rows: Iterable[Row], path: str, columns: Columns, chosen: Chosen) -> Iterator[Row]:
@@ -69,12 +69,14 @@ def _from_grid(rows: Iterable[Row], path: str, columns: Columns, chosen: Chosen)
             header.line,
         )
     fewest = max(header.places) + 1
+    further = columns.locate_further(header.names)
     problems = []
     for number, cells in chain(sample, rows):
         if number <= header.line or cells == header.names:  # joined files repeat their header
             continue
         if len(cells) >= fewest and not any(cells[header.width :]):
-            yield Row(number, [cells[place] for place in header.places])
+            extra = ["" if x is None or x >= len(cells) else cells[x] for x in further]
+            yield Row(number, [cells[place] for place in header.places] + extra)
             continue
         problems.append(
             f"{path}, line {number}: expected {header.width} columns, found {len(cells)}"
@@ -105,7 +107,9 @@ def _from_records(
         try:
             if missing := [name for name in names if name not in record]:
                 raise InputError(f"{where}: the record has no {missing[0]!r}")
-            yield Row(number, [as_text(record[name], where, name) for name in names])
+            fields = list(record)
+            further = ("" if x is None else fields[x] for x in columns.locate_further(fields))
+            yield Row(number, [as_text(record.get(x), where, x) for x in (*names, *further)])
         except InputError as error:
             problems.append(str(error))
             if len(problems) == _MOST_PROBLEMS:

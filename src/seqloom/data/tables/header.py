@@ -30,8 +30,12 @@ class Columns:
     other_form = ""
     """Advice on what the task takes besides tables, for a file with a single column."""
 
-    def __init__(self, roles: Mapping[str, Sequence[str]]) -> None:
+    def __init__(
+        self, roles: Mapping[str, Sequence[str]], further: Sequence[Sequence[str]] = ()
+    ) -> None:
         self.roles = roles
+        self.further = further
+        """The names of columns that a table need not have. Their cells follow the roles'."""
 
     def __str__(self) -> str:
         return " and ".join(f"the {role}" for role in self.roles)
@@ -49,6 +53,13 @@ class Columns:
     def locate_in_top_row(self, names: Sequence[str]) -> list[int] | None:
         """Return the places in a row with no data above it, which needs less to be a header."""
         return self.locate(names)
+
+    def locate_further(self, names: Sequence[str]) -> list[int | None]:
+        """Return the place of each further column in a header, if it has one."""
+        if not self.further:
+            return []
+        plain = [plain_name(name) for name in names]
+        return [next((plain.index(x) for x in own if x in plain), None) for own in self.further]
 
     def is_unmistakable(self, names: Sequence[str]) -> bool:
         """Tell whether a row is a header wherever it stands, even one of other columns."""

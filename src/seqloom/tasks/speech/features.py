@@ -36,27 +36,34 @@ class StoredFeatures:
     not_empty: Indices
     """Which of the utterances given have frames. Only those are stored."""
     keys: Keys
+    notes: NDArray[np.int64]
+    """The numbers that came with each one's features, as (utterances, notes)."""
 
-    def statistics(self, items: Indices) -> FeatureStatistics:
-        """Measure the features of those utterances, or recall that from the cache."""
+    def statistics(
+        self, items: Indices, prepare: Callable[[Features], Features] = np.asarray, key: str = ""
+    ) -> FeatureStatistics:
+        """Measure the features of those utterances, or recall that from the cache.
+
+        Each passes through `prepare` first, which the cache knows by `key`.
+        """
 
         def build(folder: Path) -> None:
             sums = np.zeros((2, 1))
             for item in items:
-                exact = self.features[item].astype(np.float64)
+                exact = prepare(self.features[item]).astype(np.float64)
                 sums = sums + np.stack([exact.sum(0), np.square(exact).sum(0)])
             mean, mean_square = sums / self.features.lengths[items].sum()
             deviation = np.sqrt(np.maximum(mean_square - mean**2, 1e-10))
             FeatureStatistics(mean.tolist(), deviation.tolist()).save(folder)
 
-        key = ["statistics", self.features.stem.parent.name, key_of(items.tobytes())]
-        return FeatureStatistics.load(cached(key, build))
+        origin = [self.features.stem.parent.name, key_of(items.tobytes()), key]
+        return FeatureStatistics.load(cached(["statistics", origin], build))
 
 
 def store_features(
-    key: Any, utterances: Sequence[T], read: Callable[[T], Features]
+    key: Any, utterances: Sequence[T], read: Callable[[T], tuple[Features, Sequence[int]]]
 ) -> StoredFeatures:
-    """Put the utterances' features in the cache, or find them there.
+    """Put the utterances' features in the cache, with any notes, or find them there.
 
     Every utterance is read before any fault is raised, so that all are named at once.
     """
@@ -64,13 +71,14 @@ def store_features(
     def build(folder: Path) -> None:
         not_empty = []
         keys = []
+        notes: list[int] = []
         problems = []
         with open_writer(folder / "features", "float32") as writer:
             for index, utterance in enumerate(
                 with_progress(utterances, "Reading speech", every=20)
             ):
                 try:
-                    features = read(utterance)
+                    features, own_notes = read(utterance)
                 except InputError as error:
                     problems.append(str(error))
                     continue
@@ -78,13 +86,16 @@ def store_features(
                     writer.append(features)
                     not_empty.append(index)
                     keys.append(key_of(features.tobytes()))
+                    notes += own_notes
         refuse(problems)
         with open_writer(folder / "utterances", "int64") as writer:
-            writer.extend([not_empty, keys])
+            writer.extend([not_empty, keys, notes])
 
     folder = cached(["features", key], build)
     summary = Sequences(folder / "utterances")
-    return StoredFeatures(Sequences(folder / "features"), not_empty=summary[0], keys=summary[1])
+    not_empty, keys, notes = summary[0], summary[1], summary[2]
+    by_utterance = notes.reshape(len(keys), len(notes) // max(len(keys), 1))
+    return StoredFeatures(Sequences(folder / "features"), not_empty, keys, by_utterance)
 
 
 def pack_by_time(utterances: Sequence[Features]) -> tuple[TimeMajor, Features]:

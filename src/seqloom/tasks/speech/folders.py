@@ -22,9 +22,13 @@ def find_parts(path: str, tables: Collection[str], is_listing: Callable[[str], b
     if is_data_folder(path) or (Path(path).exists() and not is_folder):
         return [path]
     parts: list[str] = []
+    data_folders: list[str] = []
     for name in paths_under(path):
-        if any(Path(name).is_relative_to(part) for part in parts):
+        if any(Path(name).is_relative_to(folder) for folder in data_folders):
             continue  # such as the copies that Kaldi keeps in a data folder's split4/
-        if is_data_folder(name) or (Path(name).is_file() and (not is_folder or is_listing(name))):
+        if Path(name).is_dir() and is_data_folder(name):
+            data_folders.append(name)
+            parts.append(name)
+        elif (not is_folder or is_listing(name)) and Path(name).is_file():
             parts.append(name)
     return parts or [path]

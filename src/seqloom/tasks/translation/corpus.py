@@ -63,6 +63,9 @@ class Pairs(Dataset):
             source, target = self._augment(source, target, items, epoch)
         return _make_batch(self.layout, source, target, self.encoded.tokenizer)
 
+    def unaugmented(self) -> "Pairs":
+        return Pairs(self.encoded, self.items, self.layout, self.batch)
+
     def thinned_to(self, tokens: int) -> "Pairs":
         """Return evenly spaced pairs for evaluation, with about that many target tokens at most."""
         count = max(len(self.items) * tokens // int(self._lengths[:, 1].sum()), 1)

@@ -1,5 +1,6 @@
 """Features with a label for each frame, from a Kaldi data folder or a list file."""
 
+import os
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -8,9 +9,9 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from seqloom.data.text import read_lines
+from seqloom.data.text import read_lines, suffix_of
 from seqloom.errors import InputError
-from seqloom.tasks.speech.kaldi.archives import Entry, find_table, index_table
+from seqloom.tasks.speech.kaldi.archives import Entry, find_table, index_table, location_of
 from seqloom.tasks.speech.kaldi.locations import Locator
 from seqloom.tasks.speech.kaldi.records import parse_labels, read_htk, read_labels, read_matrix
 
@@ -31,17 +32,35 @@ def find_aligned(
     return features, labels
 
 
-def _index_list_file(
-    path: str, form: str, locator: Locator
-) -> tuple[dict[str, Entry], dict[str, Entry]]:
-    """Index a file whose lines name features and their labels in turn."""
+def index_features(specifier: str, locator: Locator) -> dict[str, Entry]:
+    """Index a table of features, that of a data folder, or that which a list file begins with."""
+    if os.path.isdir(specifier):  # noqa: PTH112 - a specifier may be too long to be a path
+        return index_table(
+            find_table(Path(specifier), "feats.scp", "feats.ark"), read_matrix, locator
+        )
+    if suffix_of(specifier) == ".feats" and location_of(specifier) == specifier:
+        where, line = next(iter(_read_list_file(specifier, locator)), (specifier, ""))
+        location = _without_transform(line, "kaldi", where)
+        return index_table(location, read_matrix, locator, Path(specifier), where)
+    return index_table(specifier, read_matrix, locator)
+
+
+def _read_list_file(path: str, locator: Locator) -> list[tuple[str, str]]:
+    """Return the whereabouts and the text of each line that is not blank."""
     source = locator.find(path, None, "the data")
-    listing = Path(path)
-    lines = [
+    return [
         (f"{path}, line {number}", line.strip())
         for number, line in enumerate(read_lines(source.path, locator.encoding, compose=False), 1)
         if line.strip()
     ]
+
+
+def _index_list_file(
+    path: str, form: str, locator: Locator
+) -> tuple[dict[str, Entry], dict[str, Entry]]:
+    """Index a file whose lines name features and their labels in turn."""
+    listing = Path(path)
+    lines = _read_list_file(path, locator)
     if not lines or len(lines) % 2:
         raise InputError(
             f"{path}: a list file has two lines an entry, features then labels; it has {len(lines)}"
@@ -117,7 +136,7 @@ class SpeakerStatistics:
         """Index the statistics in `cmvn`. Without `utt2spk`, they are by utterance."""
         speakers = None
         if utt2spk:
-            source = locator.find(utt2spk.removeprefix("ark:"), None, "utt2spk")
+            source = locator.find(location_of(utt2spk), None, "utt2spk")
             speakers = {key: speaker for key, speaker, _ in locator.table(source)}
         return cls(index_table(cmvn, read_matrix, locator), speakers)
 

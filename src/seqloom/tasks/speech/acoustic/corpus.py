@@ -94,7 +94,7 @@ def read_aligned(paths: Sequence[str], settings: AcousticSettings, width: int) -
         rules = [data.format, width, by_speaker, data.encoding]
         origin = [list(sources.values()), [x.features.key for x in utterances], rules]
         stored = store_features(
-            origin, utterances, lambda x: read_features(x.features, width, x.speakers)
+            origin, utterances, lambda x: (read_features(x.features, width, x.speakers), ())
         )
 
         empty = np.delete(np.arange(len(utterances)), stored.not_empty)

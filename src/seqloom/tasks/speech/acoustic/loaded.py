@@ -1,21 +1,22 @@
 """A trained acoustic model: log-likelihoods for Kaldi's decoders."""
 
-import os
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
 from seqloom.errors import InputError, log
 from seqloom.tasks.inference import inference
 from seqloom.tasks.loaded import LoadedModel
-from seqloom.tasks.speech.acoustic.alignments import SpeakerStatistics, read_features
+from seqloom.tasks.speech.acoustic.alignments import (
+    SpeakerStatistics,
+    index_features,
+    read_features,
+)
 from seqloom.tasks.speech.acoustic.assets import AcousticAssets
 from seqloom.tasks.speech.acoustic.settings import AcousticSettings
 from seqloom.tasks.speech.features import Features, group_by_frames
-from seqloom.tasks.speech.kaldi.archives import find_table, index_table, write_matrices
+from seqloom.tasks.speech.kaldi.archives import write_matrices
 from seqloom.tasks.speech.kaldi.locations import Locator
-from seqloom.tasks.speech.kaldi.records import read_matrix
 from seqloom.tasks.speech.model import SpeechModel, log_posteriors
 
 Utterances = Iterator[tuple[str, Features]]
@@ -50,9 +51,7 @@ class AcousticModel(LoadedModel[AcousticSettings, AcousticAssets, SpeechModel]):
                 f"a model with features.normalise={method} {needs} --cmvn and --utt2spk"
             )
         speakers = SpeakerStatistics.read(cmvn, utt2spk, locator) if cmvn else None
-        if os.path.isdir(features):  # noqa: PTH112 - a specifier may be too long to be a path
-            features = find_table(Path(features), "feats.scp", "feats.ark")
-        entries = index_table(features, read_matrix, locator)
+        entries = index_features(features, locator)
 
         def read() -> Utterances:
             for key, entry in entries.items():

@@ -1,185 +1,134 @@
-"""Recordings with transcripts, and their log mel filterbanks."""
+"""A clip's samples, a block at a time: mixed down, resampled, and checked on the way."""
 
 import math
-from dataclasses import dataclass
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntFlag, auto
 
 import numpy as np
 from numpy.typing import NDArray
 
-from seqloom.data.tables import Columns, read_table
-from seqloom.data.tables.format_1 import read_format_1_table
-from seqloom.data.tables.header import Chosen
-from seqloom.data.text import normalise_text
-from seqloom.errors import InputError, first_few, import_extra, log, refuse
-from seqloom.tasks.speech.kaldi.archives import find_table
-from seqloom.tasks.speech.kaldi.locations import InputFile, Locator
-from seqloom.tasks.speech.kaldi.records import FRAME_LIMIT
+from seqloom.errors import InputError, import_extra
+from seqloom.tasks.speech.ctc.clips import Clip
+from seqloom.tasks.speech.ctc.containers import Stream, UnreadableAudio, open_audio
 
-_FORMAT_1_PATHS = ("path", "audio", "file", "filename", "file_name", "wav", "audio_path")
-_FORMAT_1_TEXTS = ("text", "transcript", "transcription", "sentence", "label")
-_COLUMNS = Columns(
-    {
-        "recording": ("path", "audio path", "file name", "filename", "file", "wav", "audio"),
-        "transcript": ("text", "transcript", "transcription", "sentence", "label"),
-    }
-)
-_FRAMES_A_SECOND = 100
+Samples = NDArray[np.float32]
+"""Mono, on the scale of 16-bit integers as in Kaldi."""
+
+LOWEST_RATE = 1000
+_HIGHEST_RATE = 768_000
+_FULL_SCALE = 32768
 _OVERRUN = 0.5  # the seconds by which Kaldi lets a segment end after its recording
+_CLIPPED_SHARE = 0.01
+_CANCELLED = 0.01  # the most that is left of the channels' peak, if they are in opposite phase
 
 
-@dataclass(frozen=True)
-class Clip:
-    """Pairs a recording, or the part of it from `start` to `end` in seconds, with its text."""
+class Fault(IntFlag):
+    """What can be wrong with a recording that can be read."""
 
-    key: str
-    file: InputFile
-    text: str = ""
-    start: float = 0.0
-    end: float | None = None
+    EMPTY = auto()
+    SILENT = auto()
+    CLIPPED = auto()
+    CUT_OFF = auto()
+
+
+FAULTS_IN_WORDS = {
+    Fault.EMPTY: "empty",
+    Fault.SILENT: "silent after mixing down",
+    Fault.CLIPPED: "clipped in more than 1% of the samples",
+    Fault.CUT_OFF: "shorter than the header states",
+}
+
+
+class Reading:
+    """One pass over a clip. Its rate, length and faults are known once its blocks are used up."""
+
+    def __init__(self, clip: Clip, longest: float = math.inf) -> None:
+        """A clip of more than `longest` seconds is refused."""
+        self.clip = clip
+        self.longest = longest
+        self.rate = 0
+        self.samples = 0
+        self.faults = Fault(0)
 
     @property
-    def where(self) -> str:
-        """Name the file and any utterance, for messages."""
-        return f"{self.file.name}, utterance {self.key}" if self.key else self.file.name
+    def seconds(self) -> float:
+        return self.samples / self.rate
 
-    def samples(self) -> tuple[NDArray[np.float32], int]:
-        """Return mono samples, on the scale of 16-bit integers as in Kaldi, and their rate."""
-        soundfile = import_extra("soundfile", "speech")
-        try:
-            with soundfile.SoundFile(self.file.path) as file:
-                rate = file.samplerate
-                seconds = file.frames / rate
-                end = seconds if self.end is None else self.end
-                if end > seconds + _OVERRUN or self.start >= min(end, seconds):
-                    raise InputError(
-                        f"{self.where}: it has {seconds:.2f} s of audio, "
-                        f"and {self.start:g} to {end:g} s is wanted"
-                    )
-                if (end - self.start) * _FRAMES_A_SECOND > FRAME_LIMIT:
-                    raise InputError(
-                        f"{self.where}: longer than {FRAME_LIMIT // _FRAMES_A_SECOND:,} s; "
-                        "cut it into segments"
-                    )
-                first = round(self.start * rate)
-                file.seek(first)
-                channels = file.read(round(end * rate) - first, "float32", always_2d=True)
-        except soundfile.SoundFileError as error:
-            raise InputError(f"{self.where}: cannot read it as WAV or FLAC ({error})") from error
-        if not np.isfinite(channels).all():
-            raise InputError(f"{self.where}: some samples are NaN or infinite")
-        return channels.mean(1) * 32768, rate
+    def blocks(self, rate: int) -> Iterator[Samples]:
+        """Yield a second at a time, at that rate."""
+        with _opened(self.clip) as stream:
+            self.rate = stream.rate
+            blocks = self._mixed_down(stream)
+            if stream.rate == rate:
+                yield from blocks
+                return
+            resampler = import_extra("soxr", "speech").ResampleStream(stream.rate, rate, 1)
+            yield from map(resampler.resample_chunk, blocks)
+            yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
 
-    def filterbanks(self, sample_rate: int, bins: int) -> NDArray[np.float32]:
-        """Compute (frames, bins) features, 10 ms apart, as Kaldi does without dither.
+    def _mixed_down(self, stream: Stream) -> Iterator[Samples]:
+        clipped = 0.0
+        peak = mixed_peak = 0.0
+        for channels in self._wanted(stream):
+            if not np.isfinite(channels).all():
+                raise UnreadableAudio("some samples are NaN or infinite")
+            mixed = channels.mean(1)
+            sizes = np.abs(channels)
+            peak = max(peak, float(sizes.max()))
+            mixed_peak = max(mixed_peak, float(np.abs(mixed).max()))
+            clipped += ((sizes > 0.99) & (sizes <= 1)).sum() / channels.shape[1]
+            yield mixed * _FULL_SCALE
+        found = {
+            Fault.EMPTY: not self.samples,
+            Fault.SILENT: self.samples and mixed_peak <= _CANCELLED * peak,
+            Fault.CLIPPED: clipped > _CLIPPED_SHARE * self.samples,
+            Fault.CUT_OFF: stream.is_cut_off,
+        }
+        self.faults = Fault(sum(fault for fault, has_it in found.items() if has_it))
 
-        They match those of `compute-fbank-feats`. A clip shorter than a frame is padded to one.
-        """
-        samples, rate = self.samples()
-        if rate != sample_rate:
-            raise InputError(
-                f"{self.where}: "
-                f"its sample rate is {rate} Hz, but the model's is {sample_rate}; resample it"
+    def _wanted(self, stream: Stream) -> Iterator[NDArray[np.float32]]:
+        """Yield the clip's stretch and channels of the recording, as (samples, channels)."""
+        clip = self.clip
+        rate = stream.rate
+        self._refuse_if_longer(min(clip.end or math.inf, stream.seconds or 0) - clip.start)
+        wanted = math.inf if clip.end is None else round(clip.end * rate) - round(clip.start * rate)
+        while len(channels := stream.read(int(min(wanted - self.samples, rate)))):
+            self.samples += len(channels)
+            self._refuse_if_longer(self.seconds)
+            if clip.channel is None:
+                yield channels
+            elif clip.channel < channels.shape[1]:
+                yield channels[:, clip.channel, None]
+            else:
+                raise UnreadableAudio(f"it has no channel {clip.channel}; the first is 0")
+        reached = clip.start + self.seconds
+        if (clip.start and not self.samples) or (clip.end or 0) > reached + _OVERRUN:
+            end = "its end" if clip.end is None else f"{clip.end:g} s"
+            raise UnreadableAudio(
+                f"it has at most {stream.seconds or reached:.2f} s of audio, "
+                f"and {clip.start:g} s to {end} is wanted"
             )
-        fbank = import_extra("kaldi_native_fbank", "speech")
-        options = fbank.FbankOptions()
-        options.frame_opts.samp_freq = rate
-        options.frame_opts.dither = 0
-        options.mel_opts.num_bins = bins
-        bank = fbank.OnlineFbank(options)
-        frame_samples = math.ceil(rate * options.frame_opts.frame_length_ms / 1000)
-        padding = max(frame_samples - len(samples), 0)
-        bank.accept_waveform(rate, np.pad(samples, (0, padding)).tolist())
-        bank.input_finished()
-        frames = [bank.get_frame(index) for index in range(bank.num_frames_ready)]
-        return np.array(frames, np.float32)
+
+    def _refuse_if_longer(self, seconds: float) -> None:
+        if seconds > self.longest:
+            raise UnreadableAudio(f"longer than {self.longest:,.0f} s; cut it into segments")
 
 
-def find_clips(
-    path: str, locator: Locator, columns: Chosen = None, is_format_1: bool = False
-) -> list[Clip]:
-    """List the clips in a Kaldi data folder, or in a table of paths and text.
-
-    A folder has `wav.scp`, `text` and perhaps `segments`.
-    """
-    if Path(path).is_dir():
-        rows = _folder_rows(Path(path), locator)
-    else:
-        rows = _table_rows(path, locator, columns, is_format_1)
-    clips = []
-    problems = []
-    for row in rows:
-        try:
-            recording = locator.find(row.location, row.listing, row.where)
-            text = " ".join(normalise_text(row.text).split())
-            clips.append(Clip(row.key, recording, text, row.start, row.end))
-        except InputError as error:
-            problems.append(str(error))
-    refuse(problems)
-    if not any(clip.text for clip in clips):
-        raise InputError(f"{path} has no recording with a transcript")
-    return clips
+def rate_of(clip: Clip) -> int:
+    with _opened(clip) as stream:
+        return stream.rate
 
 
-class _Row(NamedTuple):
-    """Describes a clip as it is listed, before its recording has been located."""
-
-    key: str
-    text: str
-    location: str
-    listing: Path
-    where: str
-    start: float = 0.0
-    end: float | None = None
-
-
-def _table_rows(path: str, locator: Locator, columns: Chosen, is_format_1: bool) -> list[_Row]:
-    locator.find(path, None, "the data")
-    if is_format_1:
-        rows = read_format_1_table(path, locator.encoding, _FORMAT_1_PATHS, _FORMAT_1_TEXTS)
-    else:
-        table = read_table(path, locator.encoding, _COLUMNS, columns)
-        rows = ((number, audio, text) for number, (audio, text) in table)
-    return [
-        _Row(Path(audio).stem, text, audio, Path(path), f"{path}, line {number}")
-        for number, audio, text in rows
-    ]
-
-
-def _folder_rows(folder: Path, locator: Locator) -> list[_Row]:
-    def table(name: str) -> dict[str, tuple[str, str]]:
-        source = locator.find(find_table(folder, name), None, "the data")
-        return {key: (rest, where) for key, rest, where in locator.table(source)}
-
-    recordings = table("wav.scp")
-    transcripts = table("text")
-    if (folder / "segments").exists():
-        segments = table("segments")
-    else:  # each recording is one segment; an end of -1 stands for the recording's own
-        segments = {key: (f"{key} 0 -1", "") for key in recordings}
-    if unmatched := sorted(segments.keys() ^ transcripts.keys()):
-        log.warning(
-            f"{folder}: "
-            f"skipped {len(unmatched)} utterances that lack audio or text ({first_few(unmatched)})"
-        )
-    listing = folder / "wav.scp"
-    rows = []
-    for key, (segment, where) in segments.items():
-        try:
-            recording, start_text, end_text = segment.split()
-            start = float(start_text)
-            end = float(end_text)
-            if not 0 <= start < math.inf or not (end == -1 or start < end):
-                raise ValueError(segment)
-            location, recording_where = recordings[recording]
-        except (ValueError, KeyError) as error:
-            raise InputError(
-                f"{where}: "
-                "expected an utterance, a recording of wav.scp, a start and a later end in seconds"
-            ) from error
-        if key in transcripts:
-            text, _ = transcripts[key]
-            clip_end = None if end == -1 else end
-            rows.append(_Row(key, text, location, listing, recording_where, start, clip_end))
-    return rows
+@contextmanager
+def _opened(clip: Clip) -> Iterator[Stream]:
+    try:
+        with open_audio(clip.file.path, clip.offset, clip.start) as stream:
+            if not LOWEST_RATE <= stream.rate <= _HIGHEST_RATE:
+                raise UnreadableAudio(
+                    f"its sample rate, {stream.rate:,} Hz, "
+                    f"is not from {LOWEST_RATE:,} to {_HIGHEST_RATE:,}"
+                )
+            yield stream
+    except UnreadableAudio as error:
+        raise InputError(f"{clip.where}: {error}") from error

@@ -1,36 +1,157 @@
-"""A trained CTC model: transcribing."""
+"""A trained CTC model: transcribing and aligning."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from seqloom.errors import InputError
+import numpy as np
+
+from seqloom.data.corpora import paths_under
+from seqloom.data.sequences import with_progress
+from seqloom.data.tables import TABLE_SUFFIXES
+from seqloom.data.text import single_spaced, suffix_of
+from seqloom.errors import InputError, log, refuse
 from seqloom.files import PathLike
+from seqloom.settings.data import as_paths
 from seqloom.tasks.loaded import LoadedModel
 from seqloom.tasks.speech.ctc.assets import CTCAssets
-from seqloom.tasks.speech.ctc.audio import Clip
-from seqloom.tasks.speech.ctc.corpus import features_of
-from seqloom.tasks.speech.ctc.search import transcribe
+from seqloom.tasks.speech.ctc.audio import FAULTS_IN_WORDS, Fault, Reading
+from seqloom.tasks.speech.ctc.clips import Clip
+from seqloom.tasks.speech.ctc.filterbanks import filterbanks, frame_seconds
+from seqloom.tasks.speech.ctc.layouts import ClipFinder, is_audio
+from seqloom.tasks.speech.ctc.search import Search, hear
 from seqloom.tasks.speech.ctc.settings import CTCSettings
+from seqloom.tasks.speech.ctc.timing import Transcript, Word, WordTimer
+from seqloom.tasks.speech.features import Features
 from seqloom.tasks.speech.kaldi.locations import InputFile
 from seqloom.tasks.speech.model import SpeechModel
 
+Report = Callable[[Transcript], None]
+
 
 class Recognizer(LoadedModel[CTCSettings, CTCAssets, SpeechModel]):
-    """Turns recordings into text."""
+    """Turns recordings into text, and finds when each word is said.
+
+    Each of `files` is a recording, a folder of them, or a table that lists them.
+    """
 
     def transcribe(self, files: Iterable[PathLike]) -> list[str]:
-        """Return the text of each WAV or FLAC file."""
+        """Return the text of each recording."""
+        transcripts = self.transcribe_with_times(files)
+        refuse(transcript.error for transcript in transcripts if transcript.error)
+        return [transcript.text for transcript in transcripts]
+
+    def transcribe_with_times(
+        self, files: Iterable[PathLike], *, on_each: Report | None = None
+    ) -> list[Transcript]:
+        """Return each recording's text and words, or its `error`. `on_each` gets them at once."""
         if isinstance(files, str | Path):
             raise InputError("expected a list of files, not one")
+        search = Search(self._assets, self._settings.decode)
+        timer = self._timer()
+
+        def understand(clip: Clip, pieces: Iterator[Features]) -> tuple[str, list[Word]]:
+            texts = []
+            words = []
+            steps = 0
+            for piece in pieces:
+                symbols = search.symbols(piece)
+                texts.append(self._assets.tokenizer.decode(symbols))
+                words += timer.heard(piece, symbols, clip.start + steps * timer.step_seconds)
+                steps += len(piece)
+            return single_spaced(" ".join(texts)), words
+
+        data = self._settings.data
+        with data.locator() as locator:
+            finder = ClipFinder(locator, data.columns)
+            clips = [clip for path in files for clip in _recordings(os.fspath(path), finder)]
+            return self._transcripts(clips, understand, on_each)
+
+    def align(
+        self, data: PathLike | Sequence[PathLike], *, on_each: Report | None = None
+    ) -> list[Transcript]:
+        """Time the words of a corpus's transcripts. The rest is as in `transcribe_with_times`."""
+        settings = self._settings.data
+        timer = self._timer()
+
+        def understand(clip: Clip, pieces: Iterator[Features]) -> tuple[str, list[Word]]:
+            whole = np.concatenate(list(pieces))
+            return clip.text, timer.known(whole, clip.text, settings.normalise, clip.start)
+
+        with settings.locator() as locator:
+            finder = ClipFinder(locator, settings.columns)
+            clips = [clip for path in as_paths(data) for clip in finder.corpus(path)]
+            return self._transcripts(clips, understand, on_each)
+
+    def _timer(self) -> WordTimer:
+        frame = frame_seconds(self._assets.statistics.sample_rate)
+        return WordTimer(self._assets, frame * self._settings.model.stack)
+
+    def _transcripts(
+        self,
+        clips: Iterable[Clip],
+        understand: Callable[[Clip, Iterator[Features]], tuple[str, list[Word]]],
+        on_each: Report | None,
+    ) -> list[Transcript]:
+        """Make what can be made of each clip. A bad one does not stop the others."""
         settings = self._settings
-        sample_rate = self._assets.statistics.sample_rate
-        clips = (Clip("", InputFile(str(file), Path(file))) for file in files)
+        rate = self._assets.statistics.sample_rate
+        attempts = (_Attempt(Reading(clip)) for clip in clips)
+        recordings = ((x, x.filterbanks(rate, settings.features.bins)) for x in attempts)
+        transcripts = []
         with self._decoding(settings.decode) as lanes:
-            return transcribe(
-                self._model,
-                self._assets,
-                (features_of(clip, sample_rate, settings.features.bins) for clip in clips),
-                stack=settings.model.stack,
-                batch_size=settings.batch.eval_size,
-                lanes=lanes,
-            )
+            for attempt, pieces in hear(self._model, self._assets, settings, recordings, lanes):
+                clip = attempt.reading.clip
+                try:
+                    text, words = understand(clip, pieces)
+                except InputError as error:
+                    attempt.error = attempt.error or f"{clip.where}: {error}"
+                    text, words = "", []
+                transcripts.append(attempt.transcript(text, words))
+                if on_each:
+                    on_each(transcripts[-1])
+        return transcripts
+
+
+@dataclass(eq=False)
+class _Attempt:
+    """Reads a clip, and keeps the error that would have ended the work on all of them."""
+
+    reading: Reading
+    error: str = ""
+
+    def filterbanks(self, rate: int, bins: int) -> Iterator[Features]:
+        reading = self.reading
+        where = reading.clip.where
+        try:
+            seconds = with_progress(reading.blocks(rate), f"Seconds of {where}", every=10)
+            yield from filterbanks(seconds, rate, bins)
+            if Fault.EMPTY in reading.faults:
+                raise InputError(f"{where}: it has no samples")
+            for fault in reading.faults:
+                log.warning("%s is %s", where, FAULTS_IN_WORDS[fault])
+        except InputError as error:
+            self.error = str(error)
+            yield np.zeros((1, bins), np.float32)  # so that it keeps its place among the others
+
+    def transcript(self, text: str, words: list[Word]) -> Transcript:
+        clip = self.reading.clip
+        names = {"utterance": clip.key, "recording": clip.recording or clip.key}
+        if self.error:
+            return Transcript(clip.file.name, "", [], 0, 0, **names, error=self.error)
+        end = round(clip.start + self.reading.seconds, 3)
+        if words and words[-1].end > end:  # the last step may be filled up
+            end = max(end, round(words[-1].start + 0.001, 3))
+            words[-1] = replace(words[-1], end=end)
+        return Transcript(clip.file.name, text, words, round(clip.start, 3), end, **names)
+
+
+def _recordings(path: str, finder: ClipFinder) -> Iterable[Clip]:
+    if Path(path).is_dir():
+        if not (names := [name for name in paths_under(path) if is_audio(name)]):
+            raise InputError(f"{path} holds no audio files")
+        return [Clip("", InputFile(name, Path(name))) for name in names]
+    if suffix_of(path) in (*TABLE_SUFFIXES, ".json", ".txt"):
+        return finder.recordings(path)
+    return [Clip("", InputFile(path, Path(path)))]

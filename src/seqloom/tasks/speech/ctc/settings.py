@@ -1,29 +1,60 @@
 """The settings of speech to text with CTC."""
 
-from typing import Annotated, Literal
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
 from seqloom.settings.data import TableColumns, VocabularySize
 from seqloom.settings.recipe import DecodeSettings, RecipeSettings
-from seqloom.settings.schema import TRAINING_ONLY, WHEN_FINE_TUNING, Section, Share, when
+from seqloom.settings.schema import (
+    LOCAL,
+    NEVER,
+    TRAINING_ONLY,
+    WHEN_FINE_TUNING,
+    Section,
+    Share,
+    when,
+)
 from seqloom.settings.trainer import TrainSettings
 from seqloom.tasks.speech.settings import SpeechDataSettings, SpeechModelSettings
 
 Masks = Annotated[int, Field(ge=0, le=100)]
+Level = Literal["peak", "sustained"]
+
+_USUAL_BEAM = 16
+_USUAL_WEIGHT = 0.5
+_USUAL_BONUS = 1.0
 
 
 class TranscriptDataSettings(SpeechDataSettings):
     columns: TableColumns = None
     """A table's columns of recordings and transcripts, by name or by number from 1, where its
     header does not settle them."""
+    normalise: Annotated[bool, NEVER] = False
+    """Put transcripts in lower case and drop their punctuation, in training and scoring alike."""
+    max_seconds: Annotated[float, Field(ge=1, le=10_000)] = 600
+    """A longer utterance is left out of training and of the loss, whose memory grows with the
+    square of its length."""
 
 
 class AudioFeatureSettings(Section):
     sample_rate: Annotated[int, Field(ge=0, le=384_000), TRAINING_ONLY] = 0
-    """The rate that all audio must have; 0 is that of the first training recording."""
+    """The rate that all audio is resampled to; 0 is the commonest in the training data."""
+    max_rate: Annotated[int, Field(ge=1000, le=384_000), TRAINING_ONLY] = 384_000
+    """The highest rate that `features.sample_rate=0` chooses."""
     bins: Annotated[int, Field(ge=4, le=128)] = 40
     """Mel filterbanks."""
+    level: Level = "peak"
+    """What the filterbanks are measured from: the loudest frame, or the loudest sound that lasts,
+    which a click cannot move."""
+
+    @field_validator("sample_rate")
+    @classmethod
+    def _holds_a_frame(cls, rate: int) -> int:
+        if 0 < rate < 1000:
+            raise ValueError("give a rate in Hz of at least 1000, or 0")
+        return rate
 
 
 class TranscriptVocabSettings(Section):
@@ -34,10 +65,25 @@ class TranscriptVocabSettings(Section):
 
 
 class AugmentSettings(Section):
-    """What SpecAugment hides."""
+    """How training varies each utterance."""
 
     changes = WHEN_FINE_TUNING
 
+    speed: Annotated[float, Field(ge=0, le=0.5)] = 0
+    """The largest share by which tempo and pitch change, each on its own."""
+    gain: Annotated[float, Field(ge=0, le=40)] = 0
+    """The most decibels by which each region of the spectrum is made louder or softer."""
+    noise: Share = 0
+    """The chance of noise of any colour, 10 to 45 dB below the level."""
+    bursts: Share = 0
+    """The chance of one to three clicks, up to 25 dB above it."""
+    reverberation: Share = 0
+    """The chance of a room that rings for 0.1 to 0.8 s."""
+    bandwidth: Share = 0
+    """The chance of losing up to two fifths of the bins at the top, and a few at the bottom."""
+    silence: Share = 0
+    """The chance of up to half a second of silence at each end. One time in twenty, noise without
+    words takes the utterance's place."""
     bands: Masks = 2
     """Frequency bands hidden in each training utterance."""
     band_share: Annotated[Share, when("augment.bands")] = 0.2
@@ -46,6 +92,10 @@ class AugmentSettings(Section):
     """Stretches of time hidden in each."""
     gap_share: Annotated[Share, when("augment.gaps")] = 0.1
     """The longest stretch, as a share of the utterance."""
+
+    @property
+    def changes_the_sound(self) -> bool:
+        return any([self.noise, self.bursts, self.reverberation, self.bandwidth, self.silence])
 
 
 class CTCModelSettings(SpeechModelSettings):
@@ -60,6 +110,48 @@ class CTCTrainSettings(TrainSettings):
     """What picks the best model, and what patience and the schedule watch."""
 
 
+class CTCDecodeSettings(DecodeSettings):
+    beam: Annotated[int, Field(ge=1, le=1000)] = 1
+    """The beam of `transcribe`, `evaluate` and the final scores. 1 is greedy, and uses no language
+    model. With a file in `decode.lm`, the default is 16."""
+    lm: Annotated[str | None, LOCAL] = None
+    """Plain text or an ARPA file to take the language model from, or `none`. By default it is of
+    the training transcripts. That of training is stored with the model."""
+    lm_weight: Annotated[float, Field(ge=0, le=100)] | Literal["auto"] = "auto"
+    """What its log-probabilities are multiplied by. `auto` is chosen on the validation data at the
+    end of the run, and is 0.5 until then."""
+    word_bonus: Annotated[float, Field(ge=-100, le=100)] | Literal["auto"] = "auto"
+    """What it adds for each word, in nats. `auto` is chosen with the weight, or is 1."""
+    window: Annotated[float, Field(ge=2, le=600)] = 600
+    """The most seconds that the model hears at once. A longer recording is cut at its pauses."""
+
+    @property
+    def weight_and_bonus(self) -> tuple[float, float]:
+        weight = _USUAL_WEIGHT if self.lm_weight == "auto" else self.lm_weight
+        return weight, _USUAL_BONUS if self.word_bonus == "auto" else self.word_bonus
+
+    @field_validator("lm_weight", "word_bonus", mode="before")
+    @classmethod
+    def _ignore_case(cls, value: Any) -> Any:
+        return value.strip().lower() if isinstance(value, str) else value
+
+    @model_validator(mode="before")
+    @classmethod
+    def _find_language_model(cls, values: Any) -> Any:
+        if not isinstance(values, dict) or "lm" not in values:
+            return values
+        name = str(values["lm"] or "")
+        if name.lower() in ("", "none"):
+            return values | {"lm": name.lower() or None}
+        return {"beam": _USUAL_BEAM} | values | {"lm": str(Path(name).expanduser().absolute())}
+
+    @model_validator(mode="after")
+    def _uses_its_language_model(self) -> Self:
+        if self.lm not in (None, "none") and self.beam == 1:
+            raise ValueError("decode.lm needs decode.beam above 1")
+        return self
+
+
 class CTCSettings(RecipeSettings):
     data: TranscriptDataSettings = TranscriptDataSettings()
     features: AudioFeatureSettings = AudioFeatureSettings()
@@ -67,4 +159,4 @@ class CTCSettings(RecipeSettings):
     augment: AugmentSettings = AugmentSettings()
     model: CTCModelSettings = CTCModelSettings()
     train: CTCTrainSettings
-    decode: DecodeSettings = DecodeSettings()
+    decode: CTCDecodeSettings = CTCDecodeSettings()

@@ -62,6 +62,12 @@ def find_table(folder: Path, *names: str) -> str:
     raise InputError(f"{folder} has no {' or '.join(names)}{hint}")
 
 
+def location_of(specifier: str) -> str:
+    """Drop what stands before a specifier's colon, such as `ark,t`."""
+    match = _SPECIFIER.fullmatch(specifier.strip())
+    return match[2] if match else specifier
+
+
 def index_table(
     specifier: str, reader: Reader, locator: Locator, listed_in: Path | None = None, where: str = ""
 ) -> dict[str, Entry]:

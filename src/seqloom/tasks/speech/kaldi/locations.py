@@ -1,11 +1,17 @@
 """Kaldi's names for input: paths, `-` and `command |`. Only this module runs input commands."""
 
+import glob
+import hashlib
+import json
+import os
+import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Self
@@ -15,14 +21,38 @@ from seqloom.data.text import COMPRESSIONS, open_bytes, read_lines
 from seqloom.errors import InputError, refuse
 
 
-@dataclass(frozen=True)
 class InputFile:
     """Stands for an input that has been located, and can be read any number of times."""
 
-    name: str
-    """What to call it in messages."""
-    path: Path
-    """An ordinary, uncompressed file with its content."""
+    def __init__(self, name: str, path: Path) -> None:
+        self.name = name
+        """What to call it in messages."""
+        self.path = path
+        """An ordinary, uncompressed file with its content."""
+
+    def digest(self, of_file: Callable[[Path], str]) -> str:
+        return of_file(self.path)
+
+
+class _DeferredCommand(InputFile):
+    """Runs only if its output is needed. That may be random, as with sox's dither, so the command
+    is known by its text and by the files that it names."""
+
+    def __init__(self, command: str, run: Callable[[], Path]) -> None:
+        self.name = command
+        self._run = run
+
+    @cached_property
+    def path(self) -> Path:  # type: ignore[override]
+        return self._run()
+
+    def digest(self, of_file: Callable[[Path], str]) -> str:
+        words = self.name.split()
+        with suppress(ValueError):  # the shell will say what is wrong with its quotes
+            words = shlex.split(self.name.replace("|", " ").replace("<", " "))
+        named = (x for word in words for x in (word, *sorted(glob.glob(word))))  # noqa: PTH207
+        digests = [of_file(Path(name)) for name in named if os.path.isfile(name)]  # noqa: PTH113
+        return hashlib.sha256(json.dumps([self.name, digests]).encode()).hexdigest()
 
 
 def vet_command(command: str, allowed: bool, where: str) -> None:
@@ -42,6 +72,7 @@ class Locator:
         self.encoding = encoding
         self._inputs: dict[tuple[str, Path | None], InputFile] = {}
         self._spool: TemporaryDirectory[str] | None = None
+        self._copies = count()
 
     def __enter__(self) -> Self:
         return self
@@ -51,15 +82,17 @@ class Locator:
         if self._spool:
             self._spool.cleanup()
 
-    def find(self, location: str, listed_in: Path | None, where: str) -> InputFile:
+    def find(
+        self, location: str, listed_in: Path | None, where: str, defer: bool = False
+    ) -> InputFile:
         """Locate a file, read standard input or run a command, only once for each location.
 
         A relative path is tried from the working folder, then from the folder of the file that
-        lists it, then from that folder's parent.
+        lists it, then from that folder's parent. With `defer`, a command waits until it is read.
         """
         key = (location, listed_in)
         if key not in self._inputs:
-            self._inputs[key] = self._fetch(location.strip(), listed_in, where)
+            self._inputs[key] = self._fetch(location.strip(), listed_in, where, defer)
         return self._inputs[key]
 
     def table(self, file: InputFile) -> Iterator[tuple[str, str, str]]:
@@ -90,17 +123,14 @@ class Locator:
 
     def sources(self) -> dict[str, str]:
         """Return the digest of each input so far, by name."""
-        return {source.name: digest(source.path) for source in self._inputs.values()}
+        of_file = cache(digest)
+        return {source.name: source.digest(of_file) for source in self._inputs.values()}
 
-    def _fetch(self, location: str, listed_in: Path | None, where: str) -> InputFile:
+    def _fetch(self, location: str, listed_in: Path | None, where: str, defer: bool) -> InputFile:
         if location.endswith("|") or location.startswith("|"):
             vet_command(location, self.allow_commands, where)
-            copy = self._temporary_path()
-            with copy.open("wb") as output:
-                status = subprocess.call(location.strip("|"), shell=True, stdout=output)
-            if status:
-                raise InputError(f"{where}: the command {location!r} failed with status {status}")
-            return InputFile(location, copy)
+            run = partial(self._run, location, where)
+            return _DeferredCommand(location, run) if defer else InputFile(location, run())
         if location == "-" and listed_in is None:
             return InputFile("standard input", self._temporary_copy(sys.stdin.buffer))
         path = _look_for(location, listed_in, where)
@@ -108,6 +138,14 @@ class Locator:
             return InputFile(str(path), path)
         with open_bytes(path) as stream:
             return InputFile(str(path), self._temporary_copy(stream))
+
+    def _run(self, command: str, where: str) -> Path:
+        copy = self._temporary_path()
+        with copy.open("wb") as output:
+            status = subprocess.call(command.strip("|"), shell=True, stdout=output)
+        if status:
+            raise InputError(f"{where}: the command {command!r} failed with status {status}")
+        return copy
 
     def _temporary_copy(self, stream: IO[bytes]) -> Path:
         copy = self._temporary_path()
@@ -118,7 +156,7 @@ class Locator:
     def _temporary_path(self) -> Path:
         if self._spool is None:
             self._spool = TemporaryDirectory(prefix="seqloom-")
-        return Path(self._spool.name, str(len(self._inputs)))
+        return Path(self._spool.name, str(next(self._copies)))
 
 
 def _look_for(location: str, listed_in: Path | None, where: str) -> Path:

@@ -1,0 +1,169 @@
+"""Back-off n-gram language models: estimating them, and reading and writing them as ARPA text."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from seqloom.errors import InputError
+
+START, END, UNKNOWN = "<s>", "</s>", "<unk>"
+NGRAM_LIMIT = 50_000_000
+
+Words = tuple[str, ...]
+
+_NEVER = -99.0  # ARPA's logarithm for what has no probability
+_COUNT = re.compile(r"ngram\s+(\d{1,2})\s*=\s*(\d{1,18})", re.IGNORECASE)
+_SECTION = re.compile(r"\\(\d{1,2})-grams:", re.IGNORECASE)
+_ENTRY = np.dtype([("key", np.int64), ("probability", np.float32), ("backoff", np.float32)])
+
+
+class NGram(NamedTuple):
+    """A line of an ARPA file. Both figures are logarithms to base 10."""
+
+    words: Words
+    probability: float
+    """That of the last word after the others."""
+    backoff: float
+    """What it costs to forget the first of these words, when they are the context."""
+
+
+class NGramModel:
+    """Holds each n-gram in 16 bytes, under a hash of its words. Its logarithms are natural."""
+
+    def __init__(self, ngrams: Iterable[NGram]) -> None:
+        self.order = 1
+        self.vocabulary: set[str] = set()
+
+        def entries() -> Iterator[tuple[int, float, float]]:
+            for words, probability, backoff in ngrams:
+                self.order = max(self.order, len(words))
+                if len(words) == 1:
+                    self.vocabulary.add(words[0])
+                yield hash(words), probability, backoff
+
+        table = np.fromiter(entries(), _ENTRY)
+        table = table[
+            np.lexsort([-table["probability"], table["key"]])
+        ]  # of repeats, the best wins
+        self._keys = np.ascontiguousarray(table["key"])
+        self._probabilities = table["probability"] * math.log(10)
+        self._backoffs = table["backoff"] * math.log(10)
+        # A model without <unk> gives an unknown word what its rarest n-gram has.
+        self._least = float(self._probabilities[table["probability"] > _NEVER].min(initial=0))
+        self.vocabulary -= {START, END, UNKNOWN}
+
+    def log_probability(self, context: Words, word: str) -> float:
+        """Score a word after the longest end of its context that it is listed with."""
+        backoff = 0.0
+        for start in range(len(context) + 1):
+            if (place := self._find((*context[start:], word))) is not None:
+                return backoff + float(self._probabilities[place])
+            if (place := self._find(context[start:])) is not None:
+                backoff += float(self._backoffs[place])
+        return backoff + self._least
+
+    def after(self, context: Words, word: str) -> Words:
+        """Return the context of the next word."""
+        return (*context, word)[max(len(context) + 2 - self.order, 0) :]
+
+    def known(self, word: str) -> str:
+        """Return the word as the model knows it, which may be as `UNKNOWN`."""
+        return word if word in self.vocabulary else UNKNOWN
+
+    def _find(self, words: Words) -> int | None:
+        key = hash(words)
+        place = int(self._keys.searchsorted(key))
+        return place if place < len(self._keys) and self._keys[place] == key else None
+
+
+def estimate(sentences: Iterable[Sequence[str]], order: int) -> list[NGram]:
+    """Estimate a model by interpolated Kneser-Ney smoothing (Chen and Goodman, 1998).
+
+    All that is discounted from the single words goes to `UNKNOWN`.
+    """
+    probabilities: dict[Words, float] = {(UNKNOWN,): 1.0, (START,): 0.0}
+    backoffs: dict[Words, float] = {}
+    for counts in _adjusted_counts(sentences, order):
+        discount = _discount(counts)
+        totals: Counter[Words] = Counter()
+        followers: Counter[Words] = Counter()
+        for words, count in counts.items():
+            totals[words[:-1]] += count
+            followers[words[:-1]] += 1
+        backoffs |= {x: discount * followers[x] / total for x, total in totals.items()}
+        for words, count in counts.items():
+            context = words[:-1]
+            shorter = backoffs[context] * probabilities[words[1:]] if context else 0
+            probabilities[words] = (count - discount) / totals[context] + shorter
+    probabilities[UNKNOWN,] = backoffs.get((), 1.0)
+    return [
+        NGram(words, math.log10(p) if p else _NEVER, math.log10(backoffs.get(words, 1)))
+        for words, p in probabilities.items()
+    ]
+
+
+def _adjusted_counts(sentences: Iterable[Sequence[str]], order: int) -> list[Counter[Words]]:
+    """Count by order. A shorter n-gram counts once for each word that it comes after."""
+    counts: list[Counter[Words]] = [Counter() for _ in range(order)]
+    for sentence in sentences:
+        words = (START, *(x for x in sentence if x not in (START, END, UNKNOWN)), END)
+        for end in range(2, len(words) + 1):
+            ngram = words[max(end - order, 0) : end]
+            counts[len(ngram) - 1][ngram] += 1
+    for length in range(order - 1, 0, -1):
+        counts[length - 1].update(words[1:] for words in counts[length])
+    return counts
+
+
+def _discount(counts: Counter[Words]) -> float:
+    """Ney's estimate, which the added ones keep between 0 and 1 on little text."""
+    frequencies = Counter(counts.values())
+    return (frequencies[1] + 1) / (frequencies[1] + 2 * frequencies[2] + 2)
+
+
+def arpa_lines(ngrams: Sequence[NGram]) -> Iterator[str]:
+    counts = sorted(Counter(len(ngram.words) for ngram in ngrams).items())
+    yield "\\data\\"
+    yield from (f"ngram {length}={count}" for length, count in counts)
+    for length, _ in counts:
+        yield from ("", f"\\{length}-grams:")
+        for words, probability, backoff in ngrams:
+            if len(words) == length:
+                line = f"{probability:.5f}\t{' '.join(words)}"
+                yield f"{line}\t{backoff:.5f}" if backoff else line
+    yield from ("", "\\end\\")
+
+
+def read_arpa(lines: Iterable[str], name: str) -> Iterator[NGram]:
+    """Yield the n-grams. Whatever stands before the first section of them is the header."""
+    declared = 0
+    length = 0
+    for number, line in enumerate(map(str.strip, lines), 1):
+        if line.lower() == "\\end\\" and length:
+            return
+        if section := _SECTION.fullmatch(line):
+            length = int(section[1])
+        elif length and line:
+            yield _parse_ngram(line, length, f"{name}, line {number}")
+        elif count := _COUNT.fullmatch(line):
+            declared += int(count[2])
+            if declared > NGRAM_LIMIT:
+                raise InputError(f"{name} has more than {NGRAM_LIMIT:,} n-grams; prune it")
+    raise InputError(f"{name} is not a whole ARPA file: it must have n-grams, and then \\end\\")
+
+
+def _parse_ngram(line: str, length: int, where: str) -> NGram:
+    first, *fields = re.split(r"[ \t]+", line)  # other white space may be inside a word
+    try:
+        probability, backoff = map(float, [first, *(fields[length:] or ["0"])])
+        if len(fields) < length or not (probability < math.inf and backoff < math.inf):
+            raise ValueError(line)
+    except ValueError as error:
+        raise InputError(
+            f"{where}: expected a log-probability, a {length}-gram and perhaps a back-off weight"
+        ) from error
+    return NGram(tuple(fields[:length]), max(probability, _NEVER), max(backoff, _NEVER))

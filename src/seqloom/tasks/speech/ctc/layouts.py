@@ -1,0 +1,244 @@
+"""Listing the clips of a corpus, however it is laid out."""
+
+import math
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from seqloom.data.tables import TABLE_SUFFIXES, Columns, read_table
+from seqloom.data.tables.format_1 import read_format_1_table
+from seqloom.data.tables.header import Chosen
+from seqloom.data.text import normalise_text, read_lines, single_spaced, suffix_of
+from seqloom.errors import InputError, first_few, log, refuse
+from seqloom.tasks.speech.ctc.clips import Clip
+from seqloom.tasks.speech.ctc.containers import AUDIO_SUFFIXES
+from seqloom.tasks.speech.folders import find_parts
+from seqloom.tasks.speech.kaldi.archives import find_table
+from seqloom.tasks.speech.kaldi.locations import InputFile, Locator
+
+_FORMAT_1_PATHS = ("path", "audio", "file", "filename", "file_name", "wav", "audio_path")
+_FORMAT_1_TEXTS = ("text", "transcript", "transcription", "sentence", "label")
+_PATHS = ("path", "audio path", "file name", "filename", "file", "wav", "audio")
+_RECORDING = {"recording": (*_PATHS, "audio filepath", "wav filename")}
+_TRANSCRIPT = {"transcript": ("text", "transcript", "transcription", "sentence", "label")}
+_FURTHER_COLUMNS = [("speaker", "speaker id", "client id"), ("offset",), ("duration",)]
+
+_COLUMNS = Columns(_RECORDING | _TRANSCRIPT, _FURTHER_COLUMNS)
+_ELSEWHERE = ("clips/{}", "clips/{}.mp3", "wavs/{}", "wavs/{}.wav")  # Common Voice, and LJSpeech
+_COMMON_VOICE_SPLITS = ("train.tsv", "dev.tsv", "test.tsv")
+_LIBRISPEECH = ".trans.txt"
+_TEXT_SUFFIXES = (".txt", ".TXT", ".lab")
+_IN_ARCHIVE = re.compile(r"(.+):(\d{1,18})")
+
+
+class _Row(NamedTuple):
+    """Describes a clip as it is listed, before its recording has been located."""
+
+    key: str
+    location: str
+    where: str
+    text: str
+    details: dict[str, Any]
+    """The other fields of its `Clip`."""
+
+
+@dataclass(frozen=True)
+class ClipFinder:
+    locator: Locator
+    columns: Chosen = None
+    is_format_1: bool = False
+
+    def corpus(self, path: str, is_for_training: bool = False) -> list[Clip]:
+        """List the clips of a file, of a folder, or of all that a pattern matches."""
+        parts = _common_voice_split(Path(path), is_for_training)
+        parts = parts or find_parts(path, ["wav.scp"], _is_listing)
+        if parts == [path] and Path(path).is_dir():
+            parts = find_parts(path, ["wav.scp"], is_audio)
+        clips = [clip for part in parts if not is_audio(part) for clip in self._listed_in(part)]
+        clips += self._beside_their_texts([part for part in parts if is_audio(part)], path)
+        if not any(clip.text for clip in clips):
+            raise InputError(f"{path} has no recording with a transcript")
+        return clips
+
+    def recordings(self, table: str) -> Iterator[Clip]:
+        """List a table's clips, which need no transcripts. A missing file fails when it is read."""
+        try:
+            rows = list(self._table_rows(table))
+        except InputError:
+            cells = read_table(table, self.locator.encoding, Columns(_RECORDING), self.columns)
+            rows = [_Row("", name, f"{table}, line {line}", "", {}) for line, (name,) in cells]
+        for row in rows:
+            file = InputFile(row.location, Path(row.location))
+            with suppress(InputError):
+                file = self._locate(row, Path(table))
+            yield Clip("", file, **row.details)
+
+    def _listed_in(self, part: str) -> list[Clip]:
+        listing = Path(part)
+        if listing.is_dir():
+            listing /= "wav.scp"
+            rows = self._kaldi_rows(listing.parent)
+        elif part.lower().endswith(_LIBRISPEECH):
+            rows = self._librispeech_rows(part)
+        else:
+            rows = self._table_rows(part)
+        clips = []
+        problems = []
+        for row in list(rows):
+            try:
+                text = single_spaced(normalise_text(row.text))
+                clips.append(Clip(row.key, self._locate(row, listing), text, **row.details))
+            except InputError as error:
+                problems.append(str(error))
+        refuse(problems)
+        return clips
+
+    def _locate(self, row: _Row, listing: Path) -> InputFile:
+        """A run of format 1 knows a command by its output, so there it must run at once."""
+        try:
+            return self.locator.find(row.location, listing, row.where, defer=not self.is_format_1)
+        except InputError:
+            for place in _ELSEWHERE:
+                if os.path.isfile(path := listing.parent / place.format(row.location)):  # noqa: PTH113
+                    return self.locator.find(str(path), listing, row.where)
+            raise
+
+    def _table_rows(self, path: str) -> Iterator[_Row]:
+        self.locator.find(path, None, "the data")
+        encoding = self.locator.encoding
+        if self.is_format_1:
+            released = read_format_1_table(path, encoding, _FORMAT_1_PATHS, _FORMAT_1_TEXTS)
+            for line, name, text in released:
+                yield _Row(Path(name).stem, name, f"{path}, line {line}", text, {})
+            return
+        if not self.columns and _is_ljspeech(Path(path), encoding):
+            yield from _ljspeech_rows(path, encoding)
+            return
+        for line, cells in read_table(path, encoding, _COLUMNS, self.columns):
+            name, text, speaker, offset, duration = cells
+            where = f"{path}, line {line}"
+            details = {"speaker": speaker, **_stretch(offset, duration, where)}
+            yield _Row(Path(name).stem, name, where, text, details)
+
+    def _librispeech_rows(self, path: str) -> Iterator[_Row]:
+        """Each line has a key, SPEAKER-CHAPTER-NUMBER, which is the name of a file beside it."""
+        for key, text, where in self.locator.table(self.locator.find(path, None, "the data")):
+            stem = Path(path).absolute().parent / key
+            found = (name for x in AUDIO_SUFFIXES if os.path.isfile(name := f"{stem}{x}"))  # noqa: PTH113
+            yield _Row(
+                key, next(found, f"{stem}.flac"), where, text, {"speaker": key.split("-")[0]}
+            )
+
+    def _kaldi_rows(self, folder: Path) -> Iterator[_Row]:
+        def table(name: str) -> dict[str, tuple[str, str]]:
+            source = self.locator.find(find_table(folder, name), None, "the data")
+            return {key: (rest, where) for key, rest, where in self.locator.table(source)}
+
+        if not any(folder.glob("wav.scp*")):
+            raise InputError(f"{folder} has no wav.scp, no table of recordings, and no audio files")
+        recordings = table("wav.scp")
+        transcripts = table("text")
+        if (folder / "segments").exists():
+            segments = table("segments")
+        else:  # each recording is one segment; an end of -1 stands for the recording's own
+            segments = {key: (f"{key} 0 -1", "") for key in recordings}
+        has_speakers = (folder / "utt2spk").exists() and not self.is_format_1
+        speakers = table("utt2spk") if has_speakers else {}
+        if unmatched := sorted(segments.keys() ^ transcripts.keys()):
+            problem = f"skipped {len(unmatched)} utterances that lack audio or text"
+            log.warning("%s: %s (%s)", folder, problem, first_few(unmatched))
+        for key, (segment, segment_where) in segments.items():
+            try:
+                details = _parse_segment(segment)
+                location, where = recordings[details["recording"]]
+            except (ValueError, KeyError) as error:
+                raise InputError(
+                    f"{segment_where}: expected an utterance, a recording of wav.scp, "
+                    "a start and a later end in seconds, and perhaps a channel from 0"
+                ) from error
+            if in_archive := _IN_ARCHIVE.fullmatch(location):
+                location, details["offset"] = in_archive[1], int(in_archive[2])
+            if key in transcripts:
+                details["speaker"] = speakers[key][0] if key in speakers else ""
+                yield _Row(key, location, where, transcripts[key][0], details)
+
+    def _beside_their_texts(self, recordings: list[str], corpus: str) -> list[Clip]:
+        """Pair each x.wav with its x.txt."""
+        clips = []
+        alone = []
+        for recording in map(Path, recordings):
+            file = self.locator.find(str(recording), None, "the data")
+            texts = (recording.with_suffix(suffix) for suffix in _TEXT_SUFFIXES)
+            if found := next(filter(Path.is_file, texts), None):
+                text_file = self.locator.find(str(found), None, "the data")
+                text = " ".join(read_lines(text_file.path, self.locator.encoding))
+                clips.append(Clip(recording.stem, file, single_spaced(text)))
+            else:
+                alone.append(recording.name)
+        if alone:
+            problem = f"skipped {len(alone)} recordings that have no .txt file beside them"
+            log.warning("%s: %s (%s)", corpus, problem, first_few(alone))
+        return clips
+
+
+def is_audio(path: str) -> bool:
+    return Path(path).suffix.lower() in AUDIO_SUFFIXES
+
+
+def _is_listing(path: str) -> bool:
+    name = Path(path).name.lower()
+    is_nemo_manifest = "manifest" in name and suffix_of(name) == ".json"
+    return suffix_of(name) in TABLE_SUFFIXES or is_nemo_manifest or name.endswith(_LIBRISPEECH)
+
+
+def _common_voice_split(folder: Path, is_for_training: bool) -> list[str]:
+    """Choose one table of a Common Voice folder, whose others repeat it or are for testing."""
+    if not (folder / "clips").is_dir() or (folder / "wav.scp").exists():
+        return []
+    splits = [name for name in _COMMON_VOICE_SPLITS if (folder / name).is_file()]
+    if len(splits) > 1 and not (is_for_training and splits[0] == "train.tsv"):
+        raise InputError(f"{folder} has {' and '.join(splits)}; name one of them")
+    if splits:
+        log.info("%s: reading %s, and no other table", folder, splits[0])
+    return [str(folder / name) for name in splits[:1]]
+
+
+def _is_ljspeech(table: Path, encoding: str) -> bool:
+    """Its rows have a name, the text as printed and the text as spoken, under no header."""
+    if suffix_of(table) != ".csv" or not (table.parent / "wavs").is_dir():
+        return False
+    cells = next(filter(str.strip, read_lines(table, encoding)), "").split("|")
+    return len(cells) == 3 and _COLUMNS.locate(cells) is None
+
+
+def _ljspeech_rows(path: str, encoding: str) -> Iterator[_Row]:
+    """Its bars always separate, and its quotation marks are always text."""
+    for number, line in enumerate(read_lines(path, encoding), 1):
+        if cells := [cell.strip() for cell in line.split("|") if cell.strip()]:
+            name, *texts = cells
+            yield _Row(Path(name).stem, name, f"{path}, line {number}", "".join(texts[-1:]), {})
+
+
+def _stretch(offset: str, duration: str, where: str) -> dict[str, float | None]:
+    """Read NeMo's way to name a part of a recording. Without an offset, all of it is meant."""
+    if not offset:
+        return {}
+    with suppress(ValueError):
+        start, length = (float(cell.replace(",", ".") or 0) for cell in (offset, duration))
+        if 0 <= start < math.inf and 0 <= length < math.inf:
+            return {"start": start, "end": start + length if length else None}
+    raise InputError(f"{where}: the offset and the duration must be numbers of seconds, from 0")
+
+
+def _parse_segment(segment: str) -> dict[str, Any]:
+    recording, start_text, end_text, *channels = segment.split()
+    start = float(start_text)
+    end = None if float(end_text) == -1 else float(end_text)
+    (channel,) = map(int, channels) if channels else (None,)
+    if not 0 <= start < (math.inf if end is None else end) or end == math.inf or (channel or 0) < 0:
+        raise ValueError(segment)
+    return {"recording": recording, "start": start, "end": end, "channel": channel}
