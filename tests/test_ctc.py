@@ -10,14 +10,17 @@ import numpy as np
 import pysubs2
 import pytest
 import soundfile
+import torch
 from corpora import RATE, tiny, tones, write_lines
 from praatio import textgrid
 from support import opened
 
 import seqloom
 from seqloom import InputError
+from seqloom.parallel.lanes import Lanes
 from seqloom.tasks.speech.ctc.formats import FORMATS
 from seqloom.tasks.speech.ctc.timing import Transcript, Word
+from seqloom.tasks.speech.model import log_posteriors
 
 WORDS = ["abc", "cab", "bac", "cba"]
 KINDS = ("speed", "gain", "noise", "bursts", "reverberation", "bandwidth", "silence")
@@ -49,8 +52,8 @@ def run(data, tmp_path_factory):
     rows = []
     for number in range(96):
         words = chance.choices(WORDS, k=chance.randint(1, 3))
-        path = say(folder / f"{number}.wav", words, chance.uniform(0.1, 0.4))
-        soundfile.write(path, np.pad(soundfile.read(path)[0], (chance.randrange(1600), 0)), RATE)
+        path = say(folder / f"{number}.wav", words, chance.uniform(0.05, 0.4))
+        soundfile.write(path, np.pad(soundfile.read(path)[0], (number % 2 * chance.randrange(1600), 0)), RATE)
         rows.append(f"{path.name}\t{', '.join(words).capitalize()}.")
     changes = {"data.train": write_lines(folder / "train.tsv", rows), "data.valid": None}
     changes |= {
@@ -257,7 +260,9 @@ def test_a_model_keeps_the_language_model_that_it_was_trained_with(train, tmp_pa
 @pytest.mark.parametrize("kind", [*KINDS, "bands", "gaps"])
 def test_each_augmentation_follows_the_epoch_and_acts_only_in_training(kind, train, data):
     amount = {"speed": 0.2, "gain": 5}.get(kind, 1)
-    _, bundle = opened(train("ctc", PLAIN | {f"augment.{kind}": amount, "train.steps": 1}))
+    changes = {f"augment.{kind}": amount, "train.steps": 1}
+    changes |= {"augment.gap_share": 0.3} if kind == "gaps" else {}
+    _, bundle = opened(train("ctc", PLAIN | changes))
     training = bundle.builder.read_training(bundle.assets)[0]
     rows = np.concatenate(list(training.plan()))
     first, again, second = (training.collate(rows, epoch).features for epoch in (0, 0, 1))
@@ -276,3 +281,30 @@ def test_the_training_data_is_scored_without_augmentation(task, name, train, dat
     events = map(json.loads, (run.path / "metrics.jsonl").read_text().splitlines())
     scored = next(event for event in events if "train_loss" in event)
     assert scored["train_loss"] == pytest.approx(scored["loss"])
+
+
+@pytest.mark.parametrize(
+    ("changes", "encoder"),
+    [
+        ({"model.width": 9}, "convolutions"),
+        ({"model.projection": 8}, "lstm"),
+        ({"model.peepholes": False}, "lstm"),
+        ({"model.bidirectional": True}, "lstm"),
+    ],
+)
+def test_a_key_that_only_the_lstm_has_selects_it(changes, encoder, train):
+    assert opened(train("ctc", changes | {"train.steps": 1}))[1].settings.model.encoder == encoder
+
+
+def test_such_a_key_is_refused_beside_the_other_encoder(train):
+    with pytest.raises(InputError, match="peepholes has no effect unless model.encoder is lstm"):
+        train("ctc", {"model.encoder": "convolutions", "model.peepholes": True})
+
+
+def test_what_is_heard_does_not_depend_on_the_rest_of_the_batch(run):
+    model = opened(run)[1].model.eval()
+    chance = np.random.default_rng(0)
+    utterances = [chance.standard_normal((steps, 64), np.float32) for steps in (30, 1, 9, 2)]
+    with torch.no_grad(), Lanes(divide=False, threads=1) as lanes:
+        together, alone = (log_posteriors(model, utterances, size, lanes) for size in (4, 1))
+    np.testing.assert_allclose(np.concatenate(together), np.concatenate(alone), atol=1e-4)

@@ -9,10 +9,16 @@ import numpy as np
 import onnxruntime
 import pytest
 import sentencepiece
-from corpora import sentences, utterances, write_lines
+import soundfile
+from corpora import RATE, sentences, tones, utterances, write_lines
 from support import opened
 
 import seqloom
+from seqloom.tasks.speech.ctc.audio import Reading
+from seqloom.tasks.speech.ctc.clips import Clip
+from seqloom.tasks.speech.ctc.filterbanks import filterbanks
+from seqloom.tasks.speech.ctc.search import hear
+from seqloom.tasks.speech.kaldi.locations import InputFile
 
 
 @pytest.mark.parametrize(
@@ -124,3 +130,39 @@ def test_what_a_runtime_cannot_run_is_refused(trained, tmp_path, cli):
     )
     assert "is a gnmt model; the ctranslate2 export is for transformer models" in result.err
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"model.encoder": "convolutions", "model.width": 64, "features.bins": 10},
+        {
+            "model.encoder": "convolutions",
+            "model.width": 7,
+            "vocab.kind": "subwords",
+            "vocab.size": 12,
+        },
+        {"model.projection": 8, "model.peepholes": True, "features.level": "peak"},
+        {"model.bidirectional": False},
+    ],
+)
+def test_onnx_and_its_script_hear_what_the_ctc_model_does(changes, train, tmp_path, cli):
+    run = train("ctc", changes | {"decode.beam": 1})
+    cli("export", run.path, "--to", "onnx", "--out", tmp_path / "out")
+    theirs = runpy.run_path(str(tmp_path / "out/transcribe.py"))["Recognizer"]()
+    model, bundle = opened(run)
+    noise = np.random.default_rng(0).normal(scale=0.01, size=(len(tones("abcab", 22050)), 2))
+    recordings = {
+        "a.flac": (noise + tones("abcab", 22050)[:, None], 22050),
+        "b.wav": (noise[:9], RATE),
+    }
+    for name, (samples, rate) in recordings.items():
+        soundfile.write(path := tmp_path / name, samples, rate)
+        blocks = Reading(Clip("", InputFile(name, path))).blocks(RATE)
+        frames = filterbanks(blocks, RATE, bundle.settings.features.bins)
+        with model._decoding(bundle.settings.decode) as lanes:
+            for _, (ours,) in hear(
+                bundle.model, bundle.assets, bundle.settings, [(0, frames)], lanes
+            ):
+                np.testing.assert_allclose(theirs.log_posteriors(path), ours, atol=2e-3)
+        assert [theirs.transcribe(path)] == model.transcribe([path])

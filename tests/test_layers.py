@@ -9,6 +9,7 @@ from torch.testing import assert_close
 import seqloom
 from seqloom.data.layout import RowMajor, TimeMajor
 from seqloom.nn.attention import attend, attend_at, attend_padded
+from seqloom.nn.convolution import depthwise, depthwise_padded
 from seqloom.nn.dropout import dropout, seeded
 from seqloom.nn.indexing import pad
 from seqloom.nn.linear import linear
@@ -334,3 +335,10 @@ def test_flash_attention_matches_the_padded_path(causal):
     fast = attend(inputs, layout, layout, 2, causal)
     plain = attend_padded(*inputs, layout, layout, 2, causal)
     assert_same((fast,), (plain,), inputs, 2e-2)
+
+
+@pytest.mark.parametrize("taps", [1, 5, 21])
+def test_depthwise_convolution_keeps_within_each_sequence(taps):
+    layout = RowMajor(LENGTHS)
+    inputs = [torch.randn(rows, 19, requires_grad=True) for rows in (sum(LENGTHS), taps)]
+    assert_same([depthwise(*inputs, layout)], [depthwise_padded(*inputs, layout)], inputs)

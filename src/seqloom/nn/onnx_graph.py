@@ -1,4 +1,4 @@
-"""Writing a stack of LSTMs as a streaming ONNX graph, with its state as an input and an output.
+"""Writing ONNX graphs, and LSTMs in them. A streaming one has its state as an input and an output.
 
 ONNX's own LSTM has no projection, so each layer is a `Scan` over the cell.
 """
@@ -44,22 +44,26 @@ class Graph:
         product = self.node("MatMul", x, weight.T)
         return product if bias is None else self.node("Add", product, bias)
 
+    def lstm(self, x: str, layer: LSTMLayer, state: str) -> list[str]:
+        """Run (batch, time, features) through a layer. Return the final state and the outputs."""
+        return self.node(
+            "Scan",
+            state,
+            self.linear(x, layer.incoming, layer.bias),
+            outputs=2,
+            body=Graph(self._numbers)._cell(layer),
+            num_scan_inputs=1,
+            scan_input_axes=[1],
+            scan_output_axes=[1],
+            scan_input_directions=[int(layer.reverse)],
+            scan_output_directions=[int(layer.reverse)],
+        )
+
     def recurrent_stack(self, x: str, layers: Any) -> str:
         """Run (batch, time, features) through a `RecurrentStack`, from `state` to `next_state`."""
         final_states = []
         for index, layer in enumerate(layers):
-            gates = self.linear(x, layer.lstm.incoming, layer.lstm.bias)
-            state = self.node("Gather", "state", index)
-            final, x = self.node(
-                "Scan",
-                state,
-                gates,
-                outputs=2,
-                body=Graph(self._numbers)._cell(layer.lstm),
-                num_scan_inputs=1,
-                scan_input_axes=[1],
-                scan_output_axes=[1],
-            )
+            final, x = self.lstm(x, layer.lstm, self.node("Gather", "state", index))
             final_states.append(self.node("Unsqueeze", final, [0]))
         self.node("Concat", *final_states, outputs=["next_state"], axis=0)
         return x
@@ -122,10 +126,17 @@ def save_streaming(
     path: Path,
     notes: dict[str, str] | None = None,
 ) -> None:
-    """Check and write a graph that runs those layers. Their state joins its inputs and outputs."""
+    """Save a graph that runs those layers. Their state joins its inputs and outputs."""
     state: list[int | str] = [len(layers), "batch", layers[0].lstm.state_size]
+    save(graph, {**inputs, "state": state}, {**outputs, "next_state": state}, path, notes)
+
+
+def save(
+    graph: Graph, inputs: Shapes, outputs: Shapes, path: Path, notes: dict[str, str] | None = None
+) -> None:
+    """Check a graph, and write it with the notes as its metadata."""
     model = onnx.helper.make_model(
-        graph.finish({**inputs, "state": state}, {**outputs, "next_state": state}),
+        graph.finish(inputs, outputs),
         producer_name="seqloom",
         opset_imports=[onnx.helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,

@@ -37,7 +37,9 @@ def resolve(schema: type[S], recipe: Flat, overrides: Mapping[str, Any] | None =
         if key not in known
     )
     given = {key: _parse(value, known[key].field.annotation) for key, value in given.items()}
-    merged = _without_replaced(recipe, given) | given | {"task": recipe["task"].strip().lower()}
+    selected = {x.key: x.values[0] for key in given for x in known[key].conditions if x.selects}
+    merged = _without_replaced(recipe, given) | selected | given
+    merged["task"] = recipe["task"].strip().lower()
     settings = _validate(schema, merged)
 
     # A recipe's key that an override has made pointless is dropped; any other is a mistake.

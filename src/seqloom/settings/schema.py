@@ -50,6 +50,8 @@ class When:
 
     key: str
     values: tuple[Any, ...] = ()
+    selects: bool = False
+    """Whether overriding the marked key gives the other its first value, unless that is given."""
 
     def holds(self, settings: Flat) -> bool:
         value = settings.get(self.key)
@@ -60,8 +62,8 @@ class When:
         return f"{self.key} is {' or '.join(names) or 'set'}"
 
 
-def when(key: str, *values: Any) -> When:
-    return When(key, values)
+def when(key: str, *values: Any, selects: bool = False) -> When:
+    return When(key, values, selects)
 
 
 def _absolute(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,7 +13,7 @@ from seqloom.data.arrays import Indices
 from seqloom.data.batches import RecurrentBatch
 from seqloom.data.cache import cached
 from seqloom.data.corpora import Keys, key_of
-from seqloom.data.layout import TimeMajor, offsets_of
+from seqloom.data.layout import RowMajor, TimeMajor, offsets_of
 from seqloom.data.sequences import Sequences, open_writer, with_progress
 from seqloom.errors import InputError, refuse
 from seqloom.tasks.speech.statistics import FeatureStatistics
@@ -26,6 +27,11 @@ Features = NDArray[np.float32]
 @dataclass(frozen=True)
 class FeatureBatch(RecurrentBatch):
     features: Features
+
+    @cached_property
+    def by_utterance(self) -> RowMajor:
+        """The layout of the same utterances, one after another."""
+        return RowMajor(self.layout.lengths)
 
 
 @dataclass(frozen=True)

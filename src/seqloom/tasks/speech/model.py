@@ -1,6 +1,7 @@
-"""The network of both speech tasks: a stack of LSTMs over feature frames (Sak et al., 2014)."""
+"""A network for both speech tasks: a stack of LSTMs over feature frames (Sak et al., 2014)."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -80,9 +81,12 @@ class SpeechModel(nn.Module):
 
 
 def log_posteriors(
-    model: SpeechModel, utterances: Sequence[Features], batch_size: int, lanes: Lanes
+    model: Any, utterances: Sequence[Features], batch_size: int, lanes: Lanes
 ) -> list[Features]:
-    """Return each utterance's log-probabilities of the classes, as (steps, classes)."""
+    """Return each utterance's log-probabilities of the classes, as (steps, classes).
+
+    The model is called as a `SpeechModel` is, and has its `output`.
+    """
 
     def run(items: Indices) -> list[Features]:
         layout, features = pack_by_time([utterances[item] for item in items])

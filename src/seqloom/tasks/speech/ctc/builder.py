@@ -16,6 +16,7 @@ from seqloom.tasks.showcase import Showcase
 from seqloom.tasks.speech.ctc.assets import AudioStatistics, CTCAssets
 from seqloom.tasks.speech.ctc.audio import FAULTS_IN_WORDS, Fault
 from seqloom.tasks.speech.ctc.augmentation import Augmenter
+from seqloom.tasks.speech.ctc.convolutional import ConvolutionalModel, CTCModel
 from seqloom.tasks.speech.ctc.corpus import TranscribedCorpus, read_transcribed
 from seqloom.tasks.speech.ctc.dataset import EncodedCorpus, Transcripts
 from seqloom.tasks.speech.ctc.filterbanks import levelled
@@ -30,9 +31,10 @@ from seqloom.tasks.speech.statistics import FeatureStatistics
 _MOST_HELD_OUT = 1000
 
 
-class CTCBuilder(Builder[CTCSettings, CTCAssets, SpeechModel]):
+class CTCBuilder(Builder[CTCSettings, CTCAssets, CTCModel]):
     settings_class = CTCSettings
     loaded_class = Recognizer
+    exports = {"onnx": "seqloom.tasks.speech.ctc.to_onnx"}
     headlines = {"wer": "word error rate"}
 
     _training_corpus: TranscribedCorpus | None = None
@@ -86,17 +88,20 @@ class CTCBuilder(Builder[CTCSettings, CTCAssets, SpeechModel]):
         train = Transcripts(encoded, items, self.settings, augment)
         return train, Transcripts(encoded, split.held_out, self.settings) if split else None
 
-    def make_model(self, assets: CTCAssets) -> SpeechModel:
+    def make_model(self, assets: CTCAssets) -> CTCModel:
         settings = self.settings.model
+        normaliser = Normaliser(assets.statistics, settings.stack)
+        if settings.encoder == "convolutions":
+            return ConvolutionalModel(normaliser, len(assets.tokenizer), settings)
         return SpeechModel(
-            Normaliser(assets.statistics, settings.stack),
+            normaliser,
             len(assets.tokenizer),
             settings,
             bidirectional=settings.bidirectional,
             labels_frames=False,
         )
 
-    def make_task(self, model: SpeechModel, assets: CTCAssets) -> CTCTask:
+    def make_task(self, model: CTCModel, assets: CTCAssets) -> CTCTask:
         return CTCTask(model, assets, self.settings)
 
     def showcase(self, bundle: Bundle, dataset: Transcripts) -> Showcase:

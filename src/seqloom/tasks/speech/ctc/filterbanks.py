@@ -13,9 +13,9 @@ from seqloom.tasks.speech.features import Features
 
 FRAMES_A_SECOND = 100
 
-_SUSTAINED_FRAMES = 15
-_FLOOR = -14.0  # nats of power, which is 61 dB below the level
-_CEILING = 1.0
+SUSTAINED_FRAMES = 15
+FLOOR = -14.0  # nats of power, which is 61 dB below the level
+CEILING = 1.0
 _PAUSE_FRAMES = 25
 
 
@@ -61,13 +61,14 @@ def levelled(features: Features, level: Level) -> Features:
     """Measure the filterbanks from the utterance's level, so that the gain does not matter."""
     if level == "peak":
         return features - features.mean(1).max()
-    return np.logaddexp(features - sustained_level(features), _FLOOR).clip(max=_CEILING)
+    power = np.exp(np.minimum(features - sustained_level(features), CEILING))
+    return np.log(power + math.exp(FLOOR))
 
 
 def sustained_level(features: Features) -> float:
     """Return the highest log-power that lasts for most of 150 ms, which a click does not."""
-    windows = sliding_window_view(_log_power(features), min(_SUSTAINED_FRAMES, len(features)))
-    return float(np.median(windows, axis=1).max())
+    windows = sliding_window_view(_log_power(features), min(SUSTAINED_FRAMES, len(features)))
+    return float(np.sort(windows)[:, windows.shape[1] // 2].max())  # of their medians
 
 
 def cut_at_pauses(blocks: Iterable[Features], most: int, stack: int) -> Iterator[Features]:

@@ -18,6 +18,7 @@ from seqloom.tasks.loaded import LoadedModel
 from seqloom.tasks.speech.ctc.assets import CTCAssets
 from seqloom.tasks.speech.ctc.audio import FAULTS_IN_WORDS, Fault, Reading
 from seqloom.tasks.speech.ctc.clips import Clip
+from seqloom.tasks.speech.ctc.convolutional import CTCModel
 from seqloom.tasks.speech.ctc.filterbanks import filterbanks, frame_seconds
 from seqloom.tasks.speech.ctc.layouts import ClipFinder, is_audio
 from seqloom.tasks.speech.ctc.search import Search, hear
@@ -25,12 +26,11 @@ from seqloom.tasks.speech.ctc.settings import CTCSettings
 from seqloom.tasks.speech.ctc.timing import Transcript, Word, WordTimer
 from seqloom.tasks.speech.features import Features
 from seqloom.tasks.speech.kaldi.locations import InputFile
-from seqloom.tasks.speech.model import SpeechModel
 
 Report = Callable[[Transcript], None]
 
 
-class Recognizer(LoadedModel[CTCSettings, CTCAssets, SpeechModel]):
+class Recognizer(LoadedModel[CTCSettings, CTCAssets, CTCModel]):
     """Turns recordings into text, and finds when each word is said.
 
     Each of `files` is a recording, a folder of them, or a table that lists them.

@@ -13,6 +13,7 @@ from seqloom.parallel.lanes import Lanes
 from seqloom.search.ctc import best_path, prefix_search
 from seqloom.search.spelling import WordScorer
 from seqloom.tasks.speech.ctc.assets import CTCAssets
+from seqloom.tasks.speech.ctc.convolutional import CTCModel
 from seqloom.tasks.speech.ctc.filterbanks import (
     FRAMES_A_SECOND,
     cut_at_pauses,
@@ -22,7 +23,7 @@ from seqloom.tasks.speech.ctc.filterbanks import (
 from seqloom.tasks.speech.ctc.settings import CTCDecodeSettings, CTCSettings
 from seqloom.tasks.speech.ctc.text import with_words_apart
 from seqloom.tasks.speech.features import Features, group_by_frames
-from seqloom.tasks.speech.model import SpeechModel, log_posteriors
+from seqloom.tasks.speech.model import log_posteriors
 
 T = TypeVar("T")
 
@@ -30,7 +31,7 @@ _HARDLY_EVER = -30.0
 
 
 def hear(
-    model: SpeechModel,
+    model: CTCModel,
     assets: CTCAssets,
     settings: CTCSettings,
     recordings: Iterable[tuple[T, Iterable[Features]]],

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from seqloom.settings.data import TableColumns, VocabularySize
-from seqloom.settings.recipe import DecodeSettings, RecipeSettings
+from seqloom.settings.recipe import DecodeSettings, OptionalWidth, RecipeSettings
 from seqloom.settings.schema import (
     LOCAL,
     NEVER,
@@ -22,9 +22,10 @@ from seqloom.tasks.speech.settings import SpeechDataSettings, SpeechModelSetting
 Masks = Annotated[int, Field(ge=0, le=100)]
 Level = Literal["peak", "sustained"]
 
+_LSTM_ONLY = when("model.encoder", "lstm", selects=True)
 _USUAL_BEAM = 16
 _USUAL_WEIGHT = 0.5
-_USUAL_BONUS = 1.0
+_USUAL_BONUS = 2.0
 
 
 class TranscriptDataSettings(SpeechDataSettings):
@@ -99,7 +100,13 @@ class AugmentSettings(Section):
 
 
 class CTCModelSettings(SpeechModelSettings):
-    bidirectional: bool = True
+    encoder: Literal["lstm", "convolutions"] = "lstm"
+    """A stack of LSTMs, or of convolutions. Giving a key that only the LSTM has selects it."""
+    projection: Annotated[OptionalWidth, _LSTM_ONLY] = 0
+    """Above 0, each layer's output is projected to this width."""
+    peepholes: Annotated[bool, _LSTM_ONLY] = False
+    """Let the gates see the cell."""
+    bidirectional: Annotated[bool, _LSTM_ONLY] = True
     """Read the utterance both ways."""
     stack: Annotated[int, Field(ge=1, le=16)] = 2
     """The 10 ms frames that make one step. More is faster, but each symbol needs a step."""
@@ -121,7 +128,7 @@ class CTCDecodeSettings(DecodeSettings):
     """What its log-probabilities are multiplied by. `auto` is chosen on the validation data at the
     end of the run, and is 0.5 until then."""
     word_bonus: Annotated[float, Field(ge=-100, le=100)] | Literal["auto"] = "auto"
-    """What it adds for each word, in nats. `auto` is chosen with the weight, or is 1."""
+    """What it adds for each word, in nats. `auto` is chosen with the weight, or is 2."""
     window: Annotated[float, Field(ge=2, le=600)] = 600
     """The most seconds that the model hears at once. A longer recording is cut at its pauses."""
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import compress
 
+import numpy as np
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -14,22 +16,25 @@ from seqloom.parallel.sums import Sums
 from seqloom.settings.schema import Flat
 from seqloom.tasks.inference import decoding_arithmetic
 from seqloom.tasks.speech.ctc.assets import CTCAssets
+from seqloom.tasks.speech.ctc.convolutional import CTCModel
 from seqloom.tasks.speech.ctc.dataset import TranscriptBatch, Transcripts
 from seqloom.tasks.speech.ctc.search import Search, hear
 from seqloom.tasks.speech.ctc.settings import CTCDecodeSettings, CTCSettings
+from seqloom.tasks.speech.ctc.text import with_words_apart
 from seqloom.tasks.speech.features import Features, evenly_spaced
-from seqloom.tasks.speech.model import SpeechModel
 from seqloom.training.task import Decoded, Task
 
 _CALIBRATION_FRAMES = 30_000
-_WEIGHTS = (0.0, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0)
-_BONUSES = (-2.0, 0.0, 1.0, 2.0, 4.0, 6.0)
+_STEPS = np.array([(0.25, 1), (-0.25, -1), (0, 1), (0, -1), (0.25, 0), (-0.25, 0)])
+"""Changes of the weight and the bonus. A higher weight drops words unless the bonus rises too."""
+_MOST_STEPS = 5
+_LEAST_SAVING = 3  # fewer words may well be chance
 
 
-class CTCTask(Task[SpeechModel]):
+class CTCTask(Task[CTCModel]):
     """Maximises the probability of each transcript, summed over its alignments."""
 
-    def __init__(self, model: SpeechModel, assets: CTCAssets, settings: CTCSettings) -> None:
+    def __init__(self, model: CTCModel, assets: CTCAssets, settings: CTCSettings) -> None:
         super().__init__(model)
         self.assets = assets
         self.settings = settings
@@ -60,27 +65,35 @@ class CTCTask(Task[SpeechModel]):
         return Decoded({"wer": wer, "cer": cer}, lines)
 
     def calibrate(self, valid: Transcripts, lanes: Lanes) -> Flat:
-        """Choose the language model's weight and the word bonus in turn, twice over."""
+        """Climb from the usual weight and bonus, for as long as a step saves several words."""
         decoding = self.decoding
-        grids = {"lm_weight": _WEIGHTS, "word_bonus": _BONUSES}
-        open_grids = {key: grid for key, grid in grids.items() if getattr(decoding, key) == "auto"}
-        if decoding.beam == 1 or not self.assets.language_model or not open_grids:
+        keys = "lm_weight", "word_bonus"
+        is_open = np.array([getattr(decoding, key) == "auto" for key in keys])
+        if decoding.beam == 1 or not self.assets.language_model or not is_open.any():
             return {}
         count = len(valid.items) * _CALIBRATION_FRAMES // int(valid.lengths(0).sum())
         items = evenly_spaced(valid.items, count + 1)
-        references = [valid.corpus.clips[item].text for item in items]
+        references = [with_words_apart(valid.corpus.clips[item].text) for item in items]
         heard = list(self._hear(valid, items, lanes))
 
-        @cache
-        def errors(settings: CTCDecodeSettings) -> tuple[float, float]:
-            return self._error_rates(references, [*map(Search(self.assets, settings).text, heard)])
+        def settings_at(point: tuple[float, ...]) -> CTCDecodeSettings:
+            return decoding.model_copy(update=dict(zip(keys, point, strict=True)))
 
-        best = decoding.model_copy(update=dict(zip(grids, decoding.weight_and_bonus, strict=True)))
-        for key, grid in 2 * list(open_grids.items()):
-            nearest_first = sorted(grid, key=lambda value: abs(value - getattr(best, key)))
-            best = min((best.model_copy(update={key: x}) for x in nearest_first), key=errors)
-        self.decoding = best
-        return {f"decode.{key}": getattr(best, key) for key in open_grids}
+        @cache
+        def wrong_words(point: tuple[float, ...]) -> int:
+            texts = map(Search(self.assets, settings_at(point)).text, heard)
+            found = self.jiwer.process_words(references, [*map(with_words_apart, texts)])
+            return found.substitutions + found.deletions + found.insertions
+
+        best: tuple[float, ...] = decoding.weight_and_bonus
+        for _ in range(_MOST_STEPS):
+            nearby = (np.array(best) + _STEPS * is_open).clip([0, -100], 100)
+            rival = min(map(tuple, nearby.tolist()), key=wrong_words)
+            if wrong_words(best) - wrong_words(rival) < _LEAST_SAVING:
+                break
+            best = rival
+        self.decoding = settings_at(best)
+        return {f"decode.{key}": getattr(self.decoding, key) for key in compress(keys, is_open)}
 
     def _hear(self, dataset: Transcripts, items: Indices, lanes: Lanes) -> Iterator[list[Features]]:
         settings = self.settings.model_copy(update={"batch": dataset.batch})
