@@ -1,5 +1,6 @@
 """Recordings in any form, and corpora in any layout."""
 
+import csv
 import io
 import json
 import shutil
@@ -203,6 +204,24 @@ def test_each_layout_is_read_as_it_is(layout, speakers, tmp_path):
     assert "".join(clip.speaker for clip in clips) == speakers
     for clip in clips:
         assert_sounds_like(np.concatenate([*Reading(clip).blocks(RATE)]), tones(clip.text))
+
+
+@pytest.mark.parametrize(
+    ("title", "dialect"),
+    [
+        ("", {"delimiter": ","}),
+        ("", {"delimiter": ";"}),
+        ("", {"delimiter": "\t"}),
+        ("", {"delimiter": "|", "quoting": csv.QUOTE_ALL}),
+        ("My recordings||\n\n", {"delimiter": "|"}),
+    ],
+)
+def test_ljspeech_is_read_after_a_spreadsheet_has_saved_it(title, dialect, tmp_path):
+    folder = write_layout("ljspeech", tmp_path / "corpus")
+    with (tmp_path / "corpus/metadata.csv").open("w", newline="") as file:
+        file.write(title)
+        csv.writer(file, **dialect).writerows([f"LJ-{i}", "1, 2", x] for i, x in enumerate(TEXTS))
+    assert [clip.text for clip in clips_in(folder)] == TEXTS
 
 
 def test_a_folder_that_does_not_settle_its_clips_is_refused(tmp_path):

@@ -155,16 +155,18 @@ class CTCBuilder(Builder[CTCSettings, CTCAssets, CTCModel]):
         """Encode the transcripts, name the faulty utterances, and find those fit to train on."""
         targets = assets.tokenizer.encode([clip.text for clip in corpus.clips])
         encoded = EncodedCorpus.of(corpus, targets, self.settings)
+        has_words = np.array([*map(bool, targets)])
         is_unfit = encoded.is_too_short | encoded.is_too_long | corpus.has(Fault.EMPTY)
         if self.is_format_1:
             is_unfit = encoded.is_too_short
             encoded.is_too_long[:] = False
         else:
-            is_unfit |= corpus.has(Fault.SILENT) & np.array([*map(bool, targets)])
+            is_unfit |= corpus.has(Fault.SILENT) & has_words
 
         longest = f"longer than data.max_seconds={self.settings.data.max_seconds:g}"
         faults = {words: corpus.has(fault) for fault, words in FAULTS_IN_WORDS.items()}
         faults["too short for their transcripts"] = encoded.is_too_short & ~corpus.has(Fault.EMPTY)
+        faults["without a transcript"] = ~has_words & ~is_unfit & ~corpus.has(Fault.SILENT)
         faults[longest] = encoded.is_too_long
         for words, has_it in faults.items():
             if names := [corpus.clips[item].key for item in np.flatnonzero(has_it)]:

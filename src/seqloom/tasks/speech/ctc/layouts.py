@@ -16,6 +16,7 @@ from seqloom.data.text import normalise_text, read_lines, single_spaced, suffix_
 from seqloom.errors import InputError, first_few, log, refuse
 from seqloom.tasks.speech.ctc.clips import Clip
 from seqloom.tasks.speech.ctc.containers import AUDIO_SUFFIXES
+from seqloom.tasks.speech.ctc.ljspeech import read_ljspeech
 from seqloom.tasks.speech.folders import find_parts
 from seqloom.tasks.speech.kaldi.archives import find_table
 from seqloom.tasks.speech.kaldi.locations import InputFile, Locator
@@ -115,8 +116,9 @@ class ClipFinder:
             for line, name, text in released:
                 yield _Row(Path(name).stem, name, f"{path}, line {line}", text, {})
             return
-        if not self.columns and _is_ljspeech(Path(path), encoding):
-            yield from _ljspeech_rows(path, encoding)
+        if not self.columns and (spoken := read_ljspeech(Path(path), encoding, _COLUMNS)):
+            for line, (name, text) in spoken:
+                yield _Row(Path(name).stem, name, f"{path}, line {line}", text, {})
             return
         for line, cells in read_table(path, encoding, _COLUMNS, self.columns):
             name, text, speaker, offset, duration = cells
@@ -205,22 +207,6 @@ def _common_voice_split(folder: Path, is_for_training: bool) -> list[str]:
     if splits:
         log.info("%s: reading %s, and no other table", folder, splits[0])
     return [str(folder / name) for name in splits[:1]]
-
-
-def _is_ljspeech(table: Path, encoding: str) -> bool:
-    """Its rows have a name, the text as printed and the text as spoken, under no header."""
-    if suffix_of(table) != ".csv" or not (table.parent / "wavs").is_dir():
-        return False
-    cells = next(filter(str.strip, read_lines(table, encoding)), "").split("|")
-    return len(cells) == 3 and _COLUMNS.locate(cells) is None
-
-
-def _ljspeech_rows(path: str, encoding: str) -> Iterator[_Row]:
-    """Its bars always separate, and its quotation marks are always text."""
-    for number, line in enumerate(read_lines(path, encoding), 1):
-        if cells := [cell.strip() for cell in line.split("|") if cell.strip()]:
-            name, *texts = cells
-            yield _Row(Path(name).stem, name, f"{path}, line {number}", "".join(texts[-1:]), {})
 
 
 def _stretch(offset: str, duration: str, where: str) -> dict[str, float | None]:
