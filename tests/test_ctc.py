@@ -53,7 +53,9 @@ def run(data, tmp_path_factory):
     for number in range(96):
         words = chance.choices(WORDS, k=chance.randint(1, 3))
         path = say(folder / f"{number}.wav", words, chance.uniform(0.05, 0.4))
-        soundfile.write(path, np.pad(soundfile.read(path)[0], (number % 2 * chance.randrange(1600), 0)), RATE)
+        soundfile.write(
+            path, np.pad(soundfile.read(path)[0], (number % 2 * chance.randrange(1600), 0)), RATE
+        )
         rows.append(f"{path.name}\t{', '.join(words).capitalize()}.")
     changes = {"data.train": write_lines(folder / "train.tsv", rows), "data.valid": None}
     changes |= {

@@ -1,5 +1,7 @@
 """The Transformer's search steps, held to its own modules and to the whole forward pass."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -62,8 +64,9 @@ def test_places_in_the_cache_are_used_again_and_none_too_soon():
         places_given += len(tokens)
 
     target, source = RowMajor(np.array([length])), RowMajor(SOURCES.lengths[:1])
+    batch = SimpleNamespace(target_layout=target, source_layout=source, alignment=None)
     for row in range(BEAM):
         y = model.target_embedding(history[row], target.times)
-        wanted = model.decoder(y, memory[:5], target, source)[-1]
-        assert_close(found[row], wanted, rtol=0, atol=1e-4)
+        (wanted,) = model.decoder(batch, y, memory[:5])
+        assert_close(found[row], wanted[-1], rtol=0, atol=1e-4)
     assert len(decoder.caches[0]) < places_given / 2

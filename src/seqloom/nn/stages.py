@@ -55,6 +55,11 @@ class Stages:
     """Whether a batch can be run a chunk of time after another, with the state passed on."""
 
 
+def output_of(hidden: Hidden) -> Tensor | Hidden:
+    """Return what the last stage gives as `forward` does: a single matrix is not in a tuple."""
+    return hidden[0] if len(hidden) == 1 else hidden
+
+
 def run_stages(
     stages: Iterable[Stage], batch: Batch, hidden: Hidden, state: State
 ) -> tuple[Hidden, State]:

@@ -13,10 +13,10 @@ from torch.nn import functional as F
 
 from seqloom.data.arrays import Indices
 from seqloom.data.layout import RowMajor
-from seqloom.nn.attention import attend, attend_at
+from seqloom.nn.attention import attend, attend_at, attention_weights
 from seqloom.nn.dropout import dropout
 from seqloom.nn.indexing import to_device
-from seqloom.nn.linear import Linear
+from seqloom.nn.linear import Linear, linear
 from seqloom.nn.positions import rotated
 from seqloom.settings.recipe import AttentionModelSettings
 
@@ -123,6 +123,15 @@ class CrossAttention(Attention):
         """`keys_values` is what `key_value` makes of the memory: (source positions, 2 x width)."""
         q = self.query(self.branch_input(x))
         return self.add_branch(x, self.attend([q, keys_values], queries, keys))
+
+    def weights(
+        self, x: Tensor, keys_values: Tensor, queries: RowMajor, keys: RowMajor, heads: int
+    ) -> Tensor:
+        """Return the attention of that many first heads, as (sequences, heads, queries, keys)."""
+        size = self.shape.width // self.shape.heads * heads
+        bias = None if self.query.bias is None else self.query.bias[:size]
+        q = linear(self.branch_input(x), self.query.weight[:size], bias)
+        return attention_weights(q, keys_values[:, :size], queries, keys, heads)
 
 
 class FeedForward(Sublayer):

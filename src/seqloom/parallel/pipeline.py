@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.distributed.pipelining import PipelineStage, Schedule1F1B, ScheduleGPipe
 
 from seqloom.data.batches import Batch
-from seqloom.nn.stages import Hidden, State, run_stages
+from seqloom.nn.stages import Hidden, State, output_of, run_stages
 from seqloom.parallel.engine import Engine, Key, Objective, Resources
 from seqloom.parallel.micro_batches import MicroBatch
 from seqloom.parallel.placement import Criterion, divide_layers, stages_of, weight_of_layer
@@ -113,7 +113,7 @@ class Pipeline(Engine):
     def _run_local_stages(self, batch: Batch, state: State) -> tuple[Sums, State]:
         """Stand in for the loss in `forward`. Only the last rank has sums."""
         self._hidden, state = run_stages(self._stages, batch, self._hidden, state)
-        sums = self._criterion(self._hidden[0], batch) if self._is_last else {}
+        sums = self._criterion(output_of(self._hidden), batch) if self._is_last else {}
         return sums, state
 
     def _run_schedule(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,10 +10,10 @@ from torch.func import functional_call
 
 from seqloom.data.batches import Batch
 from seqloom.errors import InputError
-from seqloom.nn.stages import Hidden, Stage, Stages, State, run_stages
+from seqloom.nn.stages import Hidden, Stage, Stages, State, output_of, run_stages
 from seqloom.parallel.sums import Sums, sum_dicts
 
-Criterion = Callable[[Tensor, Batch], Sums]
+Criterion = Callable[[Any, Batch], Sums]
 """The part of a loss that follows the model: from its output to the sums."""
 
 _CHUNKS_A_DEVICE = 2
@@ -103,5 +104,5 @@ class _Head(nn.Module):
         self.criterion = criterion
 
     def forward(self, batch: Batch, hidden: Hidden) -> Sums:
-        (output,), _ = self.stage(batch, hidden, {})
-        return self.criterion(output, batch)
+        hidden, _ = self.stage(batch, hidden, {})
+        return self.criterion(output_of(hidden), batch)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
 
-from torch import Tensor, nn
+from torch import nn
 
 from seqloom.nn.stages import State
 from seqloom.parallel.lanes import Lanes
@@ -47,7 +47,7 @@ class Task(Generic[M]):
         output, state = self.model(batch, state)
         return self.criterion(output, batch), state
 
-    def criterion(self, output: Tensor, batch: Any) -> Sums:
+    def criterion(self, output: Any, batch: Any) -> Sums:
         """Take the sums from the model's output. A model that is split over devices needs this."""
         raise NotImplementedError
 

@@ -3,9 +3,6 @@
 What is drawn for a pair depends on the seed, the epoch and the pair alone, and not on its batch.
 """
 
-from collections import Counter
-from itertools import product
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,21 +10,18 @@ import regex
 from numpy.typing import NDArray
 
 from seqloom.data.arrays import Ids, Indices
-from seqloom.data.cache import cached
 from seqloom.data.layout import offsets_of
 from seqloom.data.tokenizers.subwords import SPACE, Subwords
-from seqloom.files import read_json, write_json
-from seqloom.tasks.translation.parallel_text import EncodedPairs
+from seqloom.tasks.translation.lexicon import Lexicon
 from seqloom.tasks.translation.scripts import UNSPACED
 from seqloom.tasks.translation.sentences import Sentences
 from seqloom.tasks.translation.settings import TranslationTrainSettings
+from seqloom.tasks.translation.tokenizer import PairTokenizer
 
 _NONE = -1
 _TERM_SHARE = 0.08  # of the pairs, in each epoch
 _MOST_TERMS = 3
-_LEXICON_PAIRS = 10_000
-_LEXICON_LENGTH = 64
-_FEWEST_MEETINGS = 3
+_FEWEST_LINKS = 2
 _LEAST_DICE = 0.4
 _TERM = regex.compile(rf"{SPACE}[^\P{{L}}{UNSPACED}]{{4,}}|{SPACE}?[{UNSPACED}]+")
 _INSIDE_WORD = regex.compile(rf"[^\W{UNSPACED}]|<0x")
@@ -35,12 +29,12 @@ _INSIDE_WORD = regex.compile(rf"[^\W{UNSPACED}]|<0x")
 
 class Augmenter:
     def __init__(
-        self, encoded: EncodedPairs, items: Indices, settings: TranslationTrainSettings
+        self, tokenizer: PairTokenizer, lexicon: Lexicon, settings: TranslationTrainSettings
     ) -> None:
-        vocabulary = encoded.tokenizer.vocabulary
+        vocabulary = tokenizer.vocabulary
         assert isinstance(vocabulary, Subwords)
         self._settings = settings
-        self._terms = TermMasker(encoded, items) if encoded.tokenizer.sentinel_ids else None
+        self._terms = TermMasker(tokenizer, lexicon) if tokenizer.sentinel_ids else None
         self._halves = _halves_of(vocabulary) if settings.subword_dropout else None
 
     def __call__(
@@ -60,27 +54,16 @@ class Augmenter:
 
 
 class TermMasker:
-    """Sometimes puts a sentinel for a word and its translation, as a glossary will.
+    """Sometimes puts a sentinel for a word and its translation, as a glossary will."""
 
-    A word's translation is the one that it most often meets, and that seldom comes without it.
-    """
-
-    def __init__(self, encoded: EncodedPairs, items: Indices) -> None:
-        tokenizer = encoded.tokenizer
+    def __init__(self, tokenizer: PairTokenizer, lexicon: Lexicon) -> None:
         symbols = tokenizer.symbols
         self._sentinels = np.array(tokenizer.sentinel_ids)
         self._space = symbols.index(SPACE)
         self._is_term = np.array([bool(_TERM.fullmatch(symbol)) for symbol in symbols])
         self._is_spaced = np.array([symbol.startswith(SPACE) for symbol in symbols])
         self._is_inside_word = np.array([bool(_INSIDE_WORD.match(symbol)) for symbol in symbols])
-        short = items[encoded.lengths[items].max(1) <= _LEXICON_LENGTH]
-        sample = short[:: len(short) // _LEXICON_PAIRS + 1]
-
-        def build(folder: Path) -> None:
-            write_json(folder / "terms.json", list(self._learn(encoded, sample).items()))
-
-        folder = cached(["terms", encoded.text.origin(sample), tokenizer.identity], build)
-        self._translations: dict[int, int] = dict(read_json(folder / "terms.json"))
+        self._translations = lexicon.translations(_FEWEST_LINKS, _LEAST_DICE)
 
     def __call__(
         self, source: Sentences, target: Sentences, keys: NDArray[np.uint64]
@@ -119,23 +102,6 @@ class TermMasker:
             for word, place in self._words(source).items()
             if (translation := self._translations.get(word, _NONE)) in in_target
         ]
-
-    def _learn(self, encoded: EncodedPairs, items: Indices) -> dict[int, int]:
-        in_sources: Counter[int] = Counter()
-        in_targets: Counter[int] = Counter()
-        meetings: Counter[tuple[int, int]] = Counter()
-        for item in items:
-            source = list(self._words(encoded.source[item]))
-            target = list(self._words(encoded.target[item]))
-            in_sources.update(source)
-            in_targets.update(target)
-            meetings.update(product(source, target))
-        by_dice = sorted(
-            (2 * count / (in_sources[word] + in_targets[other]), word, other)
-            for (word, other), count in meetings.items()
-            if count >= _FEWEST_MEETINGS
-        )
-        return {word: other for dice, word, other in by_dice if dice >= _LEAST_DICE}
 
     def _masked(self, sentences: Sentences, places: Indices, sentinels: Ids) -> Sentences:
         """Put the sentinels in those places. A word's space stays, as a token of its own."""

@@ -18,6 +18,7 @@ from seqloom.tasks.translation.augmentation import Augmenter
 from seqloom.tasks.translation.corpus import Pairs
 from seqloom.tasks.translation.gnmt import GNMT
 from seqloom.tasks.translation.habits import Habits
+from seqloom.tasks.translation.lexicon import Lexicon
 from seqloom.tasks.translation.loaded import Translator
 from seqloom.tasks.translation.model import EncoderDecoder
 from seqloom.tasks.translation.parallel_text import EncodedPairs, ParallelText
@@ -132,6 +133,8 @@ class TranslationBuilder(Builder[TranslationSettings, PairTokenizer, EncoderDeco
         return PairTokenizer(vocabulary, habits, self.settings.data.protect)
 
     def _learn_habits(self) -> Habits:
+        if not self.settings.data.protect and not self.settings.decode.split:
+            return Habits()  # nothing would use them
         text = self._training_text
         items = text.index.select(self._training_items).items
         language = self.settings.data.source
@@ -145,9 +148,10 @@ class TranslationBuilder(Builder[TranslationSettings, PairTokenizer, EncoderDeco
     def _training_lines(self, habits: Habits) -> Iterator[str]:
         """Read the lines that the vocabulary is learned from, without the spans that pass it by."""
         finder = SpanFinder(self.settings.data.protect, habits)
-        for pair in self._training_text.examples(self._training_items):
-            sides = finder.mask_pair(*pair, len(SENTINELS))[:2]
-            source, target = (side.text.replace(MARK, " ") for side in sides)
+        for source, target in self._training_text.examples(self._training_items):
+            if self.settings.data.protect:
+                sides = finder.mask_pair(source, target, len(SENTINELS))[:2]
+                source, target = (side.text.replace(MARK, " ") for side in sides)
             # A large corpus is sampled at an even stride, which must not meet one side only.
             yield from (source, target) if len(source) % 2 else (target, source)
 
@@ -174,15 +178,26 @@ class TranslationBuilder(Builder[TranslationSettings, PairTokenizer, EncoderDeco
     def _training_pairs(self, encoded: EncodedPairs, items: Indices) -> Pairs:
         settings = self.settings
         varies = settings.data.protect or settings.train.subword_dropout
-        augment = Augmenter(encoded, items, settings.train) if varies else None
+        augment = guide = None
+        if varies or settings.guided_alignment:
+            lexicon = Lexicon.of(encoded, items)
+            augment = Augmenter(encoded.tokenizer, lexicon, settings.train) if varies else None
+            guide = lexicon if settings.guided_alignment else None
         layout = self.model_class.layout
-        return Pairs(encoded, items, layout, settings.batch, settings.train.seed, augment)
+        return Pairs(encoded, items, layout, settings.batch, settings.train.seed, augment, guide)
 
 
 class TransformerBuilder(TranslationBuilder):
     settings_class = TransformerSettings
     model_class = Transformer
     exports = {"ctranslate2": "seqloom.tasks.translation.to_ctranslate2"}
+
+    def make_model(self, assets: PairTokenizer) -> EncoderDecoder:
+        model = super().make_model(assets)
+        if self.settings.guided_alignment:
+            assert isinstance(model, Transformer)
+            model.start_as_copier()
+        return model
 
 
 class GNMTBuilder(TranslationBuilder):

@@ -1,7 +1,7 @@
 """Sentence pairs as a data set, and their batches."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
 from typing import Any, Generic, TypeVar
@@ -15,6 +15,7 @@ from seqloom.data.layout import Layout, RowMajor, TimeMajor
 from seqloom.data.plans import ITEM
 from seqloom.settings.data import BatchSettings
 from seqloom.tasks.translation.augmentation import Augmenter
+from seqloom.tasks.translation.lexicon import Floats, Lexicon
 from seqloom.tasks.translation.parallel_text import EncodedPairs
 from seqloom.tasks.translation.parts import Pair
 from seqloom.tasks.translation.sentences import Sentences
@@ -31,6 +32,8 @@ class PairBatch(Batch, Generic[L]):
     inputs: Ids
     """What the decoder reads: an end marker, and then each target but the last."""
     targets: Ids
+    alignment: Floats | None = None
+    """Where attention is guided to, as (pairs, target places, source places)."""
 
 
 class Pairs(Dataset):
@@ -44,12 +47,15 @@ class Pairs(Dataset):
         batch: BatchSettings,
         seed: int | None = None,
         augment: Augmenter | None = None,
+        guide: Lexicon | None = None,
     ) -> None:
+        """With a `guide`, each batch comes with the alignment that it gives."""
         super().__init__(batch, seed, encoded.text.sources, encoded.text.index.select(items))
         self.encoded = encoded
         self.items = items
         self.layout = layout
         self._augment = augment
+        self._guide = guide
         self._lengths = encoded.lengths[items]
 
     def lengths(self, epoch: int) -> Lengths:
@@ -61,7 +67,8 @@ class Pairs(Dataset):
         target = Sentences.among(self.encoded.target, items)
         if self._augment:
             source, target = self._augment(source, target, items, epoch)
-        return _make_batch(self.layout, source, target, self.encoded.tokenizer)
+        batch = _make_batch(self.layout, source, target, self.encoded.tokenizer)
+        return replace(batch, alignment=self._guide.align(source, target)) if self._guide else batch
 
     def unaugmented(self) -> "Pairs":
         return Pairs(self.encoded, self.items, self.layout, self.batch)

@@ -152,6 +152,11 @@ class TranslationSettings(RecipeSettings):
     train: TranslationTrainSettings
     decode: BeamSettings = BeamSettings()
 
+    @property
+    def guided_alignment(self) -> float:
+        """The weight of the loss on attention, which only the Transformer can have."""
+        return getattr(self.train, "guided_alignment", 0)
+
     @model_validator(mode="after")
     def _can_be_judged(self) -> Self:
         if self.train.metric in ("bleu", "chrf") and not self.decode.valid_beam:
@@ -192,8 +197,15 @@ class TransformerModelSettings(TranslationModelSettings, AttentionModelSettings)
         return self
 
 
+class TransformerTrainSettings(TranslationTrainSettings):
+    guided_alignment: Annotated[Amount, ANY_TIME] = 0
+    """The weight of a loss that draws one head's attention to the source tokens that a statistical
+    aligner links with each target token. Translating and copying are then learned much sooner."""
+
+
 class TransformerSettings(TranslationSettings):
     model: TransformerModelSettings = TransformerModelSettings()
+    train: TransformerTrainSettings
 
 
 class GNMTModelSettings(TranslationModelSettings):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from torch import Tensor
 
-from seqloom.nn.stages import State
+from seqloom.nn.stages import Hidden, State
 from seqloom.parallel.lanes import Lanes
 from seqloom.parallel.sums import Sums
 from seqloom.settings.schema import Flat
@@ -30,7 +30,7 @@ _CALIBRATION_TOKENS = 15_000
 class TranslationTask(Task[EncoderDecoder]):
     """Minimises the smoothed cross-entropy of the targets, and reports the plain one and BLEU."""
 
-    objective = {"smoothed_loss": "tokens"}
+    objective = {"objective": "tokens"}
     higher_is_better = ("bleu", "chrf")
 
     def __init__(
@@ -39,6 +39,7 @@ class TranslationTask(Task[EncoderDecoder]):
         super().__init__(model)
         self.tokenizer = tokenizer
         self.smoothing = settings.train.label_smoothing
+        self.guidance = settings.guided_alignment
         self.decoding = settings.decode
         self._source_language = settings.data.source
         self._main_score = "chrf" if settings.train.metric == "chrf" else "bleu"
@@ -47,9 +48,14 @@ class TranslationTask(Task[EncoderDecoder]):
     def loss(self, batch: PairBatch, state: State) -> tuple[Sums, State]:
         return self.criterion(self.model(batch), batch), {}
 
-    def criterion(self, output: Tensor, batch: PairBatch) -> Sums:
-        loss = self.model.output.cross_entropy(output, batch.targets, self.smoothing)
-        return {"smoothed_loss": loss.total, "loss": loss.per_row.sum()}
+    def criterion(self, output: Tensor | Hidden, batch: PairBatch) -> Sums:
+        y, *of_attention = (output,) if isinstance(output, Tensor) else output
+        loss = self.model.output.cross_entropy(y, batch.targets, self.smoothing)
+        sums = {"objective": loss.total, "smoothed_loss": loss.total, "loss": loss.per_row.sum()}
+        if of_attention:
+            sums["alignment_loss"] = of_attention[0].sum()
+            sums["objective"] = loss.total + self.guidance * sums["alignment_loss"]
+        return sums
 
     def metrics(self, sums: Mapping[str, float]) -> Metrics:
         tokens = sums["tokens"]
@@ -57,6 +63,8 @@ class TranslationTask(Task[EncoderDecoder]):
         metrics["perplexity"] = perplexity(sums["loss"] / tokens)
         if self.smoothing:
             metrics["smoothed_loss"] = sums["smoothed_loss"] / tokens
+        if "alignment_loss" in sums:
+            metrics["alignment_loss"] = sums["alignment_loss"] / tokens
         metrics["unknown_share"] = sums["unknown"] / (tokens + sums["sources"])
         return metrics
 

@@ -1,6 +1,6 @@
 """All that is done to text on its way into a translation model, and on its way out."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 
@@ -83,9 +83,12 @@ class PairTokenizer:
         return [prefix + ids if ids else ids for ids in encoded]
 
     def encode_pairs(
-        self, pairs: Iterable[tuple[str, str]], language: str | None
+        self, pairs: Sequence[tuple[str, str]], language: str | None
     ) -> tuple[list[list[int]], list[list[int]]]:
         """Return the ids of the sources and of the targets, with sentinels for what they share."""
+        if not self.sentinel_ids and not self.language_ids:
+            encode = self.vocabulary.encode
+            return encode([source for source, _ in pairs]), encode([target for _, target in pairs])
         masked = [self.finder.mask_pair(*pair, len(self.sentinel_ids)) for pair in pairs]
         sources = self.encode_sources([source for source, _, _ in masked], language)
         return sources, self._encode([x for _, x, _ in masked], [order for _, _, order in masked])

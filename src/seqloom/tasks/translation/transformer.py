@@ -10,14 +10,13 @@ from torch.nn import functional as F
 
 from seqloom.data.arrays import Ids, Indices
 from seqloom.data.layout import RowMajor
-from seqloom.nn.attention import attention_weights
 from seqloom.nn.dropout import dropout
 from seqloom.nn.indexing import to_device
 from seqloom.nn.kernel import compiles
 from seqloom.nn.layers import Embedding, OutputProjection
 from seqloom.nn.positions import sinusoids
 from seqloom.nn.simd import VECTOR_WIDTH
-from seqloom.nn.stages import Hidden, Stage, Stages
+from seqloom.nn.stages import Hidden, Stage, Stages, output_of
 from seqloom.nn.transformer_blocks import (
     BlockShape,
     CrossAttention,
@@ -29,6 +28,9 @@ from seqloom.nn.transformer_blocks import (
 from seqloom.tasks.translation.corpus import PairBatch
 from seqloom.tasks.translation.model import EncoderDecoder, embedding_matrices
 from seqloom.tasks.translation.settings import TransformerModelSettings
+
+_COPYING_GAIN = 0.3
+_LEAST_ATTENTION = 1e-9
 
 
 class Transformer(EncoderDecoder):
@@ -53,11 +55,24 @@ class Transformer(EncoderDecoder):
             if isinstance(module, Sublayer) and shape.pre_norm:
                 nn.init.zeros_(module.out.weight)  # each layer starts as the identity
 
-    def forward(self, batch: PairBatch) -> Tensor:
-        """Return the decoder's output, as (target positions, width)."""
+    @torch.no_grad()
+    def start_as_copier(self) -> None:
+        """Make each attention to the source hand on what it attends to, from the first update."""
+        if self.output.weight.is_meta:  # it is only being counted
+            return
+        layers: list[Any] = list(self.decoder.layers)
+        for attention in (layer.cross_attention for layer in layers):
+            values = nn.init.orthogonal_(attention.key_value.weight[self.shape.width :])
+            attention.out.weight.copy_(_COPYING_GAIN * values.T)
+
+    def forward(self, batch: PairBatch) -> Tensor | Hidden:
+        """Return the decoder's output, as (target positions, width).
+
+        If the batch has an alignment, the loss of the guided attention comes with it.
+        """
         target, source = self.embed(batch)
         memory = self.encoder(source, batch.source_layout)  # (source positions, width)
-        return self.decoder(target, memory, batch.target_layout, batch.source_layout)
+        return output_of(self.decoder(batch, target, memory))
 
     def embed(self, batch: PairBatch) -> tuple[Tensor, Tensor]:
         """Embed the decoder's input and the source, each as (its positions, width)."""
@@ -75,25 +90,27 @@ class Transformer(EncoderDecoder):
         memory = self.encoder(source, batch.source_layout)
         layers: list[Any] = list(self.decoder.layers)
         for layer in layers[:-1]:
-            y = layer(y, memory, batch.target_layout, batch.source_layout)
+            y, *_ = layer(batch, y, memory)
         y = layers[-1].self_attention(y, batch.target_layout, causal=True)
         attention = layers[-1].cross_attention
-        q = attention.query(attention.branch_input(y))
-        k, _ = attention.key_value(memory).chunk(2, dim=1)
-        weights = attention_weights(
-            q, k, batch.target_layout, batch.source_layout, self.shape.heads
-        )
+        layouts = batch.target_layout, batch.source_layout
+        weights = attention.weights(y, attention.key_value(memory), *layouts, self.shape.heads)
         return weights[0].mean(0)
 
     def stages(self) -> Stages:
-        """Cut between the layers. Every stage hands on the target and the source."""
+        """Cut between the layers. Every stage hands on the target, the source and any loss."""
 
         def encode(modules: list[nn.Module], batch: PairBatch, y: Tensor, x: Tensor) -> Hidden:
             layer, norm = modules
             return y, norm(layer(x, batch.source_layout))
 
-        def decode(layer: nn.Module, batch: PairBatch, y: Tensor, memory: Tensor) -> Hidden:
-            return layer(y, memory, batch.target_layout, batch.source_layout), memory
+        def decode(layer: nn.Module, batch: PairBatch, *hidden: Tensor) -> Hidden:
+            y, memory, *earlier_losses = hidden
+            y, *losses = layer(batch, y, memory)
+            return y, memory, *earlier_losses, *losses
+
+        def finish(_: PairBatch, y: Tensor, memory: Tensor, *losses: Tensor) -> Hidden:
+            return self.decoder.norm(y), *losses
 
         layers = []
         for layer in self.encoder.layers:
@@ -104,8 +121,8 @@ class Transformer(EncoderDecoder):
         return Stages(
             first=Stage([self.source_embedding, self.target_embedding], self.embed),
             layers=layers,
-            last=Stage([self.decoder.norm, self.output], lambda _, y, __: self.decoder.norm(y)),
-            width=self.shape.width,
+            last=Stage([self.decoder.norm, self.output], finish),
+            width=self.shape.width + 1,
         )
 
 
@@ -146,16 +163,24 @@ class Encoder(nn.Module):
 class DecoderLayer(nn.Module):
     """Attention to the target so far, attention to the source, and the feed-forward block."""
 
-    def __init__(self, shape: BlockShape) -> None:
+    def __init__(self, shape: BlockShape, is_guided: bool = False) -> None:
         super().__init__()
+        self.is_guided = is_guided
         self.self_attention = SelfAttention(shape)
         self.cross_attention = CrossAttention(shape)
         self.feed_forward = FeedForward(shape)
 
-    def forward(self, y: Tensor, memory: Tensor, targets: RowMajor, sources: RowMajor) -> Tensor:
-        y = self.self_attention(y, targets, causal=True)
-        y = self.cross_attention(y, self.cross_attention.key_value(memory), targets, sources)
-        return self.feed_forward(y)
+    def forward(self, batch: PairBatch, y: Tensor, memory: Tensor) -> Hidden:
+        """Return the output. A guided layer adds, as (1, 1), the cross-entropy of its first head's
+        attention with the batch's alignment, if there is one (Garg et al., 2019)."""
+        y = self.self_attention(y, batch.target_layout, causal=True)
+        inputs = y, self.cross_attention.key_value(memory), batch.target_layout, batch.source_layout
+        output = self.feed_forward(self.cross_attention(*inputs))
+        if not self.is_guided or batch.alignment is None:
+            return (output,)
+        weights = self.cross_attention.weights(*inputs, heads=1)[:, 0].to(y.dtype)
+        losses = -to_device(batch.alignment, y.device) * (weights + _LEAST_ATTENTION).log()
+        return output, losses.sum().view(1, 1)
 
     def step(
         self,
@@ -186,13 +211,16 @@ class Decoder(nn.Module):
 
     def __init__(self, shape: BlockShape, layers: int) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(DecoderLayer(shape) for _ in range(layers))
+        self.layers = nn.ModuleList(DecoderLayer(shape, index == 0) for index in range(layers))
         self.norm = shape.norm(shape.pre_norm)
 
-    def forward(self, y: Tensor, memory: Tensor, targets: RowMajor, sources: RowMajor) -> Tensor:
+    def forward(self, batch: PairBatch, y: Tensor, memory: Tensor) -> Hidden:
+        """Return the output, and any loss of the guided layer."""
+        losses = []
         for layer in self.layers:
-            y = layer(y, memory, targets, sources)
-        return self.norm(y)
+            y, *own = layer(batch, y, memory)
+            losses += own
+        return self.norm(y), *losses
 
 
 class CachedDecoder:
