@@ -11,7 +11,7 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 import psutil
-from commits import RELEASE, WORKING_TREE, checkout, importing_from
+from commits import RELEASE, WORKING_TREE, checkout, importing_from, recipe_of
 from places import multi30k
 from speed import ratio, take_turns
 
@@ -50,9 +50,11 @@ def help_seconds(tree: Path) -> float:
     return time.perf_counter() - begun
 
 
-def first_update_seconds(cache: str | None, tree: Path) -> float:
+def first_update_seconds(cache: str | None, tree: Path, recipe: str | None = None) -> float:
+    """By default the recipe is the released one, so that both trees have the same work."""
+    recipe = recipe or str(recipe_of(RELEASE, "transformer"))
     with TemporaryDirectory() as empty:
-        return first_update("transformer", multi30k(), Path(cache or empty), tree)[0]
+        return first_update(recipe, multi30k(), Path(cache or empty), tree)[0]
 
 
 if __name__ == "__main__":
@@ -72,3 +74,10 @@ if __name__ == "__main__":
             ours, theirs = take_turns(sides, ROUNDS)
             seconds = f"{median(ours):.2f} s | {median(theirs):.2f} s"
             print(f"| {label} | {seconds} | {ratio(theirs, ours)} |", flush=True)
+        sides = [
+            partial(first_update_seconds, x, WORKING_TREE, "transformer") for x in (None, kept)
+        ]
+        first, again = map(median, take_turns(sides))
+        print(
+            f"\nToday's recipe takes {first:.2f} s, and {again:.2f} s with the data in the cache."
+        )

@@ -7,6 +7,7 @@ from typing import Any
 import numba
 from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
+from numba.core.runtime import rtsys
 
 
 def jit(signature: str | None = None, **options: Any) -> Callable[[Any], Any]:
@@ -43,8 +44,10 @@ class _ForgivingCache(FunctionCache):
     """Takes a damaged file for an empty cache, and does without one that cannot be written."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba's own method would first import all that compiling needs, for half a second.
+        rtsys.initialize(context)
         try:
-            return super().load_overload(signature, context)
+            return self._load_overload(signature, context)
         except Exception:  # unpickling a damaged file can raise anything
             with suppress(OSError):
                 self.flush()
