@@ -20,7 +20,7 @@ from seqloom.runs.weights import assign, weights_of
 from seqloom.settings.trainer import ScheduleSettings, TrainerSettings
 from seqloom.training import optimizers
 from seqloom.training.averaging import mean_of
-from seqloom.training.optimizers import orthogonalise
+from seqloom.training.newton_schulz import orthogonalise
 from seqloom.training.schedules import SCHEDULES, Verdict
 from seqloom.training.step import TrainStep
 from seqloom.training.task import Task
@@ -139,13 +139,15 @@ def test_muon_takes_an_orthogonal_step():
 
 
 @pytest.mark.parametrize("rank", [1, 64])
-def test_orthogonalising_on_the_gram_matrix_equals_the_plain_iteration(rank):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_orthogonalising_on_the_gram_matrix_equals_the_plain_iteration(rank, dtype):
     torch.manual_seed(0)
     wide = torch.randn(2, 64, rank) @ torch.randn(2, rank, 200) + 1e-3 * torch.randn(2, 64, 200)
     x = (wide / wide.norm(dim=(1, 2), keepdim=True)).double()
     for _ in range(5):
         gram = x @ x.mT
         x = 3.4445 * x + (-4.7750 * gram + 2.0315 * gram @ gram) @ x
+    wide = wide.to(dtype)
     assert (orthogonalise(wide) - x).norm() < 1e-3 * x.norm()
     assert (orthogonalise(wide.mT.contiguous()) - x.mT).norm() < 1e-3 * x.norm()
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from seqloom.nn.products import matmul_stacks
+from seqloom.training.newton_schulz import orthogonalise
 
 Group = dict[str, Any]
 """A parameter group: its `params` and its hyperparameters."""
@@ -177,33 +177,3 @@ class Muon(Optimizer):
             alike, directions = zip(*pairs, strict=True)
             updates = orthogonalise(torch.stack(directions)).unbind()
             torch._foreach_add_(alike, updates, alpha=-group["lr"] * 0.2 * max(shape) ** 0.5)
-
-
-def orthogonalise(x: Tensor) -> Tensor:
-    """Bring the singular values of (matrices, rows, columns) near 1, by Newton-Schulz iteration.
-
-    Each step multiplies a wide X by a polynomial in X X^T. So the steps can run on that small
-    symmetric matrix alone, and their product be applied to X once.
-    """
-    is_tall = x.shape[1] > x.shape[2]
-    x = x / x.norm(dim=(1, 2), keepdim=True).clamp_min(1e-20)
-    wide = x.mT if is_tall else x
-    gram = _symmetric_product(wide, wide.mT)
-    factor = _polynomial(gram)
-    product = factor
-    for _ in range(4):
-        gram = _symmetric_product(_symmetric_product(factor, gram), factor)
-        factor = _polynomial(gram)
-        # This is symmetric too, but for errors that mirroring would move to where they count.
-        product = matmul_stacks(factor, product)
-    return matmul_stacks(x, product.mT) if is_tall else matmul_stacks(product, x)
-
-
-def _symmetric_product(left: Tensor, right: Tensor) -> Tensor:
-    return matmul_stacks(left, right, symmetric=True)
-
-
-def _polynomial(gram: Tensor) -> Tensor:
-    result = _symmetric_product(gram, gram).mul_(2.0315).add_(gram, alpha=-4.7750)
-    result.diagonal(dim1=1, dim2=2).add_(3.4445)
-    return result
