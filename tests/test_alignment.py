@@ -57,3 +57,11 @@ def test_guided_attention_learns_sooner_and_only_training_has_its_loss(train, tm
     assert guided.valid["loss"] < plain.valid["loss"]
     assert "alignment_loss" not in guided.valid | events(plain, "train")[0]
     assert opened(guided)[1].model.state_dict().keys() == opened(plain)[1].model.state_dict().keys()
+
+
+def test_the_guide_stops_after_its_epochs(train):
+    changes = {"train.steps": None, "train.epochs": 3, "decode.valid_beam": 0, "decode.alpha": 1}
+    updates = events(train("transformer", changes | {"train.guided_epochs": 2}), "train")
+    each_epoch = len(updates) // 3
+    is_guided = ["alignment_loss" in event for event in updates]
+    assert is_guided == [True] * 2 * each_epoch + [False] * each_epoch

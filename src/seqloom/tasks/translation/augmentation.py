@@ -3,6 +3,7 @@
 What is drawn for a pair depends on the seed, the epoch and the pair alone, and not on its batch.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -29,12 +30,16 @@ _INSIDE_WORD = regex.compile(rf"[^\W{UNSPACED}]|<0x")
 
 class Augmenter:
     def __init__(
-        self, tokenizer: PairTokenizer, lexicon: Lexicon, settings: TranslationTrainSettings
+        self,
+        tokenizer: PairTokenizer,
+        lexicon: Callable[[], Lexicon],
+        settings: TranslationTrainSettings,
     ) -> None:
+        """The `lexicon` takes time to learn, and is asked for only if there are sentinels."""
         vocabulary = tokenizer.vocabulary
         assert isinstance(vocabulary, Subwords)
         self._settings = settings
-        self._terms = TermMasker(tokenizer, lexicon) if tokenizer.sentinel_ids else None
+        self._terms = TermMasker(tokenizer, lexicon()) if tokenizer.sentinel_ids else None
         self._halves = _halves_of(vocabulary) if settings.subword_dropout else None
 
     def __call__(

@@ -1,7 +1,8 @@
 """Building the translation models. Their one asset is the tokenizer, which both sides share."""
 
+import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import ClassVar
 
@@ -15,7 +16,7 @@ from seqloom.errors import InputError, log, refuse
 from seqloom.tasks.builder import Builder, Bundle, extend_tokenizer
 from seqloom.tasks.showcase import Showcase
 from seqloom.tasks.translation.augmentation import Augmenter
-from seqloom.tasks.translation.corpus import Pairs
+from seqloom.tasks.translation.corpus import Guide, Pairs
 from seqloom.tasks.translation.gnmt import GNMT
 from seqloom.tasks.translation.habits import Habits
 from seqloom.tasks.translation.lexicon import Lexicon
@@ -26,6 +27,7 @@ from seqloom.tasks.translation.settings import (
     PAIR_LIMIT,
     GNMTSettings,
     TransformerSettings,
+    TransformerTrainSettings,
     TranslationSettings,
 )
 from seqloom.tasks.translation.showcase import show_translations
@@ -176,15 +178,15 @@ class TranslationBuilder(Builder[TranslationSettings, PairTokenizer, EncoderDeco
         return Pairs(encoded, items, self.model_class.layout, self.settings.batch)
 
     def _training_pairs(self, encoded: EncodedPairs, items: Indices) -> Pairs:
-        settings = self.settings
-        varies = settings.data.protect or settings.train.subword_dropout
+        train = self.settings.train
+        lexicon = cache(partial(Lexicon.of, encoded, items))
         augment = guide = None
-        if varies or settings.guided_alignment:
-            lexicon = Lexicon.of(encoded, items)
-            augment = Augmenter(encoded.tokenizer, lexicon, settings.train) if varies else None
-            guide = lexicon if settings.guided_alignment else None
+        if self.settings.data.protect or train.subword_dropout:
+            augment = Augmenter(encoded.tokenizer, lexicon, train)
+        if isinstance(train, TransformerTrainSettings) and train.guided_alignment:
+            guide = Guide(lexicon(), train.guided_epochs or math.inf)
         layout = self.model_class.layout
-        return Pairs(encoded, items, layout, settings.batch, settings.train.seed, augment, guide)
+        return Pairs(encoded, items, layout, self.settings.batch, train.seed, augment, guide)
 
 
 class TransformerBuilder(TranslationBuilder):

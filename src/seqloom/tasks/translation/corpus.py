@@ -36,6 +36,14 @@ class PairBatch(Batch, Generic[L]):
     """Where attention is guided to, as (pairs, target places, source places)."""
 
 
+@dataclass(frozen=True)
+class Guide:
+    """What gives the batches of the first epochs their alignments."""
+
+    lexicon: Lexicon
+    epochs: float
+
+
 class Pairs(Dataset):
     """Some of the pairs of a parallel text, batched in the layout that a model wants."""
 
@@ -47,9 +55,8 @@ class Pairs(Dataset):
         batch: BatchSettings,
         seed: int | None = None,
         augment: Augmenter | None = None,
-        guide: Lexicon | None = None,
+        guide: Guide | None = None,
     ) -> None:
-        """With a `guide`, each batch comes with the alignment that it gives."""
         super().__init__(batch, seed, encoded.text.sources, encoded.text.index.select(items))
         self.encoded = encoded
         self.items = items
@@ -68,7 +75,9 @@ class Pairs(Dataset):
         if self._augment:
             source, target = self._augment(source, target, items, epoch)
         batch = _make_batch(self.layout, source, target, self.encoded.tokenizer)
-        return replace(batch, alignment=self._guide.align(source, target)) if self._guide else batch
+        if self._guide and epoch < self._guide.epochs:
+            return replace(batch, alignment=self._guide.lexicon.align(source, target))
+        return batch
 
     def unaugmented(self) -> "Pairs":
         return Pairs(self.encoded, self.items, self.layout, self.batch)

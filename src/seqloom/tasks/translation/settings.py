@@ -201,6 +201,8 @@ class TransformerTrainSettings(TranslationTrainSettings):
     guided_alignment: Annotated[Amount, ANY_TIME] = 0
     """The weight of a loss that draws one head's attention to the source tokens that a statistical
     aligner links with each target token. Translating and copying are then learned much sooner."""
+    guided_epochs: Annotated[Whole, when("train.guided_alignment"), ANY_TIME] = 0
+    """The epochs after which that loss is left out, and its time saved; 0 keeps it to the end."""
 
 
 class TransformerSettings(TranslationSettings):
