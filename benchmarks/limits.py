@@ -29,12 +29,14 @@ SIZES = "usual", "tenfold", "extreme"
 COMMANDS = {
     "score word-lm": "score word-lm --input {}.txt",
     "score char-lm": "score char-lm --input {}.txt",
+    "score text-lm": "score text-lm --json --input {}.txt",
     "score transformer": "score transformer --input {}.pairs",
     "segment": "segment char-lm --input {}.txt",
     "translate transformer": "translate transformer --input {}.txt",
     "translate gnmt": "translate gnmt --input {}.txt",
     "fill-mask": "fill-mask bert --input {}.masked",
     "evaluate word-lm": "evaluate word-lm --data {}.txt",
+    "evaluate text-lm": "evaluate text-lm --data {}.txt",
     "evaluate transformer": "evaluate transformer --data {}",
     "evaluate bert": "evaluate bert --data {}.txt",
     "evaluate acoustic": "evaluate acoustic --data {}-kaldi",
@@ -65,7 +67,7 @@ def write_inputs() -> None:
 
 def settings(task: str, size: str, **changes: object) -> list[str]:
     given = {"data.train": TINY[task][0].format(size), "train.steps": 2, **changes}
-    if task in ("word-lm", "transformer", "gnmt", "bert"):
+    if task in ("word-lm", "text-lm", "transformer", "gnmt", "bert"):
         given["vocab.size"] = 30_000 if task == "word-lm" else 8000
     return [f"{key}={value}" for key, value in tiny(task, ".", given).items()]
 

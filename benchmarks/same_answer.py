@@ -33,11 +33,13 @@ LAYOUTS = {
 """For each way to run, the number of ranks and the settings that ask for it."""
 
 
-def set_ups(layout: str, precision: str, data: Path) -> dict[str, tuple[str, dict[str, Any]]]:
-    """Each task's own recipe and its variants, with dropout, by name."""
+def set_ups(
+    base: str, layout: str, precision: str, data: Path
+) -> dict[str, tuple[str, dict[str, Any]]]:
+    """The recipe of each task that the base has, and its variants, with dropout, by name."""
     common = {"train.steps": UPDATES, "train.final": "last", "model.dropout": 0.1}
     common["train.precision"] = precision
-    named = {task: (task, {}) for task in TINY} | VARIANTS
+    named = {task: (task, {}) for task in TINY if recipe_of(base, task).exists()} | VARIANTS
     overrides = {}
     for name, (task, changes) in named.items():
         if task == "char-lm" and layout in ("two stages", "two devices"):
@@ -53,7 +55,7 @@ def train_all(tree: Path, base: str, layout: str, precision: str, data: Path, fo
     folder.mkdir()
     calls = [
         ("train", str(recipe_of(base, task)), str(folder / name), overrides)
-        for name, (task, overrides) in set_ups(layout, precision, data).items()
+        for name, (task, overrides) in set_ups(base, layout, precision, data).items()
     ]
     (folder / "calls.json").write_text(json.dumps(calls))
     command = [sys.executable]
@@ -116,7 +118,7 @@ def main(base: str, other: str | None, layouts: list[str], precision: str, folde
         folders = [folder / f"{layout} {side}" for side in ("base", "other")]
         for commit, runs in zip((base, other), folders, strict=True):
             train_all(checkout(commit), base, layout, precision, data, runs)
-        for name in set_ups(layout, precision, data):
+        for name in set_ups(base, layout, precision, data):
             runs = [side / name for side in folders]
             gaps = figure_gap(*runs), weight_gap(*runs)
             differing += max(gaps) > tolerance

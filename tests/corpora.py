@@ -15,6 +15,10 @@ _PAIRS = {"data.source": "en", "data.target": "xx", "vocab.size": 60, "decode.be
 TINY = {
     "word-lm": ("{}.txt", {"model.embedding": 8, "batch.window": 7}),
     "char-lm": ("{}.txt", {"model.embedding": 8, "model.readout": 12, "batch.window": 30}),
+    "text-lm": (
+        "{}.txt",
+        {"model.heads": 1, "model.ffn": 24, "model.context": 10, "vocab.size": 20},
+    ),
     "transformer": (
         "{}",
         _PAIRS | {"model.heads": 1, "model.ffn": 24, "model.attention_dropout": True},

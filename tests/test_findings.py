@@ -9,7 +9,7 @@ from seqloom import InputError
 from seqloom.api import training
 from seqloom.data.findings import find_not_prose
 
-TEXT_TASKS = ["word-lm", "char-lm", "bert"]
+TEXT_TASKS = ["word-lm", "char-lm", "text-lm", "bert"]
 LINES = sentences(40, 5)
 WORDS = " ".join(LINES).split()
 TABLES = {

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 import seqloom
 from seqloom.api.demo import demo_text
 from seqloom.api.training import check
-from seqloom.tasks.language import corpus, loaded
+from seqloom.tasks.language import corpus
 
 both = pytest.mark.parametrize("name", ["word-lm", "char-lm"])
 
@@ -74,7 +74,7 @@ def test_unseen_symbols_are_unknown_and_counted(name, trained, tmp_path):
 
 @both
 def test_score_answers_every_line(name, trained, cli, monkeypatch):
-    monkeypatch.setattr(loaded, "LINE_TOKENS", 20)
+    monkeypatch.setattr(seqloom.LanguageModel, "_longest_line", 20)
     lines = ["red fox", "", "a " * 50, "dog"]
     result = cli("score", trained(name).path, stdin="\r\n".join(lines))
     assert list(map(float, result.lines)) == pytest.approx(

@@ -15,10 +15,11 @@ from seqloom.api.training import check
 from seqloom.data.sequences import with_progress
 
 VERBS = {
-    "word-lm": {"score", "generate"},
-    "char-lm": {"score", "generate", "segment"},
-    "transformer": {"translate", "translate_file", "nbest", "score"},
-    "gnmt": {"translate", "translate_file", "nbest", "score"},
+    "word-lm": {"score", "score_with_counts", "generate"},
+    "text-lm": {"score", "score_with_counts", "generate"},
+    "char-lm": {"score", "score_with_counts", "generate", "segment"},
+    "transformer": {"translate", "translate_file", "nbest", "score", "score_with_counts"},
+    "gnmt": {"translate", "translate_file", "nbest", "score", "score_with_counts"},
     "acoustic": {"forward", "log_likelihoods"},
     "ctc": {"transcribe", "transcribe_with_times", "align"},
     "bert": {"fill_mask"},

@@ -17,7 +17,8 @@ from seqloom.training.trainer import Trainer
 
 OWN_METRICS = {
     "word-lm": {"perplexity", "unknown_share"},
-    "char-lm": {"bits_per_character", "boundary_rate_1"},
+    "char-lm": {"bits_per_character", "bits_per_byte", "boundary_rate_1"},
+    "text-lm": {"perplexity", "bits_per_byte"},
     "transformer": {"bleu", "bleu_signature", "chrf"},
     "gnmt": {"bleu", "bleu_signature", "chrf"},
     "acoustic": {"frame_accuracy"},
@@ -126,7 +127,8 @@ def test_an_epoch_on_buckets_trains_on_every_token_once(task, batching, data, tr
     run = train(task, changes)
     described = json.loads(Path(run, "assets/data.json").read_text())["train"]
     assert events(run, "train")[-1]["tokens"] == described["tokens"]
-    assert sum(described["bucket_counts"]) == described["examples"]
+    if task != "text-lm":  # its examples are lines, and its buckets hold windows
+        assert sum(described["bucket_counts"]) == described["examples"]
 
 
 def test_a_recipe_needs_only_training_data(task, data, tmp_path, cli):
@@ -139,7 +141,7 @@ def test_a_recipe_needs_only_training_data(task, data, tmp_path, cli):
     result = cli("train", task, *arguments(given), "train.steps=2", "--out", tmp_path / "run")
     assert "held out" in result.err
     page = (tmp_path / "run/report.html").read_text()
-    assert page.count("<img") == (2 if task == "word-lm" else 3)
+    assert page.count("<img") == (2 if task in ("word-lm", "text-lm") else 3)
     assert "None could be made" not in page
 
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from seqloom.data.buckets import BucketSampler
     from seqloom.tasks.bert.loaded import MaskedLanguageModel
     from seqloom.tasks.language.loaded import CharacterLanguageModel, LanguageModel
+    from seqloom.tasks.language.text_lm.loaded import TextLanguageModel
     from seqloom.tasks.speech.acoustic.loaded import AcousticModel
     from seqloom.tasks.speech.ctc.loaded import Recognizer
     from seqloom.tasks.translation.bleu import bleu
@@ -26,6 +27,7 @@ __all__ = [
     "LanguageModel",
     "MaskedLanguageModel",
     "Recognizer",
+    "TextLanguageModel",
     "Translator",
     "bleu",
     "fit",
@@ -43,6 +45,7 @@ _MODULES = {
     "LanguageModel": "tasks.language.loaded",
     "MaskedLanguageModel": "tasks.bert.loaded",
     "Recognizer": "tasks.speech.ctc.loaded",
+    "TextLanguageModel": "tasks.language.text_lm.loaded",
     "Translator": "tasks.translation.loaded",
     "bleu": "tasks.translation.bleu",
     "fit": "api.fitting",

@@ -1,6 +1,7 @@
 """Commands that use a model."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -49,15 +50,20 @@ def score(
     overrides: Overrides = None,
     path: Input = None,
     batch_size: BatchSize = None,
+    json: Annotated[
+        bool, Option("--json", help="Print an object a line, with its counts and bits a byte.")
+    ] = False,
     encoding: Encoding = None,
     device: Device = "auto",
 ) -> None:
     """Print each line's log-probability. For translation a line is source, tab, target."""
     settings = parsed(overrides)
-    run = verb(model, "score", device, {"batch.eval_size": batch_size} | settings)
+    changes = {"batch.eval_size": batch_size} | settings
+    run = verb(model, "score_with_counts", device, changes, command="score")
 
     def answer(lines: list[str], first: int) -> list[str]:
-        return [f"{log_probability:.6f}" for log_probability in run(lines, first_line=first)]
+        scores = run(lines, first_line=first)
+        return [json_line(x) if json else f"{x['log_probability']:.6f}" for x in scores]
 
     answer_lines(path, input_encoding(encoding, settings), answer)
 
@@ -67,16 +73,21 @@ def generate(
     overrides: Overrides = None,
     prompt: Annotated[str, Option(help="The text to go on from.")] = "",
     length: Annotated[
-        int | None, Option(help="Tokens to draw: 100 words or 400 characters.")
+        int | None, Option(help="Tokens to draw: 100 words, 200 pieces or 400 characters.")
     ] = None,
     temperature: Annotated[float, Option(help="Lower is safer; 0 takes the likeliest.")] = 1.0,
     top_k: Annotated[int, Option(help="Above 0, draw among only this many.")] = 0,
+    top_p: Annotated[
+        float, Option(help="Draw among the likeliest that together have this probability.")
+    ] = 1.0,
     seed: Annotated[int, Option(help="The same seed gives the same text.")] = 0,
     device: Device = "auto",
 ) -> None:
     """Sample text from a language model."""
     run = verb(model, "generate", device, parsed(overrides))
-    print(run(prompt, length=length, temperature=temperature, top_k=top_k, seed=seed))
+    options = {"length": length, "temperature": temperature, "top_k": top_k, "top_p": top_p}
+    run(prompt, **options, seed=seed, on_text=partial(print, end="", flush=True))
+    print()
 
 
 def segment(

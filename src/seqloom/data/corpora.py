@@ -152,12 +152,16 @@ class TextCorpora(Generic[T]):
         """Say where the first few of those examples are."""
         if len(self.parts) > 1:
             return first_few([self._name_item(item) for item in items[:6]])
-        lines = self._keys_and_lines.values[items[:6], 1].tolist()
+        lines = self.lines_of(items[:6]).tolist()
         return f"{'lines' if len(lines) > 1 else 'line'} {first_few(lines)}"
 
     def parts_of(self, items: Indices) -> Indices:
         """Return the number of the part that each of those examples is from."""
         return np.searchsorted(self._keys_and_lines.offsets, items, side="right") - 1
+
+    def lines_of(self, items: Indices) -> Ints:
+        """Return the line of its part that each of those examples is from."""
+        return self._keys_and_lines.values[items, 1]
 
     def _name_item(self, item: int) -> str:
         (part,) = self.parts_of(np.array([item]))

@@ -75,7 +75,7 @@ def decode_lines(
         for batch in _split_lines(pieces):
             text = "".join(batch)
             lines: Iterable[str] = batch
-            if len(text) > LINE_LIMIT or "\0" in text or _has_surrogate(text):
+            if len(text) > LINE_LIMIT or "\0" in text or has_surrogate(text):
                 lines = _checked_lines(enumerate(batch, count + 1), name, used.name, cut)
             if "\r" in text or "\ufeff" in text:
                 lines = (line.rstrip("\r").replace("\ufeff", "") for line in lines)
@@ -154,7 +154,7 @@ def _checked_lines(
             if not cut:
                 raise InputError(f"{problem}; break it into shorter lines")
             log.warning("%s; cut", problem)
-        if _has_surrogate(line):
+        if has_surrogate(line):
             raise _not_text(name, number, encoding)
         if "\0" in line:
             raise InputError(
@@ -165,7 +165,7 @@ def _checked_lines(
         yield line
 
 
-def _has_surrogate(text: str) -> bool:
+def has_surrogate(text: str) -> bool:
     try:
         text.encode()
     except UnicodeEncodeError:

@@ -34,10 +34,10 @@ class Embedding(nn.Module):
 class OutputProjection(nn.Module):
     """The linear layer from hidden states to the logits of the classes."""
 
-    def __init__(self, weight: nn.Parameter) -> None:
+    def __init__(self, weight: nn.Parameter, bias: bool = True) -> None:
         super().__init__()
         self.weight = weight  # (classes, width)
-        self.bias = nn.Parameter(torch.zeros(len(weight)))
+        self.bias = nn.Parameter(torch.zeros(len(weight))) if bias else None
 
     def forward(self, x: Tensor) -> Tensor:
         """Map (positions, width) to (positions, classes)."""
@@ -45,9 +45,8 @@ class OutputProjection(nn.Module):
 
     def cross_entropy(self, x: Tensor, targets: Ids, smoothing: float = 0.0) -> Loss:
         """Score the logits against the targets, without ever holding all of them."""
-        return linear_cross_entropy(
-            x, self.weight, self.bias, to_device(targets, x.device), smoothing
-        )
+        bias = self.weight.new_zeros(len(self.weight)) if self.bias is None else self.bias
+        return linear_cross_entropy(x, self.weight, bias, to_device(targets, x.device), smoothing)
 
 
 @torch.no_grad()

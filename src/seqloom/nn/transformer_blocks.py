@@ -1,4 +1,4 @@
-"""The Transformer's blocks, for translation and for BERT.
+"""The Transformer's blocks, which several families use.
 
 All work on (positions, width): sequences that lie one after another, without padding.
 """
@@ -70,6 +70,13 @@ class Sublayer(nn.Module):
         return x if self.shape.pre_norm else self.norm(x)
 
 
+def start_as_identity(model: nn.Module) -> None:
+    """Zero the end of every residual branch, so that each pre-norm layer starts as the identity."""
+    for module in model.modules():
+        if isinstance(module, Sublayer) and module.shape.pre_norm:
+            nn.init.zeros_(module.out.weight)
+
+
 class Attention(Sublayer):
     """Multi-head attention. A subclass makes the queries, keys and values."""
 
@@ -90,8 +97,13 @@ class SelfAttention(Attention):
         super().__init__(shape)
         self.qkv = Linear(shape.width, 3 * shape.width, shape.attention_bias)
 
-    def forward(self, x: Tensor, layout: RowMajor, causal: bool = False) -> Tensor:
+    def forward(
+        self, x: Tensor, layout: RowMajor, causal: bool = False, cache: Tensor | None = None
+    ) -> Tensor:
+        """The keys and values also go to the first rows of any `cache`, for `step` to go on."""
         qkv = self._project(x, layout.times)
+        if cache is not None:
+            cache[: len(qkv)] = qkv[:, self.shape.width :]
         return self.add_branch(x, self.attend([qkv], layout, layout, causal))
 
     def step(self, x: Tensor, cache: Tensor, places: Indices) -> Tensor:

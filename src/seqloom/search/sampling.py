@@ -20,12 +20,14 @@ def sample(
     *,
     temperature: float,
     top_k: int,
+    top_p: float,
     seed: int,
 ) -> Iterator[int]:
     """Yield tokens without end.
 
     `step` reads some tokens and gives the (vocabulary,) logits of the next one. A `temperature`
-    of 0 always takes the likeliest token, and a `top_k` of 0 draws from them all.
+    of 0 always takes the likeliest token, and a `top_k` of 0 draws from them all. Of those, only
+    the fewest that together have `top_p` of the probability are kept (Holtzman et al., 2020).
     """
     generator = torch.Generator().manual_seed(seed)
     tokens = prompt
@@ -34,6 +36,8 @@ def sample(
         candidates = 1 if temperature == 0 else min(top_k or len(logits), len(logits))
         top_logits, top_ids = logits.cpu().double().topk(candidates)
         weights = ((top_logits - top_logits[0]) / (temperature or 1)).exp()
+        if top_p < 1:
+            weights[1:][weights.cumsum(0)[:-1] >= top_p * weights.sum()] = 0
         token = int(top_ids[torch.multinomial(weights, 1, generator=generator)])
         yield token
         tokens = [token]

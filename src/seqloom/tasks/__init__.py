@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 TASKS = {
     "word-lm": "language.builder:WordBuilder",
     "char-lm": "language.builder:CharacterBuilder",
+    "text-lm": "language.text_lm.builder:TextBuilder",
     "transformer": "translation.builder:TransformerBuilder",
     "gnmt": "translation.builder:GNMTBuilder",
     "acoustic": "speech.acoustic.builder:AcousticBuilder",

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import NotRequired, TypedDict, TypeVar
 
 import numpy as np
 import torch
@@ -21,6 +21,21 @@ from seqloom.settings.recipe import DecodeSettings
 R = TypeVar("R")
 
 _MOST_LANES = 8  # they hold no gradients here, but still share the interpreter
+
+
+class Score(TypedDict):
+    """A line's log-probability in nats, with what it takes to compare that with another's."""
+
+    log_probability: float
+    tokens: int
+    """The line's end is one of them."""
+    unknown: int
+    bits_per_byte: NotRequired[float]
+
+
+def score_of(log_probability: float, ids: list[int], unknown_id: int) -> Score:
+    unknown = ids.count(unknown_id)
+    return Score(log_probability=log_probability, tokens=len(ids) + 1, unknown=unknown)
 
 
 @contextmanager

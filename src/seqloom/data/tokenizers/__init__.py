@@ -12,12 +12,14 @@ from seqloom.data.tokenizers.base import (
     encode_in_pieces,
     sample_lines,
 )
+from seqloom.data.tokenizers.byte_pairs import BytePairs
 from seqloom.data.tokenizers.subwords import Subwords, SubwordsOrBytes
 from seqloom.data.tokenizers.vocabularies import Characters, MarkedPieces, Vocabulary, Words
 
 __all__ = [
     "KINDS",
     "PIECE_CHARACTERS",
+    "BytePairs",
     "Characters",
     "MarkedPieces",
     "Subwords",
@@ -29,12 +31,13 @@ __all__ = [
     "sample_lines",
 ]
 
-KINDS: dict[str, type[Vocabulary] | type[Subwords]] = {
+KINDS: dict[str, type[Vocabulary] | type[Subwords] | type[BytePairs]] = {
     "words": Words,
     "marked": MarkedPieces,
     "characters": Characters,
     "subwords": Subwords,
     "subwords or bytes": SubwordsOrBytes,
+    "byte pairs": BytePairs,
 }
 
 

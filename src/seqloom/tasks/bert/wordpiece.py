@@ -8,9 +8,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+import tokenizers
+
 from seqloom.data.text import cut_at_spaces, read_lines, suffix_of
 from seqloom.data.tokenizers import PIECE_CHARACTERS, Tokenizer, encode_in_pieces, sample_lines
-from seqloom.errors import InputError, import_extra
+from seqloom.errors import InputError
 from seqloom.settings.data import VOCABULARY_LIMIT
 
 MARKERS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
@@ -47,7 +49,7 @@ class WordPieces(Tokenizer):
         # ties between merges by those numbers. Giving it all of them up front makes it repeatable.
         alphabet = _characters_in(text, backend)[: max(size // 3, 1)]
         inner = _inner_pieces(alphabet, backend)
-        trainer = import_extra("tokenizers.trainers", "bert").WordPieceTrainer(
+        trainer = tokenizers.trainers.WordPieceTrainer(
             vocab_size=size,
             special_tokens=[*MARKERS, *alphabet, *inner],
             initial_alphabet=alphabet,
@@ -65,7 +67,6 @@ class WordPieces(Tokenizer):
         lines = list(read_lines(path, compose=False))
         if suffix_of(path) != ".json":
             return cls(_make_backend([line.strip(" \t") for line in lines], lower_case), path)
-        tokenizers = import_extra("tokenizers", "bert")
         try:
             backend = tokenizers.Tokenizer.from_str("\n".join(lines))
         except Exception as error:  # the library raises nothing more particular
@@ -92,7 +93,7 @@ class WordPieces(Tokenizer):
         entries = self.backend.get_vocab()
         entries |= {piece: index for index, piece in enumerate(new, len(self))}
         description["model"]["vocab"] = entries
-        backend = import_extra("tokenizers", "bert").Tokenizer.from_str(json.dumps(description))
+        backend = tokenizers.Tokenizer.from_str(json.dumps(description))
         return type(self)(backend, "the extended vocabulary")
 
     def decode(self, ids: Sequence[int]) -> str:
@@ -133,13 +134,12 @@ def _words(text: str, backend: Any) -> list[str]:
 
 
 def _make_backend(pieces: Sequence[str], lower_case: bool) -> Any:
-    library = import_extra("tokenizers", "bert")
     entries = {piece: index for index, piece in enumerate(pieces) if piece}
-    backend = library.Tokenizer(library.models.WordPiece(entries, unk_token="[UNK]"))
-    backend.normalizer = library.normalizers.BertNormalizer(lowercase=lower_case)
-    backend.pre_tokenizer = library.pre_tokenizers.BertPreTokenizer()
-    backend.decoder = library.decoders.WordPiece()
+    backend = tokenizers.Tokenizer(tokenizers.models.WordPiece(entries, unk_token="[UNK]"))
+    backend.normalizer = tokenizers.normalizers.BertNormalizer(lowercase=lower_case)
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
+    backend.decoder = tokenizers.decoders.WordPiece()
     if "[SEP]" in entries and "[CLS]" in entries:
         markers = [(marker, entries[marker]) for marker in ("[SEP]", "[CLS]")]
-        backend.post_processor = library.processors.BertProcessing(*markers)
+        backend.post_processor = tokenizers.processors.BertProcessing(*markers)
     return backend

@@ -1,1 +1,1 @@
-"""Language models over words and over characters."""
+"""Language models over words, characters and subwords."""

@@ -1,4 +1,4 @@
-"""Building the word and character language models. Their one asset is the tokenizer."""
+"""Building language models. Their one asset is the tokenizer."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeVar
 
 from seqloom.data.arrays import Indices
 from seqloom.data.corpora import TextCorpora
-from seqloom.data.dataset import Splits
+from seqloom.data.dataset import Dataset, Splits
 from seqloom.data.findings import Finding, find_tables_among
 from seqloom.data.holding_out import Split
 from seqloom.data.tokenizers import KINDS, Tokenizer, learn_tokenizer
@@ -23,7 +23,7 @@ from seqloom.tasks.language.loaded import (
 )
 from seqloom.tasks.language.settings import CharacterSettings, LanguageSettings, WordSettings
 from seqloom.tasks.language.task import CharacterTask, HierarchicalTask, LanguageTask
-from seqloom.tasks.language.text import LineRules, encode_text, open_text
+from seqloom.tasks.language.text import EncodedText, LineRules, encode_text, open_text
 from seqloom.tasks.language.word_model import WordModel
 from seqloom.tasks.showcase import Showcase
 
@@ -31,12 +31,16 @@ S = TypeVar("S", bound=LanguageSettings)
 
 
 class LanguageBuilder(Builder[S, Tokenizer, Any]):
-    """Does what is the same for words and for characters."""
+    """Does what is the same for all of them."""
 
     tokenizer_kind: ClassVar[str]
 
     @abstractmethod
     def line_rules(self, field: str) -> LineRules: ...
+
+    @abstractmethod
+    def make_dataset(self, text: EncodedText, seed: int | None) -> Dataset:
+        """Batch a text for training with that seed or, without one, for evaluation."""
 
     def learn_assets(self) -> Tokenizer:
         origin = self._training_text.origin(self._training_items)
@@ -49,20 +53,18 @@ class LanguageBuilder(Builder[S, Tokenizer, Any]):
     def load_assets(self, folder: Path) -> Tokenizer:
         return KINDS[self.tokenizer_kind].load(folder)
 
-    def read(self, assets: Tokenizer, paths: Sequence[str]) -> TokenStream:
-        return TokenStream(encode_text(self._open(paths), assets), self.settings.batch, seed=None)
+    def read(self, assets: Tokenizer, paths: Sequence[str]) -> Dataset:
+        return self.make_dataset(encode_text(self._open(paths), assets), seed=None)
 
-    def read_training(self, assets: Tokenizer) -> tuple[TokenStream, TokenStream | None]:
-        corpora = self._training_text
-        text = encode_text(corpora, assets)
+    def read_training(self, assets: Tokenizer) -> tuple[Dataset, Dataset | None]:
+        text = encode_text(self._training_text, assets)
         valid = None
         if split := self._split:
-            held_out = text.select(split.held_out, corpora.origin(split.held_out))
-            valid = TokenStream(held_out, self.settings.batch, seed=None)
-            text = text.select(split.training, corpora.origin(split.training))
-        return TokenStream(text, self.settings.batch, self.settings.train.seed), valid
+            valid = self.make_dataset(text.select(split.held_out), seed=None)
+            text = text.select(split.training)
+        return self.make_dataset(text, self.settings.train.seed), valid
 
-    def showcase(self, bundle: Bundle, dataset: TokenStream) -> Showcase:
+    def showcase(self, bundle: Bundle, dataset: Any) -> Showcase:
         model = self.loaded_class(bundle)
         samples = [(model.generate(temperature=0.8, seed=seed),) for seed in range(3)]
         return Showcase(("Sampled text",), samples)
@@ -102,6 +104,9 @@ class WordBuilder(LanguageBuilder[WordSettings]):
     def line_rules(self, field: str) -> LineRules:
         return LineRules(self.settings.data.encoding, field, strip=False, skip_blank=True)
 
+    def make_dataset(self, text: EncodedText, seed: int | None) -> TokenStream:
+        return TokenStream(text, self.settings.batch, seed)
+
     def make_model(self, assets: Tokenizer) -> WordModel:
         return WordModel(len(assets), self.settings.model)
 
@@ -118,6 +123,9 @@ class CharacterBuilder(LanguageBuilder[CharacterSettings]):
     def line_rules(self, field: str) -> LineRules:
         data = self.settings.data
         return LineRules(data.encoding, field, strip=data.strip, skip_blank=False)
+
+    def make_dataset(self, text: EncodedText, seed: int | None) -> TokenStream:
+        return TokenStream(text, self.settings.batch, seed)
 
     def make_model(self, assets: Tokenizer) -> HierarchicalModel | BaselineModel:
         kind = HierarchicalModel if self.settings.model.cell == "hmlstm" else BaselineModel

@@ -39,7 +39,7 @@ class TokenStream(Dataset):
     examples: ExampleIndex
 
     def __init__(self, text: EncodedText, batch: LanguageBatchSettings, seed: int | None) -> None:
-        super().__init__(batch, seed, text.sources, text.examples)
+        super().__init__(batch, seed, text.corpora.sources, text.examples)
         self.text = text
         self.ids = text.lines.values
         self.has_strips = batch.window > 0 and seed is not None
@@ -75,7 +75,7 @@ class TokenStream(Dataset):
             starts += np.random.default_rng([self.seed or 0, epoch]).integers(spans.length)
         layout = TimeMajor(rows[:, LENGTH])
         places = spans.places(starts[layout.rows] + layout.times)
-        return _make_batch(self.ids, places, layout, self.text.tokenizer)
+        return _make_batch(self.ids, places, layout, self.text.tokenizer, self.text.bytes_per_token)
 
     def facts(self) -> dict[str, Any]:
         tokenizer = self.text.tokenizer
@@ -141,7 +141,11 @@ def batch_reading(tokens: Sequence[int], tokenizer: Tokenizer) -> TokenBatch:
 
 
 def _make_batch(
-    ids: NDArray[Any], places: Indices, layout: TimeMajor, tokenizer: Tokenizer
+    ids: NDArray[Any],
+    places: Indices,
+    layout: TimeMajor,
+    tokenizer: Tokenizer,
+    bytes_per_token: float = 0,
 ) -> TokenBatch:
     """Make a batch whose targets are at those places in a ring of ids."""
     inputs = ids[places - 1].astype(np.int64)
@@ -149,6 +153,7 @@ def _make_batch(
     counts = {
         "tokens": len(places),
         "examples": len(layout.lengths),
+        "bytes": len(places) * bytes_per_token,
         "unknown": int((targets == tokenizer.unknown_id).sum()),
     }
     return TokenBatch(counts, len(places), layout, inputs, targets)

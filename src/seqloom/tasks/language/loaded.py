@@ -1,8 +1,8 @@
 """Trained language models: scoring, sampling and segmenting."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -12,36 +12,105 @@ from torch import Tensor
 from seqloom.data.arrays import Indices
 from seqloom.data.text import normalise_text
 from seqloom.data.tokenizers import Tokenizer
-from seqloom.errors import InputError, require_within
+from seqloom.errors import InputError, log, require_within
+from seqloom.files import PathLike
 from seqloom.nn.stages import State
 from seqloom.search.sampling import sample
+from seqloom.settings.data import StreamSettings
 from seqloom.tasks.inference import (
+    Score,
     inference,
     map_batched,
     normalise_lines,
+    score_of,
     sequence_log_probabilities,
     truncate,
 )
 from seqloom.tasks.language.corpus import batch_predicting, batch_reading
 from seqloom.tasks.language.settings import CharacterSettings, LanguageSettings
+from seqloom.tasks.language.text import size_in_bytes
 from seqloom.tasks.loaded import LoadedModel
+from seqloom.tasks.metrics import bits
 from seqloom.tasks.showcase import Picture
-
-LINE_TOKENS = 20_000
-"""The longest line that `score` and `segment` take whole."""
+from seqloom.training.task import Metrics
 
 PICTURED_CHARACTERS = 90
+_MUCH_UNKNOWN = 0.1
+
+Draw = Callable[..., Iterator[int]]
+"""`sample` with the user's options and length: it takes a step, a prompt and a state."""
 
 
 class LanguageModel(LoadedModel[LanguageSettings, Tokenizer, Any]):
     """Scores text and samples more of it."""
 
     _default_length = 100
+    _counts_bytes = False
+    _longest_line: int | None = 20_000
+    """The most tokens of a line that are scored or segmented."""
+    _has_warned = False
+
+    def evaluate(
+        self, data: PathLike | Sequence[PathLike] | None = None, batch_size: int | None = None
+    ) -> Metrics:
+        """Take the metrics on `data`. A run's default is its test data, or else its validation."""
+        metrics = super().evaluate(data, batch_size)
+        self._warn_if_much_is_unknown(float(metrics.get("unknown_share", 0)))
+        return metrics
 
     def score(self, lines: Iterable[str], *, first_line: int = 1) -> list[float]:
         """Return each line's log-probability in nats, its end included, from a fresh state."""
-        encoded = self._encode(self._tidy(lines), first_line)
+        return [x["log_probability"] for x in self.score_with_counts(lines, first_line=first_line)]
 
+    def score_with_counts(self, lines: Iterable[str], *, first_line: int = 1) -> list[Score]:
+        """Score each line, and count its tokens and how many of them are unknown."""
+        lines = self._tidy(lines)
+        encoded = self._encode(lines, first_line)
+        scores = []
+        for line, ids, value in zip(lines, encoded, self._log_probabilities(encoded), strict=True):
+            score = score_of(value, ids, self._assets.unknown_id)
+            if self._counts_bytes:
+                score["bits_per_byte"] = bits(-value / size_in_bytes(line[: self._longest_line]))
+            scores.append(score)
+        unknown = sum(score["unknown"] for score in scores)
+        self._warn_if_much_is_unknown(unknown / max(sum(score["tokens"] for score in scores), 1))
+        return scores
+
+    def generate(
+        self,
+        prompt: str = "",
+        *,
+        length: int | None = None,
+        temperature: float = 1.0,
+        top_k: int = 0,
+        top_p: float = 1.0,
+        seed: int = 0,
+        on_text: Callable[[str], object] | None = None,
+    ) -> str:
+        """Return the prompt and `length` sampled tokens. A temperature of 0 takes the likeliest.
+
+        `on_text` is given that text part by part, as it is made.
+        """
+        length = self._default_length if length is None else length
+        require_within("the length", length, 0, 10**7)
+        require_within("the temperature", temperature, 0, 1000)
+        require_within("top-k", top_k, 0, 10**9)
+        require_within("top-p", top_p, 0, 1)
+        require_within("the seed", seed, 0, 2**63 - 1)
+
+        def draw(*model: Any) -> Iterator[int]:
+            tokens = sample(*model, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed)
+            return islice(tokens, length)
+
+        parts = []
+        with self._decoding(self._settings.decode):
+            for part in chain([prompt], self._continue(normalise_text(prompt), draw)):
+                parts.append(part)
+                if on_text and part:
+                    on_text(part)
+        return "".join(parts)
+
+    def _log_probabilities(self, encoded: list[list[int]]) -> list[float]:
         def run(items: Indices) -> list[float]:
             batch = batch_predicting([encoded[item] for item in items], self._assets)
             hidden, _ = self._model(batch)
@@ -51,35 +120,24 @@ class LanguageModel(LoadedModel[LanguageSettings, Tokenizer, Any]):
         with inference(self._model) as lanes:
             return map_batched(run, list(map(len, encoded)), self._settings.batch.eval_size, lanes)
 
-    def generate(
-        self,
-        prompt: str = "",
-        *,
-        length: int | None = None,
-        temperature: float = 1.0,
-        top_k: int = 0,
-        seed: int = 0,
-    ) -> str:
-        """Return the prompt and `length` sampled tokens. A temperature of 0 takes the likeliest."""
-        length = self._default_length if length is None else length
-        require_within("the length", length, 0, 10**7)
-        require_within("the temperature", temperature, 0, 1000)
-        require_within("top-k", top_k, 0, 10**9)
-        require_within("the seed", seed, 0, 2**63 - 1)
-        prompt = normalise_text(prompt)
-        context = []
-        for ids in self._assets.encode(prompt.split("\n")):
-            context += [self._assets.end_id, *ids]
-        with self._decoding(self._settings.decode):
-            tokens = sample(
-                self._next_logits, context, State(), temperature=temperature, top_k=top_k, seed=seed
-            )
-            return self._join(prompt, list(islice(tokens, length)))
+    def _continue(self, prompt: str, draw: Draw) -> Iterator[str]:
+        """Yield the text of each token that is drawn after the prompt."""
+        needs_space = bool(prompt[-1:].strip())
+        for token in draw(self._next_logits, self._context(prompt), State()):
+            is_word = token != self._assets.end_id
+            yield " " * needs_space + self._assets.symbols[token] if is_word else "\n"
+            needs_space = is_word
+
+    def _context(self, prompt: str) -> list[int]:
+        lines = self._assets.encode(prompt.replace("\r\n", "\n").split("\n"))
+        return [token for ids in lines for token in (self._assets.end_id, *ids)]
 
     def _next_logits(self, tokens: Sequence[int], state: State) -> tuple[Tensor, State]:
         tokenizer = self._assets
+        batch = self._settings.batch
         line_starts = [place for place, token in enumerate(tokens) if token == tokenizer.end_id]
-        if line_starts and not self._settings.batch.window:  # it learned each line from zero
+        learned_lines = isinstance(batch, StreamSettings) and not batch.window
+        if line_starts and learned_lines:  # each from a fresh state
             tokens = tokens[line_starts[-1] :]
             state = {}
         hidden, state = self._model(batch_reading(tokens, tokenizer), state)
@@ -91,14 +149,17 @@ class LanguageModel(LoadedModel[LanguageSettings, Tokenizer, Any]):
         return normalise_lines(lines)
 
     def _encode(self, lines: list[str], first_line: int) -> list[list[int]]:
-        return truncate(self._assets.encode(lines), LINE_TOKENS, first_line)
+        encoded = self._assets.encode(lines)
+        return truncate(encoded, self._longest_line, first_line) if self._longest_line else encoded
 
-    def _join(self, prompt: str, tokens: list[int]) -> str:
-        tokenizer = self._assets
-        words = [
-            "\n" if token == tokenizer.end_id else tokenizer.symbols[token] for token in tokens
-        ]
-        return "\n".join(line.strip() for line in " ".join([prompt, *words]).split("\n"))
+    def _warn_if_much_is_unknown(self, share: float) -> None:
+        if share > _MUCH_UNKNOWN and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "%.0f%% of the tokens are unknown to this model. Each is scored as <unk>, which is "
+                "common, so nonsense can score above good text; a text-lm model has no unknowns",
+                100 * share,
+            )
 
 
 @dataclass(frozen=True)
@@ -135,6 +196,7 @@ class CharacterLanguageModel(LanguageModel):
 
     _settings: CharacterSettings
     _default_length = 400
+    _counts_bytes = True
 
     def segment(self, lines: Iterable[str], *, first_line: int = 1) -> list[Segmentation]:
         """Find the boundaries in each line, read from a fresh state."""
@@ -156,5 +218,6 @@ class CharacterLanguageModel(LanguageModel):
         lines = normalise_lines(lines)
         return [line.strip() for line in lines] if self._settings.data.strip else lines
 
-    def _join(self, prompt: str, tokens: list[int]) -> str:
-        return prompt + self._assets.decode(tokens)
+    def _continue(self, prompt: str, draw: Draw) -> Iterator[str]:
+        for token in draw(self._next_logits, self._context(prompt), State()):
+            yield self._assets.decode([token])

@@ -1,4 +1,4 @@
-"""The settings of the word and character models."""
+"""The settings that all language models have, and those of the word and character models."""
 
 from typing import Annotated, Literal
 
@@ -41,9 +41,12 @@ class LanguageDataSettings(DataSettings):
 class LanguageSettings(RecipeSettings):
     data: LanguageDataSettings = LanguageDataSettings()
     train: LanguageTrainSettings
-    batch: LanguageBatchSettings
     vocab: VocabSettings = VocabSettings()
     decode: DecodeSettings = DecodeSettings()
+
+
+class RecurrentSettings(LanguageSettings):
+    batch: LanguageBatchSettings
 
 
 class WordModelSettings(ModelSettings):
@@ -55,7 +58,7 @@ class WordModelSettings(ModelSettings):
     """Drop out the word vectors, as well as each layer's output."""
 
 
-class WordSettings(LanguageSettings):
+class WordSettings(RecurrentSettings):
     model: WordModelSettings = WordModelSettings()
 
 
@@ -85,6 +88,6 @@ class CharacterModelSettings(ModelSettings):
         return self.cell == "hmlstm" and self.layers > 1
 
 
-class CharacterSettings(LanguageSettings):
+class CharacterSettings(RecurrentSettings):
     data: CharacterDataSettings = CharacterDataSettings()
     model: CharacterModelSettings = CharacterModelSettings()

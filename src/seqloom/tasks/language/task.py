@@ -1,6 +1,5 @@
-"""The loss and the metrics of the language models."""
+"""The loss and the metrics of the word and character models."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +11,7 @@ from seqloom.parallel.sums import Sums
 from seqloom.tasks.language.character_models import HierarchicalModel
 from seqloom.tasks.language.corpus import TokenBatch
 from seqloom.tasks.language.settings import CharacterModelSettings
-from seqloom.tasks.metrics import perplexity
+from seqloom.tasks.metrics import bits, perplexity
 from seqloom.training.task import Metrics, Task
 
 
@@ -30,11 +29,13 @@ class LanguageTask(Task[Any]):
 
 
 class CharacterTask(LanguageTask):
-    """Also gives the loss in bits a character."""
+    """Also gives the loss in bits a character and a byte."""
 
     def metrics(self, sums: Mapping[str, float]) -> Metrics:
-        bits = sums["loss"] / sums["tokens"] / math.log(2)
-        return super().metrics(sums) | {"bits_per_character": bits}
+        return super().metrics(sums) | {
+            "bits_per_character": bits(sums["loss"] / sums["tokens"]),
+            "bits_per_byte": bits(sums["loss"] / sums["bytes"]),
+        }
 
 
 class HierarchicalTask(CharacterTask):

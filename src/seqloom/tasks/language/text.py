@@ -1,10 +1,14 @@
 """The lines that a language model is to predict, and their ids."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from seqloom.data.arrays import Indices
+import numpy as np
+
+from seqloom.data.arrays import Indices, Lengths
 from seqloom.data.cache import cached, digest
 from seqloom.data.corpora import ExampleIndex, TextCorpora, find_files
 from seqloom.data.documents import has_text_records, record_text
@@ -71,19 +75,42 @@ class EncodedText:
     """The ids of each line of a text, its end marker included."""
 
     lines: Sequences
+    sizes: Lengths
+    """The UTF-8 bytes of each line, with one for its end."""
     tokenizer: Tokenizer
-    sources: dict[str, str]
+    corpora: TextCorpora[str]
     examples: ExampleIndex
 
-    def select(self, items: Indices, key: object) -> "EncodedText":
-        """Copy out some of its lines. The key must tell this choice from any other."""
+    @cached_property
+    def bytes_per_token(self) -> float:
+        return int(self.sizes.sum()) / len(self.lines.values)
+
+    def select(self, items: Indices) -> "EncodedText":
+        """Copy out some of the lines of the whole text."""
 
         def build(folder: Path) -> None:
             with open_writer(folder / "ids") as writer:
                 writer.copy(self.lines, items)
 
-        lines = Sequences(cached(["some lines", self.lines.stem.parent.name, key], build) / "ids")
-        return EncodedText(lines, self.tokenizer, self.sources, self.examples.select(items))
+        key = ["some lines", self.lines.stem.parent.name, self.corpora.origin(items)]
+        lines = Sequences(cached(key, build) / "ids")
+        examples = self.examples.select(items)
+        return replace(self, lines=lines, sizes=self.sizes[items], examples=examples)
+
+    def first_lines_of_documents(self) -> Indices:
+        """A document is a file or a JSON record. One also ends where lines were left out."""
+        items = self.examples.items
+        files: list[Any] = self.corpora.parts
+        parts = self.corpora.parts_of(items)
+        is_json = np.array([file.is_json for file in files])[parts]
+        records = np.where(is_json, self.corpora.lines_of(items), 0)
+        goes_on = (np.diff(items) == 1) & (np.diff(parts) == 0) & (np.diff(records) == 0)
+        return np.flatnonzero(np.append(True, ~goes_on))
+
+
+def size_in_bytes(line: str) -> int:
+    """Count what `bits_per_byte` divides by: the line's UTF-8 bytes, and one for its end."""
+    return len(line.encode(errors="replace")) + 1
 
 
 def encode_text(text: TextCorpora[str], tokenizer: Tokenizer) -> EncodedText:
@@ -91,10 +118,12 @@ def encode_text(text: TextCorpora[str], tokenizer: Tokenizer) -> EncodedText:
 
     def build(folder: Path) -> None:
         lines = with_progress(text.examples(), f"Reading {text.label}")
-        with open_writer(folder / "ids") as writer:
+        with open_writer(folder / "ids") as ids, open_writer(folder / "sizes") as sizes:
             for chunk in chunks(lines, characters=len):
-                writer.extend(tokenizer.encode(chunk), tokenizer.end_id)
+                ids.extend(tokenizer.encode(chunk), tokenizer.end_id)
+                sizes.extend([list(map(size_in_bytes, chunk))])
 
     examples = text.index
-    lines = Sequences(cached(["ids", text.origin(), tokenizer.identity], build) / "ids")
-    return EncodedText(lines, tokenizer, text.sources, examples)
+    folder = cached(["ids and sizes", text.origin(), tokenizer.identity], build)
+    sizes = Sequences(folder / "sizes").values
+    return EncodedText(Sequences(folder / "ids"), sizes, tokenizer, text, examples)

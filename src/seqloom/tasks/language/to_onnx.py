@@ -21,7 +21,7 @@ def write(bundle: Bundle, folder: Path) -> None:
         graph,
         model.layers,
         inputs={"tokens": ["batch", "time"]},
-        outputs={"log_probabilities": ["batch", "time", len(model.output.bias)]},
+        outputs={"log_probabilities": ["batch", "time", len(model.output.weight)]},
         path=folder / "model.onnx",
     )
     bundle.assets.save(folder)

@@ -6,9 +6,11 @@ from seqloom.data.arrays import Indices
 from seqloom.errors import InputError, log, require_within
 from seqloom.files import PathLike
 from seqloom.tasks.inference import (
+    Score,
     inference,
     map_batched,
     normalise_lines,
+    score_of,
     sequence_log_probabilities,
     truncate,
 )
@@ -132,6 +134,12 @@ class Translator(LoadedModel[TranslationSettings, PairTokenizer, EncoderDecoder]
 
         A pair is a tuple, or a line with a tab between the two.
         """
+        return [x["log_probability"] for x in self.score_with_counts(pairs, first_line=first_line)]
+
+    def score_with_counts(
+        self, pairs: Iterable[str | tuple[str, str]], *, first_line: int = 1
+    ) -> list[Score]:
+        """Score each pair, and count its target's tokens and how many of them are unknown."""
         if isinstance(pairs, str):
             raise InputError("expected a list of pairs, not one string")
         rows = [_split_pair(pair, number) for number, pair in enumerate(pairs, first_line)]
@@ -148,7 +156,9 @@ class Translator(LoadedModel[TranslationSettings, PairTokenizer, EncoderDecoder]
 
         lengths = list(zip(map(len, sources), map(len, targets), strict=True))
         with inference(model) as lanes:
-            return map_batched(run, lengths, self._settings.batch.eval_size, lanes)
+            values = map_batched(run, lengths, self._settings.batch.eval_size, lanes)
+        unknown_id = self._assets.unknown_id
+        return [score_of(x, ids, unknown_id) for x, ids in zip(values, targets, strict=True)]
 
     def _language(self, to: str | None) -> str | None:
         """Settle the target language, by the name that the model knows it under."""

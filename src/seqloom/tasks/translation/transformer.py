@@ -23,7 +23,7 @@ from seqloom.nn.transformer_blocks import (
     EncoderLayer,
     FeedForward,
     SelfAttention,
-    Sublayer,
+    start_as_identity,
 )
 from seqloom.tasks.translation.corpus import PairBatch
 from seqloom.tasks.translation.model import EncoderDecoder, embedding_matrices
@@ -51,9 +51,7 @@ class Transformer(EncoderDecoder):
         self.encoder = Encoder(shape, settings.layers)
         self.decoder = Decoder(shape, settings.layers)
         self.output = OutputProjection(output)
-        for module in self.modules():
-            if isinstance(module, Sublayer) and shape.pre_norm:
-                nn.init.zeros_(module.out.weight)  # each layer starts as the identity
+        start_as_identity(self)
 
     @torch.no_grad()
     def start_as_copier(self) -> None:

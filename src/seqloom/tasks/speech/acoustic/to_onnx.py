@@ -20,7 +20,7 @@ def write(bundle: Bundle, folder: Path) -> None:
         graph,
         model.layers,
         inputs={"features": ["batch", "time", len(model.normaliser.mean)]},
-        outputs={"log_likelihoods": ["batch", "time", len(model.output.bias)]},
+        outputs={"log_likelihoods": ["batch", "time", len(model.output.weight)]},
         path=folder / "model.onnx",
         notes={"delay": str(settings.model.delay), "normalise": settings.features.normalise},
     )

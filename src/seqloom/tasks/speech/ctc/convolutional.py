@@ -20,7 +20,7 @@ from seqloom.nn.indexing import take
 from seqloom.nn.layers import OutputProjection, normal_matrix
 from seqloom.nn.linear import Linear
 from seqloom.nn.stages import Stage, Stages, State
-from seqloom.nn.transformer_blocks import BlockShape, FeedForward, Sublayer
+from seqloom.nn.transformer_blocks import BlockShape, FeedForward, Sublayer, start_as_identity
 from seqloom.tasks.speech.ctc.settings import CTCModelSettings
 from seqloom.tasks.speech.features import FeatureBatch
 from seqloom.tasks.speech.model import Normaliser, SpeechModel
@@ -45,9 +45,7 @@ class ConvolutionalModel(nn.Module):
         self.layers = nn.ModuleList(Layer(shape) for _ in range(settings.layers))
         self.norm = shape.norm()
         self.output = OutputProjection(normal_matrix(classes, width, std=width**-0.5))
-        for module in self.modules():
-            if isinstance(module, Sublayer):
-                nn.init.zeros_(module.out.weight)  # each layer starts as the identity
+        start_as_identity(self)
 
     def forward(self, batch: FeatureBatch, state: State | None = None) -> tuple[Tensor, State]:
         """Return what `output` classifies each step from, a row a position. There is no state."""

@@ -42,7 +42,7 @@ class CTCTask(Task[CTCModel]):
         self.jiwer = import_extra("jiwer", "speech")  # now, and not at the first validation
 
     def criterion(self, output: Tensor, batch: TranscriptBatch) -> Sums:
-        logits = self.model.output(output).to(self.model.output.bias.dtype)
+        logits = self.model.output(output).to(self.model.output.weight.dtype)
         padded = pad(logits.log_softmax(1), batch.layout)  # (utterances, steps, symbols)
         loss = F.ctc_loss(
             padded.transpose(0, 1),

@@ -24,7 +24,7 @@ def write(bundle: Bundle, folder: Path) -> None:
     save(
         graph,
         inputs={"features": ["batch", "time", len(model.normaliser.mean)]},
-        outputs={"log_posteriors": ["batch", "time", len(model.output.bias)]},
+        outputs={"log_posteriors": ["batch", "time", len(model.output.weight)]},
         path=folder / "model.onnx",
     )
     _write_script(bundle, folder)

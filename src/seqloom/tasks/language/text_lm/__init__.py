@@ -1,0 +1,1 @@
+"""The language model of raw text: a causal Transformer over byte pairs."""

@@ -1,0 +1,131 @@
+"""Documents cut into windows that fit the model's context, and packed into batches.
+
+A window never reaches into another document, and a batch has no padding.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqloom.data.arrays import Ids, Indices, Ints, Lengths, Offsets, Rows
+from seqloom.data.batches import Batch
+from seqloom.data.corpora import ExampleIndex
+from seqloom.data.dataset import Dataset
+from seqloom.data.layout import RowMajor, offsets_of
+from seqloom.data.plans import ITEM
+from seqloom.settings.data import BatchSettings
+from seqloom.tasks.language.text import EncodedText
+
+
+@dataclass(frozen=True)
+class WindowBatch(Batch):
+    layout: RowMajor
+    inputs: Ids
+    scored: Indices
+    """The positions whose next token is predicted. The others are only context."""
+    targets: Ids
+    """The token that follows each of those."""
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Stretches of a text. Together they predict each of its tokens once."""
+
+    documents: Indices
+    """The document that each lies in."""
+    starts: Indices
+    firsts: Indices
+    """The first token that each is to predict. Those from its start to there are context."""
+    ends: Indices
+
+    @classmethod
+    def adjoining(cls, documents: Offsets, context: int, random: np.random.Generator) -> Self:
+        """Cut the documents that are too long, with the first cut of each at a random place."""
+        lengths = np.diff(documents)
+        leads = np.where(
+            lengths > context, random.integers(context, size=len(lengths)) + 1, context
+        )
+        owners, firsts, ends = _cut(documents, leads, context)
+        return cls(owners, firsts, firsts, ends)
+
+    @classmethod
+    def overlapping(cls, documents: Offsets, context: int) -> Self:
+        """Cut them so that a token is predicted from at least half a context, if it has one."""
+        stride = context // 2
+        owners, firsts, ends = _cut(documents, np.full(len(documents) - 1, context), stride)
+        return cls(owners, np.maximum(firsts + stride - context, documents[owners]), firsts, ends)
+
+    @property
+    def lengths(self) -> Lengths:
+        return self.ends - self.starts
+
+    def batch(self, items: Indices, ids: NDArray[Any], bytes_per_token: float = 0) -> WindowBatch:
+        """Make the batch of some windows. The ids are a ring that ends in an end marker."""
+        layout = RowMajor(self.ends[items] - self.starts[items])
+        places = self.starts[items][layout.rows] + layout.times
+        scored = np.flatnonzero(places >= self.firsts[items][layout.rows])
+        inputs = ids[places - 1].astype(np.int64)
+        targets = ids[places[scored]].astype(np.int64)
+        counts = {
+            "tokens": len(scored),
+            "examples": len(items),
+            "bytes": len(scored) * bytes_per_token,
+        }
+        return WindowBatch(counts, len(places), layout, inputs, scored, targets)
+
+
+class PackedText(Dataset):
+    """A text whose examples are windows. Training cuts them anew in each epoch."""
+
+    examples: ExampleIndex
+
+    def __init__(
+        self, text: EncodedText, context: int, batch: BatchSettings, seed: int | None
+    ) -> None:
+        super().__init__(batch, seed, text.corpora.sources, text.examples)
+        self.text = text
+        self.context = context
+        self._first_lines = text.first_lines_of_documents()
+        self._latest: tuple[int, Windows] | None = None
+
+    def lengths(self, epoch: int) -> Lengths:
+        return self._windows(epoch).lengths[:, None]
+
+    def example_lengths(self) -> Lengths:
+        return self.text.lines.lengths
+
+    def corpora(self, epoch: int) -> Ints:
+        return self.examples.corpora[self._first_lines[self._windows(epoch).documents]]
+
+    def collate(self, rows: Rows, epoch: int) -> WindowBatch:
+        text = self.text
+        return self._windows(epoch).batch(rows[:, ITEM], text.lines.values, text.bytes_per_token)
+
+    def facts(self) -> dict[str, Any]:
+        return {"documents": len(self._first_lines), "bytes_per_token": self.text.bytes_per_token}
+
+    def _windows(self, epoch: int) -> Windows:
+        latest = self._latest
+        if latest is None or latest[0] != epoch:
+            documents = self.text.lines.offsets[np.append(self._first_lines, -1)]
+            if self.seed is None:
+                windows = Windows.overlapping(documents, self.context)
+            else:
+                random = np.random.default_rng([self.seed, epoch, 1])  # not the plan's numbers
+                windows = Windows.adjoining(documents, self.context, random)
+            self._latest = latest = epoch, windows
+        return latest[1]
+
+
+def _cut(documents: Offsets, leads: Lengths, stride: int) -> tuple[Indices, Indices, Indices]:
+    """Cut each document after its lead and then at every stride.
+
+    Return each part's document, start and end.
+    """
+    counts = 1 + (-(-(np.diff(documents) - leads) // stride)).clip(0)
+    owners = np.repeat(np.arange(len(counts)), counts)
+    numbers = np.arange(len(owners)) - offsets_of(counts)[owners]
+    ends = np.minimum((documents[:-1] + leads)[owners] + numbers * stride, documents[owners + 1])
+    return owners, np.append(documents[0], ends[:-1]), ends
