@@ -12,6 +12,8 @@ RATE = 8000
 
 _SMALL = {"model.layers": 2, "model.width": 16, "batch.size": 6}
 _PAIRS = {"data.source": "en", "data.target": "xx", "vocab.size": 60, "decode.beam": 2}
+_ENCODER = {"model.heads": 1, "model.ffn": 24, "model.positions": 24, "vocab.size": 80}
+_TAGS = {"fox": "B-ANIMAL", "dog": "B-ANIMAL", "hill": "B-PLACE", "tree": "I-PLACE"}
 TINY = {
     "word-lm": ("{}.txt", {"model.embedding": 8, "batch.window": 7}),
     "char-lm": ("{}.txt", {"model.embedding": 8, "model.readout": 12, "batch.window": 30}),
@@ -36,6 +38,8 @@ TINY = {
             "vocab.size": 80,
         },
     ),
+    "classify": ("{}-labels.tsv", _ENCODER),
+    "tag": ("{}.conll", _ENCODER | {"data.max_length": 10}),
 }
 
 # Between them, these have the weights, optimisers and schedules that the recipes leave out.
@@ -157,6 +161,13 @@ def tones(text, rate=RATE):
     )
 
 
+def write_labels(folder, split, lines):
+    rows = (f"{line}\t{'long' if line.count(' ') > 3 else 'short'}" for line in lines)
+    write_lines(folder / f"{split}-labels.tsv", rows)
+    tagged = ("".join(f"{x}\t{_TAGS.get(x, 'O')}\n" for x in line.split()) for line in lines)
+    write_lines(folder / f"{split}.conll", tagged)
+
+
 def write_all(folder):
     for seed, (split, count) in enumerate({"train": 26, "valid": 7}.items()):
         lines = sentences(count, seed)
@@ -164,6 +175,7 @@ def write_all(folder):
             folder / f"{split}.txt",
             [f"{line} ." + "\n" * (i % 4 == 3) for i, line in enumerate(lines)],
         )
+        write_labels(folder, split, lines)
         write_lines(folder / f"{split}.en", lines)
         write_lines(folder / f"{split}.xx", [line.upper() for line in lines])
         write_kaldi_folder(folder / f"{split}-kaldi", *utterances(count, seed))

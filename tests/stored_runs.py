@@ -22,7 +22,7 @@ from seqloom.files import FORMAT
 FIXTURES = Path(__file__).resolve().parent / "fixtures"
 _HELD_OUT = {
     f"{task}-held-out": (task, {"data.valid": None, "model.layers": 1})
-    for task in ("word-lm", "text-lm", "transformer", "acoustic", "ctc", "bert")
+    for task in ("word-lm", "text-lm", "transformer", "acoustic", "ctc", "bert", "classify", "tag")
 }
 # Format 1 read this table's first column as the source, whatever its header said.
 _TABLE = {

@@ -16,9 +16,11 @@ import seqloom
 from seqloom import InputError
 from seqloom.api.training import check
 from seqloom.data.layout import offsets_of
+from seqloom.nn.attention import attention_weights
 from seqloom.nn.indexing import pad, unpad
 from seqloom.tasks.bert.masking import Masker
 from seqloom.tasks.bert.pairs import SINGLE, draw_sequences
+from seqloom.tasks.bert.sequences import SequenceBatch
 from seqloom.tasks.bert.settings import MaskSettings
 from seqloom.tasks.bert.wordpiece import MARKERS, WordPieces
 
@@ -214,3 +216,22 @@ def test_googles_bert_gives_the_logits_of_transformers(data, cli):
         opened(name)[1], BertForPreTraining.from_pretrained(name), data / "train.txt"
     )
     assert cli("fill-mask", name, stdin="The capital of France is [MASK].").out.startswith("paris ")
+
+
+def test_a_single_document_has_no_next_sentence_figure(trained, tmp_path):
+    lines = [f"{line} ." for line in sentences(12, seed=3)]
+    model = seqloom.load(trained("bert"))
+    one = model.evaluate(write_lines(tmp_path / "one.txt", [" ".join(lines)]))
+    assert not one.keys() & {"next_sentence_accuracy", "next_sentence_loss"}
+    assert "next_sentence_accuracy" in model.evaluate()
+
+
+def test_bert_starts_with_the_frequencies_and_looking_at_neighbours(train):
+    changes = {"train.steps": 1, "optimizer.lr": 1e-12, "model.width": 128, "model.heads": 4}
+    run = train("bert", changes | {"data.valid": None})
+    assert run.valid["mask_only_loss"] == pytest.approx(run.valid["unigram_loss"], abs=0.2)
+    model = opened(run)[1].model.eval()
+    batch = SequenceBatch.of([np.column_stack([np.arange(5, 25), np.zeros(20, int)])])
+    q, k, _ = model.encoder[0].attention.qkv(model.embeddings(batch)).chunk(3, dim=1)
+    attention = attention_weights(q, k, batch.layout, batch.layout, heads=4)[0, :, 10]
+    assert attention.argmax(1).tolist() == [11, 9, 12, 8]

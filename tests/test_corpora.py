@@ -177,8 +177,8 @@ def test_a_run_is_evaluated_on_its_own_held_out_examples_or_refuses(task, train,
     path = write_all(folder) / TINY[task][0].format("train")
     run = train(task, {"data.train": path, "data.valid": None, "train.steps": 1})
     assert seqloom.load(run).evaluate()["loss"] == pytest.approx(run.valid["loss"])
-    for name in "train.txt", "train.en", "train.xx", "train.tsv", "train-kaldi/feats.scp":
-        write_lines(folder / name, (folder / name).read_text().split("\n")[1:-1])
+    for file in [*folder.glob("train*.*"), folder / "train-kaldi/feats.scp"]:
+        write_lines(file, file.read_text().split("\n")[1:-1])
     with pytest.raises(InputError, match="data/train.* is not what this run started with"):
         seqloom.load(run).evaluate()
 

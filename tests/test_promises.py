@@ -24,6 +24,8 @@ OWN_METRICS = {
     "acoustic": {"frame_accuracy"},
     "ctc": {"wer", "cer"},
     "bert": {"masked_accuracy", "next_sentence_accuracy", "mask_only_loss", "unigram_loss"},
+    "classify": {"accuracy", "macro_f1", "majority_accuracy"},
+    "tag": {"accuracy", "f1", "majority_accuracy"},
 }
 
 
@@ -141,7 +143,7 @@ def test_a_recipe_needs_only_training_data(task, data, tmp_path, cli):
     result = cli("train", task, *arguments(given), "train.steps=2", "--out", tmp_path / "run")
     assert "held out" in result.err
     page = (tmp_path / "run/report.html").read_text()
-    assert page.count("<img") == (2 if task in ("word-lm", "text-lm") else 3)
+    assert page.count("<img") == (2 if task in ("word-lm", "text-lm", "classify", "tag") else 3)
     assert "None could be made" not in page
 
 
@@ -182,6 +184,8 @@ def test_a_resume_refuses_changed_data(task, data, tmp_path):
     name = {
         "acoustic": "train-kaldi/feats.scp",
         "ctc": "train.tsv",
+        "classify": "train-labels.tsv",
+        "tag": "train.conll",
         "gnmt": "train.xx",
         "transformer": "train.en",
     }.get(task, "train.txt")

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from seqloom.api.loading import load
     from seqloom.api.training import resume, train
     from seqloom.data.buckets import BucketSampler
+    from seqloom.tasks.bert.labels.loaded import Classifier, Tagger
     from seqloom.tasks.bert.loaded import MaskedLanguageModel
     from seqloom.tasks.language.loaded import CharacterLanguageModel, LanguageModel
     from seqloom.tasks.language.text_lm.loaded import TextLanguageModel
@@ -23,10 +24,12 @@ __all__ = [
     "AcousticModel",
     "BucketSampler",
     "CharacterLanguageModel",
+    "Classifier",
     "InputError",
     "LanguageModel",
     "MaskedLanguageModel",
     "Recognizer",
+    "Tagger",
     "TextLanguageModel",
     "Translator",
     "bleu",
@@ -42,9 +45,11 @@ _MODULES = {
     "AcousticModel": "tasks.speech.acoustic.loaded",
     "BucketSampler": "data.buckets",
     "CharacterLanguageModel": "tasks.language.loaded",
+    "Classifier": "tasks.bert.labels.loaded",
     "LanguageModel": "tasks.language.loaded",
     "MaskedLanguageModel": "tasks.bert.loaded",
     "Recognizer": "tasks.speech.ctc.loaded",
+    "Tagger": "tasks.bert.labels.loaded",
     "TextLanguageModel": "tasks.language.text_lm.loaded",
     "Translator": "tasks.translation.loaded",
     "bleu": "tasks.translation.bleu",

@@ -30,10 +30,9 @@ from seqloom.runs.checkpoints import newest_checkpoint
 from seqloom.runs.data import find_overlap_with_source
 from seqloom.runs.folder import RunFolder
 from seqloom.runs.model_folder import check_folder, holds_model
-from seqloom.runs.weights import inherit, weights_of
 from seqloom.settings.changes import check_for_resume, resolve_for_fine_tuning
 from seqloom.settings.recipe import RecipeSettings
-from seqloom.settings.resolve import resolve
+from seqloom.settings.resolve import resolve, with_defaults
 from seqloom.settings.schema import Flat, normalise_keys
 from seqloom.tasks import find_builder
 from seqloom.tasks.builder import Assets, Builder, Bundle
@@ -112,16 +111,17 @@ def make_builder(recipe: Flat, overrides: Overrides = None) -> Builder:
 def _configure(recipe: Flat, overrides: Overrides) -> tuple[Builder, Assets | None]:
     """Return a new run's builder and, if it fine-tunes a model, the assets of that model."""
     origin = (recipe | normalise_keys(overrides)).get("train.init_from")
-    if not origin:
-        return make_builder(recipe, overrides), None
-    kind = find_builder(recipe["task"])
-    source = _open_source(origin, kind)
-    if not isinstance(source.builder, kind):
+    kind = find_builder(recipe.get("task"))
+    source = _open_source(origin, kind) if origin else None
+    if source is None:
+        return make_builder(with_defaults(recipe, kind.defaults_for(None)), overrides), None
+    if not isinstance(source.builder, kind) and source.settings.task not in kind.starts_from:
         raise InputError(
             f"train.init_from is a {source.settings.task} model, "
             f"but the recipe is for {recipe['task']}"
         )
-    settings = resolve_for_fine_tuning(source.settings, recipe, overrides)
+    recipe = with_defaults(recipe, kind.defaults_for(source))
+    settings = resolve_for_fine_tuning(kind.settings_class, source.settings, recipe, overrides)
     return kind(settings), source.assets
 
 
@@ -150,7 +150,7 @@ def _train(
             f"folder with train.init_from={run.path}, or replace it with `train --overwrite`"
         )
     if (origin := settings.train.init_from) and not checkpoint:
-        inherit(weights_of(bundle.model), weights_of(_open_source(origin, type(builder)).model))
+        builder.inherit(bundle, _open_source(origin, type(builder)))
 
     task = bundle.task()
     with open_engine(task, world, settings.train, settings.parallel) as engine:

@@ -3,7 +3,7 @@
 import os
 import shlex
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
@@ -82,7 +82,18 @@ def answer_lines(
     answer: Callable[[list[str], int], Iterable[object]],
     output: Path | None = None,
 ) -> None:
-    """Print the answers to the input: a window at a time, or for a person a line at a time."""
+    """Print the answers to the input as they come."""
+    with writing(output) if output and str(output) != "-" else nullcontext() as stream:
+        for first, window in input_windows(path, encoding):
+            text = "".join(f"{line}\n" for line in answer(window, first))
+            if stream:
+                stream.write(text.encode())
+            else:
+                print(text, end="", flush=True)
+
+
+def input_windows(path: Path | None, encoding: str) -> Iterator[tuple[int, list[str]]]:
+    """Yield the input a window at a time, or for a person a line, after its first line's number."""
     from seqloom.data.sequences import chunks
     from seqloom.data.text import decode_lines, read_lines
 
@@ -92,14 +103,9 @@ def answer_lines(
     else:
         lines = read_lines(str(path), encoding, cut=True)
     first = 1
-    with writing(output) if output and str(output) != "-" else nullcontext() as stream:
-        for window in chunks(lines, 1 if piped and sys.stdin.isatty() else _WINDOW_LINES, len):
-            text = "".join(f"{line}\n" for line in answer(window, first))
-            if stream:
-                stream.write(text.encode())
-            else:
-                print(text, end="", flush=True)
-            first += len(window)
+    for window in chunks(lines, 1 if piped and sys.stdin.isatty() else _WINDOW_LINES, len):
+        yield first, window
+        first += len(window)
 
 
 def print_figures(figures: Mapping[str, Any], indent: str = "") -> None:

@@ -1,6 +1,5 @@
 """Commands that use a model."""
 
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,6 +19,7 @@ from seqloom.cli.common import (
     print_figures,
     verb,
 )
+from seqloom.cli.encoders import classify, embed, fill_mask, tag
 from seqloom.cli.speech import align, transcribe
 from seqloom.cli.translate import translate
 from seqloom.files import json_line
@@ -119,28 +119,6 @@ def segment(
         save_pictures(pictures, plot)
 
 
-def fill_mask(
-    model: Model,
-    overrides: Overrides = None,
-    path: Input = None,
-    top: Annotated[int, Option(help="Candidates for each mask.")] = 5,
-    encoding: Encoding = None,
-    device: Device = "auto",
-) -> None:
-    """Print BERT's best guesses for each [MASK], with their probabilities. Tabs separate masks."""
-    settings = parsed(overrides)
-    run = verb(model, "fill_mask", device, settings, command="fill-mask", may_download=True)
-
-    def answer(lines: list[str], first: int) -> Iterator[str]:
-        for masks in run(lines, top=top, first_line=first):
-            cells = [
-                "  ".join(f"{token} {p:.4f}" for token, p in candidates) for candidates in masks
-            ]
-            yield "\t".join(cells)
-
-    answer_lines(path, input_encoding(encoding, settings), answer)
-
-
 def forward(
     model: Model,
     features: Annotated[
@@ -189,5 +167,8 @@ COMMANDS = (
     transcribe,
     align,
     fill_mask,
+    classify,
+    tag,
+    embed,
     export,
 )

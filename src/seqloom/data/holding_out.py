@@ -21,8 +21,12 @@ class Split:
     held_out: Indices
 
 
-def hold_out(examples: ExampleIndex, unit: str, *, most: int, runs: int = 0) -> Split:
+def hold_out(
+    examples: ExampleIndex, unit: str, *, most: int, runs: int = 0, strata: Ints | None = None
+) -> Split:
     """Hold out examples that then have no copy in training, from each corpus its share.
+
+    With `strata`, which number the examples by their kind, each kind gives its share too.
 
     An example that has more copies than most do, such as a speaker's name in a play, is too
     important to lose, and stays in training. A blank one goes where the one before it goes.
@@ -36,7 +40,8 @@ def hold_out(examples: ExampleIndex, unit: str, *, most: int, runs: int = 0) -> 
         )
     candidates = worded[np.sort(firsts[copies <= np.median(copies)])]
     size = min(_size(len(firsts), most), len(candidates))
-    chosen = candidates[_choose_by_corpus(examples.corpora[candidates], size, runs)]
+    groups = examples.corpora if strata is None else examples.corpora * (strata.max() + 1) + strata
+    chosen = candidates[_choose_by_group(groups[candidates], size, runs)]
 
     is_held_out = np.zeros(len(keys), dtype=bool)
     is_held_out[chosen] = True
@@ -94,14 +99,14 @@ def _size(count: int, most: int) -> int:
     return min(max(round(count * _SHARE), 1), most)
 
 
-def _choose_by_corpus(corpora: Ints, size: int, runs: int) -> Indices:
-    """Choose in proportion to the corpora's sizes, rounding down for all but the largest ones."""
-    counts = np.bincount(corpora)
-    quotas = counts * size // len(corpora)
+def _choose_by_group(groups: Ints, size: int, runs: int) -> Indices:
+    """Choose in proportion to the groups' sizes, rounding down for all but the largest ones."""
+    counts = np.bincount(groups)
+    quotas = counts * size // len(groups)
     quotas[np.argsort(-counts, kind="stable")[: size - quotas.sum()]] += 1
     chosen = [
-        np.flatnonzero(corpora == corpus)[_choose(counts[corpus], quota, runs)]
-        for corpus, quota in enumerate(quotas.tolist())
+        np.flatnonzero(groups == group)[_choose(counts[group], quota, runs)]
+        for group, quota in enumerate(quotas.tolist())
         if quota
     ]
     return np.concatenate(chosen)

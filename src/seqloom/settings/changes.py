@@ -63,10 +63,16 @@ def resolve_for_inference(schema: type[S], stored: Flat, overrides: Mapping[str,
     return settings
 
 
-def resolve_for_fine_tuning(source: S, recipe: Flat, overrides: Mapping[str, Any] | None) -> S:
-    """Resolve a recipe in which the source model's fixed settings replace the recipe's own."""
-    schema = source.by_key()
-    fixed = {key for key, setting in schema.items() if WHEN_FINE_TUNING not in setting.changes}
+def resolve_for_fine_tuning(
+    kind: type[S], source: Section, recipe: Flat, overrides: Mapping[str, Any] | None
+) -> S:
+    """Resolve a recipe in which the source model's fixed settings replace the recipe's own.
+
+    The source may be of another task, and then brings only the settings that both have.
+    """
+    schema = kind.by_key()
+    shared = (schema.keys() & source.by_key().keys()) - {"task"}
+    fixed = {key for key in shared if WHEN_FINE_TUNING not in schema[key].changes}
     inherited = {key: value for key, value in source.flat().items() if key in fixed}
     pointless = {
         key
@@ -74,7 +80,7 @@ def resolve_for_fine_tuning(source: S, recipe: Flat, overrides: Mapping[str, Any
         if any(x.key in fixed and not x.holds(inherited) for x in setting.conditions)
     }
     free = {key: value for key, value in recipe.items() if key not in fixed | pointless}
-    settings = resolve(type(source), free | inherited, overrides)
+    settings = resolve(kind, free | inherited, overrides)
     refuse(
         f"{key} is {inherited.get(key)} in the model of train.init_from, and cannot become {value}"
         for key, value in settings.flat().items()

@@ -54,6 +54,11 @@ def resolve(schema: type[S], recipe: Flat, overrides: Mapping[str, Any] | None =
     return settings if active == merged else _validate(schema, active)
 
 
+def with_defaults(recipe: Flat, defaults: Flat) -> Flat:
+    """Fill in what a recipe leaves out. If it names another optimiser, ours brings nothing."""
+    return _without_replaced(defaults, recipe) | recipe
+
+
 def _validate(schema: type[S], values: Flat) -> S:
     try:
         return schema.model_validate({"train": {}, "batch": {}} | nest(values))

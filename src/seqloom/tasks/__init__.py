@@ -17,6 +17,8 @@ TASKS = {
     "acoustic": "speech.acoustic.builder:AcousticBuilder",
     "ctc": "speech.ctc.builder:CTCBuilder",
     "bert": "bert.builder:BertBuilder",
+    "classify": "bert.labels.builder:ClassifyBuilder",
+    "tag": "bert.labels.builder:TagBuilder",
 }
 
 FIT = "fit"

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+from seqloom.data.arrays import Ints
 from seqloom.data.corpora import ExampleIndex
 from seqloom.data.dataset import Dataset, Splits
 from seqloom.data.findings import Finding, find_overlap
@@ -22,6 +23,7 @@ from seqloom.parallel.machine import memory_of
 from seqloom.runs.data import refuse_changed_data
 from seqloom.runs.folder import RunFolder
 from seqloom.runs.model_folder import write_model
+from seqloom.runs.weights import inherit, weights_of
 from seqloom.settings.data import as_paths
 from seqloom.settings.recipe import RecipeSettings
 from seqloom.settings.schema import Flat
@@ -91,6 +93,9 @@ class Builder(ABC, Generic[S, A, M]):
     is_on_hub: ClassVar[bool] = False
     """Whether a model of this task can be named on Hugging Face."""
 
+    starts_from: ClassVar[Sequence[str]] = ()
+    """The tasks, beside its own, whose models `train.init_from` may name."""
+
     def __init__(self, settings: S, data_format: int = FORMAT) -> None:
         """A stored run gives the format by whose rules its data was read and held out."""
         self.settings = settings
@@ -127,19 +132,36 @@ class Builder(ABC, Generic[S, A, M]):
     def showcase(self, bundle: Bundle[S, A, M], dataset: Any) -> Showcase:
         """Show, for the report, what a model makes of some validation data."""
 
+    @classmethod
+    def defaults_for(cls, source: Bundle | None) -> Flat:
+        """Choose, for the model that a run starts from or for none, what a recipe may leave out."""
+        return {}
+
+    def inherit(self, bundle: Bundle[S, A, M], source: Bundle) -> None:
+        """Give a new model the weights of the one that it is fine-tuned from."""
+        inherit(weights_of(bundle.model), weights_of(source.model))
+
     @property
     def training_paths(self) -> list[str]:
         if self.settings.data.train is None:
             raise InputError("data.train is not set; name your training data with data.train=PATH")
         return as_paths(self.settings.data.train)
 
-    def split(self, examples: ExampleIndex, unit: str, *, most: int, runs: int = 0) -> Split | None:
+    def split(
+        self,
+        examples: ExampleIndex,
+        unit: str,
+        *,
+        most: int,
+        runs: int = 0,
+        strata: Ints | None = None,
+    ) -> Split | None:
         """Hold out validation examples, unless there is `data.valid`."""
         if self.settings.data.valid:
             return None
         if self.is_format_1:
             return hold_out_as_format_1(len(examples.keys), unit, most=most, runs=runs)
-        return hold_out(examples, unit, most=most, runs=runs)
+        return hold_out(examples, unit, most=most, runs=runs, strata=strata)
 
     def read_splits(self, assets: A) -> Splits:
         """Read all the data of a run. The problems of every split are reported together."""

@@ -19,9 +19,17 @@ class Picture:
 
 
 @dataclass(frozen=True)
+class Table:
+    title: str
+    headings: tuple[str, ...]
+    rows: Sequence[tuple[str, ...]]
+
+
+@dataclass(frozen=True)
 class Showcase:
-    """A table of what a model does, for people to look at, and perhaps a picture."""
+    """A table of what a model does, for people to look at, and perhaps a picture and figures."""
 
     headings: tuple[str, ...]
     samples: Sequence[tuple[str, ...]]
     picture: Picture | None = None
+    tables: Sequence[Table] = ()

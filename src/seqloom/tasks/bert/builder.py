@@ -5,13 +5,13 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import torch
+from torch import nn
 
 from seqloom.data.arrays import Indices
-from seqloom.data.cache import cached
 from seqloom.data.dataset import Splits
 from seqloom.data.findings import Finding, find_tables_among
 from seqloom.data.holding_out import Split, hold_out_as_format_1
-from seqloom.data.sequences import with_progress
 from seqloom.errors import InputError, log
 from seqloom.tasks.bert.assets import BertAssets
 from seqloom.tasks.bert.corpus import MaskedText
@@ -21,6 +21,7 @@ from seqloom.tasks.bert.model import Bert
 from seqloom.tasks.bert.settings import BertSettings
 from seqloom.tasks.bert.showcase import show_guesses
 from seqloom.tasks.bert.task import PretrainingTask
+from seqloom.tasks.bert.vocabulary import make_tokenizer
 from seqloom.tasks.bert.wordpiece import WordPieces
 from seqloom.tasks.builder import Builder, Bundle, extend_tokenizer
 from seqloom.tasks.showcase import Showcase
@@ -36,9 +37,11 @@ class BertBuilder(Builder[BertSettings, BertAssets, Bert]):
     is_on_hub = True
 
     def learn_assets(self) -> BertAssets:
-        return self.assets_with(self._learn_tokenizer())
+        origin = self._training_shards.origin(self._training_items)
+        return self.assets_with(make_tokenizer(self.settings.vocab, origin, self._training_lines))
 
     def adapt_assets(self, assets: BertAssets) -> BertAssets:
+        assets.warn_of_untrained_heads()
         size = self.settings.vocab.size
         return self.assets_with(extend_tokenizer(assets.tokenizer, self._training_lines(), size))
 
@@ -72,9 +75,13 @@ class BertBuilder(Builder[BertSettings, BertAssets, Bert]):
         return super().findings(splits) + find_tables_among(splits, data.encoding, data.field)
 
     def make_model(self, assets: BertAssets) -> Bert:
-        return Bert(len(assets.tokenizer), self.settings.model, self.settings.data.next_sentence)
+        model = Bert(len(assets.tokenizer), self.settings.model, self.settings.data.next_sentence)
+        if self.settings.model.unigram_start and assets.surprisals is not None:
+            model.masked_lm.output.bias = nn.Parameter(torch.tensor(-assets.surprisals).float())
+        return model
 
     def make_task(self, model: Bert, assets: BertAssets) -> PretrainingTask:
+        assets.warn_of_untrained_heads()
         return PretrainingTask(model)
 
     def showcase(self, bundle: Bundle, dataset: MaskedText) -> Showcase:
@@ -95,19 +102,6 @@ class BertBuilder(Builder[BertSettings, BertAssets, Bert]):
 
     def _training_lines(self) -> Iterator[str]:
         return (text for _, text in self._training_shards.examples(self._training_items))
-
-    def _learn_tokenizer(self) -> WordPieces:
-        vocab = self.settings.vocab
-        if vocab.file:
-            return WordPieces.read(Path(vocab.file), vocab.lower_case)
-
-        def build(folder: Path) -> None:
-            lines = with_progress(self._training_lines(), "Learning the vocabulary")
-            WordPieces.learn(lines, vocab.size, vocab.lower_case).save(folder)
-
-        origin = self._training_shards.origin(self._training_items)
-        folder = cached(["wordpiece", vocab.size, vocab.lower_case, origin], build)
-        return WordPieces.read(folder / "tokenizer.json")
 
     def _training_text(self, tokenizer: WordPieces) -> tuple[Documents, Documents | None]:
         shards = self._training_shards

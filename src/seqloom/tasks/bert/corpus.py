@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from seqloom.data.arrays import Ids, Indices, Ints, Lengths, Rows
-from seqloom.data.batches import Batch
 from seqloom.data.dataset import Dataset
 from seqloom.data.layout import RowMajor
 from seqloom.data.plans import ITEM, LENGTH
@@ -15,16 +14,8 @@ from seqloom.tasks.bert.assets import BertAssets
 from seqloom.tasks.bert.documents import Documents
 from seqloom.tasks.bert.masking import Masker
 from seqloom.tasks.bert.pairs import A_END, A_START, B_END, B_START, LABEL, SINGLE, draw_sequences
+from seqloom.tasks.bert.sequences import SequenceBatch
 from seqloom.tasks.bert.settings import BertSettings
-
-
-@dataclass(frozen=True)
-class SequenceBatch(Batch):
-    """What the encoder reads."""
-
-    layout: RowMajor
-    ids: Ids
-    segments: Ids
 
 
 @dataclass(frozen=True)
@@ -102,6 +93,8 @@ class MaskedText(Dataset):
             "chosen": len(chosen),
             "masked": len(masked),
             "pairs": len(paired),
+            # In a single document every second part follows its first, so no figure would tell.
+            "telling_pairs": len(paired) if len(self.text.documents) > 2 else 0,
             "unknown": int((ids == self.tokenizer.unknown_id).sum()),
         }
         if self.surprisals is not None:

@@ -1,18 +1,20 @@
 """Opening a BERT that Hugging Face's transformers has stored."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from seqloom.errors import InputError, first_few, import_extra, log, refuse
-from seqloom.files import read_json
+from seqloom.errors import InputError, import_extra, refuse
+from seqloom.files import read_json_object
 from seqloom.recipes.toml import read_toml
 from seqloom.runs.weights import Weights, assign, read_weights, weights_of
 from seqloom.settings.changes import resolve_for_inference
 from seqloom.settings.schema import Flat
-from seqloom.tasks.bert.assets import BertAssets
+from seqloom.tasks.bert import pooling
+from seqloom.tasks.bert.assets import BertAssets, Imported
 from seqloom.tasks.bert.builder import BertBuilder
 from seqloom.tasks.bert.hub_format import FIXED, SHAPE, hub_names, modern_name
 from seqloom.tasks.bert.settings import BertSettings
@@ -25,6 +27,7 @@ _FILES = [
     "tokenizer.json",
     "tokenizer_config.json",
     "vocab.txt",
+    *pooling.FILES,
 ]
 _HEADS = ("masked_lm.", "next_sentence.")
 _PADDED = ("embeddings.words.weight", "masked_lm.output.bias")
@@ -35,7 +38,7 @@ def open_pretrained(name: str, overrides: Mapping[str, Any] | None) -> Bundle:
     """Open the model in a folder, or else download the one of that name if it is a BERT."""
     is_local = Path(name).is_dir()
     folder = Path(name) if is_local else _download(name, ["config.json"])
-    config = _read_object(folder / "config.json")
+    config = read_json_object(folder / "config.json")
     refuse(
         f"{name}: {key} is {config[key]!r}, and only {value!r} is supported"
         for key, value in FIXED.items()
@@ -49,11 +52,13 @@ def open_pretrained(name: str, overrides: Mapping[str, Any] | None) -> Bundle:
     pieces = folder / ("tokenizer.json" if (folder / "tokenizer.json").is_file() else "vocab.txt")
     tokenizer = WordPieces.read(pieces, settings.vocab.lower_case)
     bundle = BertBuilder(settings).build(BertAssets(tokenizer))
-    _take_weights(weights_of(bundle.model), read_weights(folder / "model.safetensors"), name)
-    return bundle
+    stored = read_weights(folder / "model.safetensors")
+    imported = Imported(name, folder, _take_weights(weights_of(bundle.model), stored, name))
+    return replace(bundle, assets=BertAssets(tokenizer, imported=imported))
 
 
-def _take_weights(live: Weights, stored: Weights, origin: str) -> None:
+def _take_weights(live: Weights, stored: Weights, origin: str) -> list[str]:
+    """Assign the stored weights, and return the names of those of the heads that are missing."""
     stored = {modern_name(name): tensor for name, tensor in stored.items()}
     converted = {}
     for name, weight in live.items():
@@ -61,33 +66,21 @@ def _take_weights(live: Weights, stored: Weights, origin: str) -> None:
             joined = torch.cat([stored[part] for part in hub_names(name)])
             converted[name] = joined[: len(weight)] if name in _PADDED else joined
     untrained = [name for name in live if name.startswith(_HEADS) and name not in converted]
-    if untrained:
-        log.warning(
-            "%s lacks some pre-training heads, which start untrained: %s",
-            origin,
-            first_few(untrained),
-        )
     assign(
         {name: weight for name, weight in live.items() if name not in untrained}, converted, origin
     )
+    return untrained
 
 
 def _recipe_of(folder: Path, config: dict[str, Any]) -> Flat:
     recipe = read_toml("bert-base")
     recipe |= {key: config[hub_key] for key, hub_key in SHAPE.items() if hub_key in config}
     path = folder / "tokenizer_config.json"
-    options = _read_object(path) if path.is_file() else {}
+    options = read_json_object(path) if path.is_file() else {}
     return recipe | {
         "data.max_length": min(recipe["data.max_length"], recipe.get("model.positions", 512)),
         "vocab.lower_case": options.get("do_lower_case", True),
     }
-
-
-def _read_object(path: Path) -> dict[str, Any]:
-    record = read_json(path)
-    if not isinstance(record, dict):
-        raise InputError(f"{path} is damaged: it is not a JSON object")
-    return record
 
 
 def _download(name: str, files: list[str]) -> Path:

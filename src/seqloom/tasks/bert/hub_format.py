@@ -40,6 +40,8 @@ _RENAMES = {
     r"^masked_lm\.output": "cls.predictions",
     r"^next_sentence\.pooler": "bert.pooler.dense",
     r"^next_sentence\.output": "cls.seq_relationship",
+    r"^head\.pooler": "bert.pooler.dense",
+    r"^head\.output": "classifier",
 }
 
 

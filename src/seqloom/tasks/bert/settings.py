@@ -44,7 +44,10 @@ class WordPieceSettings(Section):
     file: Annotated[Location, TRAINING_ONLY] = None
     """A `vocab.txt` or `tokenizer.json` to use, in place of learning one."""
     lower_case: Annotated[bool, AT_INFERENCE] = True
-    """Lower the case and strip accents. A `tokenizer.json` has its own rule."""
+    """Lower the case and, unless `vocab.keep_marks`, strip accents. A `tokenizer.json` has its own
+    rule."""
+    keep_marks: Annotated[bool, when("vocab.file", None), TRAINING_ONLY] = False
+    """Keep accents, vowel signs and tone marks, which tell words apart in most scripts."""
 
 
 class MaskSettings(Section):
@@ -63,6 +66,13 @@ class BertModelSettings(AttentionModelSettings):
     """The longest input that the model can take."""
     epsilon: Positive = 1e-12
     """Added to the variance in layer normalisation."""
+    local_start: Annotated[bool, when("model.init", "default"), TRAINING_ONLY] = False
+    """Start each attention head looking at a neighbour, which it would take long to find."""
+
+
+class PretrainingModelSettings(BertModelSettings):
+    unigram_start: Annotated[bool, TRAINING_ONLY] = False
+    """Start the output bias at the log-frequencies of the tokens in the training text."""
 
 
 class BertTrainSettings(TrainSettings):
@@ -76,7 +86,7 @@ class BertSettings(RecipeSettings):
     data: DocumentDataSettings = DocumentDataSettings()
     vocab: WordPieceSettings = WordPieceSettings()
     masking: MaskSettings = MaskSettings()
-    model: BertModelSettings = BertModelSettings()
+    model: PretrainingModelSettings = PretrainingModelSettings()
     train: BertTrainSettings
 
     @model_validator(mode="after")

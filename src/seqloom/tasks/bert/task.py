@@ -14,8 +14,8 @@ from seqloom.training.task import Metrics, Task
 _RATIOS = {
     "mask_only_loss": ("mask_only_loss", "masked"),
     "unigram_loss": ("unigram_loss", "masked"),
-    "next_sentence_loss": ("next_sentence_loss", "pairs"),
-    "next_sentence_accuracy": ("next_sentence_correct", "pairs"),
+    "next_sentence_loss": ("next_sentence_loss", "telling_pairs"),
+    "next_sentence_accuracy": ("next_sentence_correct", "telling_pairs"),
     "unknown_share": ("unknown", "tokens"),
 }
 """The metrics that are reported where their count is not 0, each with its sum and that count."""

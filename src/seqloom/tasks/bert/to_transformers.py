@@ -1,6 +1,7 @@
 """BERT, for Hugging Face's transformers."""
 
 from pathlib import Path
+from typing import Any
 
 from seqloom.files import write_json
 from seqloom.runs.weights import Weights, to_bytes, weights_of
@@ -9,8 +10,17 @@ from seqloom.tasks.builder import Bundle
 
 
 def write(bundle: Bundle, folder: Path) -> None:
+    bundle.assets.warn_of_untrained_heads()
+    config = {"architectures": ["BertForPreTraining"]}
+    write_encoder(bundle, folder, weights_of(bundle.model), config, bundle.settings.model.positions)
+
+
+def write_encoder(
+    bundle: Bundle, folder: Path, weights: Weights, of_heads: dict[str, Any], longest: int
+) -> None:
+    """Write those weights, a configuration with what the heads add, and the tokenizer."""
     tensors: Weights = {}
-    for name, weight in weights_of(bundle.model).items():
+    for name, weight in weights.items():
         parts = hub_names(name)
         tensors.update(zip(parts, weight.chunk(len(parts)), strict=True))
     (folder / "model.safetensors").write_bytes(to_bytes(tensors))
@@ -20,20 +30,16 @@ def write(bundle: Bundle, folder: Path) -> None:
     flat = settings.flat()
     config = FIXED | {hub_key: flat[key] for key, hub_key in SHAPE.items()}
     config |= {
-        "architectures": ["BertForPreTraining"],
         "vocab_size": len(tokenizer),
-        "pad_token_id": tokenizer.backend.token_to_id("[PAD]"),
+        "pad_token_id": tokenizer.backend.token_to_id(tokenizer.markers.get("pad_token", "[PAD]")),
         "attention_probs_dropout_prob": settings.model.attention_dropout_rate,
     }
-    write_json(folder / "config.json", config)
+    write_json(folder / "config.json", config | of_heads)
 
     tokenizer.save(folder)
     pieces = "".join(f"{piece}\n" for piece in tokenizer.symbols)
     (folder / "vocab.txt").write_bytes(pieces.encode())
-    lower_case = getattr(tokenizer.backend.normalizer, "lowercase", settings.vocab.lower_case)
-    options = {
-        "tokenizer_class": "BertTokenizer",
-        "do_lower_case": lower_case,
-        "model_max_length": settings.model.positions,
-    }
-    write_json(folder / "tokenizer_config.json", options)
+    options = {"do_lower_case": settings.vocab.lower_case, "model_max_length": longest}
+    if settings.vocab.keep_marks:
+        options["strip_accents"] = False
+    write_json(folder / "tokenizer_config.json", options | tokenizer.transformers_config())

@@ -1,0 +1,230 @@
+"""Building a classifier or a tagger, from a trained encoder or from nothing."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+import torch
+
+from seqloom.data.arrays import Indices
+from seqloom.data.dataset import Splits
+from seqloom.data.findings import Finding
+from seqloom.data.holding_out import Split
+from seqloom.errors import InputError, log
+from seqloom.runs.weights import inherit, weights_of
+from seqloom.settings.schema import Flat
+from seqloom.tasks.bert.labels.assets import LabelAssets
+from seqloom.tasks.bert.labels.conll import find_conll_files
+from seqloom.tasks.bert.labels.corpus import Cutter, LabelledText, as_one_text, as_words
+from seqloom.tasks.bert.labels.examples import LabelledCorpora, quoted
+from seqloom.tasks.bert.labels.findings import (
+    find_conflicts,
+    find_misread_columns,
+    find_unseen_labels,
+)
+from seqloom.tasks.bert.labels.loaded import Classifier, Tagger
+from seqloom.tasks.bert.labels.model import Labeller
+from seqloom.tasks.bert.labels.scores import mark_entities
+from seqloom.tasks.bert.labels.settings import ClassifySettings, LabelSettings, TagSettings
+from seqloom.tasks.bert.labels.showcase import show_labels
+from seqloom.tasks.bert.labels.tables import find_tables
+from seqloom.tasks.bert.labels.task import LabelTask
+from seqloom.tasks.bert.vocabulary import make_tokenizer
+from seqloom.tasks.bert.wordpiece import WordPieces
+from seqloom.tasks.builder import Builder, Bundle, extend_tokenizer
+from seqloom.tasks.showcase import Showcase
+
+S = TypeVar("S", bound=LabelSettings)
+
+_MOST_HELD_OUT = 2000
+_SPLIT_NAMES = {"train": "training", "valid": "validation", "test": "test"}
+
+_RATE_TIMES_SIZE = 0.4
+"""A fine-tuning rate times the encoder's layers and width. It gives BERT base 0.000043."""
+_HEAD_RATE = 0.004
+_LARGE_EMBEDDING = 4_000_000
+
+
+class LabelBuilder(Builder[S, LabelAssets, Labeller]):
+    """Does what is the same for texts and for words."""
+
+    exports = {"transformers": "seqloom.tasks.bert.labels.to_transformers"}
+    is_on_hub = True
+    starts_from = ("bert", "classify", "tag")
+
+    unit: ClassVar[str]
+    cut: ClassVar[Cutter]
+    pools: ClassVar[bool]
+    from_nothing: ClassVar[Flat]
+    """What a model that starts from nothing has, where the recipe is silent."""
+
+    @abstractmethod
+    def open(self, paths: Sequence[str]) -> LabelledCorpora: ...
+
+    @classmethod
+    def defaults_for(cls, source: Bundle | None) -> Flat:
+        """A trained encoder wants a gentle rate, and the gentler the larger it is."""
+        if source is None:
+            return cls.from_nothing
+        shape = source.settings.model
+        lr = min(_RATE_TIMES_SIZE / (shape.layers * shape.width), _HEAD_RATE)
+        is_large = len(source.assets.tokenizer) * shape.width > _LARGE_EMBEDDING
+        return {
+            "optimizer.name": "adamw",
+            "optimizer.lr": float(f"{lr:.2g}"),
+            "optimizer.weight_decay": 0.01,
+            "model.head_rate": min(round(_HEAD_RATE / lr), 1000),
+            "model.dropout": 0.1,
+            "train.freeze_words": is_large,
+        }
+
+    def learn_assets(self) -> LabelAssets:
+        origin = self._training_text.origin(self._training_items)
+        return self._assets_with(make_tokenizer(self.settings.vocab, origin, self._training_lines))
+
+    def adapt_assets(self, assets: Any) -> LabelAssets:
+        size = self.settings.vocab.size
+        return self._assets_with(extend_tokenizer(assets.tokenizer, self._training_lines(), size))
+
+    def load_assets(self, folder: Path) -> LabelAssets:
+        return LabelAssets.load(folder)
+
+    def read(self, assets: LabelAssets, paths: Sequence[str]) -> LabelledText:
+        return self._dataset(self.open(paths), None, assets, seed=None)
+
+    def read_training(self, assets: LabelAssets) -> tuple[LabelledText, LabelledText | None]:
+        text = self._training_text
+        train = self._dataset(text, self._training_items, assets, self.settings.train.seed)
+        split = self._split
+        return train, self._dataset(text, split.held_out, assets, seed=None) if split else None
+
+    def findings(self, splits: Splits) -> list[Finding]:
+        found = super().findings(splits)
+        named: dict[str, Any] = splits.named()
+        for name, dataset in named.items():
+            found += find_unseen_labels(dataset, _SPLIT_NAMES[name])
+        return found
+
+    def make_model(self, assets: LabelAssets) -> Labeller:
+        model = Labeller(len(assets.tokenizer), len(assets.labels), self.settings.model, self.pools)
+        model.embeddings.words.requires_grad_(not self.settings.train.freeze_words)
+        return model
+
+    @torch.no_grad()
+    def inherit(self, bundle: Bundle, source: Bundle) -> None:
+        """Take the encoder. A model of this task also hands on what it knows of the same labels."""
+        model = bundle.model
+        for part in "embeddings", "encoder":
+            inherit(*(weights_of(getattr(x, part)) for x in (model, source.model)))
+        model.head.reset()
+        if source.settings.task != self.settings.task:
+            return
+        if self.pools:
+            model.head.pooler.load_state_dict(source.model.head.pooler.state_dict())
+        old_rows = {label: row for row, label in enumerate(source.assets.labels)}
+        for name, weight in model.head.output.named_parameters():
+            for row, label in enumerate(bundle.assets.labels):
+                if label in old_rows:
+                    weight[row] = getattr(source.model.head.output, name)[old_rows[label]]
+
+    def make_task(self, model: Labeller, assets: LabelAssets) -> LabelTask:
+        has_entities = not self.pools and mark_entities(assets.labels)
+        if self.settings.train.metric == "f1" and not has_entities:
+            raise InputError(
+                f"train.metric=f1 is for entities in BIO tags, but the labels are "
+                f"{quoted(assets.labels)}; choose accuracy or macro_f1"
+            )
+        return LabelTask(model, self.settings.train, has_entities)
+
+    def showcase(self, bundle: Bundle, dataset: LabelledText) -> Showcase:
+        return show_labels(self.make_task(bundle.model, bundle.assets), dataset)
+
+    @cached_property
+    def _training_text(self) -> LabelledCorpora:
+        return self.open(self.training_paths)
+
+    @cached_property
+    def _split(self) -> Split | None:
+        text = self._training_text
+        return self.split(text.index, self.unit, most=_MOST_HELD_OUT, strata=text.rarest_labels())
+
+    @property
+    def _training_items(self) -> Indices | None:
+        return self._split.training if self._split else None
+
+    def _training_lines(self) -> Iterator[str]:
+        return (" ".join(texts) for texts, _ in self._training_text.examples(self._training_items))
+
+    def _assets_with(self, tokenizer: WordPieces) -> LabelAssets:
+        text = self._training_text
+        counts = text.count_labels(self._training_items)
+        labels = sorted(name for name, count in zip(text.names, counts, strict=True) if count)
+        if len(labels) < 2:
+            raise InputError(
+                f"{text.name} has only one label to train on, {quoted(labels)}; if that is the "
+                "wrong column, name the right ones with data.columns"
+            )
+        return LabelAssets(tokenizer, labels, text.names[counts.argmax()], text.has_pairs)
+
+    def _dataset(
+        self, text: LabelledCorpora, items: Indices | None, assets: LabelAssets, seed: int | None
+    ) -> LabelledText:
+        dataset = LabelledText(text, items, assets, self.settings, type(self).cut, seed)
+        if len(dataset.shortened):
+            log.warning(
+                "%s: %s of the texts had more than %d tokens, and lost their ends (%s); see "
+                "data.max_length",
+                text.name,
+                f"{len(dataset.shortened):,}",
+                self.settings.longest,
+                text.name_lines(dataset.shortened),
+            )
+        return dataset
+
+
+class ClassifyBuilder(LabelBuilder[ClassifySettings]):
+    settings_class = ClassifySettings
+    loaded_class = Classifier
+    headlines = {"accuracy": "accuracy"}
+    unit = "texts"
+    cut = as_one_text
+    pools = True
+    from_nothing = {
+        "optimizer.name": "muon",
+        "optimizer.lr": 0.002,
+        "optimizer.weight_decay": 0.1,
+        "model.dropout": 0.2,
+    }
+
+    def open(self, paths: Sequence[str]) -> LabelledCorpora:
+        return LabelledCorpora(paths, partial(find_tables, data=self.settings.data))
+
+    def findings(self, splits: Splits) -> list[Finding]:
+        named: dict[str, Any] = splits.named()
+        found = [*find_misread_columns(named["train"]), *super().findings(splits)]
+        for name, dataset in named.items():
+            if name == "train" or dataset.text is not named["train"].text:
+                found += find_conflicts(dataset, _SPLIT_NAMES[name])
+        return found
+
+
+class TagBuilder(LabelBuilder[TagSettings]):
+    settings_class = TagSettings
+    loaded_class = Tagger
+    headlines = {"f1": "entity F1", "accuracy": "accuracy"}
+    unit = "sentences"
+    cut = as_words
+    pools = False
+    from_nothing = {
+        "optimizer.name": "muon",
+        "optimizer.lr": 0.005,
+        "optimizer.weight_decay": 0.1,
+        "model.dropout": 0.1,
+        "train.subword_dropout": 0.15,
+        "train.token_dropout": 0.1,
+    }
+
+    def open(self, paths: Sequence[str]) -> LabelledCorpora:
+        return LabelledCorpora(paths, partial(find_conll_files, data=self.settings.data))

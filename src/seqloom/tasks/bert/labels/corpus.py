@@ -1,0 +1,150 @@
+"""Labelled examples as a data set of sequences, and its batches."""
+
+from collections.abc import Callable, Iterable
+from copy import copy
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from seqloom.data.arrays import Ids, Indices, Ints, Lengths, Rows
+from seqloom.data.cache import cached
+from seqloom.data.corpora import ExampleIndex
+from seqloom.data.dataset import Dataset
+from seqloom.data.layout import RowMajor
+from seqloom.data.plans import ITEM
+from seqloom.data.sequences import Sequences, chunks, open_writer, with_progress
+from seqloom.tasks.bert.labels.assets import LabelAssets
+from seqloom.tasks.bert.labels.augmentation import NO_TARGET, TARGET, Augmenter
+from seqloom.tasks.bert.labels.examples import Example, LabelledCorpora
+from seqloom.tasks.bert.labels.settings import LabelSettings
+from seqloom.tasks.bert.labels.windows import windows_of
+from seqloom.tasks.bert.sequences import ID, SEGMENT, SequenceBatch, marked, shortened
+from seqloom.tasks.bert.wordpiece import WordPieces
+
+_OWNER, _LOST = range(2)
+
+Cutter = Callable[[list[list[int]], WordPieces, int], Iterable[tuple[Ids, Indices, int]]]
+"""Makes an example's sequences, each with its labelled places and the tokens that it has lost."""
+
+
+def as_one_text(parts: list[list[int]], tokenizer: WordPieces, longest: int) -> Any:
+    kept = shortened(parts, longest)
+    yield marked(kept, tokenizer), np.array([0]), sum(map(len, parts)) - sum(map(len, kept))
+
+
+def as_words(words: list[list[int]], tokenizer: WordPieces, longest: int) -> Any:
+    return ((sequence, places, 0) for sequence, places in windows_of(words, tokenizer, longest))
+
+
+@dataclass(frozen=True)
+class LabelBatch(SequenceBatch):
+    places: Indices
+    """The positions that have a label which the model knows."""
+    targets: Ids
+
+
+class LabelledText(Dataset):
+    """Some of the examples of labelled corpora. A long sentence to tag makes several rows."""
+
+    examples: ExampleIndex
+
+    def __init__(
+        self,
+        text: LabelledCorpora,
+        items: Indices | None,
+        assets: LabelAssets,
+        settings: LabelSettings,
+        cut: Cutter,
+        seed: int | None,
+    ) -> None:
+        super().__init__(settings.batch, seed, text.sources, text.index.select(items))
+        self.text = text
+        self.assets = assets
+        self.sequences, notes = _encode(text, assets.tokenizer, settings.longest, cut)
+        self.rows = np.flatnonzero(np.isin(notes[:, _OWNER], self.examples.items))
+        """Its own among the `sequences`."""
+        self.owners = notes[self.rows, _OWNER]
+        self.shortened = self.owners[notes[self.rows, _LOST] > 0]
+        """The examples that have lost their ends."""
+        numbers = {label: number for number, label in enumerate(assets.labels)}
+        self._model_ids = np.array([numbers.get(name, NO_TARGET) for name in text.names])
+        self._is_majority = np.array([name == assets.majority for name in text.names])
+        varies = seed is not None and (
+            settings.train.subword_dropout or settings.train.token_dropout
+        )
+        self._augment = Augmenter(assets.tokenizer, settings) if varies else None
+
+    def unaugmented(self) -> "LabelledText":
+        plain = copy(self)
+        plain._augment = None
+        return plain
+
+    def lengths(self, epoch: int) -> Lengths:
+        return self.sequences.lengths[self.rows, None]
+
+    def corpora(self, epoch: int) -> Ints:
+        return self.text.index.corpora[self.owners]
+
+    def collate(self, rows: Rows, epoch: int) -> LabelBatch:
+        items = rows[:, ITEM]
+        sequences = [self.sequences[row] for row in self.rows[items]]
+        if augment := self._augment:
+            sequences = [augment(x, item, epoch) for x, item in zip(sequences, items, strict=True)]
+        table = np.concatenate(sequences, dtype=np.int64)
+        labelled = np.flatnonzero(table[:, TARGET] != NO_TARGET)
+        labels = table[labelled, TARGET]
+        targets = self._model_ids[labels]
+        is_known = targets != NO_TARGET
+        counts = {
+            "tokens": len(table),
+            "examples": len(rows),
+            "labels": len(labels),
+            "known_labels": int(is_known.sum()),
+            "majority": int(self._is_majority[labels].sum()),
+            "unknown": int((table[:, ID] == self.assets.tokenizer.unknown_id).sum()),
+        }
+        inputs = RowMajor(list(map(len, sequences))), table[:, ID], table[:, SEGMENT]
+        return LabelBatch(counts, len(table), *inputs, labelled[is_known], targets[is_known])
+
+    def labelled_places(self, item: int) -> Indices:
+        """Give the places in one of its rows that have a label, whether known or not."""
+        return np.flatnonzero(self.sequences[self.rows[item]][:, TARGET] != NO_TARGET)
+
+    def true_labels(self) -> list[list[str]]:
+        names = self.text.names
+        return [[names[x] for x in self.text.labels[item]] for item in self.examples.items]
+
+    def facts(self) -> dict[str, Any]:
+        counts = self.text.count_labels(self.examples.items)
+        facts = {
+            "labels": int((counts > 0).sum()),
+            "commonest_label_share": counts.max() / counts.sum(),
+        }
+        return facts | ({"shortened": len(self.shortened)} if len(self.shortened) else {})
+
+
+def _encode(
+    text: LabelledCorpora, tokenizer: WordPieces, longest: int, cut: Cutter
+) -> tuple[Sequences, Ints]:
+    """Return the sequences, each (length, 3), and for each its example and its lost tokens."""
+
+    def build(folder: Path) -> None:
+        examples = with_progress(text.examples(), f"Reading {text.label}")
+        encoded = (
+            parts
+            for chunk in chunks(examples, characters=Example.characters)
+            for parts in tokenizer.encode_groups([example.texts for example in chunk])
+        )
+        with open_writer(folder / "ids") as sequences, open_writer(folder / "notes") as notes:
+            for item, parts in enumerate(encoded):
+                labels = text.labels[item]
+                for sequence, places, lost in cut(parts, tokenizer, longest):
+                    targets = np.full(len(sequence), NO_TARGET)
+                    targets[places], labels = np.split(labels, [len(places)])
+                    sequences.append(np.column_stack([sequence, targets]))
+                    notes.append(np.array([[item, lost]]))
+
+    folder = cached(["labelled", text.origin(), tokenizer.identity, longest], build)
+    return Sequences(folder / "ids"), Sequences(folder / "notes").values

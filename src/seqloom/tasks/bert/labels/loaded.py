@@ -1,0 +1,110 @@
+"""A trained classifier, and a trained tagger."""
+
+from collections.abc import Iterable
+from typing import Any, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from seqloom.data.arrays import Indices
+from seqloom.errors import InputError
+from seqloom.tasks.bert.embedding import LoadedEncoder, encode
+from seqloom.tasks.bert.labels.assets import LabelAssets
+from seqloom.tasks.bert.labels.model import Labeller
+from seqloom.tasks.bert.labels.settings import LabelSettings
+from seqloom.tasks.bert.labels.windows import windows_of
+from seqloom.tasks.bert.sequences import SequenceBatch
+from seqloom.tasks.inference import normalise_lines
+
+
+class Classified(TypedDict):
+    label: str
+    probabilities: dict[str, float]
+    """Of every label, the likeliest first."""
+
+
+class Tagged(TypedDict):
+    words: list[str]
+    labels: list[str]
+    probabilities: list[float]
+    """Of each word's label."""
+
+
+class Classifier(LoadedEncoder[LabelSettings, LabelAssets, Labeller]):
+    """Gives a label to a text, or to a pair of texts."""
+
+    def classify(self, texts: Iterable[str | tuple[str, str]], *, first_line: int = 1) -> list[str]:
+        """Return each text's label. A pair is a tuple, or a line with a tab between the two."""
+        return [x["label"] for x in self.classify_with_probabilities(texts, first_line=first_line)]
+
+    def classify_with_probabilities(
+        self, texts: Iterable[str | tuple[str, str]], *, first_line: int = 1
+    ) -> list[Classified]:
+        """Return each text's label, and the probability of every label."""
+        if isinstance(texts, str):
+            raise InputError("expected a list of texts, not one string")
+        parts = [self._parts_of(text, number) for number, text in enumerate(texts, first_line)]
+        sequences = self._marked(parts, self._settings.longest, first_line)
+
+        def read(output: Tensor, batch: SequenceBatch) -> NDArray[Any]:
+            return _probabilities(self._model, output, batch.layout.offsets[:-1])
+
+        answers = []
+        for row in encode(self._bundle, sequences, read):
+            ranked = {
+                self._assets.labels[x]: float(row[x]) for x in np.argsort(-row, kind="stable")
+            }
+            answers.append(Classified(label=next(iter(ranked)), probabilities=ranked))
+        return answers
+
+    def _parts_of(self, text: str | tuple[str, str], number: int) -> list[str]:
+        """To a model that has seen no pairs, a tab is white space."""
+        parts = list(text) if not isinstance(text, str) else [text]
+        if isinstance(text, str) and self._assets.has_pairs:
+            parts = text.rstrip().split("\t")
+        if not 1 <= len(parts) <= 1 + self._assets.has_pairs:
+            wanted = (
+                "a text or a pair, with one tab between" if self._assets.has_pairs else "one text"
+            )
+            raise InputError(f"line {number}: expected {wanted}, but found {len(parts)} texts")
+        first, *second = normalise_lines(parts)
+        return [first, *filter(str.strip, second)]
+
+
+class Tagger(LoadedEncoder[LabelSettings, LabelAssets, Labeller]):
+    """Gives a label to each word."""
+
+    def tag(self, lines: Iterable[str | list[str]]) -> list[list[str]]:
+        """Return the label of each word. A line is a list of words, or is split at white space."""
+        return [answer["labels"] for answer in self.tag_with_probabilities(lines)]
+
+    def tag_with_probabilities(self, lines: Iterable[str | list[str]]) -> list[Tagged]:
+        """Return each line's words, their labels, and the probability of each of those."""
+        if isinstance(lines, str):
+            raise InputError("expected a list of lines, not one string")
+        sentences = [line.split() if isinstance(line, str) else list(line) for line in lines]
+        tokenizer = self._assets.tokenizer
+        windows = [
+            (number, sequence, places)
+            for number, words in enumerate(
+                tokenizer.encode_groups(list(map(normalise_lines, sentences)))
+            )
+            for sequence, places in windows_of(words, tokenizer, self._settings.longest)
+        ]
+
+        def read(output: Tensor, batch: SequenceBatch) -> Iterable[tuple[NDArray[Any], ...]]:
+            rows = _probabilities(self._model, output, np.arange(len(output)))
+            return ((x.argmax(1), x.max(1)) for x in np.split(rows, batch.layout.offsets[1:-1]))
+
+        answers = [Tagged(words=words, labels=[], probabilities=[]) for words in sentences]
+        found = encode(self._bundle, [sequence for _, sequence, _ in windows], read)
+        for (number, _, places), (labels, probabilities) in zip(windows, found, strict=True):
+            answers[number]["labels"] += [self._assets.labels[label] for label in labels[places]]
+            answers[number]["probabilities"] += probabilities[places].tolist()
+        return answers
+
+
+def _probabilities(model: Labeller, output: Tensor, places: Indices) -> NDArray[Any]:
+    """Return (places, labels)."""
+    return model.head.output(model.head(output, places)).softmax(1).numpy(force=True)

@@ -1,0 +1,55 @@
+"""For the report: some predictions, the figures of each label, and the commonest confusions."""
+
+from collections.abc import Iterator
+
+from seqloom.tasks.bert.labels.corpus import LabelledText
+from seqloom.tasks.bert.labels.scores import Labels, Tally, by_entity_type, by_label, confusions
+from seqloom.tasks.bert.labels.task import LabelTask, as_line
+from seqloom.tasks.inference import inference
+from seqloom.tasks.showcase import Showcase, Table
+
+_SAMPLES = 8
+_CONFUSIONS = 10
+_SHOWN_CHARACTERS = 400
+_FIGURES = ("Count", "Precision", "Recall", "F1")
+
+
+def show_labels(task: LabelTask, dataset: LabelledText) -> Showcase:
+    true = dataset.true_labels()
+    with inference(task.model) as lanes:
+        predicted = task.predict(dataset, lanes)
+    places = range(0, len(true), -(-len(true) // _SAMPLES))  # the file may be sorted by label
+    examples = dataset.text.examples(dataset.examples.items[places])
+    samples = [
+        tuple(
+            as_line(x)[:_SHOWN_CHARACTERS] for x in (example.texts, true[place], predicted[place])
+        )
+        for place, example in zip(places, examples, strict=True)
+    ]
+    tables = list(_tables(true, predicted, task.has_entities))
+    return Showcase(("Text", "True", "Predicted"), samples, tables=tables)
+
+
+def _tables(true: Labels, predicted: Labels, has_entities: bool) -> Iterator[Table]:
+    errors = [
+        (*pair, f"{n:,}")
+        for pair, n in confusions(true, predicted).most_common()
+        if len(set(pair)) > 1
+    ]
+    if errors:
+        yield Table(
+            "The commonest confusions", ("True", "Predicted", "Times"), errors[:_CONFUSIONS]
+        )
+    if has_entities:
+        yield Table(
+            "Each type of entity", ("Type", *_FIGURES), _rows(by_entity_type(true, predicted))
+        )
+    yield Table("Each label", ("Label", *_FIGURES), _rows(by_label(true, predicted)))
+
+
+def _rows(tallies: dict[str, Tally]) -> list[tuple[str, ...]]:
+    """List the worst first."""
+    return [
+        (name, f"{x.true:,}", f"{x.precision:.3f}", f"{x.recall:.3f}", f"{x.f1:.3f}")
+        for name, x in sorted(tallies.items(), key=lambda item: item[1].f1)
+    ]

@@ -1,0 +1,88 @@
+"""The loss and the metrics of `classify` and `tag`."""
+
+from collections.abc import Mapping
+from itertools import islice
+from statistics import fmean
+
+import numpy as np
+from torch import Tensor
+
+from seqloom.data.arrays import Rows
+from seqloom.data.plans import ITEM
+from seqloom.nn.stages import State
+from seqloom.parallel.lanes import Lanes
+from seqloom.parallel.sums import Sums
+from seqloom.tasks.bert.labels.corpus import LabelBatch, LabelledText
+from seqloom.tasks.bert.labels.model import Labeller
+from seqloom.tasks.bert.labels.scores import by_entity_type, by_label, total
+from seqloom.tasks.bert.labels.settings import LabelTrainSettings
+from seqloom.training.task import Decoded, Metrics, Task
+
+
+class LabelTask(Task[Labeller]):
+    """A label that the model does not know counts as an error, and has no part in the loss."""
+
+    objective = {"objective": "known_labels"}
+    higher_is_better = ("accuracy", "macro_f1", "f1")
+
+    def __init__(self, model: Labeller, settings: LabelTrainSettings, has_entities: bool) -> None:
+        super().__init__(model)
+        self.smoothing = settings.label_smoothing
+        self.watches_macro_f1 = settings.metric == "macro_f1"
+        self.has_entities = has_entities
+
+    def loss(self, batch: LabelBatch, state: State) -> tuple[Sums, State]:
+        return self.criterion(self.model(batch), batch), {}
+
+    def criterion(self, output: Tensor, batch: LabelBatch) -> Sums:
+        head = self.model.head
+        loss = head.output.cross_entropy(head(output, batch.places), batch.targets, self.smoothing)
+        return {"objective": loss.total, "loss": loss.per_row.sum(), "right": loss.correct.sum()}
+
+    def metrics(self, sums: Mapping[str, float]) -> Metrics:
+        return {
+            "loss": sums["loss"] / max(sums["known_labels"], 1),
+            "tokens": int(sums["tokens"]),
+            "accuracy": sums["right"] / sums["labels"],
+            "majority_accuracy": sums["majority"] / sums["labels"],
+            "unknown_share": sums["unknown"] / sums["tokens"],
+        }
+
+    def decode(self, dataset: LabelledText, lanes: Lanes, final: bool) -> Decoded:
+        if not (final or self.has_entities or self.watches_macro_f1):  # it takes a second pass
+            return Decoded()
+        true = dataset.true_labels()
+        predicted = self.predict(dataset, lanes)
+        metrics: Metrics = {"macro_f1": fmean(x.f1 for x in by_label(true, predicted).values())}
+        if self.has_entities:
+            tally = total(by_entity_type(true, predicted).values())
+            metrics |= {"f1": tally.f1, "precision": tally.precision, "recall": tally.recall}
+        return Decoded(metrics, [as_line(labels) for labels in predicted])
+
+    def predict(self, dataset: LabelledText, lanes: Lanes) -> list[list[str]]:
+        """Return the likeliest labels of each example."""
+        head = self.model.head
+
+        def run(rows: Rows) -> dict[int, list[int]]:
+            batch = dataset.collate(rows, 0)
+            own = [dataset.labelled_places(item) for item in rows[:, ITEM]]
+            places = np.concatenate(
+                [x + y for x, y in zip(own, batch.layout.offsets, strict=False)]
+            )
+            best = iter(head.output(head(self.model(batch), places)).argmax(1).tolist())
+            return {
+                item: list(islice(best, len(x))) for item, x in zip(rows[:, ITEM], own, strict=True)
+            }
+
+        by_row = {
+            item: x for found in lanes.map(run, list(dataset.plan())) for item, x in found.items()
+        }
+        predicted: dict[int, list[str]] = {item: [] for item in dataset.examples.items.tolist()}
+        for row, owner in enumerate(dataset.owners.tolist()):
+            predicted[owner] += [dataset.assets.labels[label] for label in by_row[row]]
+        return list(predicted.values())
+
+
+def as_line(labels: list[str]) -> str:
+    """Join labels with spaces. A label's own line breaks become spaces too."""
+    return " ".join(" ".join(labels).splitlines())
