@@ -140,7 +140,7 @@ def test_held_out_examples_have_no_copy_in_training(task, data, train):
     training, held_out = bundle.builder.read_training(bundle.assets)
     assert len(held_out.examples.keys) > 0
     assert set(training.examples.keys) & set(held_out.examples.keys) <= {0}
-    assert not run.findings
+    assert "overlap" not in [finding["kind"] for finding in run.findings]
 
 
 @pytest.mark.parametrize("name", ["word-lm", "bert"])
@@ -154,9 +154,9 @@ def test_each_corpus_gives_its_share_of_the_held_out_examples(name, tmp_path):
 def test_fine_tuning_is_told_when_it_validates_on_what_its_source_learned(train, data):
     held_out = {"data.valid": None, "train.steps": 1}
     tuning = held_out | {"train.init_from": train("word-lm", held_out).path / "model"}
-    assert not train("word-lm", tuning).findings
-    (finding,) = train("word-lm", tuning | {"data.train": both("word-lm", data)}).findings
-    assert finding["kind"] == "overlap"
+    assert "overlap" not in [finding["kind"] for finding in train("word-lm", tuning).findings]
+    findings = train("word-lm", tuning | {"data.train": both("word-lm", data)}).findings
+    (finding,) = (finding for finding in findings if finding["kind"] == "overlap")
     assert "train.txt, which" in finding["message"]
 
 

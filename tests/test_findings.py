@@ -1,7 +1,10 @@
 """What is found in the data before training, and files that a model of text should not misread."""
 
 import json
+import random
+import re
 
+import numpy as np
 import pytest
 from corpora import sentences, tiny, write_lines
 
@@ -127,7 +130,8 @@ def test_test_pairs_in_training_are_found_by_check_and_kept_by_the_run(
     assert min(printed["train"]["tokens"], printed["model"]["parameters"]) > 0
 
     run = train("transformer", overlapping | {"train.report": True})
-    assert run.findings == json.loads((run.path / "findings.json").read_bytes()) == findings
+    assert run.findings == json.loads((run.path / "findings.json").read_bytes())
+    assert run.findings[: len(findings)] == findings
     page = (run.path / "report.html").read_text(encoding="utf-8")
     assert "R&amp;D&#39;s.tsv, line 5" in page
     assert "R&D" not in page
@@ -181,3 +185,78 @@ def test_real_splits_do_not_overlap(real):
     for split, name in ("train", "train"), ("valid", "dev"), ("test", "test"):
         changes[f"data.{split}"] = real / "tanaka" / name
     assert of_kind("overlap", training.check("transformer", changes)["findings"]) == []
+
+
+def pairs_of(folder, sources, targets):
+    write_lines(folder / "c.en", sources)
+    write_lines(folder / "c.xx", targets)
+    return {"data.train": folder / "c"}
+
+
+def test_repeated_examples_are_found_above_a_twentieth(data, tmp_path):
+    lines = [f"line {n}" for n in range(95)]
+    for copies, fires in (5, False), (6, True):
+        path = write_lines(tmp_path / f"{copies}.txt", [*lines, "", "", *["line  7"] * copies])
+        found = of_kind("duplicates", check("char-lm", data, {"data.train": path})["findings"])
+        assert bool(found) == fires
+    assert "6 of the 101 training examples" in found[0]
+    assert "6.txt, line 8, 7 times" in found[0]
+
+
+@pytest.mark.parametrize(("start", "end", "slip"), [(0, 600, 1), (200, 330, -1), (450, 600, 2)])
+def test_a_slip_is_found_with_about_where(start, end, slip, data, tmp_path):
+    sources = sentences(600, 1, longest=25)
+    targets = [line.upper() for line in sources]
+    targets[start:end] = np.roll(targets[start:end], slip)
+    findings = check("gnmt", data, pairs_of(tmp_path, sources, targets))["findings"]
+    (message,) = of_kind("misaligned", findings)
+    assert abs(int(re.search(r"c.en, line (\d+)", message)[1]) - start) < 15
+    assert {1: "1 line later", -1: "1 line earlier", 2: "2 lines later"}[slip] in message
+
+
+def test_a_corpus_that_is_sorted_by_length_has_not_slipped(data, tmp_path):
+    chance = random.Random(0)
+    sizes = [(size := chance.randint(4, 20), size + chance.randint(-3, 3)) for _ in range(3000)]
+    sources, targets = zip(*(("a " * x, "A " * y) for x, y in sorted(sizes, key=sum)), strict=True)
+    findings = check("gnmt", data, pairs_of(tmp_path, sources, targets))["findings"]
+    assert not of_kind("misaligned", findings)
+
+
+def test_targets_that_copy_their_sources_are_found(data, tmp_path):
+    targets = [line.upper() if number % 4 else line for number, line in enumerate(LINES, 1)]
+    findings = check("transformer", data, pairs_of(tmp_path, LINES, targets))["findings"]
+    (message,) = of_kind("untranslated", findings)
+    assert "25%" in message
+    assert "c.en, line 4" in message
+
+
+@pytest.mark.parametrize("name", ["word-lm", "char-lm", "bert", "classify"])
+def test_text_that_the_vocabulary_cannot_write_is_found(name, data, tmp_path):
+    label = "\tlong" if name == "classify" else ""
+    path = write_lines(tmp_path / "other.txt", [f"fox рыжая лиса{label}", f"a собака{label}"])
+    (message,) = of_kind("unknown-symbols", check(name, data, {"data.test": path})["findings"])
+    assert "of the test data" in message
+    assert not of_kind("unknown-symbols", check(name, data, {})["findings"])
+
+
+def test_too_little_data_is_found_only_for_a_start_from_nothing(task, data, trained):
+    assert of_kind("too-little-data", check(task, data, {})["findings"])
+    tuning = {"train.init_from": trained(task).path}
+    assert not of_kind("too-little-data", check(task, data, tuning)["findings"])
+
+
+@pytest.mark.parametrize(
+    ("name", "files", "languages"),
+    [
+        ("gnmt", "multi30k/train multi30k/val multi30k/test_2016_flickr", "en de"),
+        ("gnmt", "tanaka/train tanaka/dev tanaka/test", "en ja"),
+        ("word-lm", "ptb/ptb.train.txt ptb/ptb.valid.txt ptb/ptb.test.txt", ""),
+        ("text-lm", "sotu/train.txt.gz sotu/valid.txt sotu/test.txt", ""),
+        ("ctc", "an4/train.tsv an4/test.tsv", ""),
+    ],
+)
+def test_sound_corpora_have_no_findings(name, files, languages, real):
+    paths = (real / file for file in files.split())
+    given = dict(zip(("data.train", "data.valid", "data.test"), paths, strict=False))
+    given |= zip(("data.source", "data.target"), languages.split(), strict=False)
+    assert training.check(name, given)["findings"] == []

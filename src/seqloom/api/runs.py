@@ -1,7 +1,7 @@
 """What starting and finishing a run involve, whether it is of a recipe or of the user's model."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,9 +12,10 @@ from seqloom.data.dataset import Dataset, Splits
 from seqloom.data.findings import Finding
 from seqloom.errors import log
 from seqloom.parallel.world import World, init_distributed
-from seqloom.runs.data import read_findings, refuse_changed_data, write_assets, write_findings
+from seqloom.runs.data import refuse_changed_data, write_assets, write_findings
 from seqloom.runs.events import last_figures, read_events
 from seqloom.runs.folder import RunFolder
+from seqloom.runs.outcome import Baseline, outcome_of
 
 Overrides = Mapping[str, Any] | None
 
@@ -29,6 +30,8 @@ class Run:
     test: dict[str, Any] | None
     findings: list[Finding]
     """Warnings about the run, each with a `kind` and a `message`."""
+    summary: str = ""
+    """How the run went, and what is most likely to help, with a sentence on each line."""
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -87,8 +90,15 @@ def write_final_report(run: RunFolder, world: World, valid: Dataset) -> None:
         write_report([run.path], valid=valid)
 
 
-def finished_run(run: RunFolder, world: World) -> Run:
-    figures = world.on_main(lambda: last_figures(read_events(run)))
-    return Run(
-        run.path, figures["final"], figures.get("test"), world.on_main(lambda: read_findings(run))
-    )
+def finished_run(run: RunFolder, world: World, baselines: Sequence[Baseline] = ()) -> Run:
+    """Describe the run. With its task's baselines it is judged too, and those findings are kept."""
+
+    def describe() -> Run:
+        figures = last_figures(read_events(run))
+        outcome = outcome_of(run, baselines)
+        if baselines:
+            write_findings(run, outcome.findings)
+        summary = "\n".join(outcome.sentences)
+        return Run(run.path, figures["final"], figures.get("test"), outcome.findings, summary)
+
+    return world.on_main(describe)

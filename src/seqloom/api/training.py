@@ -164,9 +164,10 @@ def _train(
             world.on_main(lambda: begin_run(run, splits, _findings(builder, splits), assets.save))
         world.on_main(lambda: write_text(run.config, as_toml(settings)))
         trainer.fit(bundle.save)
+    finished = finished_run(run, world, builder.baselines)
     if settings.train.report:
         write_final_report(run, world, splits.valid)
-    return finished_run(run, world)
+    return finished
 
 
 def _findings(builder: Builder, splits: Splits) -> list[Finding]:

@@ -145,6 +145,7 @@ def _trained(action: Callable[[], "Run"]) -> "Run":
         split = "test" if run.test else "validation"
         print(printable(f"{run.path / 'model'}, on the {split} data:"))
         print_figures(run.test or run.valid, indent="  ")
+        print(printable(run.summary))
     return run
 
 

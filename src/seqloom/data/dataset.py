@@ -118,3 +118,8 @@ class Splits:
 
     def named(self) -> dict[str, Dataset]:
         return {name: dataset for name, dataset in vars(self).items() if dataset}
+
+    def in_words(self) -> dict[str, Any]:
+        """Return the data sets by what messages call them."""
+        words = {"train": "training", "valid": "validation"}
+        return {words.get(name, name): dataset for name, dataset in self.named().items()}

@@ -10,12 +10,16 @@ from typing import TypedDict
 import numpy as np
 
 from seqloom.data.corpora import BLANK
-from seqloom.data.dataset import Splits
+from seqloom.data.dataset import Dataset, Splits
 from seqloom.data.documents import has_text_records
 from seqloom.data.tables.records import holds_json_lines
 from seqloom.data.text import read_lines, suffix_of
 
+MUCH_UNKNOWN = 0.1
+"""The share of unknown tokens that is worth a warning. Penn Treebank spells 6% as `<unk>`."""
+
 _OVERLAP_SHARE = 0.05
+_DUPLICATE_SHARE = 0.05
 _SAMPLE_LINES = 300
 _SAMPLE_WIDTH = 10_000
 _FEWEST_LINES = 3
@@ -32,8 +36,8 @@ class Finding(TypedDict):
 def find_overlap(splits: Splits) -> Iterator[Finding]:
     """Report a validation or test set of which too much is in the training data."""
     training = splits.train.examples
-    for name, dataset in ("validation", splits.valid), ("test", splits.test):
-        if training is None or dataset is None or (examples := dataset.examples) is None:
+    for name, dataset in splits.in_words().items():
+        if training is None or dataset is splits.train or (examples := dataset.examples) is None:
             continue
         is_worded = examples.keys != BLANK
         repeated = np.flatnonzero(is_worded & np.isin(examples.keys, training.keys))
@@ -49,6 +53,49 @@ def find_overlap(splits: Splits) -> Iterator[Finding]:
                 f"will flatter the model. The first is {examples.name(repeated[0])}, which repeats "
                 f"{training.name(original)}. Remove them from one side",
             )
+
+
+def find_duplicates(splits: Splits) -> Iterator[Finding]:
+    """Report a split in which too many examples repeat an earlier one."""
+    for name, dataset in splits.in_words().items():
+        if (examples := dataset.examples) is None:
+            continue
+        worded = examples.keys[examples.keys != BLANK]
+        keys, counts = np.unique(worded, return_counts=True)
+        if (repeats := len(worded) - len(keys)) > _DUPLICATE_SHARE * len(worded):
+            commonest = int(np.argmax(examples.keys == keys[counts.argmax()]))
+            yield Finding(
+                kind="duplicates",
+                message=f"{repeats:,} of the {len(worded):,} {name} examples "
+                f"({repeats / len(worded):.0%}) repeat an earlier one, and so count more than the "
+                f"others. The commonest is {examples.name(commonest)}, {counts.max():,} times. "
+                "Remove the copies, unless they are meant",
+            )
+
+
+def find_unknown_symbols(splits: Splits) -> Iterator[Finding]:
+    """Report a validation or test set that the vocabulary cannot write."""
+    for name, dataset in splits.in_words().items():
+        share = 0 if dataset is splits.train else dataset.facts().get("unknown_share", 0)
+        if share > MUCH_UNKNOWN:
+            yield Finding(
+                kind="unknown-symbols",
+                message=f"{share:.0%} of the tokens of the {name} data "
+                f"({next(iter(dataset.sources))}) are not in the vocabulary, so scores on it mean "
+                "little. See that it has the language, case and encoding of the training data; if "
+                "it has, raise vocab.size, or choose a vocabulary of subwords",
+            )
+
+
+def find_too_little(train: Dataset, enough: int, unit: str) -> Iterator[Finding]:
+    lengths = train.example_lengths()
+    if lengths.sum() < enough:
+        yield Finding(
+            kind="too-little-data",
+            message=f"the training data has {lengths.sum():,} {unit} in {len(lengths):,} examples, "
+            f"and a model that starts from nothing learns little from under {enough:,}. Add more "
+            "to data.train, or start from a trained model with train.init_from",
+        )
 
 
 def find_tables_among(splits: Splits, encoding: str, field: str) -> list[Finding]:

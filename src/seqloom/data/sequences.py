@@ -45,10 +45,11 @@ class Sequences:
     def __getitem__(self, index: int) -> NDArray[Any]:
         return self.values[self.offsets[index] : self.offsets[index + 1]]
 
-    def count_in_each(self, value: int) -> Ints:
-        """Count the number's occurrences in each sequence. The values are never copied whole."""
+    def count_in_each(self, value: int, column: int | None = None) -> Ints:
+        """Count the number in each sequence, or in a column of it, without copying them whole."""
+        values = self.values if column is None else self.values[:, column]
         places = [
-            start + np.flatnonzero(self.values[start : start + _BLOCK] == value)
+            start + np.flatnonzero(values[start : start + _BLOCK] == value)
             for start in range(0, len(self.values) + 1, _BLOCK)
         ]
         return np.diff(np.searchsorted(np.concatenate(places), self.offsets))

@@ -5,9 +5,18 @@ from contextlib import suppress
 from typing import Any
 
 import numba
+from numba.core import event
 from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
 from numba.core.runtime import rtsys
+
+_compiling = event.TimingListener()
+event.register("numba:compile", _compiling)
+
+
+def seconds_compiling() -> float:
+    """Return the time that this process has spent on kernels which were not in the cache."""
+    return _compiling.duration if _compiling.done else 0.0
 
 
 def jit(signature: str | None = None, **options: Any) -> Callable[[Any], Any]:

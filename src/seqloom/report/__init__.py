@@ -13,10 +13,10 @@ from seqloom.files import PathLike, write_text
 from seqloom.recipes.toml import read_toml
 from seqloom.report.charts import curves, histogram
 from seqloom.report.pictures import as_data_url, draw_pictures
-from seqloom.runs.data import read_findings
 from seqloom.runs.events import last_figures, read_events
 from seqloom.runs.folder import RunFolder
 from seqloom.runs.model_folder import check_folder
+from seqloom.runs.outcome import KINDS, outcome_of
 from seqloom.tasks import FIT, find_builder
 from seqloom.tasks.store import Overrides, open_stored
 
@@ -72,6 +72,8 @@ def _describe(
     settings = read_toml(folder.config)
     last = last_figures(events)
     results = {"validation": last.get("final", last.get("valid")), "test": last.get("test")}
+    baselines = () if settings["task"] == FIT else find_builder(settings["task"]).baselines
+    outcome = outcome_of(folder, baselines)
     run = {
         "name": name,
         "events": events,
@@ -79,7 +81,9 @@ def _describe(
         "data": data,
         "histogram": histogram(data["train"]),
         "trained": last.get("train"),
-        "findings": read_findings(folder),
+        "summary": outcome.sentences,
+        "is_worrying": any(finding["kind"] in KINDS for finding in outcome.findings),
+        "findings": [finding for finding in outcome.findings if finding["kind"] not in KINDS],
         "finished": "end" in last,
         "results": {split: figures for split, figures in results.items() if figures},
     }

@@ -40,7 +40,7 @@ class TrainSettings(Section):
     epochs: Count | None = None
     """The budget in passes over the data."""
     minutes: Positive | None = None
-    """The budget in wall time from the first update, validation included."""
+    """The budget in wall time from the first update, with validation and without compiling."""
     seed: Annotated[int, Field(ge=0, lt=2**63), WHEN_FINE_TUNING] = 0
     """Decides the initial weights, the batches and the dropout."""
     accumulate: Annotated[int, Field(ge=1, le=100_000)] = 1

@@ -13,7 +13,13 @@ from torch.overrides import TorchFunctionMode
 from seqloom.data.arrays import Ints
 from seqloom.data.corpora import ExampleIndex
 from seqloom.data.dataset import Dataset, Splits
-from seqloom.data.findings import Finding, find_overlap
+from seqloom.data.findings import (
+    Finding,
+    find_duplicates,
+    find_overlap,
+    find_too_little,
+    find_unknown_symbols,
+)
 from seqloom.data.holding_out import Split, hold_out, hold_out_as_format_1
 from seqloom.data.tokenizers import Tokenizer
 from seqloom.errors import InputError, first_few, log, refuse
@@ -23,6 +29,7 @@ from seqloom.parallel.machine import memory_of
 from seqloom.runs.data import refuse_changed_data
 from seqloom.runs.folder import RunFolder
 from seqloom.runs.model_folder import write_model
+from seqloom.runs.outcome import Baseline
 from seqloom.runs.weights import inherit, weights_of
 from seqloom.settings.data import as_paths
 from seqloom.settings.recipe import RecipeSettings
@@ -89,6 +96,12 @@ class Builder(ABC, Generic[S, A, M]):
 
     headlines: ClassVar[Mapping[str, str]] = {}
     """Metrics with their names in words. The report draws the first that a run has logged."""
+
+    baselines: ClassVar[Sequence[Baseline]]
+    """A finished run is held to the first of these that it has the figures for."""
+
+    enough_data: ClassVar[tuple[int, str]] = 50_000, "tokens"
+    """Less than this is too little to train on from nothing."""
 
     is_on_hub: ClassVar[bool] = False
     """Whether a model of this task can be named on Hugging Face."""
@@ -186,7 +199,10 @@ class Builder(ABC, Generic[S, A, M]):
 
     def findings(self, splits: Splits) -> list[Finding]:
         """List what the user should know about the data before training on it."""
-        return list(find_overlap(splits))
+        found = [*find_overlap(splits), *find_duplicates(splits), *find_unknown_symbols(splits)]
+        if not self.settings.train.init_from:
+            found += find_too_little(splits.train, *self.enough_data)
+        return found
 
     def build(self, assets: A, copies: int = 1) -> Bundle[S, A, M]:
         """Make the model from the seed, on the CPU, if that many copies of its weights fit."""

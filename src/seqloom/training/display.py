@@ -27,12 +27,12 @@ class Display:
             auto_refresh=False,
             redirect_stdout=False,
         )
-        self._task = self._bar.add_task("starting", total=1)
+        self._task = self._bar.add_task("starting, and compiling any new kernels", total=1)
         self._shown_at = float("-inf")
         self._start: tuple[float, float] | None = None
         """The time, and the share of the budget that was gone, after the first update here."""
         self._last_train_event: Event = {"tokens": 0, "seconds": 0.0}
-        self._figures = ""
+        self._speed = ""
         if self._is_terminal:
             self._bar.start()
 
@@ -44,21 +44,35 @@ class Display:
             return
         tokens = event["tokens"] - self._last_train_event["tokens"]
         seconds = event["seconds"] - self._last_train_event["seconds"]
-        self._figures = f"loss {event['loss']:.3f}  {tokens / max(seconds, 1e-9):,.0f} tokens/s"
+        self._speed = f"  {tokens / max(seconds, 1e-9):,.0f} tokens/s"
         self._last_train_event = event
 
-    def advance(self, step: int, spent: float) -> None:
-        now = time.monotonic()
-        self._start = self._start or (now, spent)
+    def announce(self, activity: str) -> None:
+        """On a terminal, say what holds the bar up."""
+        if self._is_terminal:
+            self._bar.update(self._task, description=activity, refresh=True)
+            self._shown_at = float("-inf")
+
+    def is_due(self) -> bool:
         pause = _SECONDS_BETWEEN_REDRAWS if self._is_terminal else _SECONDS_BETWEEN_LINES
-        if now < self._shown_at + pause:
-            return
-        self._shown_at = now
-        line = f"step {step}  {self._figures}"
-        started_at, spent_at_start = self._start
-        if spent > spent_at_start:
-            left = (now - started_at) * max(1 - spent, 0) / (spent - spent_at_start)
-            line += f"  {timedelta(seconds=round(min(left, 1e10)))} left"
+        return time.monotonic() >= self._shown_at + pause
+
+    def advance(
+        self, step: int, spent: float, left: float | None, loss: float | str | None
+    ) -> None:
+        """Show the share of the budget that is gone.
+
+        Without the seconds that are `left`, they are judged by the pace so far. Without the latest
+        `loss`, the last one that was logged is shown.
+        """
+        self._shown_at = now = time.monotonic()
+        self._start = started_at, spent_at_start = self._start or (now, spent)
+        if left is None and spent > spent_at_start:
+            left = (now - started_at) * (1 - spent) / (spent - spent_at_start)
+        loss = self._last_train_event.get("loss") if loss is None else loss
+        line = f"step {step}" if loss is None else f"step {step}  loss {loss:.3f}{self._speed}"
+        if left is not None:
+            line += f"  {timedelta(seconds=round(min(max(left, 0), 1e10)))} left"
         if self._is_terminal:
             self._bar.update(self._task, completed=spent, description=line, refresh=True)
         else:

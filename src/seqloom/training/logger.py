@@ -18,7 +18,7 @@ class Logger:
         self._writers = (
             import_extra("torch.utils.tensorboard", "tensorboard") if tensorboard else None
         )
-        self._display: Display | None = None
+        self.display: Display | None = None
         self._tensorboard: Any = None
         self.event_bytes = 0
         """How much of `metrics.jsonl` belongs to the training so far."""
@@ -30,27 +30,26 @@ class Logger:
                 self._run.tensorboard, purge_step=step + 1, filename_suffix=TENSORBOARD_SUFFIX
             )
         self.event_bytes = truncate_events(self._run, self.event_bytes)
-        self._display = Display()
+        self.display = Display()
 
     def log(self, kind: str, progress: Progress, figures: Mapping[str, Any] | None = None) -> None:
-        if not self._display:
+        if not self.display:
             return
         epoch = progress.counted_epochs + (1 if progress.batch else 0)
         event = {"event": kind, "step": progress.step, **(figures or {}), "epoch": epoch}
         self.event_bytes += append_event(self._run, event)
-        self._display.show_event(event)
+        self.display.show_event(event)
         if self._tensorboard:
             for name, value in event.items():
                 if isinstance(value, float):
                     self._tensorboard.add_scalar(f"{kind}/{name}", value, progress.step)
 
-    def advance(self, step: int, spent: float) -> None:
-        """Show that this share of the budget is gone."""
-        if self._display:
-            self._display.advance(step, spent)
+    def announce(self, activity: str) -> None:
+        if self.display:
+            self.display.announce(activity)
 
     def close(self) -> None:
-        if self._display:
-            self._display.close()
+        if self.display:
+            self.display.close()
         if self._tensorboard:
             self._tensorboard.close()

@@ -66,6 +66,10 @@ class Task(Generic[M]):
         """
         return {}
 
+    def baselines(self, train: Any, valid: Any) -> Metrics:
+        """Score on the validation data what needs no training, if the metrics do not have that."""
+        return {}
+
     def begin_epoch(self, epoch: int) -> dict[str, float]:
         """Adapt the model to the epoch, and return what should be logged about that."""
         return {}

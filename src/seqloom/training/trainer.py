@@ -3,7 +3,7 @@
 import math
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -13,8 +13,9 @@ from seqloom.data.dataset import Splits
 from seqloom.data.plans import LENGTH
 from seqloom.errors import InputError, Interrupted, is_out_of_memory, log
 from seqloom.files import replacing_folder
+from seqloom.nn.jit import seconds_compiling
 from seqloom.parallel.engine import Engine
-from seqloom.parallel.micro_batches import StreamState
+from seqloom.parallel.micro_batches import MicroBatch, StreamState
 from seqloom.runs.checkpoints import Checkpoint, forget_after, write_snapshot
 from seqloom.runs.events import has_ended
 from seqloom.runs.folder import RunFolder
@@ -80,6 +81,7 @@ class Trainer:
         if self.state.schedule.reverts:
             self.state.accepted = copy_of(engine.weights())
         self._saved_step = 0
+        self._latest: Sequence[MicroBatch] = ()
         self._begin_epoch()
 
     def restore(self, checkpoint: Checkpoint) -> None:
@@ -103,10 +105,10 @@ class Trainer:
         with closing(self.logger):
             self.world.on_main(self._open_run)
             with noting_signals() as signals:
-                started = time.monotonic() - progress.elapsed
+                started = _budget_clock() - progress.elapsed
                 self._validate_if_due()  # the last checkpoint may have come just before one
                 while True:
-                    progress.elapsed, signal = self._agree_on(time.monotonic() - started, signals)
+                    progress.elapsed, signal = self._agree_on(_budget_clock() - started, signals)
                     if signal or self._reason_to_end():
                         break
                     with self._saving_if_out_of_memory(self._advise_on_update):
@@ -115,7 +117,7 @@ class Trainer:
                     is_first = keep_first_update and progress.step == 1
                     if is_first or progress.step % self.settings.checkpoint.every == 0:
                         self._checkpoint()
-                    self.logger.advance(progress.step, self._budget_spent()[0])
+                    self._show_progress(_budget_clock() - started)
                 self._checkpoint()
             if signal:
                 remedy = self.how_to_resume({})
@@ -140,6 +142,7 @@ class Trainer:
 
         if self._plan.window:
             state.streams.advance(micro_batches, len(rows))
+        self._latest = micro_batches
         progress.step += 1
         progress.batch += 1
         progress.tokens += int(result.counts["tokens"])
@@ -156,6 +159,17 @@ class Trainer:
             figures |= {"lr": lr, "grad_norm": float(result.grad_norm), **self._epoch_figures}
             self.logger.log("train", progress, figures)
         return all(map(math.isfinite, sums.values()))
+
+    def _show_progress(self, elapsed: float) -> None:
+        if not self.logger.display or not self.logger.display.is_due():
+            return
+        minutes = self.settings.train.minutes
+        spent = elapsed / 60 / minutes if minutes else self._budget_spent()[0]
+        left = 60 * minutes - elapsed if minutes else None
+        # This is over the main rank's share of the batch, so that no rank waits for the display.
+        sums = self.engine.sums(self._latest)
+        loss = self.task.metrics(self.engine.counts(self._latest) | sums)["loss"] if sums else None
+        self.logger.display.advance(self.state.progress.step, spent, left, loss)
 
     @contextmanager
     def _saving_if_out_of_memory(self, advise: Callable[[], str]) -> Iterator[None]:
@@ -231,6 +245,7 @@ class Trainer:
         return True
 
     def _validate(self) -> float:
+        self.logger.announce("validating")
         metrics, score = self.validator.validate(self.state)
         self.logger.log("valid", self.state.progress, metrics)
         return score
@@ -259,6 +274,7 @@ class Trainer:
             raise self._diverged()
         weights = self.engine.weights()
         assign(weights, final_weights(state, weights, self.settings, self.run))
+        self.logger.announce("saving and scoring the final model")
         chosen = self.validator.calibrate()
 
         def save() -> None:
@@ -273,7 +289,8 @@ class Trainer:
         if self.splits.test:
             self.logger.log("test", progress, evaluate(self.splits.test, "test", final=True))
         summary = {"minutes": progress.elapsed / 60, "precision": self.engine.precision.meaning}
-        self.logger.log("end", progress, summary | chosen)
+        baselines = self.task.baselines(self.splits.train, self.splits.valid)
+        self.logger.log("end", progress, summary | chosen | baselines)
 
     def _open_run(self) -> None:
         progress = self.state.progress
@@ -331,6 +348,11 @@ class Trainer:
             f"the loss is not finite at step {self.state.progress.step}, and those weights were "
             f"not saved; go on from the last checkpoint at a lower rate with: {remedy}"
         )
+
+
+def _budget_clock() -> float:
+    """Read a clock that stands still while kernels are compiled."""
+    return time.monotonic() - seconds_compiling()
 
 
 def _indivisible(rows: Rows) -> str:

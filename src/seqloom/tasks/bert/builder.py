@@ -13,6 +13,7 @@ from seqloom.data.dataset import Splits
 from seqloom.data.findings import Finding, find_tables_among
 from seqloom.data.holding_out import Split, hold_out_as_format_1
 from seqloom.errors import InputError, log
+from seqloom.runs.outcome import Baseline
 from seqloom.tasks.bert.assets import BertAssets
 from seqloom.tasks.bert.corpus import MaskedText
 from seqloom.tasks.bert.documents import Documents, Shards
@@ -34,6 +35,12 @@ class BertBuilder(Builder[BertSettings, BertAssets, Bert]):
     loaded_class = MaskedLanguageModel
     exports = {"transformers": "seqloom.tasks.bert.to_transformers"}
     headlines = {"masked_accuracy": "masked accuracy"}
+    baselines = (
+        Baseline(
+            "mask_only_loss", "loss at masks", "unigram_loss", "the tokens' frequencies", False
+        ),
+    )
+    enough_data = 100_000, "tokens"
     is_on_hub = True
 
     def learn_assets(self) -> BertAssets:

@@ -13,6 +13,7 @@ from seqloom.data.dataset import Dataset, Splits
 from seqloom.data.findings import Finding, find_tables_among
 from seqloom.data.holding_out import Split
 from seqloom.data.tokenizers import KINDS, Tokenizer, learn_tokenizer
+from seqloom.runs.outcome import Baseline
 from seqloom.tasks.builder import Builder, Bundle, extend_tokenizer
 from seqloom.tasks.language.character_models import BaselineModel, HierarchicalModel
 from seqloom.tasks.language.corpus import TokenStream
@@ -34,6 +35,7 @@ class LanguageBuilder(Builder[S, Tokenizer, Any]):
     """Does what is the same for all of them."""
 
     tokenizer_kind: ClassVar[str]
+    baselines = (Baseline("loss", "loss", "unigram_loss", "the tokens' frequencies", False),)
 
     @abstractmethod
     def line_rules(self, field: str) -> LineRules: ...

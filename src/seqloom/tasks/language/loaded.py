@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from seqloom.data.arrays import Indices
+from seqloom.data.findings import MUCH_UNKNOWN
 from seqloom.data.text import normalise_text
 from seqloom.data.tokenizers import Tokenizer
 from seqloom.errors import InputError, log, require_within
@@ -35,7 +36,6 @@ from seqloom.tasks.showcase import Picture
 from seqloom.training.task import Metrics
 
 PICTURED_CHARACTERS = 90
-_MUCH_UNKNOWN = 0.1
 
 Draw = Callable[..., Iterator[int]]
 """`sample` with the user's options and length: it takes a step, a prompt and a state."""
@@ -153,7 +153,7 @@ class LanguageModel(LoadedModel[LanguageSettings, Tokenizer, Any]):
         return truncate(encoded, self._longest_line, first_line) if self._longest_line else encoded
 
     def _warn_if_much_is_unknown(self, share: float) -> None:
-        if share > _MUCH_UNKNOWN and not self._has_warned:
+        if share > MUCH_UNKNOWN and not self._has_warned:
             self._has_warned = True
             log.warning(
                 "%.0f%% of the tokens are unknown to this model. Each is scored as <unk>, which is "

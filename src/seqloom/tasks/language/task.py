@@ -9,8 +9,9 @@ from seqloom.errors import log
 from seqloom.nn.stages import State
 from seqloom.parallel.sums import Sums
 from seqloom.tasks.language.character_models import HierarchicalModel
-from seqloom.tasks.language.corpus import TokenBatch
+from seqloom.tasks.language.corpus import TokenBatch, TokenStream
 from seqloom.tasks.language.settings import CharacterModelSettings
+from seqloom.tasks.language.text import unigram_loss
 from seqloom.tasks.metrics import bits, perplexity
 from seqloom.training.task import Metrics, Task
 
@@ -26,6 +27,9 @@ class LanguageTask(Task[Any]):
             "perplexity": perplexity(sums["loss"] / sums["tokens"]),
             "unknown_share": sums["unknown"] / sums["tokens"],
         }
+
+    def baselines(self, train: TokenStream, valid: TokenStream) -> Metrics:
+        return {"unigram_loss": unigram_loss(train.text, valid.text)}
 
 
 class CharacterTask(LanguageTask):

@@ -12,7 +12,7 @@ from seqloom.data.arrays import Indices, Lengths
 from seqloom.data.cache import cached, digest
 from seqloom.data.corpora import ExampleIndex, TextCorpora, find_files
 from seqloom.data.documents import has_text_records, record_text
-from seqloom.data.sequences import Sequences, chunks, open_writer, with_progress
+from seqloom.data.sequences import Sequences, chunks, count_ids, open_writer, with_progress
 from seqloom.data.tables.records import holds_json_lines
 from seqloom.data.text import read_lines, single_spaced
 from seqloom.data.tokenizers import Tokenizer
@@ -106,6 +106,13 @@ class EncodedText:
         records = np.where(is_json, self.corpora.lines_of(items), 0)
         goes_on = (np.diff(items) == 1) & (np.diff(parts) == 0) & (np.diff(records) == 0)
         return np.flatnonzero(np.append(True, ~goes_on))
+
+
+def unigram_loss(train: EncodedText, valid: EncodedText) -> float:
+    """Return the loss of a text under the frequencies of the tokens in another."""
+    seen, wanted = (count_ids(text.lines.values, len(text.tokenizer)) for text in (train, valid))
+    smoothed = seen + 0.5
+    return float(wanted @ np.log(smoothed.sum() / smoothed) / wanted.sum())
 
 
 def size_in_bytes(line: str) -> int:

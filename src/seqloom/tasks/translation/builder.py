@@ -10,13 +10,17 @@ import numpy as np
 
 from seqloom.data.arrays import Indices
 from seqloom.data.cache import cached
+from seqloom.data.dataset import Splits
+from seqloom.data.findings import Finding
 from seqloom.data.holding_out import Split, hold_out_as_format_1
 from seqloom.data.tokenizers import KINDS, Tokenizer, learn_tokenizer
 from seqloom.errors import InputError, log, refuse
+from seqloom.runs.outcome import Baseline
 from seqloom.tasks.builder import Builder, Bundle, extend_tokenizer
 from seqloom.tasks.showcase import Showcase
 from seqloom.tasks.translation.augmentation import Augmenter
 from seqloom.tasks.translation.corpus import Guide, Pairs
+from seqloom.tasks.translation.findings import find_copies, find_slip
 from seqloom.tasks.translation.gnmt import GNMT
 from seqloom.tasks.translation.habits import Habits
 from seqloom.tasks.translation.lexicon import Lexicon
@@ -46,6 +50,8 @@ class TranslationBuilder(Builder[TranslationSettings, PairTokenizer, EncoderDeco
     model_class: ClassVar[type[EncoderDecoder]]
     loaded_class = Translator
     headlines = {"bleu": "BLEU", "perplexity": "perplexity"}
+    baselines = (Baseline("bleu", "BLEU", "copy_bleu", "copying the source", True),)
+    enough_data = 30_000, "target tokens"
 
     def learn_assets(self) -> PairTokenizer:
         vocab = self.settings.vocab
@@ -101,6 +107,13 @@ class TranslationBuilder(Builder[TranslationSettings, PairTokenizer, EncoderDeco
                 "raise it, or give data.valid"
             )
         return self._training_pairs(encoded, training), self._pairs(encoded, held_out)
+
+    def findings(self, splits: Splits) -> list[Finding]:
+        found = super().findings(splits)
+        texts = {pairs.encoded.text: pairs.encoded for pairs in splits.in_words().values()}
+        for encoded in texts.values():
+            found += [*find_slip(encoded), *find_copies(encoded)]
+        return found
 
     def make_model(self, assets: PairTokenizer) -> EncoderDecoder:
         return self.model_class(len(assets), self.settings.model)

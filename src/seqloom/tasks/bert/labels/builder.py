@@ -13,6 +13,7 @@ from seqloom.data.dataset import Splits
 from seqloom.data.findings import Finding
 from seqloom.data.holding_out import Split
 from seqloom.errors import InputError, log
+from seqloom.runs.outcome import Baseline
 from seqloom.runs.weights import inherit, weights_of
 from seqloom.settings.schema import Flat
 from seqloom.tasks.bert.labels.assets import LabelAssets
@@ -39,7 +40,6 @@ from seqloom.tasks.showcase import Showcase
 S = TypeVar("S", bound=LabelSettings)
 
 _MOST_HELD_OUT = 2000
-_SPLIT_NAMES = {"train": "training", "valid": "validation", "test": "test"}
 
 _RATE_TIMES_SIZE = 0.4
 """A fine-tuning rate times the encoder's layers and width. It gives BERT base 0.000043."""
@@ -53,6 +53,11 @@ class LabelBuilder(Builder[S, LabelAssets, Labeller]):
     exports = {"transformers": "seqloom.tasks.bert.labels.to_transformers"}
     is_on_hub = True
     starts_from = ("bert", "classify", "tag")
+    baselines = (
+        Baseline("f1", "entity F1", "silence_f1", "finding no entity", True),
+        Baseline("accuracy", "accuracy", "majority_accuracy", "the commonest label", True),
+    )
+    enough_data = 5000, "tokens"
 
     unit: ClassVar[str]
     cut: ClassVar[Cutter]
@@ -102,9 +107,8 @@ class LabelBuilder(Builder[S, LabelAssets, Labeller]):
 
     def findings(self, splits: Splits) -> list[Finding]:
         found = super().findings(splits)
-        named: dict[str, Any] = splits.named()
-        for name, dataset in named.items():
-            found += find_unseen_labels(dataset, _SPLIT_NAMES[name])
+        for name, dataset in splits.in_words().items():
+            found += find_unseen_labels(dataset, name)
         return found
 
     def make_model(self, assets: LabelAssets) -> Labeller:
@@ -195,18 +199,20 @@ class ClassifyBuilder(LabelBuilder[ClassifySettings]):
         "optimizer.name": "muon",
         "optimizer.lr": 0.002,
         "optimizer.weight_decay": 0.1,
-        "model.dropout": 0.2,
+        "model.dropout": 0.1,
+        "train.subword_dropout": 0.1,
+        "train.token_dropout": 0.1,
     }
 
     def open(self, paths: Sequence[str]) -> LabelledCorpora:
         return LabelledCorpora(paths, partial(find_tables, data=self.settings.data))
 
     def findings(self, splits: Splits) -> list[Finding]:
-        named: dict[str, Any] = splits.named()
-        found = [*find_misread_columns(named["train"]), *super().findings(splits)]
+        named = splits.in_words()
+        found = [*find_misread_columns(named["training"]), *super().findings(splits)]
         for name, dataset in named.items():
-            if name == "train" or dataset.text is not named["train"].text:
-                found += find_conflicts(dataset, _SPLIT_NAMES[name])
+            if name == "training" or dataset.text is not named["training"].text:
+                found += find_conflicts(dataset, name)
         return found
 
 

@@ -122,6 +122,8 @@ class LabelledText(Dataset):
             "labels": int((counts > 0).sum()),
             "commonest_label_share": counts.max() / counts.sum(),
         }
+        unknown = self.sequences.count_in_each(self.assets.tokenizer.unknown_id, ID)[self.rows]
+        facts["unknown_share"] = float(unknown.sum() / self.lengths(0).sum())
         return facts | ({"shortened": len(self.shortened)} if len(self.shortened) else {})
 
 

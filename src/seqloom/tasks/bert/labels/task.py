@@ -59,6 +59,9 @@ class LabelTask(Task[Labeller]):
             metrics |= {"f1": tally.f1, "precision": tally.precision, "recall": tally.recall}
         return Decoded(metrics, [as_line(labels) for labels in predicted])
 
+    def baselines(self, train: LabelledText, valid: LabelledText) -> Metrics:
+        return {"silence_f1": 0.0} if self.has_entities else {}
+
     def predict(self, dataset: LabelledText, lanes: Lanes) -> list[list[str]]:
         """Return the likeliest labels of each example."""
         head = self.model.head

@@ -8,8 +8,9 @@ from seqloom.nn.indexing import take
 from seqloom.nn.loss import Loss
 from seqloom.nn.stages import State
 from seqloom.parallel.sums import Sums
+from seqloom.tasks.language.text import unigram_loss
 from seqloom.tasks.language.text_lm.model import TextModel
-from seqloom.tasks.language.text_lm.windows import WindowBatch
+from seqloom.tasks.language.text_lm.windows import PackedText, WindowBatch
 from seqloom.tasks.metrics import bits, perplexity
 from seqloom.training.task import Metrics, Task
 
@@ -32,3 +33,6 @@ class TextTask(Task[TextModel]):
             "perplexity": perplexity(sums["loss"] / sums["tokens"]),
             "bits_per_byte": bits(sums["loss"] / sums["bytes"]),
         }
+
+    def baselines(self, train: PackedText, valid: PackedText) -> Metrics:
+        return {"unigram_loss": unigram_loss(train.text, valid.text)}

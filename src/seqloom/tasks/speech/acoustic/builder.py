@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from seqloom.data.arrays import Indices
+from seqloom.runs.outcome import Baseline
 from seqloom.tasks.builder import Builder, Bundle
 from seqloom.tasks.showcase import Showcase
 from seqloom.tasks.speech.acoustic.assets import AcousticAssets
@@ -21,6 +22,12 @@ class AcousticBuilder(Builder[AcousticSettings, AcousticAssets, SpeechModel]):
     loaded_class = AcousticModel
     exports = {"onnx": "seqloom.tasks.speech.acoustic.to_onnx"}
     headlines = {"frame_accuracy": "frame accuracy"}
+    baselines = (
+        Baseline(
+            "frame_accuracy", "frame accuracy", "majority_accuracy", "the commonest label", True
+        ),
+    )
+    enough_data = 30_000, "frames"
 
     _training_corpus: AlignedCorpus | None = None
 

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 from torch import Tensor
 
+from seqloom.data.sequences import count_ids
 from seqloom.nn.indexing import take
 from seqloom.parallel.sums import Sums
-from seqloom.tasks.speech.acoustic.corpus import FrameBatch
+from seqloom.tasks.speech.acoustic.corpus import FrameBatch, Frames
 from seqloom.tasks.speech.model import SpeechModel
 from seqloom.training.task import Metrics, Task
 
@@ -24,3 +25,9 @@ class AcousticTask(Task[SpeechModel]):
 
     def metrics(self, sums: Mapping[str, float]) -> Metrics:
         return super().metrics(sums) | {"frame_accuracy": sums["correct"] / max(sums["tokens"], 1)}
+
+    def baselines(self, train: Frames, valid: Frames) -> Metrics:
+        classes = len(self.model.output.weight)
+        commonest = int(count_ids(train.corpus.labels.values, classes).argmax())
+        right = valid.corpus.labels.count_in_each(commonest)[valid.items]
+        return {"majority_accuracy": float(right.sum() / valid.example_lengths().sum())}

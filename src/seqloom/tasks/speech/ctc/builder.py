@@ -11,6 +11,7 @@ from seqloom.data.arrays import Indices
 from seqloom.data.holding_out import Split, hold_out_speakers
 from seqloom.data.tokenizers import KINDS, Tokenizer, learn_tokenizer
 from seqloom.errors import InputError, first_few, log
+from seqloom.runs.outcome import Baseline
 from seqloom.tasks.builder import Builder, Bundle, extend_tokenizer
 from seqloom.tasks.showcase import Showcase
 from seqloom.tasks.speech.ctc.assets import AudioStatistics, CTCAssets
@@ -36,6 +37,8 @@ class CTCBuilder(Builder[CTCSettings, CTCAssets, CTCModel]):
     loaded_class = Recognizer
     exports = {"onnx": "seqloom.tasks.speech.ctc.to_onnx"}
     headlines = {"wer": "word error rate"}
+    baselines = (Baseline("wer", "word error rate", "silence_wer", "saying nothing", False),)
+    enough_data = 30_000, "frames"
 
     _training_corpus: TranscribedCorpus | None = None
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from seqloom.data.arrays import Ids, Indices, Lengths, Rows
 from seqloom.data.dataset import Dataset
 from seqloom.data.plans import ITEM
+from seqloom.data.tokenizers import Tokenizer
 from seqloom.search.ctc import steps_needed
 from seqloom.tasks.speech.ctc.audio import FAULTS_IN_WORDS
 from seqloom.tasks.speech.ctc.augmentation import Augmenter
@@ -93,11 +94,13 @@ class Transcripts(Dataset):
         """The faults are counted in the whole corpus, since training leaves some of them out."""
         corpus = self.corpus
         rates = Counter(corpus.own_rates[self.items].tolist())
+        symbols = [x for item in self.items for x in self._encoded.targets[item]]
         return {
             "hours": float(self.lengths(0).sum() / FRAMES_A_SECOND / 3600),
             "speakers": len(set(corpus.speakers_of(self.items)) - {""}),
             "sample_rates": {str(rate): count for rate, count in rates.most_common()},
             **{str(x.name).lower(): int(corpus.has(x).sum()) for x in FAULTS_IN_WORDS},
+            "unknown_share": symbols.count(Tokenizer.unknown_id) / max(len(symbols), 1),
             "too_short": int(self._encoded.is_too_short.sum()),
             "too_long": int(self._encoded.is_too_long.sum()),
         }

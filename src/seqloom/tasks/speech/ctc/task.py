@@ -22,7 +22,7 @@ from seqloom.tasks.speech.ctc.search import Search, hear
 from seqloom.tasks.speech.ctc.settings import CTCDecodeSettings, CTCSettings
 from seqloom.tasks.speech.ctc.text import with_words_apart
 from seqloom.tasks.speech.features import Features, evenly_spaced
-from seqloom.training.task import Decoded, Task
+from seqloom.training.task import Decoded, Metrics, Task
 
 _CALIBRATION_FRAMES = 30_000
 _STEPS = np.array([(0.25, 1), (-0.25, -1), (0, 1), (0, -1), (0.25, 0), (-0.25, 0)])
@@ -94,6 +94,9 @@ class CTCTask(Task[CTCModel]):
             best = rival
         self.decoding = settings_at(best)
         return {f"decode.{key}": getattr(self.decoding, key) for key in compress(keys, is_open)}
+
+    def baselines(self, train: Transcripts, valid: Transcripts) -> Metrics:
+        return {"silence_wer": 1.0}
 
     def _hear(self, dataset: Transcripts, items: Indices, lanes: Lanes) -> Iterator[list[Features]]:
         settings = self.settings.model_copy(update={"batch": dataset.batch})
