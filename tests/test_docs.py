@@ -12,31 +12,38 @@ from corpora import write_lines
 ROOT = Path(__file__).parents[1]
 STAND_INS = {
     "corpus.txt": "train.txt",
+    "texts": "train.txt",
     "other.txt": "valid.txt",
     "corpus.en": "train.en",
     "corpus.de": "train.xx",
     "new.en": "valid.en",
     "new.de": "valid.xx",
     "clips.tsv": "train.tsv",
+    "tickets.tsv": "train-labels.tsv",
+    "new.txt": "valid.en",
     "one.wav": "a.wav",
     "kaldi/train": "train-kaldi",
     "kaldi/test": "valid-kaldi",
 }
 
 
-@pytest.mark.parametrize("page", ["language-models", "translation", "speech", "bert"])
+@pytest.mark.parametrize("page", ["language-models", "translation", "speech", "bert", "labels"])
 def test_each_tasks_first_commands_run(page, data, tmp_path, monkeypatch, cli):
     monkeypatch.chdir(shutil.copytree(data, tmp_path / "work"))
     for name, stand_in in STAND_INS.items():
         (shutil.copytree if Path(stand_in).is_dir() else shutil.copy)(stand_in, name)
     write_lines(Path("masked.txt"), ["the [MASK] runs"])
     block = re.search(r"```sh\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)[1]
+    block = re.sub(r" train.init_from=\S+ \\\n", "", block)  # that would download a model
     for line in filter(
         None, re.sub(r"train.minutes=\d+", "train.steps=2 train.report=false", block).splitlines()
     ):
         program, *words = shlex.split(line)
         assert program == "seqloom"
-        assert cli(*words).out or Path("loglikes.ark").stat().st_size
+        assert (
+            cli(*words).out
+            or Path("vectors.npy" if "embed" in words else "loglikes.ark").stat().st_size
+        )
 
 
 def test_the_reference_of_settings_is_current():

@@ -46,7 +46,12 @@ def pairs(data, tmp_path_factory):
     rows = [(x, WORDS[n], ODD_LABELS[n]) for x, n in zip(sentences(120, 1, 4), kinds, strict=True)]
     path = table(folder / "pairs.tsv", rows, "Premise\tHypothesis\tLabel")
     changes = LEARNING | {"data.train": path, "data.valid": None, "train.report": True}
-    changes |= {"model.head_rate": 2, "batch.size": 12}
+    changes |= {
+        "model.head_rate": 2,
+        "batch.size": 12,
+        "train.token_dropout": 0,
+        "train.subword_dropout": 0,
+    }
     return seqloom.train("classify", folder / "run", tiny("classify", data, changes))
 
 

@@ -126,6 +126,8 @@ def test_a_moved_model_folder_works_with_the_data_gone(task, data, tmp_path, cli
 )
 def test_an_epoch_on_buckets_trains_on_every_token_once(task, batching, data, train):
     changes = {"batch.window": None, "train.steps": None, "train.epochs": 1} | batching
+    if task in ("classify", "tag", "transformer"):
+        changes["train.subword_dropout"] = 0  # it makes more tokens
     run = train(task, changes)
     described = json.loads(Path(run, "assets/data.json").read_text())["train"]
     assert events(run, "train")[-1]["tokens"] == described["tokens"]

@@ -93,12 +93,11 @@ def write_final_report(run: RunFolder, world: World, valid: Dataset) -> None:
 def finished_run(run: RunFolder, world: World, baselines: Sequence[Baseline] = ()) -> Run:
     """Describe the run. With its task's baselines it is judged too, and those findings are kept."""
 
-    def describe() -> Run:
+    def describe() -> tuple[Any, ...]:
         figures = last_figures(read_events(run))
         outcome = outcome_of(run, baselines)
         if baselines:
             write_findings(run, outcome.findings)
-        summary = "\n".join(outcome.sentences)
-        return Run(run.path, figures["final"], figures.get("test"), outcome.findings, summary)
+        return figures["final"], figures.get("test"), outcome.findings, "\n".join(outcome.sentences)
 
-    return world.on_main(describe)
+    return Run(run.path, *world.on_main(describe))

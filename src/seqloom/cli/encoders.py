@@ -60,11 +60,17 @@ def classify(
     """Print each line's label. For a model of pairs a line is a text, a tab, and a text."""
     settings = parsed(overrides)
     changes = {"batch.eval_size": batch_size} | settings
-    run = verb(model, "classify_with_probabilities", device, changes, command="classify")
+    run = verb(
+        model,
+        "classify_with_probabilities" if json else "classify",
+        device,
+        changes,
+        command="classify",
+    )
 
     def answer(lines: list[str], first: int) -> list[str]:
         answers = run(lines, first_line=first)
-        return [json_line(x) if json else _as_text([x["label"]]) for x in answers]
+        return [json_line(x) if json else _as_text([x]) for x in answers]
 
     answer_lines(path, input_encoding(encoding, settings), answer)
 

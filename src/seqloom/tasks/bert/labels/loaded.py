@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from seqloom.data.arrays import Indices
 from seqloom.errors import InputError
+from seqloom.nn.indexing import take
 from seqloom.tasks.bert.embedding import LoadedEncoder, encode
 from seqloom.tasks.bert.labels.assets import LabelAssets
 from seqloom.tasks.bert.labels.model import Labeller
@@ -36,27 +36,30 @@ class Classifier(LoadedEncoder[LabelSettings, LabelAssets, Labeller]):
 
     def classify(self, texts: Iterable[str | tuple[str, str]], *, first_line: int = 1) -> list[str]:
         """Return each text's label. A pair is a tuple, or a line with a tab between the two."""
-        return [x["label"] for x in self.classify_with_probabilities(texts, first_line=first_line)]
+        return [self._assets.labels[row.argmax()] for row in self._probabilities(texts, first_line)]
 
     def classify_with_probabilities(
         self, texts: Iterable[str | tuple[str, str]], *, first_line: int = 1
     ) -> list[Classified]:
         """Return each text's label, and the probability of every label."""
+        labels = self._assets.labels
+        answers = []
+        for row in self._probabilities(texts, first_line):
+            ranked = {labels[x]: float(row[x]) for x in np.argsort(-row, kind="stable")}
+            answers.append(Classified(label=next(iter(ranked)), probabilities=ranked))
+        return answers
+
+    def _probabilities(
+        self, texts: Iterable[str | tuple[str, str]], first_line: int
+    ) -> list[NDArray[Any]]:
         if isinstance(texts, str):
             raise InputError("expected a list of texts, not one string")
         parts = [self._parts_of(text, number) for number, text in enumerate(texts, first_line)]
-        sequences = self._marked(parts, self._settings.longest, first_line)
 
         def read(output: Tensor, batch: SequenceBatch) -> NDArray[Any]:
-            return _probabilities(self._model, output, batch.layout.offsets[:-1])
+            return _softmax(self._model, take(output, batch.layout.offsets[:-1]))
 
-        answers = []
-        for row in encode(self._bundle, sequences, read):
-            ranked = {
-                self._assets.labels[x]: float(row[x]) for x in np.argsort(-row, kind="stable")
-            }
-            answers.append(Classified(label=next(iter(ranked)), probabilities=ranked))
-        return answers
+        return encode(self._bundle, self._marked(parts, self._settings.longest, first_line), read)
 
     def _parts_of(self, text: str | tuple[str, str], number: int) -> list[str]:
         """To a model that has seen no pairs, a tab is white space."""
@@ -94,7 +97,7 @@ class Tagger(LoadedEncoder[LabelSettings, LabelAssets, Labeller]):
         ]
 
         def read(output: Tensor, batch: SequenceBatch) -> Iterable[tuple[NDArray[Any], ...]]:
-            rows = _probabilities(self._model, output, np.arange(len(output)))
+            rows = _softmax(self._model, output)
             return ((x.argmax(1), x.max(1)) for x in np.split(rows, batch.layout.offsets[1:-1]))
 
         answers = [Tagged(words=words, labels=[], probabilities=[]) for words in sentences]
@@ -105,6 +108,6 @@ class Tagger(LoadedEncoder[LabelSettings, LabelAssets, Labeller]):
         return answers
 
 
-def _probabilities(model: Labeller, output: Tensor, places: Indices) -> NDArray[Any]:
-    """Return (places, labels)."""
-    return model.head.output(model.head(output, places)).softmax(1).numpy(force=True)
+def _softmax(model: Labeller, output: Tensor) -> NDArray[Any]:
+    """Map the encoder's output at some places to the probabilities, as (places, labels)."""
+    return model.head.output(model.head(output)).softmax(1).numpy(force=True)

@@ -1,5 +1,7 @@
 """BERT's encoder with a layer that labels, shaped as the stock classifiers of transformers are."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -10,6 +12,7 @@ from seqloom.nn.layers import OutputProjection
 from seqloom.nn.linear import Linear
 from seqloom.tasks.bert.encoder import BertEncoder
 from seqloom.tasks.bert.labels.settings import LabelModelSettings
+from seqloom.tasks.bert.sequences import SequenceBatch
 
 
 class Labeller(BertEncoder):
@@ -17,6 +20,14 @@ class Labeller(BertEncoder):
         super().__init__(tokens, settings)
         self.draw_weights(settings.local_start)
         self.head = LabelHead(labels, settings, pools)
+
+    def output_at(self, batch: SequenceBatch, places: Indices) -> Tensor:
+        """Return those rows of what `forward` gives. The last block works on no others."""
+        layers: list[Any] = list(self.encoder)
+        x = self.embeddings(batch)
+        for layer in layers[:-1]:
+            x = layer(x, batch.layout)
+        return layers[-1].feed_forward(take(layers[-1].attention(x, batch.layout), places))
 
 
 class LabelHead(nn.Module):
@@ -37,9 +48,8 @@ class LabelHead(nn.Module):
         if self.pooler is not None:
             self.pooler.weight.zero_().fill_diagonal_(1)
 
-    def forward(self, x: Tensor, places: Indices) -> Tensor:
-        """Map the encoder's output at those places to what `output` classifies."""
-        x = take(x, places)
+    def forward(self, x: Tensor) -> Tensor:
+        """Map the encoder's output at some places to what `output` classifies."""
         if self.pooler is not None:
             x = self.pooler(x).tanh()
         return dropout(x, self.dropout, self.training) * self.rate

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from seqloom.data.arrays import Rows
 from seqloom.data.plans import ITEM
+from seqloom.nn.indexing import take
 from seqloom.nn.stages import State
 from seqloom.parallel.lanes import Lanes
 from seqloom.parallel.sums import Sums
@@ -32,11 +33,14 @@ class LabelTask(Task[Labeller]):
         self.has_entities = has_entities
 
     def loss(self, batch: LabelBatch, state: State) -> tuple[Sums, State]:
-        return self.criterion(self.model(batch), batch), {}
+        return self._sums(self.model.output_at(batch, batch.places), batch), {}
 
     def criterion(self, output: Tensor, batch: LabelBatch) -> Sums:
+        return self._sums(take(output, batch.places), batch)
+
+    def _sums(self, at_places: Tensor, batch: LabelBatch) -> Sums:
         head = self.model.head
-        loss = head.output.cross_entropy(head(output, batch.places), batch.targets, self.smoothing)
+        loss = head.output.cross_entropy(head(at_places), batch.targets, self.smoothing)
         return {"objective": loss.total, "loss": loss.per_row.sum(), "right": loss.correct.sum()}
 
     def metrics(self, sums: Mapping[str, float]) -> Metrics:
@@ -72,7 +76,7 @@ class LabelTask(Task[Labeller]):
             places = np.concatenate(
                 [x + y for x, y in zip(own, batch.layout.offsets, strict=False)]
             )
-            best = iter(head.output(head(self.model(batch), places)).argmax(1).tolist())
+            best = iter(head.output(head(self.model.output_at(batch, places))).argmax(1).tolist())
             return {
                 item: list(islice(best, len(x))) for item, x in zip(rows[:, ITEM], own, strict=True)
             }
