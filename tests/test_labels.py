@@ -123,6 +123,11 @@ def test_a_text_with_two_labels_is_named(data, tmp_path):
     assert f"'short' in {tmp_path}/t.tsv, line 2, and 'long' in" in found["conflicting-labels"]
 
 
+def test_a_row_without_a_text_is_named(data, tmp_path):
+    path = table(tmp_path / "t.tsv", [("red", "short"), ("", "long"), ("hill", "long")])
+    assert "t.tsv, line 3" in findings("classify", data, {"data.train": path})["empty-texts"]
+
+
 def test_swapped_columns_and_a_strange_header_are_found(data, tmp_path):
     rows = [(f"text {n}", "ab"[n % 2]) for n in range(20)]
     swapped = write_lines(tmp_path / "s.tsv", (f"{label}\t{text}" for text, label in rows))

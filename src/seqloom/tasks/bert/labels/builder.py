@@ -22,6 +22,7 @@ from seqloom.tasks.bert.labels.corpus import Cutter, LabelledText, as_one_text, 
 from seqloom.tasks.bert.labels.examples import LabelledCorpora, quoted
 from seqloom.tasks.bert.labels.findings import (
     find_conflicts,
+    find_empty_texts,
     find_misread_columns,
     find_unseen_labels,
 )
@@ -212,7 +213,7 @@ class ClassifyBuilder(LabelBuilder[ClassifySettings]):
         found = [*find_misread_columns(named["training"]), *super().findings(splits)]
         for name, dataset in named.items():
             if name == "training" or dataset.text is not named["training"].text:
-                found += find_conflicts(dataset, name)
+                found += [*find_conflicts(dataset, name), *find_empty_texts(dataset, name)]
         return found
 
 

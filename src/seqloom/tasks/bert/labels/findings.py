@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from seqloom.data.corpora import BLANK
 from seqloom.data.findings import Finding
 from seqloom.tasks.bert.labels.corpus import LabelledText
 from seqloom.tasks.bert.labels.examples import quoted
@@ -43,6 +44,16 @@ def find_conflicts(dataset: LabelledText, name: str) -> Iterator[Finding]:
             message=f"in the {name} data, {len(set(texts[differing])):,} of the texts have more "
             f"than one label. The first has {one} in {examples.name(earlier)}, and {other} in "
             f"{examples.name(later)}. A text gets one label, so keep the right one",
+        )
+
+
+def find_empty_texts(dataset: LabelledText, name: str) -> Iterator[Finding]:
+    examples = dataset.text.index
+    if len(empty := np.flatnonzero(examples.keys == BLANK)):
+        yield Finding(
+            kind="empty-texts",
+            message=f"in the {name} data, {len(empty):,} of the rows have a label but no text, and "
+            f"count as examples all the same. The first is {examples.name(empty[0])}. Remove them",
         )
 
 
