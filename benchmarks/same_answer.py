@@ -2,7 +2,8 @@
 
 Run it after a change that should not alter any result. It exits with status 1 if one differs.
 A change that takes sums in another order alters the last bits, and training magnifies that. So
-check such a change with --float64, where rounding stays far below what is then allowed.
+check such a change with --float64, where rounding stays far below what is then allowed. Only
+`char-lm-normed` is chaotic even so: a change of 1e-15 in its rate moves its seventh loss by 1e-3.
 """
 
 import argparse
