@@ -52,7 +52,7 @@ def test_guided_attention_learns_sooner_and_only_training_has_its_loss(train, tm
     changes = {"data.train": tmp_path / "c", "train.steps": 60, "batch.size": 20, "vocab.size": 200}
     changes |= {"decode.valid_beam": 0, "decode.alpha": 1, "model.width": 32}
     plain, guided = (train("transformer", changes | {"train.guided_alignment": x}) for x in (0, 1))
-    first, *_, last = (event["alignment_loss"] for event in events(guided, "train"))
+    first, *_, last = (x["alignment_loss"] for x in events(guided, "train") if x["epoch"] <= 2)
     assert last < 0.85 * first
     assert guided.valid["loss"] < plain.valid["loss"]
     assert "alignment_loss" not in guided.valid | events(plain, "train")[0]
