@@ -23,7 +23,7 @@ from seqloom.tasks.bert.assets import BertAssets
 from seqloom.tasks.bert.wordpiece import WordPieces
 from seqloom.tasks.builder import Builder
 
-_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**33)}
+ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**33)}
 """What seqloom does to glibc's allocator, as any program can be given it."""
 
 
@@ -47,7 +47,7 @@ class Peer:
 
 
 def _with_allocator(side: Side) -> dict[str, Side]:
-    return {"none": side, "allocator": side.plus({}, **_ALLOCATOR)}
+    return {"none": side, "allocator": side.plus({}, **ALLOCATOR)}
 
 
 def _on_pytorch(name: str, side: Side) -> list[Peer]:
@@ -202,7 +202,7 @@ def _ctranslate2(precision: str) -> list[Peer]:
     parallel = plain.plus({"workers": usable_threads()})
     ways = {"none": plain, "workers": parallel, "workers, MKL": parallel.plus({}, CT2_USE_MKL="1")}
     for levers in "workers", "workers, MKL":
-        ways[f"{levers}, allocator"] = ways[levers].plus({}, **_ALLOCATOR)
+        ways[f"{levers}, allocator"] = ways[levers].plus({}, **ALLOCATOR)
     return [Peer(f"CTranslate2 {precision}", ways)]
 
 

@@ -1,0 +1,114 @@
+"""The jobs of `benchmarks/encoders.py`. Each imports its own library, and prints JSON."""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+WARM_UP_TEXTS = 200
+
+
+def read(path: str | Path) -> tuple[list[str], list[str]]:
+    """Return the texts and the labels of one of Banking77's tables."""
+    rows = [line.split("\t") for line in Path(path).read_text("utf-8").splitlines()[1:]]
+    return [text for text, _ in rows], [label for _, label in rows]
+
+
+def texts_a_second(embed: Callable[[list[str]], Any], table: str, out: str) -> float:
+    """Time everything from the strings to the matrix."""
+    texts, _ = read(table)
+    embed(texts[:WARM_UP_TEXTS])
+    started = time.perf_counter()
+    vectors = embed(texts)
+    seconds = time.perf_counter() - started
+    np.save(out, vectors)
+    return len(texts) / seconds
+
+
+def embed_with_seqloom(model: str, table: str, out: str) -> float:
+    import seqloom
+
+    return texts_a_second(seqloom.load(model, "cpu").embed, table, out)
+
+
+def embed_with_peer(model: str, table: str, out: str, *batch_sizes: str) -> float:
+    from sentence_transformers import SentenceTransformer
+
+    encode = SentenceTransformer(model, device="cpu").encode
+    return max(texts_a_second(partial(encode, batch_size=int(x)), table, out) for x in batch_sizes)
+
+
+def train_with_peer(name: str, folder: str, minutes: str, lr: str, out: str) -> list[float]:
+    """Return the dev and test accuracies after so many minutes of updates.
+
+    The peer gets frozen word embeddings, label smoothing and batches sorted by length. Its linear
+    schedule follows the clock, and it spends none of its minutes on validation.
+    """
+    import torch
+    import transformers as hf
+
+    splits = {split: read(Path(folder, f"{split}.tsv")) for split in ("train", "dev", "test")}
+    labels = sorted(set(splits["train"][1]))
+    tokenizer = hf.AutoTokenizer.from_pretrained(name)
+    examples = {
+        split: [
+            {**tokenizer(text), "label": labels.index(label)}
+            for text, label in zip(*columns, strict=True)
+        ]
+        for split, columns in splits.items()
+    }
+    hf.set_seed(0)
+    model = hf.AutoModelForSequenceClassification.from_pretrained(name, num_labels=len(labels))
+    model.get_input_embeddings().requires_grad_(False)
+    groups = [
+        {"params": [x for x in model.base_model.parameters() if x.requires_grad]},
+        {"params": model.classifier.parameters(), "lr": 0.004},
+    ]
+    optimizer = torch.optim.AdamW(groups, float(lr), weight_decay=0.01, fused=True)
+    started = time.monotonic()
+
+    def spent() -> float:
+        return (time.monotonic() - started) / 60 / float(minutes)
+
+    class Budget(hf.TrainerCallback):
+        def on_train_begin(self, *_: Any, **__: Any) -> None:
+            nonlocal started
+            started = time.monotonic()
+
+        def on_step_end(self, _: Any, state: Any, control: Any, **__: Any) -> None:
+            control.should_training_stop = spent() >= 1
+
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda _: max(min(spent() / 0.06, (1 - spent()) / 0.94), 0)
+    )
+    arguments = hf.TrainingArguments(
+        out,
+        num_train_epochs=1000,
+        per_device_train_batch_size=32,
+        per_device_eval_batch_size=32,
+        train_sampling_strategy="group_by_length",
+        label_smoothing_factor=0.1,
+        save_strategy="no",
+        use_cpu=True,
+        disable_tqdm=True,
+    )
+    trainer = hf.Trainer(
+        model,
+        arguments,
+        train_dataset=examples["train"],
+        processing_class=tokenizer,
+        optimizers=(optimizer, schedule),
+        callbacks=[Budget()],
+    )
+    trainer.train()
+    results = (trainer.predict(examples[split]) for split in ("dev", "test"))
+    return [float((x.predictions.argmax(1) == x.label_ids).mean()) for x in results]
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))
