@@ -21,7 +21,8 @@ KINDS = ("below-baseline", "overfit", "undertrained")
 
 _OVERFIT_RISE = 0.03  # of the validation loss, over its lowest
 _NARROW_GAP = 0.1  # by which the training loss may be lower, in a model that has more to learn
-_STILL_FALLING = 0.002
+_LAST_STRETCH = 0.2  # of the updates
+_STILL_FALLING = 0.005  # of the validation loss, over that stretch
 _NEGLIGIBLE_LOSS = 0.01
 _MORE_BUDGET = 3
 _MORE_DROPOUT = 0.1
@@ -87,7 +88,8 @@ def _of_the_losses(events: list[Event]) -> Iterator[tuple[str, str]]:
     end = valid[-1]["loss"]
     best = min(valid, key=lambda event: event["loss"])
     trained = fmean(event["loss"] for event in train[-math.ceil(len(train) / 10) :])
-    is_falling = len(valid) == 1 or end < (1 - _STILL_FALLING) * valid[-2]["loss"]
+    earlier = [x["loss"] for x in valid if x["step"] <= (1 - _LAST_STRETCH) * valid[-1]["step"]]
+    is_falling = not earlier or end < (1 - _STILL_FALLING) * earlier[-1]
     losses = f"the loss is {trained:.3g} on the training data and {end:.3g} on the validation data"
     if trained < end > (1 + _OVERFIT_RISE) * best["loss"] + _NEGLIGIBLE_LOSS:
         yield (
@@ -98,7 +100,7 @@ def _of_the_losses(events: list[Event]) -> Iterator[tuple[str, str]]:
     elif is_falling and trained > (1 - _NARROW_GAP) * end > _NEGLIGIBLE_LOSS:
         yield "undertrained", f"It was still improving when it stopped: {losses}."
     else:
-        yield "", f"It has not overfitted, and was no longer learning quickly: {losses}."
+        yield "", f"It has neither overfitted nor stopped too soon: {losses}."
 
 
 def _advice(kinds: set[str], earlier: list[Finding], run: RunFolder, settings: Flat) -> str:

@@ -1,6 +1,6 @@
 """Labelled examples as a data set of sequences, and its batches."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,23 +25,26 @@ from seqloom.tasks.bert.wordpiece import WordPieces
 
 _OWNER, _LOST = range(2)
 
-Cutter = Callable[[list[list[int]], WordPieces, int], Iterable[tuple[Ids, Indices, int]]]
-"""Makes an example's sequences, each with its labelled places and the tokens that it has lost."""
+Cut = Iterator[tuple[Ids, Indices, int]]
+"""An example's sequences, each with its labelled places and the tokens that it has lost."""
+Cutter = Callable[[list[list[int]], WordPieces, int], Cut]
 
 
-def as_one_text(parts: list[list[int]], tokenizer: WordPieces, longest: int) -> Any:
+def as_one_text(parts: list[list[int]], tokenizer: WordPieces, longest: int) -> Cut:
     kept = shortened(parts, longest)
     yield marked(kept, tokenizer), np.array([0]), sum(map(len, parts)) - sum(map(len, kept))
 
 
-def as_words(words: list[list[int]], tokenizer: WordPieces, longest: int) -> Any:
+def as_words(words: list[list[int]], tokenizer: WordPieces, longest: int) -> Cut:
     return ((sequence, places, 0) for sequence, places in windows_of(words, tokenizer, longest))
 
 
 @dataclass(frozen=True)
 class LabelBatch(SequenceBatch):
+    labelled: Indices
+    """The positions that have a label."""
     places: Indices
-    """The positions that have a label which the model knows."""
+    """Those of them whose label the model knows."""
     targets: Ids
 
 
@@ -71,9 +74,8 @@ class LabelledText(Dataset):
         numbers = {label: number for number, label in enumerate(assets.labels)}
         self._model_ids = np.array([numbers.get(name, NO_TARGET) for name in text.names])
         self._is_majority = np.array([name == assets.majority for name in text.names])
-        varies = seed is not None and (
-            settings.train.subword_dropout or settings.train.token_dropout
-        )
+        train = settings.train
+        varies = seed is not None and (train.subword_dropout or train.token_dropout)
         self._augment = Augmenter(assets.tokenizer, settings) if varies else None
 
     def unaugmented(self) -> "LabelledText":
@@ -106,11 +108,9 @@ class LabelledText(Dataset):
             "unknown": int((table[:, ID] == self.assets.tokenizer.unknown_id).sum()),
         }
         inputs = RowMajor(list(map(len, sequences))), table[:, ID], table[:, SEGMENT]
-        return LabelBatch(counts, len(table), *inputs, labelled[is_known], targets[is_known])
-
-    def labelled_places(self, item: int) -> Indices:
-        """Give the places in one of its rows that have a label, whether known or not."""
-        return np.flatnonzero(self.sequences[self.rows[item]][:, TARGET] != NO_TARGET)
+        return LabelBatch(
+            counts, len(table), *inputs, labelled, labelled[is_known], targets[is_known]
+        )
 
     def true_labels(self) -> list[list[str]]:
         names = self.text.names

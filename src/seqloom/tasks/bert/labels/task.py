@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 from torch import Tensor
 
-from seqloom.data.arrays import Rows
+from seqloom.data.arrays import Ids, Indices, Rows
 from seqloom.data.plans import ITEM
 from seqloom.nn.indexing import take
 from seqloom.nn.stages import State
@@ -70,24 +70,15 @@ class LabelTask(Task[Labeller]):
         """Return the likeliest labels of each example."""
         head = self.model.head
 
-        def run(rows: Rows) -> dict[int, list[int]]:
+        def run(rows: Rows) -> tuple[Indices, Ids]:
             batch = dataset.collate(rows, 0)
-            own = [dataset.labelled_places(item) for item in rows[:, ITEM]]
-            places = np.concatenate(
-                [x + y for x, y in zip(own, batch.layout.offsets, strict=False)]
-            )
-            best = iter(head.output(head(self.model.output_at(batch, places))).argmax(1).tolist())
-            return {
-                item: list(islice(best, len(x))) for item, x in zip(rows[:, ITEM], own, strict=True)
-            }
+            logits = head.output(head(self.model.output_at(batch, batch.labelled)))
+            return rows[batch.layout.rows[batch.labelled], ITEM], logits.argmax(1).numpy(force=True)
 
-        by_row = {
-            item: x for found in lanes.map(run, list(dataset.plan())) for item, x in found.items()
-        }
-        predicted: dict[int, list[str]] = {item: [] for item in dataset.examples.items.tolist()}
-        for row, owner in enumerate(dataset.owners.tolist()):
-            predicted[owner] += [dataset.assets.labels[label] for label in by_row[row]]
-        return list(predicted.values())
+        items, best = map(np.concatenate, zip(*lanes.map(run, list(dataset.plan())), strict=True))
+        labels = (dataset.assets.labels[x] for x in best[np.argsort(items, kind="stable")])
+        counts = dataset.text.labels.lengths[dataset.examples.items]
+        return [list(islice(labels, count)) for count in counts.tolist()]
 
 
 def as_line(labels: list[str]) -> str:
