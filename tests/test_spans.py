@@ -228,16 +228,16 @@ def test_training_shows_sentinels_for_words_and_their_translations(train):
 
 
 def test_subword_dropout_changes_the_pieces_but_not_the_text(train):
-    changes = {"train.subword_dropout": 0.3, "train.subword_ramp": 2, "data.protect": "none"}
+    changes = {"train.subword_dropout": 0.3, "train.subword_delay": 2, "data.protect": "none"}
     bundle = opened(train("transformer", changes | {"train.steps": 1}))[1]
     dataset, _ = bundle.builder.read_training(bundle.assets)
     rows = np.concatenate(list(dataset.plan()))
-    batches = [dataset.collate(rows, epoch) for epoch in (0, 1, 2, 3)]
+    batches = [dataset.collate(rows, epoch) for epoch in (2, 3, 4, 5)]
     counts = [len(batch.targets) for batch in batches]
     assert dataset.lengths(0)[:, 1].sum() == counts[0] < counts[1] < min(counts[2:])
     assert batches[2].targets.tolist() != batches[3].targets.tolist()
     assert len({bundle.assets.vocabulary.decode(batch.targets) for batch in batches}) == 1
-    alone = [dataset.collate(row[None], 3).targets for row in rows]
+    alone = [dataset.collate(row[None], 5).targets for row in rows]
     assert np.concatenate(alone).tolist() == batches[3].targets.tolist()
 
 

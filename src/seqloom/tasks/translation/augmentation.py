@@ -51,8 +51,8 @@ class Augmenter:
         if self._terms:
             source, target = self._terms(source, target, keys)
         if self._halves is not None:
-            ramp = settings.subword_ramp
-            rate = settings.subword_dropout * (epoch / ramp if epoch < ramp else 1)
+            delay = settings.subword_delay
+            rate = settings.subword_dropout * (np.clip(epoch / delay - 1, 0, 1) if delay else 1)
             source = _taken_apart(source, self._halves, keys, rate)
             target = _taken_apart(target, self._halves, keys, rate)
         return source, target

@@ -104,8 +104,8 @@ class TranslationTrainSettings(TrainSettings):
     subword_dropout: Annotated[Rate, _SUBWORDS_ONLY, ANY_TIME] = 0
     """The chance that a piece is taken apart again in training, which shows more spellings of each
     word."""
-    subword_ramp: Annotated[Whole, when("train.subword_dropout"), _SUBWORDS_ONLY, ANY_TIME] = 0
-    """The epochs over which that chance grows from 0. So it acts only when the data repeats."""
+    subword_delay: Annotated[Whole, when("train.subword_dropout"), _SUBWORDS_ONLY, ANY_TIME] = 0
+    """The epochs for which that chance is 0. It then grows to its full size over as many again."""
 
 
 class BeamSettings(DecodeSettings):
