@@ -17,11 +17,13 @@ from support import opened
 import seqloom
 from seqloom import InputError
 from seqloom.api.training import check
+from seqloom.data.corpora import ExampleIndex
+from seqloom.data.holding_out import hold_out_speakers
 from seqloom.tasks.speech.ctc.audio import Fault, Reading
 from seqloom.tasks.speech.ctc.clips import Clip
 from seqloom.tasks.speech.ctc.filterbanks import cut_at_pauses, filterbanks, levelled
 from seqloom.tasks.speech.ctc.layouts import ClipFinder
-from seqloom.tasks.speech.ctc.text import normalised
+from seqloom.tasks.speech.ctc.text import WORD, joined, joined_pieces, normalised
 from seqloom.tasks.speech.kaldi.locations import InputFile, Locator
 
 TEXTS = ["abc", "cab", "bca"]
@@ -224,6 +226,58 @@ def test_ljspeech_is_read_after_a_spreadsheet_has_saved_it(title, dialect, tmp_p
     assert [clip.text for clip in clips_in(folder)] == TEXTS
 
 
+@pytest.mark.parametrize("row", ["LJ-{i}|{text}|{rare}", "LJ-{i}|{text}|0"])
+def test_a_third_column_is_the_transcript_only_where_it_spells_one_out(row, tmp_path):
+    folder = write_layout("ljspeech", tmp_path / "corpus")
+    rows = (row.format(i=i, text=x, rare=x * (i == 2)) for i, x in enumerate(TEXTS))
+    write_lines(tmp_path / "corpus/metadata.csv", rows)
+    assert [clip.text for clip in clips_in(folder)] == TEXTS
+
+
+def test_a_table_with_a_header_is_not_taken_for_ljspeech(tmp_path):
+    folder = write_layout("ljspeech", tmp_path / "corpus")
+    rows = [f"LJ-{i},{text},a speaker" for i, text in enumerate(TEXTS)]
+    write_lines(tmp_path / "corpus/metadata.csv", ["id,text,speaker", *rows])
+    with pytest.raises(InputError, match="data.columns"):
+        clips_in(folder)
+
+
+def test_a_tables_own_files_come_before_those_of_the_working_folder(tmp_path, monkeypatch):
+    for name in "train", "test":
+        (tmp_path / name).mkdir()
+        record(tmp_path / name / "0.wav", "abc")
+    write_lines(tmp_path / "test/metadata.csv", ["file_name,text", "0.wav,abc"])
+    monkeypatch.chdir(tmp_path / "train")
+    (clip,) = clips_in("../test")
+    assert clip.file.path.samefile(tmp_path / "test/0.wav")
+
+
+@pytest.mark.parametrize("pattern", ["*/clip*", "part*"])
+def test_a_pattern_finds_recordings_beside_their_texts(pattern, tmp_path):
+    for number, text in enumerate(TEXTS):
+        (folder := tmp_path / f"part{number}").mkdir()
+        record(folder / "clip.wav", text)
+        write_lines(folder / "clip.txt", [text])
+    assert [clip.text for clip in clips_in(tmp_path / pattern)] == TEXTS
+
+
+@pytest.mark.parametrize(
+    ("name", "lines", "start"),
+    [
+        ("a.jsonl", ['{"audio_filepath": "a.wav", "offset": 0.1, "duration": 0.1}'], 0.1),
+        ("a.csv", ["path,speaker", "a.wav,one"], 0),
+        ("a.csv", ["id,path", "7,a.wav"], 0),
+        ("a.tsv", ["a.wav\tabc"], 0),
+        ("a.txt", ["a.wav"], 0),
+    ],
+)
+def test_a_table_to_transcribe_needs_no_transcripts(name, lines, start, tmp_path):
+    path = record(tmp_path / "a.wav", "abc")
+    with Locator(False, "utf-8") as locator:
+        (clip,) = ClipFinder(locator).recordings(str(write_lines(tmp_path / name, lines)))
+    assert (clip.file.path, clip.start) == (path, start)
+
+
 def test_a_folder_that_does_not_settle_its_clips_is_refused(tmp_path):
     with pytest.raises(InputError, match="has train.tsv and test.tsv; name one of them"):
         clips_in(write_layout("common voice", tmp_path / "corpus"))
@@ -286,6 +340,18 @@ def test_validation_holds_out_speakers_unless_there_are_too_few(
     training, valid = bundle.builder.read_training(bundle.assets)
     assert (len(training.items), len(valid.items)) == (40 - held_out, held_out)
     assert set(training.items % speakers).isdisjoint(valid.items % speakers) == (speakers > 2)
+
+
+def test_a_speaker_with_next_to_nothing_is_not_all_that_is_held_out():
+    speakers = ["a"] * 300 + ["b"] * 200 + ["c"] * 3
+    items = np.arange(len(speakers))
+    examples = ExampleIndex(items.astype(np.uint64) + 100, np.zeros_like(items), items, str)
+    assert len(hold_out_speakers(examples, speakers, most=1000).held_out) == 25
+
+
+def test_unspaced_text_stays_unspaced():
+    assert joined(WORD.findall("コーヒーを")) == "コーヒーを"
+    assert joined_pieces(["你好", "", "世界 再见", "a", "b"]) == "你好世界 再见 a b"
 
 
 def test_the_models_rate_is_the_commonest_but_no_higher_than_speech_needs(train, tmp_path):

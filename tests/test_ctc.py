@@ -19,6 +19,7 @@ import seqloom
 from seqloom import InputError
 from seqloom.parallel.lanes import Lanes
 from seqloom.tasks.speech.ctc.formats import FORMATS
+from seqloom.tasks.speech.ctc.search import Search
 from seqloom.tasks.speech.ctc.timing import Transcript, Word
 from seqloom.tasks.speech.model import log_posteriors
 
@@ -249,6 +250,37 @@ def test_the_language_model_is_stored_or_given_or_left_out(run, tmp_path, cli):
     assert heard("--lm", "none") == heard("decode.lm_weight=0", "decode.word_bonus=0")
     refused = cli("transcribe", folder, path, "--lm", tmp_path / "a.txt", "--beam", 1, status=2)
     assert "decode.lm needs decode.beam above 1" in refused.err
+
+
+def test_the_weight_moves_to_where_the_validation_data_has_fewest_errors(train, monkeypatch):
+    def text(search, pieces):
+        weight, _ = search.settings.weight_and_bonus
+        return "x " * round(1 + 8 * abs(weight - 1.25))
+
+    monkeypatch.setattr(Search, "text", text)
+    assert opened(train("ctc", {"train.steps": 1}))[1].settings.decode.lm_weight == 1.25
+
+
+def test_each_chinese_character_counts_as_a_word(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(Search, "text", lambda *_: "你好世间")
+    table = write_lines(tmp_path / "a.tsv", [f"{say(tmp_path / 'a.wav', WORDS)}\t你好世界"])
+    assert seqloom.load(run).evaluate(table)["wer"] == 1 / 4
+
+
+def test_an_arpa_file_is_read_in_the_encoding_of_the_data(train, tmp_path):
+    lines = ["\\data\\", "ngram 1=3", "\\1-grams:", "-1\t<s>", "-1\t</s>", "-1\tça", "\\end\\"]
+    (path := tmp_path / "a.arpa").write_bytes("\n".join(lines).encode("cp1252"))
+    run = train("ctc", {"decode.lm": path, "data.encoding": "cp1252", "train.steps": 1})
+    assert opened(run)[1].assets.language_model.ngrams.vocabulary == {"ça"}
+
+
+def test_ctm_keeps_the_sides_of_a_call_apart(run, tmp_path, cli):
+    soundfile.write(tmp_path / "call.wav", np.stack([spoken(["abc"]), spoken(["cab"])], 1), RATE)
+    write_lines(tmp_path / "wav.scp", ["call call.wav"])
+    write_lines(tmp_path / "segments", ["u1 call 0 -1 0", "u2 call 0 -1 1"])
+    write_lines(tmp_path / "text", ["u1 abc", "u2 cab"])
+    rows = map(str.split, cli("align", run.path, "--data", tmp_path, "--format", "ctm").lines)
+    assert [(row[1], row[4]) for row in rows] == [("1", "abc"), ("2", "cab")]
 
 
 def test_a_model_keeps_the_language_model_that_it_was_trained_with(train, tmp_path):

@@ -57,8 +57,8 @@ def hold_out(
 def hold_out_speakers(examples: ExampleIndex, speakers: Sequence[str], *, most: int) -> Split:
     """Hold out whole speakers, from each corpus until it has given its share.
 
-    No corpus gives more than a third. Where every speaker has more than that, and where a speaker
-    is not known, an utterance stands for itself.
+    No corpus gives more than a third. Where the speakers with less than that cannot make up half
+    the share, and where a speaker is not known, an utterance stands for itself.
     """
     size = _size(len(speakers), most)
     is_held_out = np.zeros(len(speakers), dtype=bool)
@@ -68,12 +68,13 @@ def hold_out_speakers(examples: ExampleIndex, speakers: Sequence[str], *, most: 
         own = np.flatnonzero(examples.corpora == corpus)
         room = _LARGEST_SHARE * len(own)
         _, groups, counts = np.unique(names[own], return_inverse=True, return_counts=True)
-        is_named = (names[own] != "") & (counts.min() <= room)
+        share = size * len(own) / len(speakers)
+        is_named = (names[own] != "") & (counts[counts <= room].sum() >= share / 2)
         groups = np.where(is_named, groups, len(counts) + np.arange(len(own)))
         sizes = np.bincount(groups)
         taken = 0
         for group in np.random.default_rng(0).permutation(np.flatnonzero(sizes)).tolist():
-            if taken < size * len(own) / len(speakers) and taken + sizes[group] <= room:
+            if taken < share and taken + sizes[group] <= room:
                 is_held_out[own[groups == group]] = True
                 taken += sizes[group]
                 chosen_speakers += group < len(counts)
@@ -100,10 +101,10 @@ def _size(count: int, most: int) -> int:
 
 
 def _choose_by_group(groups: Ints, size: int, runs: int) -> Indices:
-    """Choose in proportion to the groups' sizes, rounding down for all but the largest ones."""
+    """Choose in proportion to the groups' sizes, rounding up where the remainders are largest."""
     counts = np.bincount(groups)
-    quotas = counts * size // len(groups)
-    quotas[np.argsort(-counts, kind="stable")[: size - quotas.sum()]] += 1
+    quotas, remainders = np.divmod(counts * size, len(groups))
+    quotas[np.argsort(-remainders, kind="stable")[: size - quotas.sum()]] += 1
     chosen = [
         np.flatnonzero(groups == group)[_choose(counts[group], quota, runs)]
         for group, quota in enumerate(quotas.tolist())

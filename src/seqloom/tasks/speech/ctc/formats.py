@@ -52,8 +52,9 @@ def _json(transcript: Transcript) -> str:
 
 def _ctm(transcript: Transcript) -> str:
     name = "_".join(transcript.recording.split())
+    channel = (transcript.channel or 0) + 1
     return "".join(
-        f"{name} 1 {x.start:.3f} {x.end - x.start:.3f} {x.word} {x.confidence:.4f}\n"
+        f"{name} {channel} {x.start:.3f} {x.end - x.start:.3f} {x.word} {x.confidence:.4f}\n"
         for x in transcript.words
     )
 

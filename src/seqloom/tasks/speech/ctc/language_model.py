@@ -23,9 +23,10 @@ _HEADER_LINES = 100
 class LanguageModel:
     """An ARPA file that has been read. With `fold_case`, its words are put in lower case."""
 
-    def __init__(self, path: Path, fold_case: bool) -> None:
+    def __init__(self, path: Path, fold_case: bool, encoding: str = "utf-8") -> None:
         self.path = path
-        lines = read_lines(path)
+        self.encoding = encoding
+        lines = read_lines(path, encoding)
         self.ngrams = NGramModel(
             read_arpa(map(str.lower, lines) if fold_case else lines, str(path))
         )
@@ -56,7 +57,9 @@ class LanguageModel:
         origin = [digest(path), data.encoding, data.normalise]
         header = islice(read_lines(path, data.encoding), _HEADER_LINES)
         is_arpa = "\\data\\" in (line.strip().lower() for line in header)
-        model = cls(Path(path), data.normalise) if is_arpa else cls.learn(origin, lines)
+        model = (
+            cls(Path(path), data.normalise, data.encoding) if is_arpa else cls.learn(origin, lines)
+        )
         if not model.ngrams.vocabulary:
             raise InputError(f"{path} holds no words to make a language model of")
         return model
@@ -66,7 +69,7 @@ class LanguageModel:
         return cls(folder / _FILE, fold_case) if (folder / _FILE).exists() else None
 
     def save(self, folder: Path) -> None:
-        _write(folder, read_lines(self.path))
+        _write(folder, read_lines(self.path, self.encoding))
 
 
 def _write(folder: Path, lines: Iterable[str]) -> None:

@@ -3,12 +3,13 @@
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from seqloom.data.corpora import paths_under
 from seqloom.data.tables import TABLE_SUFFIXES, Columns, read_table
 from seqloom.data.tables.format_1 import read_format_1_table
 from seqloom.data.tables.header import Chosen
@@ -47,6 +48,16 @@ class _Row(NamedTuple):
     """The other fields of its `Clip`."""
 
 
+class _RecordingColumn(Columns):
+    """A cell such as `a.wav` is a recording, though it could pass for the nested field `wav`."""
+
+    def locate(self, names: Sequence[str]) -> list[int] | None:
+        return None if any(map(is_audio, names)) else super().locate(names)
+
+    def is_known(self, name: str) -> bool:
+        return not is_audio(name) and super().is_known(name)
+
+
 @dataclass(frozen=True)
 class ClipFinder:
     locator: Locator
@@ -55,10 +66,7 @@ class ClipFinder:
 
     def corpus(self, path: str, is_for_training: bool = False) -> list[Clip]:
         """List the clips of a file, of a folder, or of all that a pattern matches."""
-        parts = _common_voice_split(Path(path), is_for_training)
-        parts = parts or find_parts(path, ["wav.scp"], _is_listing)
-        if parts == [path] and Path(path).is_dir():
-            parts = find_parts(path, ["wav.scp"], is_audio)
+        parts = _parts_of(path, is_for_training)
         clips = [clip for part in parts if not is_audio(part) for clip in self._listed_in(part)]
         clips += self._beside_their_texts([part for part in parts if is_audio(part)], path)
         if not any(clip.text for clip in clips):
@@ -67,16 +75,25 @@ class ClipFinder:
 
     def recordings(self, table: str) -> Iterator[Clip]:
         """List a table's clips, which need no transcripts. A missing file fails when it is read."""
-        try:
-            rows = list(self._table_rows(table))
-        except InputError:
-            cells = read_table(table, self.locator.encoding, Columns(_RECORDING), self.columns)
-            rows = [_Row("", name, f"{table}, line {line}", "", {}) for line, (name,) in cells]
-        for row in rows:
+        for row in self._recording_rows(table):
             file = InputFile(row.location, Path(row.location))
             with suppress(InputError):
                 file = self._locate(row, Path(table))
             yield Clip("", file, **row.details)
+
+    def _recording_rows(self, table: str) -> list[_Row]:
+        """Where nothing marks out the recordings' column, the table is read as for training."""
+        columns = _RecordingColumn(_RECORDING, _FURTHER_COLUMNS)
+        chosen = self.columns[:1] if self.columns else None
+        try:
+            cells = list(read_table(table, self.locator.encoding, columns, chosen))
+        except InputError:
+            return list(self._table_rows(table))
+        rows = []
+        for line, (name, _, offset, duration) in cells:
+            where = f"{table}, line {line}"
+            rows.append(_Row("", name, where, "", _stretch(offset, duration, where)))
+        return rows
 
     def _listed_in(self, part: str) -> list[Clip]:
         listing = Path(part)
@@ -100,6 +117,11 @@ class ClipFinder:
 
     def _locate(self, row: _Row, listing: Path) -> InputFile:
         """A run of format 1 knows a command by its output, so there it must run at once."""
+        # Kaldi's paths start from the working folder. A table's own files have the first claim.
+        if listing.name != "wav.scp" and not self.is_format_1:
+            with suppress(OSError, ValueError):
+                if not (beside := listing.parent / row.location).samefile(row.location):
+                    return self.locator.find(str(beside), listing, row.where)
         try:
             return self.locator.find(row.location, listing, row.where, defer=not self.is_format_1)
         except InputError:
@@ -189,6 +211,20 @@ class ClipFinder:
 
 def is_audio(path: str) -> bool:
     return Path(path).suffix.lower() in AUDIO_SUFFIXES
+
+
+def _parts_of(path: str, is_for_training: bool) -> list[str]:
+    """List the recordings, the tables and the Kaldi folders that a path stands for."""
+    parts = _common_voice_split(Path(path), is_for_training)
+    parts = parts or find_parts(path, ["wav.scp"], _is_listing)
+    if parts == [path] and Path(path).is_dir():
+        return find_parts(path, ["wav.scp"], is_audio)
+    if parts == [path] and not Path(path).exists():  # a pattern that matches nothing but folders
+        folders = (name for name in paths_under(path) if Path(name).is_dir())
+        return [part for name in folders for part in _parts_of(name, is_for_training)] or parts
+    recordings = (Path(part) for part in parts if is_audio(part))
+    texts = {recording.with_suffix(x) for recording in recordings for x in _TEXT_SUFFIXES}
+    return [part for part in parts if Path(part) not in texts]
 
 
 def _is_listing(path: str) -> bool:

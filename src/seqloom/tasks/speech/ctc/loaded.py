@@ -10,7 +10,7 @@ import numpy as np
 from seqloom.data.corpora import paths_under
 from seqloom.data.sequences import with_progress
 from seqloom.data.tables import TABLE_SUFFIXES
-from seqloom.data.text import single_spaced, suffix_of
+from seqloom.data.text import suffix_of
 from seqloom.errors import InputError, log, refuse
 from seqloom.files import PathLike
 from seqloom.settings.data import as_paths
@@ -23,6 +23,7 @@ from seqloom.tasks.speech.ctc.filterbanks import filterbanks, frame_seconds
 from seqloom.tasks.speech.ctc.layouts import ClipFinder, is_audio
 from seqloom.tasks.speech.ctc.search import Search, hear
 from seqloom.tasks.speech.ctc.settings import CTCSettings
+from seqloom.tasks.speech.ctc.text import joined_pieces
 from seqloom.tasks.speech.ctc.timing import Transcript, Word, WordTimer
 from seqloom.tasks.speech.features import Features
 from seqloom.tasks.speech.kaldi.locations import InputFile
@@ -60,7 +61,7 @@ class Recognizer(LoadedModel[CTCSettings, CTCAssets, CTCModel]):
                 texts.append(self._assets.tokenizer.decode(symbols))
                 words += timer.heard(piece, symbols, clip.start + steps * timer.step_seconds)
                 steps += len(piece)
-            return single_spaced(" ".join(texts)), words
+            return joined_pieces(texts), words
 
         data = self._settings.data
         with data.locator() as locator:
@@ -137,14 +138,15 @@ class _Attempt:
 
     def transcript(self, text: str, words: list[Word]) -> Transcript:
         clip = self.reading.clip
-        names = {"utterance": clip.key, "recording": clip.recording or clip.key}
+        names = clip.key, clip.recording or clip.key
         if self.error:
-            return Transcript(clip.file.name, "", [], 0, 0, **names, error=self.error)
+            return Transcript(clip.file.name, "", [], 0, 0, *names, error=self.error)
         end = round(clip.start + self.reading.seconds, 3)
         if words and words[-1].end > end:  # the last step may be filled up
             end = max(end, round(words[-1].start + 0.001, 3))
             words[-1] = replace(words[-1], end=end)
-        return Transcript(clip.file.name, text, words, round(clip.start, 3), end, **names)
+        start = round(clip.start, 3)
+        return Transcript(clip.file.name, text, words, start, end, *names, channel=clip.channel)
 
 
 def _recordings(path: str, finder: ClipFinder) -> Iterable[Clip]:

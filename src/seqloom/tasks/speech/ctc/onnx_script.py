@@ -25,6 +25,8 @@ class Recognizer:
 
     def transcribe(self, path: str) -> str:
         """Take the best symbol at each step, and drop the repeats and the blanks."""
+        if not np.ptp(self.filterbanks(path)):  # digital silence has no level to be measured from
+            return ""
         best = self.log_posteriors(path).argmax(1)
         blank = self.rules["blank"]
         symbols = best[(np.diff(best, prepend=blank) != 0) & (best != blank)]

@@ -8,7 +8,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from seqloom.data.text import single_spaced
 from seqloom.parallel.lanes import Lanes
 from seqloom.search.ctc import best_path, prefix_search
 from seqloom.search.spelling import WordScorer
@@ -21,7 +20,7 @@ from seqloom.tasks.speech.ctc.filterbanks import (
     stack_frames,
 )
 from seqloom.tasks.speech.ctc.settings import CTCDecodeSettings, CTCSettings
-from seqloom.tasks.speech.ctc.text import with_words_apart
+from seqloom.tasks.speech.ctc.text import joined_pieces, with_words_apart
 from seqloom.tasks.speech.features import Features, group_by_frames
 from seqloom.tasks.speech.model import log_posteriors
 
@@ -78,7 +77,7 @@ class Search:
 
     def text(self, pieces: Iterable[Features]) -> str:
         decode = self.assets.tokenizer.decode
-        return single_spaced(" ".join(decode(self.symbols(piece)) for piece in pieces))
+        return joined_pieces(decode(self.symbols(piece)) for piece in pieces)
 
     @cached_property
     def _words(self) -> WordScorer | None:

@@ -107,4 +107,7 @@ class CTCTask(Task[CTCModel]):
 
     def _error_rates(self, references: Sequence[str], texts: Sequence[str]) -> tuple[float, float]:
         """Return the word error rate, and the character error rate."""
-        return float(self.jiwer.wer(references, texts)), float(self.jiwer.cer(references, texts))
+        cer = self.jiwer.cer(references, texts)
+        if self.settings.data.normalise:
+            references, texts = ([*map(with_words_apart, x)] for x in (references, texts))
+        return float(self.jiwer.wer(references, texts)), float(cer)

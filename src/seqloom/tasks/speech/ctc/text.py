@@ -7,7 +7,7 @@ import regex
 from seqloom.data.text import normalise_text, single_spaced
 from seqloom.data.tokenizers import Subwords, Tokenizer
 
-_OWN_WORD = r"\p{Han}\p{Hiragana}\p{Katakana}"  # each of these characters counts as a word
+_OWN_WORD = r"\p{Han}\p{Hiragana}\p{Katakana}\u30fc\uff70"  # each of these counts as a word
 
 WORD = regex.compile(rf"[{_OWN_WORD}]|[^\s{_OWN_WORD}]+")
 
@@ -24,6 +24,15 @@ def normalised(text: str) -> str:
 
 def joined(words: Iterable[str]) -> str:
     return _SPACE_BY_CHARACTER.sub("", " ".join(words))
+
+
+def joined_pieces(texts: Iterable[str]) -> str:
+    """Join what was heard in the pieces of a recording, with a space where the script has them."""
+    parts: list[str] = []
+    for text in filter(None, map(single_spaced, texts)):
+        is_unspaced = parts and _CHARACTER.match(parts[-1][-1]) and _CHARACTER.match(text)
+        parts.append(text if is_unspaced else f" {text}")
+    return "".join(parts).lstrip()
 
 
 def with_words_apart(text: str) -> str:

@@ -38,6 +38,8 @@ class Transcript:
     """That of the whole recording there."""
     error: str = ""
     """If there is no result, the reason."""
+    channel: int | None = None
+    """The one that was heard, from 0, if they were not mixed."""
 
 
 @dataclass(frozen=True)
