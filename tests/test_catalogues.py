@@ -176,6 +176,50 @@ def test_a_folder_gives_the_files_of_the_target_language(tmp_path):
             pairs_in(tmp_path, "en", target)
 
 
+def test_english_originals_are_not_taken_for_another_language(tmp_path, caplog):
+    for code in "de", "de_DE", "en_GB", "fr":
+        text = PO.replace("Language: de", f"Language: {code}").replace("Baum", code)
+        write(tmp_path / f"{code}.po", text)
+    pairs = pairs_in(tmp_path, "de", "en")
+    assert (("de", "tree") in pairs, ("tree", "en_GB") in pairs) == (True, False)
+    assert "do not say" not in caplog.text
+    with pytest.raises(InputError, match="has no finished translations in fr"):
+        pairs_in(tmp_path, "de", "fr")
+
+
+def test_a_blank_language_is_that_of_the_folder_or_else_is_named(tmp_path, caplog):
+    for code in "de", "fr":
+        text = PO.replace("Language: de", "Language: ").replace("Baum", code)
+        write(tmp_path / "locale" / code / "LC_MESSAGES/django.po", text)
+        write(tmp_path / "flat" / f"{code}.po", text)
+    assert [y for x, y in pairs_in(tmp_path / "locale", "en", "fr") if x == "tree"] == ["fr"]
+    assert "do not say" not in caplog.text
+    pairs_in(tmp_path / "flat", "en", "fr")
+    assert "do not say which language they translate into" in caplog.text
+
+
+def test_sentences_that_a_tool_has_only_marked_are_not_translations(tmp_path):
+    def with_target(first, second):
+        marks = (f'<mrk mtype="seg" mid="{n}">{x}</mrk>' for n, x in enumerate([first, second]))
+        target = f'<target><g id="1">{"".join(marks)}</g></target>'
+        return write(tmp_path / "x.xlf", XLIFF_1.replace("<note>stays</note>", target))
+
+    for first, filled in ("", 2), ("Ein Hund.", 1):
+        path = with_target(first, "")
+        assert pairs_in(path) == PAIRS["x.xlf"][1]
+        assert open_catalogue(path).fill(path, bracketed, "de") == filled
+
+
+def test_columns_stay_apart_and_a_header_gains_the_plural_forms(tmp_path):
+    text = PO.replace('"Plural-Forms: nplurals=2; plural=(n != 1);\\n"\n', "")
+    text = text.replace("Language: de", "Language: ru").replace("the fox", "-h   help\\tmore")
+    path = write(tmp_path / "x.po", text)
+    open_catalogue(path).fill(path, bracketed, "ru")
+    filled = polib.pofile(path)
+    assert filled.find("-h   help\tmore").msgstr == "[-h]   [help]\t[more]"
+    assert filled.metadata["Plural-Forms"].startswith("nplurals=3;")
+
+
 def test_a_memory_of_several_languages_needs_a_choice(tmp_path):
     path = write(
         tmp_path / "x.tmx", TMX.replace("</tu>", '<tuv lang="fr"><seg>porte</seg></tuv></tu>')
@@ -263,6 +307,7 @@ def test_a_model_trains_on_a_folder_and_fills_a_catalogue(train, tmp_path, cli):
     output = tmp_path / "filled.po"
     command = "translate", run.path, "--input", tmp_path / "data/x.po"
     assert "with --output" in cli(*command, status=2).err
+    assert "with --output" in cli(*command, "--output", "-", status=2).err
     assert "--json is for text" in cli(*command, "--output", output, "--json", status=2).err
     assert "filled in 3 entries" in cli(*command, "--output", output).err
     assert not polib.pofile(output).untranslated_entries()

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from operator import attrgetter
 from typing import get_args
 
 import numpy as np
@@ -49,7 +50,9 @@ CASES = {
         "&amp;",
     ],
     "call :func:`os.open` or ``x = 1``": [":func:`os.open`", "``x = 1``"],
+    "a %lld%% b %<PRIu64> c %ls d %.f e %L1": ["%lld", "%%", "%<PRIu64>", "%ls", "%.f", "%L1"],
     "50% off, 100%sure, a < b and c > d, $5, e.g. and/or": [],
+    "a 10%-discount if aged <18 or >65": [],
 }
 
 
@@ -106,11 +109,21 @@ def test_spans_come_out_once_from_a_barely_trained_model(name, options, trained)
     for line, found in zip(lines, translations, strict=True):
         wanted = spans_in(line)
         assert [found.count(span) for span in wanted] == [line.count(span) for span in wanted]
-        ordered = [[x for x in FINDER.mask(text).spans if x.keeps_order] for text in (line, found)]
-        for kind in "tags", "placeholders":
-            assert [x for x in ordered[0] if x.kind == kind] == [
-                x for x in ordered[1] if x.kind == kind
-            ]
+        for is_ordered in attrgetter("is_tag"), attrgetter("is_unnumbered"):
+            before, after = (filter(is_ordered, FINDER.mask(text).spans) for text in (line, found))
+            assert list(before) == list(after)
+
+
+@pytest.mark.parametrize(
+    ("line", "predecessors"),
+    [
+        ("<b>a</b> %s {x} %d", [FREE, 0, FREE, FREE, 2]),
+        ('<a href="%s">a</a> %d', [FREE, 0, 1]),
+        ("a `%s` b https://a.org/%s c %d", [FREE, 0, 1]),
+    ],
+)
+def test_unnumbered_placeholders_keep_their_order_wherever_they_are(line, predecessors):
+    assert FINDER.mask(line).predecessors() == predecessors
 
 
 @pytest.mark.parametrize("favourite", ["</s>", "<span:1>", "<span:9>", "<0x25>", "<0x0A>", "<unk>"])
@@ -123,8 +136,21 @@ def test_spans_come_out_whatever_the_model_insists_on(favourite, trained):
 
 
 def test_a_line_of_nothing_but_spans_stays_as_it_is(trained):
-    lines = ["12345", "東京", "😀", "%s: <b>{name}</b>"]
+    lines = ["12345", "東京", "😀", "%s: <b>{name}</b>", "42", "3.14", "..."]
     assert seqloom.load(trained("transformer")).translate(lines) == lines
+
+
+@pytest.mark.parametrize("habits", [Habits(), Habits(scripts=("Latn",), rewritten=(".",))])
+def test_numbers_go_to_a_model_whose_corpus_translates_them(habits):
+    assert SpanFinder(KINDS, habits).needs_translating(Masked("3.14"))
+
+
+def test_passages_are_no_longer_than_the_pairs_that_were_trained_on(train, tmp_path):
+    lines = [*sentences(20, 0), *["The dog runs. " * 40] * 5]
+    path = write_lines(tmp_path / "pairs.tsv", (f"{line}\t{line}" for line in lines))
+    changes = {"data.train": path, "data.max_length": 30, "train.steps": 1}
+    habits = opened(train("transformer", changes))[1].assets.habits
+    assert (habits.sentences, habits.characters < 100) == (1, True)
 
 
 @pytest.mark.parametrize(
@@ -136,6 +162,8 @@ def test_a_line_of_nothing_but_spans_stays_as_it_is(trained):
         ("a http://a.org/b", f"{MARK}c", "http://a.org/b c"),
         ("a %s", f"%{MARK} %d {{x}} <i> {{", "%s"),
         ("a percent", "b %", "b %"),
+        ("50 percent", "%50 indirim, 50%-a, %s", "%50 indirim, 50%-a,"),
+        ("<br> 50 percent", f"{MARK} 50%", "<br> 50%"),
     ],
 )
 def test_what_the_model_writes_cannot_spoil_a_span(source, written, wanted):

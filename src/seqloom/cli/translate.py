@@ -72,7 +72,7 @@ def translate(
             "--encoding": encoding,
         }
         refuse(f"{flag} is for text, and not for {path}" for flag in for_text if for_text[flag])
-        if not output:
+        if not output or str(output) == "-":
             raise InputError(f"name the file to write with --output, which may be {path} itself")
         fill = verb(model, "translate_file", device, settings, command="translate")
         with saying_things_once():

@@ -41,6 +41,7 @@ from seqloom.tasks.translation.tokenizer import SENTINELS, PairTokenizer, with_c
 from seqloom.tasks.translation.transformer import Transformer
 
 _MOST_HELD_OUT = 1000
+_CHARACTERS_A_TOKEN = 4
 _HABIT_PAIRS = 10_000
 
 
@@ -153,12 +154,15 @@ class TranslationBuilder(Builder[TranslationSettings, PairTokenizer, EncoderDeco
         text = self._training_text
         items = text.index.select(self._training_items).items
         language = self.settings.data.source
+        longest = _CHARACTERS_A_TOKEN * self.settings.data.max_length  # the model sees no others
 
         def build(folder: Path) -> None:
             sample = text.examples(items[:: len(items) // _HABIT_PAIRS + 1])
-            Habits.learn(sample, language).save(folder)
+            Habits.learn((pair for pair in sample if len(pair[0]) <= longest), language).save(
+                folder
+            )
 
-        return Habits.load(cached(["habits", text.origin(items), language], build))
+        return Habits.load(cached(["habits", text.origin(items), language, longest], build))
 
     def _training_lines(self, habits: Habits) -> Iterator[str]:
         """Read the lines that the vocabulary is learned from, without the spans that pass it by."""

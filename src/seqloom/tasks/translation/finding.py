@@ -100,6 +100,22 @@ def _refuse_unnamed_target(versions: tuple[PairPart, ...]) -> None:
         raise InputError(f"{first.name} needs a header that names {languages}")
 
 
+def _not_from_source(files: list[BilingualFile]) -> list[BilingualFile]:
+    """Find the files whose originals are only assumed to be in the source language, and are not.
+
+    That shows when a file beside them translates into it. English catalogues prove nothing.
+    """
+    assumed = [file for file in files if file.codes and not file.codes[0]]
+    if not assumed or not (source := files[0].data.source):
+        return []
+    from seqloom.tasks.translation.languages import is_language
+
+    if is_language(source, "en"):
+        return []
+    others = (file.own_target for file in files if file not in assumed)
+    return assumed if any(code and is_language(code, source) for code in others) else []
+
+
 def _in_target_language(parts: list[PairPart], is_one_of_several: bool) -> list[PairPart]:
     """Keep the parts that have their target language, and of its variants only one."""
     kept = [
@@ -107,7 +123,16 @@ def _in_target_language(parts: list[PairPart], is_one_of_several: bool) -> list[
         for part in parts
         if not (is_one_of_several or isinstance(part, BilingualFile)) or part.has_target()
     ]
-    codes = {x: x.target_code for x in kept if isinstance(x, BilingualFile) and x.target_code}
+    misread = _not_from_source([part for part in parts if isinstance(part, BilingualFile)])
+    kept = [part for part in kept if part not in misread]
+    bilingual = [part for part in kept if isinstance(part, BilingualFile)]
+    unstated = [x.name for x in bilingual if not x.target_code and x.own_target == ""]
+    if unstated and len(bilingual) > 1:
+        log.warning(
+            "these do not say which language they translate into, and are all read as one: %s",
+            first_few(unstated),
+        )
+    codes = {x: x.target_code for x in bilingual if x.target_code}
     if not codes:
         return kept
     from seqloom.tasks.translation.languages import best_matches, canonical

@@ -86,7 +86,10 @@ class Habits(BaseModel):
     def keeps_number(self, number: str) -> bool:
         """Tell whether the number is long, and of a form that is the same in both languages."""
         is_long = sum(map(str.isdigit, number)) >= _LONG_NUMBER_DIGITS
-        return is_long and _separators(number).isdisjoint(self.rewritten)
+        return is_long and not self.rewrites_number(number)
+
+    def rewrites_number(self, number: str) -> bool:
+        return not _separators(number).isdisjoint(self.rewritten)
 
 
 def sentence_ends(text: str, language: str | None) -> list[int]:

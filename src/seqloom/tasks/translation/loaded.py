@@ -115,7 +115,7 @@ class Translator(LoadedModel[TranslationSettings, PairTokenizer, EncoderDecoder]
         catalogue = open_catalogue(path)
         wanted = catalogue.target_language
         if not to and wanted and len(known := self._settings.data.targets) > 1:
-            to = next((x for x in known if best_matches([wanted], x)), wanted)
+            to = next((known[place] for place in best_matches(known, wanted)), wanted)
         language = self._language(to)
         if wanted and language and are_different(wanted, language):
             log.warning("%s is for %s, but the model translates into %s", path, wanted, language)

@@ -70,15 +70,26 @@ class BilingualFile:
     def has_target(self) -> bool:
         return self.target_code is not None
 
-    @cached_property
+    @property
     def target_code(self) -> str | None:
-        """The file's own code for its first pair's target language, or None if it has no pair."""
+        return self.codes[1] if self.codes else None
+
+    @cached_property
+    def codes(self) -> tuple[str, str] | None:
+        """The file's codes for its first pair, which may be empty, or None if it has no pair."""
         from seqloom.tasks.translation.catalogues import NoPairs, read_pairs
 
         with suppress(NoPairs):
-            for _, _, target in read_pairs(self.name, self.data.source, self.data.target):
-                return target.language
+            for _, source, target in read_pairs(self.name, self.data.source, self.data.target):
+                return source.language, target.language
         return None
+
+    @cached_property
+    def own_target(self) -> str | None:
+        """The language that a catalogue says it translates into, whichever way it is read."""
+        from seqloom.tasks.translation.catalogues import open_catalogue
+
+        return None if suffix_of(self.name) == ".tmx" else open_catalogue(self.name).target_language
 
 
 class AlignedFiles:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
-import regex
 
 from seqloom.data.arrays import Indices
 from seqloom.errors import log
@@ -27,7 +26,6 @@ _SAMPLED_AMONG = 10  # beyond the likeliest few tokens, a smoothed model's tail 
 _HYPOTHESIS_POSITIONS = 200_000  # source tokens x beam in one batch, which bounds the caches
 _CANDIDATES = 1 << 25  # hypotheses x their possible extensions in one step
 _LEAST_SHARE = 32  # a lane with fewer sentences would mostly wait for the weights to arrive
-_LETTER = regex.compile(r"\p{L}")
 
 
 @dataclass(frozen=True)
@@ -96,8 +94,8 @@ class Search:
         encoded = tokenizer.encode_sources([source for source, _, _ in parts], language)
         passages = []
         for (source, number, part), ids in zip(parts, encoded, strict=True):
-            is_all_spans = source.spans and not _LETTER.search(source.text)
-            kept = [] if is_all_spans else truncate_line(ids, SOURCE_LIMIT, number)
+            is_needed = tokenizer.finder.needs_translating(source)
+            kept = truncate_line(ids, SOURCE_LIMIT, number) if is_needed else []
             passages.append(Passage(source, kept, number, part))
         return passages
 

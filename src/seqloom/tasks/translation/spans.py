@@ -5,7 +5,7 @@ In between, a line is `Masked`: it has one mark in the place of each span.
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, pairwise
 from typing import NamedTuple, Self
 
 import regex
@@ -25,19 +25,21 @@ _HOST = r"(?<![\w.@-])(?:[a-zA-Z0-9-]{1,63}+\.){1,8}"
 _LINK_END = r"(?<![.,;:!?'\]*\u2019\u2026])"
 _BRACES = r"\{(?:[^{}]|\{(?:[^{}]|\{[^{}]{0,300}+\}){0,300}+\}){0,300}+\}"
 _PRINTF = (
-    r"%(?:\d{1,2}\$|\([\w.]{1,99}\))?[-+#0']{0,4}(?:\*|\d{1,3})?(?:\.(?:\*|\d{1,3}))?"
-    r"(?:(?:hh?|ll?|[Lzjt])[diouxXeEfgG]|[a-zA-Z@])"
+    r"%(?:\d{1,2}\$|\([\w.]{1,99}\))?[-+#0']{0,4}(?:\*|\d{1,3})?(?:\.(?:\*|\d{1,3}|(?=f)))?"
+    r"(?:<PRI\w{1,20}>|(?:hh?|ll?|[Lzjt])[diouxXeEfgG]|l[cs]|[a-zA-Z@])"
 )
+_NAMED = r"%(?!(?:hh|ll)[diux]%)[a-z_]{3,99}%(?![a-zA-Z])"  # as in %count%, but not in %lld%%
+_NOT_A_PERCENTAGE = r"(?<!\d(?=%[-'.]?[a-zA-Z]{2}))"  # as in 10%-discount
 _PATTERNS = {
     "code": r"(?::[\w:-]{1,30}:)?(?:``[^`]{1,300}``|`[^`\s](?:[^`]{0,300}[^`\s])?`)_{0,2}",
-    "tags": r"""</?(?:[a-zA-Z][\w:.-]{0,99}+|\d{1,3})"""
+    "tags": r"""</?\d{1,3}\s?/?>|</?[a-zA-Z][\w:.-]{0,99}+"""
     r"""(?:\s(?:"[^"]{0,999}+"|'[^']{0,999}+'|[^<>]){0,999}+|/)?>"""
     r"|<!--.{0,999}?-->|&(?:[a-zA-Z]\w{1,30}|#\d{1,7}|#x\p{AHex}{1,6});",
     "emails": r"(?<![a-zA-Z0-9._%+-])(?:mailto:)?[a-zA-Z0-9._%+-]{1,64}+@"
     r"(?:[a-zA-Z0-9-]{1,63}+\.){1,8}[a-zA-Z]{2,24}",
     "links": rf"(?:(?i:(?:https?|s?ftp|file|ssh|git)://|(?<![a-z])www\.)|{_HOST}[a-z]{{2,6}}/(?=\w))"
     rf"{_LINK_PART}{{1,9999}}{_LINK_END}|{_HOST}(?:com|org|net|edu|gov|io)(?:\.[a-z]{{2}})?(?![a-z])",
-    "placeholders": rf"[$%]?{_BRACES}|%%|%[a-z_]{{3,99}}%|(?<!\d(?=%[a-zA-Z]{{2}})){_PRINTF}"
+    "placeholders": rf"[$%]?{_BRACES}|%%|{_NAMED}|%L\d{{1,2}}|{_NOT_A_PERCENTAGE}{_PRINTF}"
     r"|(?<!\d)%\d{1,2}(?!\d)|\$[a-zA-Z_][a-zA-Z0-9_]*+|(?<=[^\s|])\|(?=[^\s|])",
     "emoji": r"(?:(?=\p{ExtPict}|\p{RI}|[#*0-9]\ufe0f?\u20e3)\X)++",
 }
@@ -47,12 +49,15 @@ _ANY_HINT = regex.compile(r"[%${<&@`|/\d\x00-\x08\x0e-\x1b\xa9\xae\u0250-\U0010f
 """A line of Latin letters without a match has no span. It is quicker to find."""
 
 _ALWAYS = r"(?P<controls>[\x00-\x08\x0e-\x1b]++)"  # the model can write none, and one is the mark
-_UNNUMBERED = regex.compile(r"%(?!\d+\$|[({%]|\d+$|\w+%$).*|\{(?:[:!].*)?\}|\|")
+_UNNUMBERED = regex.compile(r"%(?!\d+\$|[({%]|L?\d+$|\w+%$).*|\{(?:[:!].*)?\}|\|")
+_HOLDS_UNNUMBERED = regex.compile(r"%[-+#0]?\d{0,3}(?:\.\d{1,3})?l{0,2}[sdiuf]|\{\}")
+_PERCENTAGE = regex.compile(r"%\d|(?<=\d ?)%")
 _EXACT_KINDS = ("links", "emails", "placeholders", "tags")
 """One of these that the model wrote itself can only be wrong."""
 _FRAGILE_KINDS = ("links", "emails", "placeholders", "numbers")
 """Text that touches one of these can change what it means."""
-_SYNTAX = "%{}<>"
+_SYNTAX = {"placeholders": "%{}<>", "tags": "{}<>"}
+_LETTER = regex.compile(r"\p{L}")
 _CONTEXT = 200
 
 
@@ -62,10 +67,15 @@ class Span(NamedTuple):
     kind: str
 
     @property
-    def keeps_order(self) -> bool:
-        """Tags must nest, and a placeholder without a name or a number is known by its place."""
-        is_unnumbered = self.kind == "placeholders" and bool(_UNNUMBERED.fullmatch(self.text))
-        return is_unnumbered or (self.kind == "tags" and self.text.startswith("<"))
+    def is_tag(self) -> bool:
+        return self.kind == "tags" and self.text.startswith("<")
+
+    @property
+    def is_unnumbered(self) -> bool:
+        """Tell whether it is, or holds, a placeholder that is known only by its place."""
+        if self.kind == "placeholders":
+            return bool(_UNNUMBERED.fullmatch(self.text))
+        return bool(_HOLDS_UNNUMBERED.search(self.text))
 
 
 class _Place(NamedTuple):
@@ -86,13 +96,16 @@ class Masked:
         return cls("".join(x.text for x in parts), [span for x in parts for span in x.spans])
 
     def predecessors(self) -> list[int]:
-        """For each span, give the number of the one that must come out before it, or `FREE`."""
-        last_of_kind: dict[str, int] = {}
+        """For each span, give the number of the one that must come out before it, or `FREE`.
+
+        Tags keep their order, and so do unnumbered placeholders. A span that is both joins the two.
+        """
+        tags = {number for number, span in enumerate(self.spans) if span.is_tag}
+        unnumbered = {number for number, span in enumerate(self.spans) if span.is_unnumbered}
         before = [FREE] * len(self.spans)
-        for number, span in enumerate(self.spans):
-            if span.keeps_order:
-                before[number] = last_of_kind.get(span.kind, FREE)
-                last_of_kind[span.kind] = number
+        for chain in [tags | unnumbered] if tags & unnumbered else [tags, unnumbered]:
+            for earlier, later in pairwise(sorted(chain)):
+                before[later] = earlier
         return before
 
 
@@ -141,13 +154,22 @@ class SpanFinder:
         order = sorted(range(len(in_target)), key=in_target.__getitem__)
         return _masked(source, in_source), _masked(target, sorted(in_target)), order
 
+    def needs_translating(self, passage: Masked) -> bool:
+        """A passage without letters is copied, unless the corpus teaches what to do with such."""
+        if _LETTER.search(passage.text):
+            return True
+        if passage.spans:
+            return False
+        if not self._is_on or not self._habits.scripts:
+            return True
+        return any(map(self._habits.rewrites_number, regex.findall(NUMBER, passage.text)))
+
     def restore(self, translation: Masked, source: Masked) -> str:
         """Write out a translation, without what the model wrote that would pass for a span."""
         if not self._is_on and not source.spans:
             return single_spaced(translation.text)
         given = set(source.spans)
-        has_syntax = any(span.kind in ("placeholders", "tags") for span in given)
-        stray_signs = [sign for sign in _SYNTAX if has_syntax and sign not in source.text]
+        stray_signs = {x for span in given for x in _SYNTAX.get(span.kind, "")} - set(source.text)
         cleaned = (self._cleaned(x, given, stray_signs) for x in translation.text.split(MARK))
         first, *fragments = single_spaced(MARK.join(cleaned)).split(MARK)
         spans = translation.spans
@@ -167,7 +189,10 @@ class SpanFinder:
 
     def _cleaned(self, text: str, given: Collection[Span], stray_signs: Iterable[str]) -> str:
         """Take out spans that the model made up or repeated, and the stray signs of such."""
+        is_format = any(span.kind == "placeholders" for span in given)
         for start, end, span in reversed(list(self._find(text))):
+            if not is_format and _PERCENTAGE.match(text, start):  # as in Turkish %50
+                continue
             if span.kind in _EXACT_KINDS or span in given:
                 text = f"{text[:start]} {text[end:]}"
         return text.translate(dict.fromkeys(map(ord, stray_signs), " "))

@@ -19,7 +19,7 @@ CATALOGUE_BYTES = 1 << 27
 """The size of the largest PO or XLIFF file, which is held whole. TMX is read as a stream."""
 
 _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-_LINE_BREAK = re.compile(r"(\n)")
+_BREAK = re.compile(r"(\n|\t| {3,})")  # between lines, or between columns
 
 
 class Variant(NamedTuple):
@@ -90,9 +90,9 @@ class Catalogue(ABC):
 def translate_in_layout(
     texts: Sequence[str], translate: Translate, keeps_lines: Sequence[bool]
 ) -> list[str]:
-    """Translate texts, leaving the white space around each and, where asked, around its lines."""
+    """Translate texts, leaving the white space around each and, where asked, inside it."""
     layouts = [
-        _LINE_BREAK.split(text) if by_line else [text]
+        _BREAK.split(text) if by_line else [text]
         for text, by_line in zip(texts, keeps_lines, strict=True)
     ]
     cores = list(dict.fromkeys(part.strip() for parts in layouts for part in parts))

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import polib
@@ -28,6 +29,7 @@ _OTHER_LINE_ENDS = re.compile("[\v\f\x1c-\x1e\x85\u2028\u2029]")
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _UNSPACED_COMMENT = re.compile(r"^\s*#(?!~)[,.:|]?+(?=\S)")
 _UNCLOSED = re.compile(r'\s*(?:msg\w+(?:\[\d+\])?\s*)?"(?:[^"\\]|\\.)*+(?!")')
+_HEADER_FIELD = re.compile(r'\s*".*\\n"')
 _PLURAL_COUNT = re.compile(r"nplurals\s*=\s*([1-9])\b")
 _PLURAL_RULE = re.compile(r"\bplural\s*=\s*([^;]+)")
 _UNSET_PLURALS = "nplurals=INTEGER; plural=EXPRESSION;"
@@ -52,7 +54,7 @@ class POFile(Catalogue):
             raise InputError(f"{path}, line {number}: this is not valid in a PO file") from error
         self._header = {name.strip().lower(): value for name, value in entries.metadata.items()}
         self._entries = [entry for entry in entries if entry.msgid and not entry.obsolete]
-        self.target_language = self._header.get("language", "")
+        self.target_language = self._header.get("language") or _language_of_folder(path)
 
     def units(self) -> Iterator[Unit]:
         source_language = self._header.get("x-source-language", "")
@@ -69,6 +71,7 @@ class POFile(Catalogue):
 
     def fill(self, output: PathLike, translate: Translate, language: str | None) -> int:
         lines = list(self._lines)
+        lacks_plurals = "plural-forms" not in self._header
         self._complete_template(lines, language)
         missing = []
         for entry in self._entries:
@@ -86,6 +89,8 @@ class POFile(Catalogue):
         translations = iter(translate_in_layout(sources, translate, [True] * len(sources)))
         for entry, forms in missing:
             self._rewrite(lines, entry, [form or next(translations) for form in forms])
+        if lacks_plurals and any(entry.msgid_plural for entry, _ in missing):
+            self._declare_plurals(lines)
         self._save(output, "".join(lines))
         return len(missing)
 
@@ -114,6 +119,14 @@ class POFile(Catalogue):
         for number in range(self._start_of(self._entries[0]) if self._entries else 0):
             line = lines[number].replace("charset=CHARSET", "charset=UTF-8")
             lines[number] = line.replace(_UNSET_PLURALS, plurals)
+
+    def _declare_plurals(self, lines: list[str]) -> None:
+        """Add the rule that the forms were written by to the header, if there is a header."""
+        for number in reversed(range(self._start_of(self._entries[0]))):
+            if _HEADER_FIELD.match(lines[number]):
+                newline = re.sub(r"[^\r\n]", "", lines[number])
+                lines[number] += f'"Plural-Forms: {self._header["plural-forms"]}\\n"{newline}'
+                return
 
     @property
     def _plural_count(self) -> int:
@@ -173,6 +186,12 @@ class POFile(Catalogue):
         else:
             place = next((i for i in comments if lines[i].lstrip().startswith("#|")), start)
             lines[place] = f"#, fuzzy{newline}{lines[place]}"
+
+
+def _language_of_folder(path: str) -> str:
+    """Django leaves the header's language blank, and gettext itself goes by the folder."""
+    folder = Path(path).absolute().parent
+    return folder.parent.name if folder.name == "LC_MESSAGES" else ""
 
 
 def _forms_of(entry: Any) -> list[str]:

@@ -59,7 +59,9 @@ class Segment:
     @property
     def is_missing(self) -> bool:
         """Tools also leave a copy of the source as the target, with a state that says so."""
-        target = "" if self.target is None else text_of(self.target).strip()
+        if self.target is None or (_has_words(self.source) and not _has_words(self.target)):
+            return True
+        target = text_of(self.target).strip()
         return not target or (
             self.state in _UNTRANSLATED and target == text_of(self.source).strip()
         )
@@ -67,6 +69,9 @@ class Segment:
     @property
     def is_finished(self) -> bool:
         if self.target is None or self.is_missing or self.state in _UNTRANSLATED:
+            return False
+        sentences = (x for x in self.target.iter("{*}mrk") if x.get("mtype") == "seg")
+        if not all(text_of(sentence).strip() for sentence in sentences):
             return False
         if self.is_version_2:
             return (
@@ -165,6 +170,10 @@ class XliffFile(Catalogue):
         if "\r\n" in original:
             text = text.replace("\n", "\r\n")
         return prolog[0] + text + original[body.end() :]
+
+
+def _has_words(element: Any) -> bool:
+    return any(sign.isalnum() for run in runs_of(element) for sign in run.text)
 
 
 def _translate_runs(
