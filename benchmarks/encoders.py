@@ -1,8 +1,8 @@
-"""BERT's encoder in use, on Banking77. The peers run in an environment of their own.
+"""BERT's encoder in use, mostly on Banking77. The peers run in an environment of their own.
 
 `embed` runs beside sentence-transformers. `classify` and `trainer`, which is that of transformers,
 have the same minutes. All start from all-MiniLM-L6-v2. `pretraining` shows what `bert` is worth
-where labels are few.
+where labels are few. `tag` finds the entities of WNUT 17, and has seqeval score them too.
 """
 
 import argparse
@@ -25,6 +25,7 @@ from speed import ratio
 import seqloom
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+SPLITS = {"data.train": "train", "data.valid": "dev", "data.test": "test"}
 MINUTES = 5
 ROUNDS = 3
 PEER_BATCHES = 32, 128
@@ -84,9 +85,17 @@ def pretraining(folder: Path) -> None:
         train_classifier(folder / name, given | {"train.init_from": start})
 
 
+def tag(folder: Path) -> None:
+    given = {key: data(f"wnut17/{name}.conll") for key, name in SPLITS.items()}
+    run = seqloom.train("tag", folder, given | {"train.init_from": MODEL, "train.minutes": 3})
+    files = given["data.test"], run.path / "outputs/test.txt"
+    theirs = side(python_for("sentence-transformers"), "score_with_seqeval", *files)
+    print(f"entity F1 {run.valid['f1']:.4f} on dev, and {run.test['f1']:.10f} on test")
+    print(f"seqeval has {theirs:.10f} on test")
+
+
 def train_classifier(out: Path, changes: dict[str, Any]) -> None:
-    splits = {"data.train": "train", "data.valid": "dev", "data.test": "test"}
-    given = {key: data(f"banking77/{name}.tsv") for key, name in splits.items()}
+    given = {key: data(f"banking77/{name}.tsv") for key, name in SPLITS.items()}
     run = seqloom.train("classify", out, given | changes)
     print_accuracies(out.name, run.valid["accuracy"], run.test["accuracy"])
 
@@ -95,7 +104,7 @@ def print_accuracies(name: str, dev: float, test: float) -> None:
     print(f"{name}: accuracy {dev:.1%} on dev, and {test:.2%} on test", flush=True)
 
 
-JOBS = {job.__name__: job for job in (embed, classify, trainer, pretraining)}
+JOBS = {job.__name__: job for job in (embed, classify, trainer, pretraining, tag)}
 
 
 if __name__ == "__main__":

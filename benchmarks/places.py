@@ -13,7 +13,12 @@ REQUIREMENTS = {
     "eole": ["eole==0.6.4", "aiohttp", "torch==2.13.0"],
     "mxnet": ["mxnet==1.9.1", "numpy==1.23.5"],
     "ctranslate2": ["ctranslate2==4.9.4", "sentencepiece==0.2.3"],
-    "sentence-transformers": ["sentence-transformers==6.3.0", "accelerate", "torch==2.13.0"],
+    "sentence-transformers": [
+        "sentence-transformers==6.3.0",
+        "accelerate",
+        "seqeval",
+        "torch==2.13.0",
+    ],
 }
 
 

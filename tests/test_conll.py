@@ -19,6 +19,10 @@ FORMS = {
     "a title and a header": "Our corpus\n\nWord\tNER_Tag\n" + CLEAN,
     "columns that a header swaps": 'Tag|Token\nO|#\nB-LOC|New\nI-LOC|York\n\nO|#tag\nO|,\nO|"\n',
     "a spreadsheet": '#,O\nNew,B-LOC\nYork,I-LOC\n,\n#tag,O\n",",O\n"""",O\n',
+    "a header again": "word\tentity\n" + CLEAN.replace("\n\n", "\n\nword\tentity\n"),
+    "entities after parts of speech": "word\tpos\tentity\n" + CLEAN.replace("\t", "\tNN\t"),
+    "a space after the separator": CLEAN.replace("\t", " | "),
+    "remarks as wide as the rows": "# id 7\tdomain=en\n" + CLEAN.replace("\t", " _ _ "),
     "CoNLL-2003": "-DOCSTART- -X- -X- O\n\n" + CLEAN.replace("\t", " NN I-NP "),
     "numbers and remarks": "# id = 1\n1\t#\tO\n2\tNew\tB-LOC\n3\tYork\tI-LOC\n\n"
     '# id = 2\n1\t#tag\tO\n2\t,\tO\n3\t"\tO\n',
@@ -50,6 +54,12 @@ def test_conll_u_gives_upos_without_ranges_and_empty_nodes(name, tmp_path):
     assert read(tmp_path / name) == [(["mu", "a", "10 000"], ["PRON", "AUX", "NUM"])]
     assert read(tmp_path / name, "XPOS")[0][1] == ["P", "INFL", "N"]
     assert read(tmp_path / name, "3,deprel") == [(["mu", "a", "_"], ["root", "aux", "obj"])]
+
+
+def test_notes_after_the_tags_are_passed_over_and_the_columns_are_said(tmp_path, caplog):
+    path = write_lines(tmp_path / "a.iob2", ["1\tOslo\tB-LOC\t-\tfirst", "2\tis\tO\t-\t-"])
+    assert read(path) == [(["Oslo", "is"], ["B-LOC", "O"])]
+    assert "column 2 as the words, and column 3 as the labels ('B-LOC', 'O')" in caplog.text
 
 
 def test_of_a_treebanks_folder_only_conll_u_is_read(tmp_path):

@@ -64,6 +64,21 @@ def test_without_a_configuration_it_is_the_mean_and_missing_heads_do_not_matter(
     assert "lacks some pre-training heads" in caplog.text
 
 
+def test_the_limit_may_be_that_of_the_tokenizer(hub):
+    configure(hub, {"pooling_mode": "mean"})
+    path = hub / "tokenizer_config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"model_max_length": 6}))
+    wanted = reference(hub, ["mean"], 6)
+    np.testing.assert_allclose(seqloom.load(hub).embed(LINES), wanted, atol=1e-5)
+
+
+def test_a_tokenizer_that_cuts_words_its_own_way_is_refused(hub):
+    (hub / "tokenizer.json").unlink()
+    (hub / "tokenizer_config.json").write_text('{"tokenizer_class": "BertJapaneseTokenizer"}')
+    with pytest.raises(InputError, match="cuts its text with BertJapaneseTokenizer"):
+        seqloom.load(hub)
+
+
 @pytest.mark.parametrize(
     ("pooling", "modes"),
     [

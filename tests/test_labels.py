@@ -95,15 +95,15 @@ def test_the_report_lists_confusions(train):
 
 
 def test_held_out_examples_are_stratified(train, tmp_path):
-    sizes = {"a": 200, "b": 100, "c": 100, "alone": 1}
+    sizes = {"a": 281, "b": 100, "rare": 19, "alone": 1}
     rows = [(f"{label} {n}", label) for label, size in sizes.items() for n in range(size)]
     changes = {"data.train": table(tmp_path / "t.tsv", rows), "data.valid": None, "train.steps": 1}
     held_out = opened(train("classify", changes))[1].read_validation()
     counts = Counter(label for (label,) in held_out.true_labels())
-    assert counts == {"a": 10, "b": 6, "c": 4} or counts == {"a": 10, "b": 5, "c": 5}
+    assert counts == {"a": 14, "b": 5, "rare": 1}
 
 
-def test_a_label_that_training_lacks_is_named_and_counts_as_an_error(data, pairs, tmp_path):
+def test_a_label_that_training_lacks_is_named_and_counts_as_an_error(data, pairs, tmp_path, caplog):
     valid = table(tmp_path / "v.tsv", [("red", "short"), ("hill", "Short"), ("fox", "new")])
     message = findings("classify", data, {"data.valid": valid})["unseen-labels"]
     assert "('Short', 'new'), 2 times" in message
@@ -114,6 +114,33 @@ def test_a_label_that_training_lacks_is_named_and_counts_as_an_error(data, pairs
     )
     assert metrics["accuracy"] == 0.5
     assert metrics["macro_f1"] == pytest.approx(1 / 3)
+    assert "the evaluation data has labels that training lacks ('new')" in caplog.text
+
+
+def test_evaluation_on_another_kind_of_table_is_named(pairs, tmp_path, caplog):
+    model = seqloom.load(pairs)
+    with pytest.raises(InputError, match="none of the model's labels .* but 'new'"):
+        model.evaluate(table(tmp_path / "t.tsv", [("a", "new")]))
+    model.evaluate(table(tmp_path / "t.tsv", [("a", ODD_LABELS[0])]))
+    assert "is read as single texts, but the model is trained on pairs" in caplog.text
+
+
+def test_a_label_that_is_no_tag_among_tags_is_named(data, tmp_path):
+    path = write_lines(tmp_path / "t.conll", ["fox\tB-ANIMAL", *["a\tO"] * 20, "", "the\t0"])
+    message = findings("tag", data, {"data.train": path})["stray-labels"]
+    assert "apart from '0'. The first is in" in message
+    assert "t.conll, line 23" in message
+    assert "stray-labels" not in findings("tag", data, {})
+
+
+def test_tag_prints_one_field_for_a_label_with_a_space(train, tmp_path, cli):
+    path = write_lines(tmp_path / "t.conll", ["fox\twild animal", "dog\ttame animal"])
+    run = train("tag", {"data.train": path, "data.valid": path, "train.steps": 1})
+    for line in (
+        cli("tag", run.path, stdin="fox dog").out,
+        (run.path / "outputs/valid.txt").read_text(),
+    ):
+        assert [label[-7:] for label in line.split()] == ["_animal"] * 2
 
 
 def test_a_text_with_two_labels_is_named(data, tmp_path):
@@ -266,6 +293,24 @@ def test_frozen_words_stay_as_they_are(train):
     )
     assert torch.equal(first["embeddings.words.weight"], later["embeddings.words.weight"])
     assert not torch.equal(first["head.output.weight"], later["head.output.weight"])
+
+
+def test_new_characters_can_be_told_apart_though_the_words_are_frozen(trained, train, tmp_path):
+    path = table(tmp_path / "t.tsv", [("😀", "glad"), ("😡", "angry")])
+    changes = {"data.train": path, "data.valid": path, "train.init_from": trained("bert").path}
+    changes |= {"train.freeze_words": True, "train.steps": 30, "model.dropout": 0}
+    assert seqloom.load(train("classify", changes)).classify(["😀", "😡"]) == ["glad", "angry"]
+
+
+@pytest.mark.hub
+def test_a_sentence_transformer_starts_frozen_and_learns_in_a_few_updates(tmp_path):
+    rows = [("I love it 😀", "glad"), ("what a joy", "glad"), ("I hate it 😡", "angry")]
+    path = table(tmp_path / "t.tsv", [*rows, ("how annoying", "angry")])
+    given = {"data.train": path, "data.valid": path, "train.steps": 10, "train.report": False}
+    given["train.init_from"] = "sentence-transformers/all-MiniLM-L6-v2"
+    run = seqloom.train("classify", tmp_path / "run", given)
+    assert read_toml(run.path / "config.toml")["train.freeze_words"]
+    assert seqloom.load(run).classify(["a delight", "so irritating"]) == ["glad", "angry"]
 
 
 def test_fine_tuning_on_other_labels_keeps_the_shared_ones(trained, train, tmp_path):

@@ -9,7 +9,7 @@ from corpora import sentences, write_lines
 from support import opened
 
 import seqloom
-from seqloom.tasks.bert.wordpiece import MARKERS, make_backend
+from seqloom.tasks.bert.wordpiece import MARKERS, WordPieces, make_backend
 
 ALIKE = ["कुल", "कल", "ดี", "ดู", "かぎ", "かき", "schön", "schon", "má", "mà"]
 THAI = "".join(random.Random(0).choices(["ดี", "ดู", "ป่า", "ปา"], k=200))
@@ -54,7 +54,15 @@ def test_every_character_that_fits_is_in(size, has_all, train, tmp_path, caplog)
     tokenizer = opened(learned(train, tmp_path, [hanzi], {"vocab.size": size}))[1].assets.tokenizer
     assert len(tokenizer) <= size
     assert (tokenizer.unknown_id not in tokenizer.encode([hanzi])[0]) == has_all
+    caplog.clear()
+    learned(train, tmp_path, [hanzi], {"vocab.size": size})  # now it comes from the cache
     assert ("raise it" not in caplog.text) == has_all
+
+
+def test_a_case_that_a_given_vocabulary_does_not_have_is_named(tmp_path, caplog):
+    (tmp_path / "tokenizer_config.json").write_text('{"do_lower_case": true}')
+    WordPieces.read(write_lines(tmp_path / "vocab.txt", MARKERS), lower_case=False)
+    assert "vocab.lower_case=false, but the tokenizer_config.json beside" in caplog.text
 
 
 def test_a_given_tokenizer_that_keeps_accents_is_exported_so(train, tmp_path, cli):

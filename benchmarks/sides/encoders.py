@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -108,6 +109,15 @@ def train_with_peer(name: str, folder: str, minutes: str, lr: str, out: str) -> 
     trainer.train()
     results = (trainer.predict(examples[split]) for split in ("dev", "test"))
     return [float((x.predictions.argmax(1) == x.label_ids).mean()) for x in results]
+
+
+def score_with_seqeval(conll: str, predictions: str) -> float:
+    """Return the entity F1 of a file that has a line of tags for each sentence."""
+    from seqeval.metrics import f1_score
+
+    rows = map(str.split, Path(conll).read_text("utf-8").split("\n"))
+    true = [[row[-1] for row in own] for is_word, own in groupby(rows, bool) if is_word]
+    return f1_score(true, list(map(str.split, Path(predictions).read_text("utf-8").splitlines())))
 
 
 if __name__ == "__main__":

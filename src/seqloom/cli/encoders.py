@@ -21,6 +21,7 @@ from seqloom.cli.common import (
 )
 from seqloom.errors import InputError
 from seqloom.files import json_line, writing
+from seqloom.tasks.bert.labels.lines import text_line, words_line
 from seqloom.terminal import printable
 
 
@@ -70,7 +71,7 @@ def classify(
 
     def answer(lines: list[str], first: int) -> list[str]:
         answers = run(lines, first_line=first)
-        return [json_line(x) if json else _as_text([x]) for x in answers]
+        return [json_line(x) if json else printable(text_line([x])) for x in answers]
 
     answer_lines(path, input_encoding(encoding, settings), answer)
 
@@ -92,7 +93,7 @@ def tag(
     run = verb(model, "tag_with_probabilities", device, changes, command="tag")
 
     def answer(lines: list[str], _: int) -> list[str]:
-        return [json_line(x) if json else _as_text(x["labels"]) for x in run(lines)]
+        return [json_line(x) if json else printable(words_line(x["labels"])) for x in run(lines)]
 
     answer_lines(path, input_encoding(encoding, settings), answer)
 
@@ -124,7 +125,3 @@ def embed(
             count += len(lines)
         stream.seek(0)
         write_array_header_1_0(stream, header | {"shape": (count, width)})
-
-
-def _as_text(labels: list[str]) -> str:
-    return printable(" ".join(labels)).replace("\n", " ")

@@ -29,6 +29,11 @@ _FILES = [
     "vocab.txt",
     *pooling.FILES,
 ]
+_STOCK_TOKENIZERS = [
+    f"{family}Tokenizer{speed}"
+    for family in ("Bert", "DistilBert", "Electra", "MobileBert")
+    for speed in ("", "Fast")
+]
 _HEADS = ("masked_lm.", "next_sentence.")
 _PADDED = ("embeddings.words.weight", "masked_lm.output.bias")
 """The weights that may have more rows than the vocabulary has entries."""
@@ -49,12 +54,26 @@ def open_pretrained(name: str, overrides: Mapping[str, Any] | None) -> Bundle:
     if not (folder / "model.safetensors").is_file():
         raise InputError(f"{name} has no model.safetensors; pickled weights are never opened")
     settings = resolve_for_inference(BertSettings, _recipe_of(folder, config), overrides)
-    pieces = folder / ("tokenizer.json" if (folder / "tokenizer.json").is_file() else "vocab.txt")
-    tokenizer = WordPieces.read(pieces, settings.vocab.lower_case)
+    tokenizer = WordPieces.read(_tokenizer_file(folder, name), settings.vocab.lower_case)
     bundle = BertBuilder(settings).build(BertAssets(tokenizer))
     stored = read_weights(folder / "model.safetensors")
     imported = Imported(name, folder, _take_weights(weights_of(bundle.model), stored, name))
     return replace(bundle, assets=BertAssets(tokenizer, imported=imported))
+
+
+def _tokenizer_file(folder: Path, name: str) -> Path:
+    """A `vocab.txt` says nothing of how words are cut, so it serves only the stock tokenizer."""
+    if (whole := folder / "tokenizer.json").is_file():
+        return whole
+    kind = _tokenizer_options(folder).get("tokenizer_class") or "BertTokenizer"
+    if kind not in _STOCK_TOKENIZERS:
+        raise InputError(f"{name} cuts its text with {kind}, and only BertTokenizer is supported")
+    return folder / "vocab.txt"
+
+
+def _tokenizer_options(folder: Path) -> dict[str, Any]:
+    path = folder / "tokenizer_config.json"
+    return read_json_object(path) if path.is_file() else {}
 
 
 def _take_weights(live: Weights, stored: Weights, origin: str) -> list[str]:
@@ -75,11 +94,9 @@ def _take_weights(live: Weights, stored: Weights, origin: str) -> list[str]:
 def _recipe_of(folder: Path, config: dict[str, Any]) -> Flat:
     recipe = read_toml("bert-base")
     recipe |= {key: config[hub_key] for key, hub_key in SHAPE.items() if hub_key in config}
-    path = folder / "tokenizer_config.json"
-    options = read_json_object(path) if path.is_file() else {}
     return recipe | {
         "data.max_length": min(recipe["data.max_length"], recipe.get("model.positions", 512)),
-        "vocab.lower_case": options.get("do_lower_case", True),
+        "vocab.lower_case": _tokenizer_options(folder).get("do_lower_case", True),
     }
 
 

@@ -78,7 +78,9 @@ class Pooling:
                 raise InputError(f"{path}: `embed` does not know the pooling {unknown.pop()!r}")
             path = folder / "sentence_bert_config.json"
             options = read_json_object(path) if path.is_file() else {}
-            longest = options.get("max_seq_length")
+            path = folder / "tokenizer_config.json"  # where newer versions keep the limit
+            of_tokenizer = read_json_object(path) if path.is_file() else {}
+            longest = options.get("max_seq_length") or of_tokenizer.get("model_max_length")
             return cls(modes, longest and max(int(longest), 3), bool(options.get("do_lower_case")))
         except InputError:
             raise

@@ -10,6 +10,7 @@ from seqloom.data.cache import cached
 from seqloom.data.sequences import with_progress
 from seqloom.data.tokenizers import sample_lines
 from seqloom.errors import log
+from seqloom.files import read_json, write_json
 from seqloom.tasks.bert.settings import WordPieceSettings
 from seqloom.tasks.bert.wordpiece import (
     MARKERS,
@@ -33,15 +34,30 @@ def make_tokenizer(
         return WordPieces.read(Path(settings.file), settings.lower_case)
 
     def build(folder: Path) -> None:
-        _learn(lambda: with_progress(read(), "Learning the vocabulary"), settings).save(folder)
+        pieces, counts = _learn(lambda: with_progress(read(), "Learning the vocabulary"), settings)
+        pieces.save(folder)
+        write_json(folder / "characters.json", counts)
 
-    folder = cached(["wordpieces", settings.model_dump(), origin], build)
+    folder = cached(["wordpieces", "characters", settings.model_dump(), origin], build)
+    kept, present = read_json(folder / "characters.json")
+    if kept < present:
+        log.warning(
+            "vocab.size=%d has room for only %s of the text's %s characters, and for no longer "
+            "pieces; raise it",
+            settings.size,
+            f"{kept:,}",
+            f"{present:,}",
+        )
     return WordPieces.read(folder / "tokenizer.json")
 
 
-def _learn(read: Callable[[], Iterable[str]], settings: WordPieceSettings) -> WordPieces:
+def _learn(
+    read: Callable[[], Iterable[str]], settings: WordPieceSettings
+) -> tuple[WordPieces, tuple[int, int]]:
+    """Return the vocabulary, and how many characters it has of how many in the text."""
     backend = _backend_for(MARKERS, settings)
-    alphabet = _alphabet(characters_in(learnable_pieces(read()), backend), backend, settings.size)
+    characters = characters_in(learnable_pieces(read()), backend)
+    alphabet = _alphabet(characters, backend, settings.size)
 
     # The trainer numbers the characters in an order that changes from run to run, and breaks
     # ties between merges by those numbers. Giving it all of them up front makes it repeatable.
@@ -55,7 +71,8 @@ def _learn(read: Callable[[], Iterable[str]], settings: WordPieceSettings) -> Wo
     backend.train_from_iterator(sample_lines(learnable_pieces(read())), trainer)
     entries = backend.get_vocab()
     pieces = sorted(entries, key=entries.get)
-    return WordPieces(_backend_for(pieces, settings), "the learned vocabulary")
+    learned = WordPieces(_backend_for(pieces, settings), "the learned vocabulary")
+    return learned, (len(alphabet), len(characters))
 
 
 def _alphabet(characters: list[str], backend: Any, size: int) -> list[str]:
@@ -64,13 +81,6 @@ def _alphabet(characters: list[str], backend: Any, size: int) -> list[str]:
     for count, character in enumerate(characters):
         room -= 1 + len(inner_pieces([character], backend))
         if room < 0:
-            log.warning(
-                "vocab.size=%d has room for only %s of the text's %s characters, and for no longer "
-                "pieces; raise it",
-                size,
-                f"{count:,}",
-                f"{len(characters):,}",
-            )
             return characters[:count]
     return characters
 

@@ -16,7 +16,7 @@ from tokenizers.processors import BertProcessing
 
 from seqloom.data.text import cut_at_spaces, read_lines, suffix_of
 from seqloom.data.tokenizers import PIECE_CHARACTERS, Tokenizer, encode_in_pieces
-from seqloom.errors import InputError
+from seqloom.errors import InputError, log
 from seqloom.files import read_json_object
 from seqloom.settings.data import VOCABULARY_LIMIT
 
@@ -69,6 +69,12 @@ class WordPieces(Tokenizer):
         lines = list(read_lines(path, compose=False))
         options = _options_beside(path)
         if suffix_of(path) != ".json":
+            if options.get("lowercase", lower_case) != lower_case:
+                log.warning(
+                    "vocab.lower_case=%s, but the tokenizer_config.json beside %s says otherwise",
+                    json.dumps(lower_case),
+                    path,
+                )
             pieces = [line.strip(" \t") for line in lines]
             return cls(make_backend(pieces, **options | {"lowercase": lower_case}), path)
         try:

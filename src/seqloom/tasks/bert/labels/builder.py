@@ -16,6 +16,7 @@ from seqloom.errors import InputError, log
 from seqloom.runs.outcome import Baseline
 from seqloom.runs.weights import inherit, weights_of
 from seqloom.settings.schema import Flat
+from seqloom.tasks.bert.encoder import STD
 from seqloom.tasks.bert.labels.assets import LabelAssets
 from seqloom.tasks.bert.labels.conll import find_conll_files
 from seqloom.tasks.bert.labels.corpus import Cutter, LabelledText, as_one_text, as_words
@@ -24,6 +25,7 @@ from seqloom.tasks.bert.labels.findings import (
     find_conflicts,
     find_empty_texts,
     find_misread_columns,
+    find_stray_tags,
     find_unseen_labels,
 )
 from seqloom.tasks.bert.labels.loaded import Classifier, Tagger
@@ -98,7 +100,16 @@ class LabelBuilder(Builder[S, LabelAssets, Labeller]):
         return LabelAssets.load(folder)
 
     def read(self, assets: LabelAssets, paths: Sequence[str]) -> LabelledText:
-        return self._dataset(self.open(paths), None, assets, seed=None)
+        text = self.open(paths)
+        if text.has_pairs != assets.has_pairs:
+            kinds = ["single texts", "pairs"]
+            log.warning(
+                "%s is read as %s, but the model is trained on %s; see data.columns",
+                text.name,
+                kinds[text.has_pairs],
+                kinds[assets.has_pairs],
+            )
+        return self._dataset(text, None, assets, seed=None)
 
     def read_training(self, assets: LabelAssets) -> tuple[LabelledText, LabelledText | None]:
         text = self._training_text
@@ -121,8 +132,12 @@ class LabelBuilder(Builder[S, LabelAssets, Labeller]):
     def inherit(self, bundle: Bundle, source: Bundle) -> None:
         """Take the encoder. A model of this task also hands on what it knows of the same labels."""
         model = bundle.model
+        new_words = model.embeddings.words.weight[len(source.assets.tokenizer) :]
+        drawn = new_words / STD
         for part in "embeddings", "encoder":
             inherit(*(weights_of(getattr(x, part)) for x in (model, source.model)))
+        if self.settings.train.freeze_words:  # they will not move, so they must differ at once
+            new_words += drawn * source.model.embeddings.words.weight.std()
         model.head.reset()
         if source.settings.task != self.settings.task:
             return
@@ -235,3 +250,6 @@ class TagBuilder(LabelBuilder[TagSettings]):
 
     def open(self, paths: Sequence[str]) -> LabelledCorpora:
         return LabelledCorpora(paths, partial(find_conll_files, data=self.settings.data))
+
+    def findings(self, splits: Splits) -> list[Finding]:
+        return [*find_stray_tags(splits.in_words()["training"]), *super().findings(splits)]

@@ -12,16 +12,19 @@ from seqloom.data.cache import digest
 from seqloom.data.corpora import find_files
 from seqloom.data.tables.header import plain_name
 from seqloom.data.text import read_lines, suffix_of
-from seqloom.errors import InputError, first_few, refuse
-from seqloom.tasks.bert.labels.examples import Example
+from seqloom.errors import InputError, first_few, log, refuse
+from seqloom.tasks.bert.labels.examples import Example, quoted
+from seqloom.tasks.bert.labels.scores import mark_entities
 from seqloom.tasks.bert.labels.settings import WordDataSettings
 
 _CONLL_U = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _WORD_NAMES = ("form", "word", "words", "token", "tokens", "text")
-_LABEL_NAMES = ("label", "labels", "tag", "tags", "ner", "ner tag", "ner tags", "upos", "pos")
+_ENTITY_NAMES = ("ner", "ner tag", "ner tags", "entity", "entities", "bio", "iob")
+_LABEL_NAMES = ("label", "labels", "tag", "tags", *_ENTITY_NAMES, "upos", "pos")
 _NOT_A_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's ranges and empty nodes
-_SUFFIXES = (".conll", ".conllu", ".bio", ".iob", ".iob2")
-_SEPARATORS = "\t ,;|"
+_ENTITY_SUFFIXES = (".bio", ".iob", ".iob2")
+_SUFFIXES = (".conll", ".conllu", *_ENTITY_SUFFIXES)
+_SEPARATORS = "\t,;| "  # the space is last, since it may follow any of the others
 _SAMPLE_LINES = 2000
 _HEADER_LINES = 10
 _MOST_PROBLEMS = 1000
@@ -37,6 +40,7 @@ class _Shape:
     label: int
     is_conll_u: bool
     header_line: int
+    header: list[str]
 
 
 class ConllFile:
@@ -89,8 +93,9 @@ class ConllFile:
                 f"columns, and an empty line after each sentence. It begins with {filled[0][:80]!r}"
             )
 
-        header_line, names = _find_header(sample, separator)
-        rows = [cells for cells in rows if cells != names and len(cells) == width]
+        header_line, header = _find_header(sample, separator)
+        names = header
+        rows = [cells for cells in rows if cells != header and len(cells) == width]
         is_numbered = width > 2 and all(cells[0][:1].isdigit() for cells in rows)
         is_conll_u = suffix_of(self.name) == ".conllu" or (is_numbered and width == len(_CONLL_U))
         if is_conll_u:
@@ -98,12 +103,17 @@ class ConllFile:
             width = len(_CONLL_U)
         plain = list(map(plain_name, names))
         word = next((plain.index(x) for x in _WORD_NAMES if x in plain), int(is_numbered))
-        label = next((plain.index(x) for x in _LABEL_NAMES if x in plain), width - 1)
+        last = _last_of_entities(rows, width) if suffix_of(self.name) in _ENTITY_SUFFIXES else None
+        label = next((plain.index(x) for x in _LABEL_NAMES if x in plain), last or width - 1)
         chosen = [self._place_of(column, plain, width) for column in self.data.columns or ()]
         if len(chosen) > 2:
             raise InputError("data.columns must name the labels, or the words and the labels")
         word, label = [word, label][: 2 - len(chosen)] + chosen
-        return _Shape(separator, width, word, label, is_conll_u, header_line)
+        if width > 2:
+            labels = list(dict.fromkeys(x for cells in rows for x in cells[label : label + 1]))
+            said = "%s: reading column %d as the words, and column %d as the labels (%s)"
+            log.info(said, self.name, word + 1, label + 1, quoted(labels))
+        return _Shape(separator, width, word, label, is_conll_u, header_line, header)
 
     def _place_of(self, column: str | int, names: Sequence[str], width: int) -> int:
         if isinstance(column, int) and column <= width:
@@ -143,11 +153,19 @@ def _find_header(sample: list[str], separator: str) -> tuple[int, list[str]]:
     return 0, []
 
 
+def _last_of_entities(rows: Sequence[list[str]], width: int) -> int | None:
+    """Find the last column of BIO tags, which notes such as an annotator's name may follow."""
+    places = (place for place in range(width) if mark_entities([cells[place] for cells in rows]))
+    return max(places, default=None)
+
+
 def _is_skipped(line: str, cells: list[str], shape: _Shape) -> bool:
     """Outside CoNLL-U a `#` may be a word, or begin one."""
     if shape.is_conll_u:
         return line.startswith("#") or bool(cells and _NOT_A_WORD.fullmatch(cells[0]))
-    is_remark = line.startswith("# ") and "=" in cells[1:-1]
+    if cells and cells == shape.header:  # joined files repeat it
+        return True
+    is_remark = line.startswith("# id ") or (line.startswith("# ") and "=" in cells[1:-1])
     return is_remark or (line.startswith("#") and len(cells) != shape.width)
 
 

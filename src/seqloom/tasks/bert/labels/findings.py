@@ -1,6 +1,7 @@
 """What is worth a warning about the labels of a run's data."""
 
 from collections.abc import Iterator
+from itertools import compress
 
 import numpy as np
 
@@ -8,8 +9,10 @@ from seqloom.data.corpora import BLANK
 from seqloom.data.findings import Finding
 from seqloom.tasks.bert.labels.corpus import LabelledText
 from seqloom.tasks.bert.labels.examples import quoted
+from seqloom.tasks.bert.labels.scores import is_entity_tag, mark_entities
 
 _USUAL_COUNT = 5
+_STRAY_SHARE = 0.1
 
 
 def find_unseen_labels(dataset: LabelledText, name: str) -> Iterator[Finding]:
@@ -26,6 +29,21 @@ def find_unseen_labels(dataset: LabelledText, name: str) -> Iterator[Finding]:
             message=f"the {name} data has labels that training lacks ({quoted(list(unseen))}), "
             f"{sum(unseen.values()):,} times in all, and each counts as an error. The first is in "
             f"{dataset.text.first_with(first)}. {remedy}",
+        )
+
+
+def find_stray_tags(dataset: LabelledText) -> Iterator[Finding]:
+    """Report the few labels that keep all the others from being read as entities."""
+    text = dataset.text
+    is_tag = np.array([is_entity_tag(name) for name in text.names])
+    counts = text.count_labels()
+    are_few = 0 < counts[~is_tag].sum() <= _STRAY_SHARE * counts.sum()
+    if are_few and mark_entities(list(compress(text.names, is_tag))):
+        strays = list(compress(text.names, ~is_tag))
+        yield Finding(
+            kind="stray-labels",
+            message=f"the training labels are BIO tags, apart from {quoted(strays)}. The first is "
+            f"in {text.first_with(strays[0])}. Mend those, or entities cannot be scored",
         )
 
 

@@ -1,16 +1,21 @@
 """A trained classifier, and a trained tagger."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from seqloom.errors import InputError
+from seqloom.data.dataset import Dataset
+from seqloom.errors import InputError, log
+from seqloom.files import PathLike
 from seqloom.nn.indexing import take
 from seqloom.tasks.bert.embedding import LoadedEncoder, encode
 from seqloom.tasks.bert.labels.assets import LabelAssets
+from seqloom.tasks.bert.labels.corpus import LabelledText
+from seqloom.tasks.bert.labels.examples import quoted
+from seqloom.tasks.bert.labels.findings import find_unseen_labels
 from seqloom.tasks.bert.labels.model import Labeller
 from seqloom.tasks.bert.labels.settings import LabelSettings
 from seqloom.tasks.bert.labels.windows import windows_of
@@ -31,7 +36,23 @@ class Tagged(TypedDict):
     """Of each word's label."""
 
 
-class Classifier(LoadedEncoder[LabelSettings, LabelAssets, Labeller]):
+class LoadedLabeller(LoadedEncoder[LabelSettings, LabelAssets, Labeller]):
+    def _read(self, data: PathLike | Sequence[PathLike] | None) -> Dataset:
+        dataset = super()._read(data)
+        assert isinstance(dataset, LabelledText)
+        text = dataset.text
+        if set(text.names).isdisjoint(labels := self._assets.labels):
+            raise InputError(
+                f"{text.name} has none of the model's labels ({quoted(labels)}), but "
+                f"{quoted(text.names)}; if that is the wrong column, name the right ones with "
+                "data.columns"
+            )
+        for finding in find_unseen_labels(dataset, "evaluation"):
+            log.warning("%s", finding["message"])
+        return dataset
+
+
+class Classifier(LoadedLabeller):
     """Gives a label to a text, or to a pair of texts."""
 
     def classify(self, texts: Iterable[str | tuple[str, str]], *, first_line: int = 1) -> list[str]:
@@ -75,7 +96,7 @@ class Classifier(LoadedEncoder[LabelSettings, LabelAssets, Labeller]):
         return [first, *filter(str.strip, second)]
 
 
-class Tagger(LoadedEncoder[LabelSettings, LabelAssets, Labeller]):
+class Tagger(LoadedLabeller):
     """Gives a label to each word."""
 
     def tag(self, lines: Iterable[str | list[str]]) -> list[list[str]]:

@@ -54,6 +54,10 @@ def total(tallies: Iterable[Tally]) -> Tally:
     return Tally(*map(sum, zip(Tally(0, 0, 0), *tallies, strict=True)))
 
 
+def is_entity_tag(label: str) -> bool:
+    return bool(_TAG.fullmatch(label))
+
+
 def mark_entities(labels: Sequence[str]) -> bool:
     """Tell whether these are the tags of BIO, or of a relative such as IOB1, BIOES or BILOU."""
     matches = [_TAG.fullmatch(label) for label in labels]

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from seqloom.data.text import single_spaced
 from seqloom.tasks.bert.labels.corpus import LabelledText
 from seqloom.tasks.bert.labels.scores import Labels, Tally, by_entity_type, by_label, confusions
-from seqloom.tasks.bert.labels.task import LabelTask, as_line
+from seqloom.tasks.bert.labels.task import LabelTask
 from seqloom.tasks.inference import inference
 from seqloom.tasks.showcase import Showcase, Table
 
@@ -22,7 +23,8 @@ def show_labels(task: LabelTask, dataset: LabelledText) -> Showcase:
     examples = dataset.text.examples(dataset.examples.items[places])
     samples = [
         tuple(
-            as_line(x)[:_SHOWN_CHARACTERS] for x in (example.texts, true[place], predicted[place])
+            single_spaced(" ".join(x))[:_SHOWN_CHARACTERS]
+            for x in (example.texts, true[place], predicted[place])
         )
         for place, example in zip(places, examples, strict=True)
     ]

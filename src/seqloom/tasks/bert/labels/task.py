@@ -14,6 +14,7 @@ from seqloom.nn.stages import State
 from seqloom.parallel.lanes import Lanes
 from seqloom.parallel.sums import Sums
 from seqloom.tasks.bert.labels.corpus import LabelBatch, LabelledText
+from seqloom.tasks.bert.labels.lines import text_line, words_line
 from seqloom.tasks.bert.labels.model import Labeller
 from seqloom.tasks.bert.labels.scores import by_entity_type, by_label, total
 from seqloom.tasks.bert.labels.settings import LabelTrainSettings
@@ -61,7 +62,8 @@ class LabelTask(Task[Labeller]):
         if self.has_entities:
             tally = total(by_entity_type(true, predicted).values())
             metrics |= {"f1": tally.f1, "precision": tally.precision, "recall": tally.recall}
-        return Decoded(metrics, [as_line(labels) for labels in predicted])
+        line_of = words_line if self.model.head.pooler is None else text_line
+        return Decoded(metrics, [line_of(labels) for labels in predicted])
 
     def baselines(self, train: LabelledText, valid: LabelledText) -> Metrics:
         return {"silence_f1": 0.0} if self.has_entities else {}
@@ -79,8 +81,3 @@ class LabelTask(Task[Labeller]):
         labels = (dataset.assets.labels[x] for x in best[np.argsort(items, kind="stable")])
         counts = dataset.text.labels.lengths[dataset.examples.items]
         return [list(islice(labels, count)) for count in counts.tolist()]
-
-
-def as_line(labels: list[str]) -> str:
-    """Join labels with spaces. A label's own line breaks become spaces too."""
-    return " ".join(" ".join(labels).splitlines())
