@@ -22,7 +22,7 @@ Input = Annotated[Path | None, Option("--input", help="A text file, in place of 
 Encoding = Annotated[
     str | None, Option(help="The input's encoding, if it has no byte-order mark and is not UTF-8.")
 ]
-Device = Annotated[str, Option(help="cpu, cuda, cuda:1, mps, or auto for the best one present.")]
+Device = Annotated[str, Option(help="cpu, cuda, cuda:1, mps, or auto for cuda if it is there.")]
 BatchSize = Annotated[int | None, Option(help="Examples at a time. It does not change the result.")]
 
 _LISTS_OF_CORPORA = ("data.train", "data.valid", "data.test")

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -95,17 +96,22 @@ class LSTMLayer(nn.Module):
         weights = [self.incoming, self.recurrent, self.bias, torch.zeros_like(self.bias)]
         if self.projection is not None:
             weights.append(self.projection)
-        y, output, cell = torch.lstm(
-            x,
-            torch.from_numpy(layout.sizes),
-            initial,
-            weights,
-            has_biases=True,
-            num_layers=1,
-            dropout=0.0,
-            train=self.training,
-            bidirectional=False,
-        )
+        # Autocast runs cuDNN's LSTM in float16 whatever its own type, and bfloat16 has no loss
+        # scaling that would keep such gradients from underflowing.
+        device = x.device.type
+        may_lower = torch.get_autocast_dtype(device) == torch.float16
+        with nullcontext() if may_lower else torch.autocast(device, enabled=False):
+            y, output, cell = torch.lstm(
+                x,
+                torch.from_numpy(layout.sizes),
+                initial,
+                weights,
+                has_biases=True,
+                num_layers=1,
+                dropout=0.0,
+                train=self.training,
+                bidirectional=False,
+            )
         final = torch.cat([output[0], cell[0]], dim=1).to(state.dtype)
         return y, take(torch.cat([final, sorted_state[active:]]), layout.ranks)
 

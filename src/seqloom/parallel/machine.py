@@ -24,10 +24,14 @@ _VECTOR_MATH = "acos asin atan cos erf erfc erfinv exp log log10 log2 sin sqrt t
 
 
 def find_device(name: str, setting: str = "train.device") -> torch.device:
-    """Find the named device. Where no number is given, each rank of a machine takes its own."""
+    """Find the named device. Where no number is given, each rank of a machine takes its own.
+
+    `auto` passes over other accelerators than CUDA. Apple's MPS has no CTC loss, and would launch
+    an operation at a time where the CPU has compiled kernels.
+    """
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     if name.lower() == "auto":
-        name = accelerator.type if accelerator else "cpu"
+        name = "cuda" if accelerator and accelerator.type == "cuda" else "cpu"
     try:
         device = torch.device(name.lower())
     except RuntimeError as error:

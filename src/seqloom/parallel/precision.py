@@ -27,6 +27,7 @@ class TrainingPrecision:
             name = "bfloat16" if is_native else "float32"
         self.autocast_dtype = _AUTOCAST_DTYPES.get(name)
         self.meaning = f"{name} on {instruction_set() if device.type == 'cpu' else device.type}"
+        self.description = f"on {device}, in {name}"
 
     def autocast(self) -> AbstractContextManager[object]:
         """Enter this for every forward pass."""

@@ -124,15 +124,20 @@ def init_distributed() -> Iterator[World]:
     # Gloo's threads end only when nothing refers to the group, and one that outlives Python can
     # abort the process. This module's default arguments would refer to a group that it found.
     import_module("torch.distributed.nn")
-    backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
     store, rank, size = next(dist.rendezvous("env://", timeout=_TIMEOUT))
     store = dist.PrefixStore(agree_on_attempt(store, rank, size), store)
-    dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=_TIMEOUT)
+    dist.init_process_group(backend(), store=store, rank=rank, world_size=size, timeout=_TIMEOUT)
     try:
         yield World(rank, size)
     finally:
         gc.collect()  # an engine in a cycle of references may still hold the group
         dist.destroy_process_group()
+
+
+def backend() -> str:
+    """Use NCCL between GPUs, unless PyTorch was built without it, as it is for Windows."""
+    has_nccl = torch.cuda.is_available() and dist.is_nccl_available()
+    return "cpu:gloo,cuda:nccl" if has_nccl else "gloo"
 
 
 def agree_on_attempt(store: Any, rank: int, size: int) -> str:

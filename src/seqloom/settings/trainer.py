@@ -70,7 +70,7 @@ class TrainSettings(Section):
     init_from: Annotated[str | None, BeforeValidator(_path_or_name), WHEN_FINE_TUNING, LOCAL] = None
     """A model to fine-tune. Its shape and vocabulary replace the recipe's."""
     device: str = "auto"
-    """`cpu`, `cuda`, `cuda:1`, `mps`, or `auto` for the best one present."""
+    """`cpu`, `cuda`, `cuda:1`, `mps`, or `auto` for CUDA if it is there, and otherwise the CPU."""
     precision: Annotated[Literal["auto", "float32", "float64", "bfloat16", "float16"], ANY_TIME] = (
         "float32"
     )

@@ -22,6 +22,11 @@ def open_engine(
     task: Task, world: World, train: TrainSettings, parallel: ParallelSettings
 ) -> Iterator[Engine]:
     """Put the task's model on its devices, and yield the engine that runs it there."""
+    if world.size > 1 and any(name.lower() != "cpu" for name in parallel.devices):
+        raise InputError(
+            "parallel.devices is for one process, and every rank would take the same devices; "
+            "under torchrun, spread the layers with parallel.stages"
+        )
     devices = [find_device(name, "parallel.devices") for name in parallel.devices]
     devices = devices or [find_device(train.device)]
     if world.size % parallel.stages:

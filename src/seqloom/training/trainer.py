@@ -295,6 +295,7 @@ class Trainer:
     def _open_run(self) -> None:
         progress = self.state.progress
         forget_after(self.run, progress.step)
+        log.info("training %s", self.engine.precision.description)
         self.logger.open(progress.step)
         if progress.step:
             self.logger.log("resume", progress)
