@@ -18,7 +18,17 @@ from tempfile import TemporaryDirectory
 import soundfile
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-from corpora import RATE, TINY, tiny, tones, utterances, write_all, write_kaldi_folder, write_lines
+from corpora import (
+    RATE,
+    TINY,
+    tiny,
+    tones,
+    utterances,
+    write_all,
+    write_kaldi_folder,
+    write_labels,
+    write_lines,
+)
 
 CAP_BYTES = 2 << 30
 USUAL_LINES = 1000
@@ -35,6 +45,9 @@ COMMANDS = {
     "translate transformer": "translate transformer --input {}.txt",
     "translate gnmt": "translate gnmt --input {}.txt",
     "fill-mask": "fill-mask bert --input {}.masked",
+    "classify": "classify classify --input {}.txt",
+    "tag": "tag tag --input {}.txt",
+    "embed": "embed bert --input {}.txt --output vectors.npy",
     "evaluate word-lm": "evaluate word-lm --data {}.txt",
     "evaluate text-lm": "evaluate text-lm --data {}.txt",
     "evaluate transformer": "evaluate transformer --data {}",
@@ -49,11 +62,14 @@ COMMANDS = {
 def write_inputs() -> None:
     chance = random.Random(0)
     words = ["".join(chance.choices(string.ascii_lowercase, k=6)) for _ in range(30_000)]
-    lines = [" ".join(chance.choices(words, k=12)) for _ in range(10 * USUAL_LINES)]
+    lines = [
+        " ".join(chance.choices(words, k=12 if n % 50 else 3)) for n in range(10 * USUAL_LINES)
+    ]
     long_line = " ".join(chance.choices(words, k=LONGEST_LINE // 7))
     for size, text in zip(SIZES, (lines[:USUAL_LINES], lines, [long_line]), strict=True):
         for suffix in "txt", "en", "xx":
             write_lines(Path(f"{size}.{suffix}"), text)
+        write_labels(Path(), size, text)
         write_lines(Path(f"{size}.masked"), (f"[MASK] {line}" for line in text))
         halves = (f"{line[: len(line) // 2]}\t{line[len(line) // 2 :]}" for line in text)
         write_lines(Path(f"{size}.pairs"), halves)
@@ -67,7 +83,7 @@ def write_inputs() -> None:
 
 def settings(task: str, size: str, **changes: object) -> list[str]:
     given = {"data.train": TINY[task][0].format(size), "train.steps": 2, **changes}
-    if task in ("word-lm", "text-lm", "transformer", "gnmt", "bert"):
+    if task in ("word-lm", "text-lm", "transformer", "gnmt", "bert", "classify", "tag"):
         given["vocab.size"] = 30_000 if task == "word-lm" else 8000
     return [f"{key}={value}" for key, value in tiny(task, ".", given).items()]
 
