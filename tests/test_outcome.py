@@ -10,6 +10,7 @@ import pytest
 from corpora import sentences, tiny, write_lines
 from support import arguments, events
 
+import seqloom
 from seqloom.training import display, trainer
 
 
@@ -65,6 +66,33 @@ def test_a_run_that_learns_its_data_by_heart_has_overfitted(train, cli):
     assert "undertrained" not in kinds(run)
     assert "model.dropout=0.1" in advised(run)
     cli(*advised(run), "train.steps=1")
+    assert seqloom.resume(run, {"train.steps": 81}).summary.endswith(f"{run.path}-3")
+
+
+def test_a_run_that_ran_out_of_patience_can_take_its_advice(train, cli):
+    changes = {"train.patience": 1, "train.validate_every": 1, "optimizer.lr": 1e-30}
+    run = train("word-lm", changes)
+    assert events(run, "end")[0]["step"] < 7
+    cli(*advised(run))
+    assert events(run, "end")[-1]["step"] == 21
+
+
+def test_an_untrained_loss_is_not_quoted(train):
+    run = train(
+        "word-lm",
+        {
+            "train.log_every": 50,
+            "train.patience": 1,
+            "train.validate_every": 1,
+            "optimizer.lr": 1e-30,
+        },
+    )
+    assert "It stopped after only 2 updates." in run.summary
+
+
+def test_one_line_many_times_trains_and_is_called_overlap(train, tmp_path):
+    text = write_lines(tmp_path / "t.txt", ["the fox runs"] * 40)
+    assert "overlap" in kinds(train("word-lm", {"data.train": text, "data.valid": None}))
 
 
 def test_a_run_that_has_learned_all_there_is_has_no_warning(train, tmp_path):

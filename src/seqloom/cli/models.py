@@ -22,6 +22,7 @@ from seqloom.cli.common import (
 from seqloom.cli.encoders import classify, embed, fill_mask, tag
 from seqloom.cli.speech import align, transcribe
 from seqloom.cli.translate import translate
+from seqloom.errors import log
 from seqloom.files import json_line
 
 _PLOTTED_LINES = 8
@@ -37,8 +38,11 @@ def evaluate(
     device: Device = "auto",
 ) -> None:
     """Print the task's metrics."""
+    from seqloom.api.runs import saying_things_once
+
     settings = {"data.encoding": encoding} | parsed(overrides)
-    metrics = verb(model, "evaluate", device, settings, may_download=True)(data, batch_size)
+    with saying_things_once():
+        metrics = verb(model, "evaluate", device, settings, may_download=True)(data, batch_size)
     if json:
         print(json_line(metrics))
     else:
@@ -57,9 +61,13 @@ def score(
     device: Device = "auto",
 ) -> None:
     """Print each line's log-probability. For translation a line is source, tab, target."""
+    from seqloom.data.text import suffix_of
+
     settings = parsed(overrides)
     changes = {"batch.eval_size": batch_size} | settings
     run = verb(model, "score_with_counts", device, changes, command="score")
+    if path and suffix_of(path) in (".jsonl", ".ndjson"):
+        log.warning("each line of %s is scored as it stands, with its JSON; see jq -r .text", path)
 
     def answer(lines: list[str], first: int) -> list[str]:
         scores = run(lines, first_line=first)

@@ -19,6 +19,7 @@ MUCH_UNKNOWN = 0.1
 """The share of unknown tokens that is worth a warning. Penn Treebank spells 6% as `<unk>`."""
 
 _OVERLAP_SHARE = 0.05
+_MOST_FILES = 5
 _DUPLICATE_SHARE = 0.05
 _SAMPLE_LINES = 300
 _SAMPLE_WIDTH = 10_000
@@ -83,7 +84,7 @@ def find_unknown_symbols(splits: Splits) -> Iterator[Finding]:
                 message=f"{share:.0%} of the tokens of the {name} data "
                 f"({next(iter(dataset.sources))}) are not in the vocabulary, so scores on it mean "
                 "little. See that it has the language, case and encoding of the training data; if "
-                "it has, raise vocab.size, or choose a vocabulary of subwords",
+                "it has, raise vocab.size, or choose subwords (for a language model, text-lm)",
             )
 
 
@@ -99,9 +100,10 @@ def find_too_little(train: Dataset, enough: int, unit: str) -> Iterator[Finding]
 
 
 def find_tables_among(splits: Splits, encoding: str, field: str) -> list[Finding]:
-    """Report each file of a model of text that is not prose."""
+    """Report the first few files of a model of text that are not prose."""
     files = dict.fromkeys(file for dataset in splits.named().values() for file in dataset.sources)
-    return [finding for file in files for finding in find_not_prose(file, encoding, field)]
+    found = (finding for file in files for finding in find_not_prose(file, encoding, field))
+    return list(islice(found, _MOST_FILES))
 
 
 def find_not_prose(path: str, encoding: str, field: str = "text") -> Iterator[Finding]:
@@ -111,7 +113,8 @@ def find_not_prose(path: str, encoding: str, field: str = "text") -> Iterator[Fi
             yield Finding(
                 kind="not-prose",
                 message=f"{path} seems to be JSON, but its first record has no text under "
-                f"{field!r}, so the JSON itself would be learned. Name the key with data.field",
+                f"{field!r}, so the JSON itself would be learned. Name the key with data.field; "
+                "if the file is one array, first put a record on each line, with jq -c '.[]'",
             )
         return
     numbered = enumerate(read_lines(path, encoding), 1)

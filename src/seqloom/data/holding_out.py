@@ -34,10 +34,13 @@ def hold_out(
     keys = examples.keys
     worded = np.flatnonzero(keys != BLANK)
     _, firsts, copies = np.unique(keys[worded], return_index=True, return_counts=True)
-    if len(firsts) < 2:
+    if len(worded) < 2:
         raise InputError(
             f"there are too few different {unit} to hold some out; add more, or validation data"
         )
+    if len(firsts) == 1:  # all are copies, which the finding `overlap` will say
+        held_out = worded[hold_out_as_format_1(len(worded), unit, most=most, runs=runs).held_out]
+        return Split(np.delete(np.arange(len(keys)), held_out), held_out)
     candidates = worded[np.sort(firsts[copies <= np.median(copies)])]
     size = min(_size(len(firsts), most), len(candidates))
     groups = examples.corpora if strata is None else examples.corpora * (strata.max() + 1) + strata

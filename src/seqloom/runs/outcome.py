@@ -7,6 +7,8 @@ import math
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -86,6 +88,9 @@ def _of_the_losses(events: list[Event]) -> Iterator[tuple[str, str]]:
     if not valid or not train:
         return
     end = valid[-1]["loss"]
+    if train[-1]["step"] == 1 < valid[-1]["step"]:  # that loss is the untrained model's
+        yield "undertrained", f"It stopped after only {valid[-1]['step']} updates."
+        return
     best = min(valid, key=lambda event: event["loss"])
     trained = fmean(event["loss"] for event in train[-math.ceil(len(train) / 10) :])
     earlier = [x["loss"] for x in valid if x["step"] <= (1 - _LAST_STRETCH) * valid[-1]["step"]]
@@ -99,6 +104,8 @@ def _of_the_losses(events: list[Event]) -> Iterator[tuple[str, str]]:
         )
     elif is_falling and trained > (1 - _NARROW_GAP) * end > _NEGLIGIBLE_LOSS:
         yield "undertrained", f"It was still improving when it stopped: {losses}."
+    elif is_falling and end > _NEGLIGIBLE_LOSS:
+        yield "", f"It was still improving, but fits the training data much better: {losses}."
     else:
         yield "", f"It has neither overfitted nor stopped too soon: {losses}."
 
@@ -112,11 +119,16 @@ def _advice(kinds: set[str], earlier: list[Finding], run: RunFolder, settings: F
     )
     longer = f"{budget}={_MORE_BUDGET * settings[budget]:.12g}"
     if "undertrained" in kinds or ("below-baseline" in kinds and "overfit" not in kinds):
-        return f"More training is most likely to help: {_command('resume', run.path, longer)}"
-    rate = settings["model.dropout"]
-    dropout = f"model.dropout={max(min(rate + _MORE_DROPOUT, _HIGHEST_DROPOUT), rate):.3g}"
+        patience = ["train.patience=0"] if settings.get("train.patience") else []
+        resume = _command("resume", run.path, longer, *patience)
+        return f"More training is most likely to help: {resume}"
+    if (rate := settings["model.dropout"]) >= _HIGHEST_DROPOUT:
+        return "More data is most likely to help."
+    dropout = f"model.dropout={min(rate + _MORE_DROPOUT, _HIGHEST_DROPOUT):.3g}"
     changes = [dropout] if "overfit" in kinds else [dropout, longer]
-    again = _command("train", run.config, *changes, "--out", f"{run.path.resolve()}-2")
+    folders = (Path(f"{run.path.resolve()}-{number}") for number in count(2))
+    out = next(folder for folder in folders if not folder.exists())
+    again = _command("train", run.config, *changes, "--out", out)
     return f"More data is most likely to help. Without it, try more dropout: {again}"
 
 
