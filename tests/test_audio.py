@@ -304,11 +304,11 @@ def test_segments_with_channels_and_ones_that_are_too_short(tmp_path, caplog):
 def test_a_command_with_random_output_runs_once_and_its_run_resumes(data, tmp_path):
     (script := tmp_path / "dither.py").write_text(
         "import os, sys\n"
-        "open(sys.argv[2], 'a').write('x')\n"
+        "open(os.environ['COUNTER'], 'a').write('x')\n"
         "sys.stdout.buffer.write(open(sys.argv[1], 'rb').read()[:-1] + os.urandom(1))\n"
     )
     (folder := tmp_path / "kaldi").mkdir()
-    command = f"{sys.executable} -S {script} {{}} $COUNTER |"
+    command = f"{sys.executable} -S {script} {{}} |"
     recordings = [record(folder / f"{text}.wav", text) for text in TEXTS]
     write_lines(folder / "wav.scp", [f"{x.stem} {command.format(x)}" for x in recordings])
     write_lines(folder / "text", [f"{text} {text}" for text in TEXTS])
@@ -367,6 +367,24 @@ def test_the_models_rate_is_the_commonest_but_no_higher_than_speech_needs(train,
 def test_more_bins_than_the_rate_has_room_for_are_refused(train):
     with pytest.raises(InputError, match="features.bins=128 is too many at 8,000 Hz"):
         train("ctc", {"features.bins": 128})
+
+
+def test_the_rate_stays_high_for_bins_that_need_it(train, tmp_path):
+    rows = [f"{record(tmp_path / f'{text}.wav', text, 48000)}\t{text}" for text in TEXTS]
+    changes = {"data.train": write_lines(tmp_path / "a.tsv", rows), "features.bins": 128}
+    _, bundle = opened(train("ctc", changes | {"train.steps": 1}))
+    assert bundle.assets.statistics.sample_rate == 48000
+
+
+def test_a_command_is_known_by_the_files_that_its_variables_name(tmp_path, monkeypatch):
+    monkeypatch.setenv("CORPUS", str(tmp_path))
+    digests = set()
+    for text in TEXTS:
+        record(tmp_path / "a.wav", text)
+        with Locator(True, "utf-8") as locator:
+            locator.find("cat $CORPUS/a.wav |", None, "a test", defer=True)
+            digests.update(locator.sources().values())
+    assert len(digests) == len(TEXTS)
 
 
 def test_the_level_ignores_gain_and_clicks():

@@ -330,6 +330,19 @@ def test_a_key_that_only_the_lstm_has_selects_it(changes, encoder, train):
     assert opened(train("ctc", changes | {"train.steps": 1}))[1].settings.model.encoder == encoder
 
 
+@pytest.mark.parametrize(
+    ("changes", "width", "final"),
+    [
+        ({}, 80, "last"),
+        ({"model.bidirectional": False}, 128, "last"),
+        ({"train.metric": "wer"}, 80, "best"),
+    ],
+)
+def test_the_recipe_suits_itself_to_the_overrides(changes, width, final, train):
+    settings = opened(train("ctc", changes | {"model.width": None, "train.steps": 1}))[1].settings
+    assert (settings.model.width, settings.train.final) == (width, final)
+
+
 def test_such_a_key_is_refused_beside_the_other_encoder(train):
     with pytest.raises(InputError, match="peepholes has no effect unless model.encoder is lstm"):
         train("ctc", {"model.encoder": "convolutions", "model.peepholes": True})

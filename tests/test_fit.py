@@ -255,6 +255,7 @@ def test_a_mean_gets_a_warning_and_a_sum_does_not(fit, caplog):
         sums = tagging_loss(model, batch)
         return sums | {"loss": sums["loss"] / sums["tokens"]}
 
+    caplog.set_level("WARNING", "seqloom")
     fit(Tagger(**NOISY), {"train.steps": 1})
     assert not caplog.text
     fit(changes={"train.steps": 1}, loss=mean, name="mean")

@@ -39,7 +39,8 @@ def test_nccl_is_asked_for_only_where_pytorch_has_it(has_nccl, monkeypatch):
     assert ("nccl" in backend()) == has_nccl
 
 
-def test_ranks_may_not_share_their_devices():
+def test_ranks_may_not_share_their_devices(monkeypatch):
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
     parallel = ParallelSettings(devices=["cuda:0", "cuda:1"])
     with (
         pytest.raises(InputError, match=r"spread the layers with parallel\.stages"),

@@ -110,8 +110,10 @@ def make_builder(recipe: Flat, overrides: Overrides = None) -> Builder:
 
 def _configure(recipe: Flat, overrides: Overrides) -> tuple[Builder, Assets | None]:
     """Return a new run's builder and, if it fine-tunes a model, the assets of that model."""
-    origin = (recipe | normalise_keys(overrides)).get("train.init_from")
+    given = normalise_keys(overrides)
     kind = find_builder(recipe.get("task"))
+    recipe = kind.suit_recipe(recipe, given)
+    origin = (recipe | given).get("train.init_from")
     source = _open_source(origin, kind) if origin else None
     if source is None:
         return make_builder(with_defaults(recipe, kind.defaults_for(None)), overrides), None

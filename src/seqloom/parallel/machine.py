@@ -45,6 +45,11 @@ def find_device(name: str, setting: str = "train.device") -> torch.device:
     return torch.device(device.type, index)
 
 
+def local_ranks() -> int:
+    """Count the ranks that `torchrun` has started on this machine."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
 def usable_threads() -> int:
     """Count this rank's share of the cores that affinity, a container and PyTorch allow."""
     affinity = getattr(os, "sched_getaffinity", None)
@@ -55,8 +60,7 @@ def usable_threads() -> int:
             quota, period = map(int, text.split())
             if quota > 0:
                 cores = min(cores, math.ceil(quota / period))
-    ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    return max(min(cores // ranks, torch.get_num_threads()), 1)
+    return max(min(cores // local_ranks(), torch.get_num_threads()), 1)
 
 
 def memory_of(device: torch.device) -> int:

@@ -150,6 +150,11 @@ class Builder(ABC, Generic[S, A, M]):
         """Choose, for the model that a run starts from or for none, what a recipe may leave out."""
         return {}
 
+    @classmethod
+    def suit_recipe(cls, recipe: Flat, overrides: Flat) -> Flat:
+        """Change what a new run's overrides have made unsuitable in its recipe."""
+        return recipe
+
     def inherit(self, bundle: Bundle[S, A, M], source: Bundle) -> None:
         """Give a new model the weights of the one that it is fine-tuned from."""
         inherit(weights_of(bundle.model), weights_of(source.model))

@@ -10,7 +10,7 @@ from seqloom.errors import InputError
 from seqloom.parallel.data_parallel import DataParallel
 from seqloom.parallel.engine import Engine, Resources
 from seqloom.parallel.lanes import Lanes
-from seqloom.parallel.machine import find_device
+from seqloom.parallel.machine import find_device, local_ranks
 from seqloom.parallel.placement import Placement
 from seqloom.parallel.world import World
 from seqloom.settings.trainer import ParallelSettings, TrainSettings
@@ -22,10 +22,10 @@ def open_engine(
     task: Task, world: World, train: TrainSettings, parallel: ParallelSettings
 ) -> Iterator[Engine]:
     """Put the task's model on its devices, and yield the engine that runs it there."""
-    if world.size > 1 and any(name.lower() != "cpu" for name in parallel.devices):
+    if local_ranks() > 1 and any(name.lower() != "cpu" for name in parallel.devices):
         raise InputError(
-            "parallel.devices is for one process, and every rank would take the same devices; "
-            "under torchrun, spread the layers with parallel.stages"
+            "parallel.devices is for one rank on a machine, and all of its ranks would take the "
+            "same devices; spread the layers with parallel.stages"
         )
     devices = [find_device(name, "parallel.devices") for name in parallel.devices]
     devices = devices or [find_device(train.device)]

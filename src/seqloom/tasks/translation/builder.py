@@ -158,9 +158,7 @@ class TranslationBuilder(Builder[TranslationSettings, PairTokenizer, EncoderDeco
 
         def build(folder: Path) -> None:
             sample = text.examples(items[:: len(items) // _HABIT_PAIRS + 1])
-            Habits.learn((pair for pair in sample if len(pair[0]) <= longest), language).save(
-                folder
-            )
+            Habits.learn(sample, language, longest).save(folder)
 
         return Habits.load(cached(["habits", text.origin(items), language, longest], build))
 

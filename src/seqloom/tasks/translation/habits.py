@@ -50,8 +50,16 @@ class Habits(BaseModel):
         return scripts
 
     @classmethod
-    def learn(cls, pairs: Iterable[tuple[str, str]], language: str | None) -> Self:
-        """Learn from a sample of a corpus, whose sources are in that language."""
+    def learn(
+        cls,
+        pairs: Iterable[tuple[str, str]],
+        language: str | None,
+        longest: int = _SAMPLED_CHARACTERS,
+    ) -> Self:
+        """Learn from a sample of a corpus, whose sources are in that language.
+
+        The usual lengths are those of the sources that have at most `longest` characters.
+        """
         sample = [
             (source[:_SAMPLED_CHARACTERS], target[:_SAMPLED_CHARACTERS])
             for source, target in pairs
@@ -60,12 +68,13 @@ class Habits(BaseModel):
         if not sample:
             return cls()
         sources = [source for source, _ in sample]
-        sentences = [len(sentence_ends(source, language)) for source in sources]
+        usable = [source for source in sources if len(source) <= longest] or sources
+        sentences = [len(sentence_ends(source, language)) for source in usable]
         return cls(
             scripts=_common_scripts(sources),
             rewritten=_rewritten_separators(sample),
             sentences=int(np.quantile(sentences, 0.95, method="lower")),
-            characters=int(np.quantile(list(map(len, sources)), 0.999, method="higher")),
+            characters=int(np.quantile(list(map(len, usable)), 0.999, method="higher")),
         )
 
     @classmethod

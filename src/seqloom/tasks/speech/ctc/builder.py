@@ -11,7 +11,9 @@ from seqloom.data.arrays import Indices
 from seqloom.data.holding_out import Split, hold_out_speakers
 from seqloom.data.tokenizers import KINDS, Tokenizer, learn_tokenizer
 from seqloom.errors import InputError, first_few, log
+from seqloom.recipes.toml import read_toml
 from seqloom.runs.outcome import Baseline
+from seqloom.settings.schema import Flat
 from seqloom.tasks.builder import Builder, Bundle, extend_tokenizer
 from seqloom.tasks.showcase import Showcase
 from seqloom.tasks.speech.ctc.assets import AudioStatistics, CTCAssets
@@ -31,6 +33,16 @@ from seqloom.tasks.speech.statistics import FeatureStatistics
 
 _MOST_HELD_OUT = 1000
 
+_LSTM_KEYS = {"model.bidirectional", "model.projection", "model.peepholes"}
+_FOR_LSTM = {
+    "model.stack": 2,
+    "model.layers": 2,
+    "model.width": 128,
+    "model.dropout": 0.15,
+    "batch.tokens": 2000,
+    "optimizer.lr": 0.006,
+}
+
 
 class CTCBuilder(Builder[CTCSettings, CTCAssets, CTCModel]):
     settings_class = CTCSettings
@@ -41,6 +53,18 @@ class CTCBuilder(Builder[CTCSettings, CTCAssets, CTCModel]):
     enough_data = 30_000, "frames"
 
     _training_corpus: TranscribedCorpus | None = None
+
+    @classmethod
+    def suit_recipe(cls, recipe: Flat, overrides: Flat) -> Flat:
+        """The built-in recipe's shape is for convolutions, and it keeps the last weights."""
+        if recipe != read_toml("ctc"):
+            return recipe
+        names_lstm = str(overrides.get("model.encoder")).lower() == "lstm"
+        if names_lstm or overrides.keys() & _LSTM_KEYS:
+            recipe = recipe | _FOR_LSTM
+        if overrides.keys() & {"train.metric", "train.patience"}:
+            recipe = recipe | {"train.final": "best"}
+        return recipe
 
     def learn_assets(self) -> CTCAssets:
         corpus = self._read_training_corpus(self.settings.features.sample_rate)

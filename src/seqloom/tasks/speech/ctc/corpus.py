@@ -19,7 +19,7 @@ from seqloom.tasks.speech.ctc.audio import Fault, Reading, rate_of
 from seqloom.tasks.speech.ctc.clips import Clip
 from seqloom.tasks.speech.ctc.filterbanks import FRAMES_A_SECOND, filterbanks
 from seqloom.tasks.speech.ctc.layouts import ClipFinder
-from seqloom.tasks.speech.ctc.settings import CTCSettings
+from seqloom.tasks.speech.ctc.settings import AudioFeatureSettings, CTCSettings
 from seqloom.tasks.speech.ctc.text import normalised
 from seqloom.tasks.speech.features import Features, StoredFeatures, evenly_spaced, store_features
 from seqloom.tasks.speech.kaldi.records import FRAME_LIMIT
@@ -69,7 +69,7 @@ def read_transcribed(
             clips = [replace(clip, text=normalised(clip.text)) for clip in clips]
         sources = locator.sources()
         stretches = [(sources[x.file.name], x.offset, x.channel, x.start, x.end) for x in clips]
-        rate = sample_rate or min(_commonest_rate(clips, stretches), settings.features.max_rate)
+        rate = sample_rate or _capped(_commonest_rate(clips, stretches), settings.features)
 
         def read(clip: Clip) -> tuple[Features, list[int]]:
             reading = Reading(clip, longest=FRAME_LIMIT / FRAMES_A_SECOND)
@@ -79,6 +79,16 @@ def read_transcribed(
         stored = store_features([stretches, rate, bins], clips, read)
     index = ExampleIndex.of(stored.keys, [*map(len, by_corpus)], lambda item: clips[item].where)
     return TranscribedCorpus(", ".join(paths), clips, rate, stored, sources, index)
+
+
+def _capped(rate: int, features: AudioFeatureSettings) -> int:
+    """Lower a rate to `max_rate`, unless the bins then have no room."""
+    capped = min(rate, features.max_rate)
+    try:
+        next(filterbanks([], capped, features.bins))
+    except InputError:
+        return rate
+    return capped
 
 
 def _commonest_rate(clips: Sequence[Clip], key: Any) -> int:

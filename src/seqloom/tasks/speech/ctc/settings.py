@@ -34,7 +34,7 @@ class TranscriptDataSettings(SpeechDataSettings):
     header does not settle them."""
     normalise: Annotated[bool, NEVER] = False
     """Put transcripts in lower case and drop their punctuation, in training and scoring alike."""
-    max_seconds: Annotated[float, Field(ge=1, le=10_000)] = 600
+    max_seconds: Annotated[float, Field(ge=1, le=10_000)] = 10_000
     """A longer utterance is left out of training and of the loss, whose memory grows with the
     square of its length."""
 
@@ -43,7 +43,7 @@ class AudioFeatureSettings(Section):
     sample_rate: Annotated[int, Field(ge=0, le=384_000), TRAINING_ONLY] = 0
     """The rate that all audio is resampled to; 0 is the commonest in the training data."""
     max_rate: Annotated[int, Field(ge=1000, le=384_000), TRAINING_ONLY] = 384_000
-    """The highest rate that `features.sample_rate=0` chooses."""
+    """The highest rate that `features.sample_rate=0` chooses, if the bins have room at it."""
     bins: Annotated[int, Field(ge=4, le=128)] = 40
     """Mel filterbanks."""
     level: Level = "peak"
@@ -129,7 +129,7 @@ class CTCDecodeSettings(DecodeSettings):
     end of the run, and is 0.5 until then."""
     word_bonus: Annotated[float, Field(ge=-100, le=100)] | Literal["auto"] = "auto"
     """What it adds for each word, in nats. `auto` is chosen with the weight, or is 2."""
-    window: Annotated[float, Field(ge=2, le=600)] = 600
+    window: Annotated[float, Field(ge=2, le=10_000)] = 10_000
     """The most seconds that the model hears at once. A longer recording is cut at its pauses."""
 
     @property

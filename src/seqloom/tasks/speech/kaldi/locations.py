@@ -50,6 +50,7 @@ class _DeferredCommand(InputFile):
         words = self.name.split()
         with suppress(ValueError):  # the shell will say what is wrong with its quotes
             words = shlex.split(self.name.replace("|", " ").replace("<", " "))
+        words = [os.path.expanduser(os.path.expandvars(word)) for word in words]  # noqa: PTH111
         named = (x for word in words for x in (word, *sorted(glob.glob(word))))  # noqa: PTH207
         digests = [of_file(Path(name)) for name in named if os.path.isfile(name)]  # noqa: PTH113
         return hashlib.sha256(json.dumps([self.name, digests]).encode()).hexdigest()
