@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from corpora import write_lines
+from corpora import sentences, write_lines
 
 ROOT = Path(__file__).parents[1]
 STAND_INS = {
@@ -44,6 +44,25 @@ def test_each_tasks_first_commands_run(page, data, tmp_path, monkeypatch, cli):
             cli(*words).out
             or Path("vectors.npy" if "embed" in words else "loglikes.ark").stat().st_size
         )
+
+
+def test_the_tutorial_works_as_printed(tmp_path, monkeypatch, cli, capfd):
+    monkeypatch.chdir(tmp_path)
+    for seed, name in enumerate(["tickets.csv", "later.csv"]):
+        rows = (f"{x},{'fox' if 'fox' in x else 'other'}" for x in sentences(100, seed))
+        write_lines(Path(name), ["Message,Category", *rows])
+    write_lines(Path("new.txt"), ["How do I change my PIN?"])
+    page = (ROOT / "docs/tutorial.md").read_text()
+    commands = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
+    printed = {}
+    for line in commands.replace("train.minutes=1", "train.steps=30").splitlines():
+        result = cli(*shlex.split(line)[1:])
+        printed.setdefault(line.split()[1], result.out + result.err)
+    assert "reading 'Message' as the text and 'Category' as the label" in printed["check"]
+    assert " better than the commonest label: on the validation data" in printed["train"]
+    assert printed["evaluate"].count("note: ") == 1
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    assert capfd.readouterr().out == printed["classify"]
 
 
 def test_the_reference_of_settings_is_current():
