@@ -115,6 +115,11 @@ def read_json_object(path: Path) -> dict[str, Any]:
     return record
 
 
+def read_optional_object(path: Path) -> dict[str, Any]:
+    """Read a JSON object of options. A file that is not there has none."""
+    return read_json_object(path) if path.is_file() else {}
+
+
 def write_json(path: Path, value: Any) -> None:
     path.write_text(json.dumps(value, indent=1) + "\n", encoding="ascii")
 

@@ -37,8 +37,7 @@ def resolve(schema: type[S], recipe: Flat, overrides: Mapping[str, Any] | None =
         if key not in known
     )
     given = {key: _parse(value, known[key].field.annotation) for key, value in given.items()}
-    selected = {x.key: x.values[0] for key in given for x in known[key].conditions if x.selects}
-    merged = _without_replaced(recipe, given) | selected | given
+    merged = _without_replaced(recipe, given) | selected_by(schema, given) | given
     merged["task"] = recipe["task"].strip().lower()
     settings = _validate(schema, merged)
 
@@ -52,6 +51,12 @@ def resolve(schema: type[S], recipe: Flat, overrides: Mapping[str, Any] | None =
     )
     active = {key: value for key, value in merged.items() if key not in idle}
     return settings if active == merged else _validate(schema, active)
+
+
+def selected_by(schema: type[Section], given: Flat) -> Flat:
+    """Return the settings that follow from giving keys which only one choice has."""
+    conditions = (x for key, own in schema.by_key().items() if key in given for x in own.conditions)
+    return {x.key: x.values[0] for x in conditions if x.selects}
 
 
 def with_defaults(recipe: Flat, defaults: Flat) -> Flat:

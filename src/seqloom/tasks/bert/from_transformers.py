@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from seqloom.errors import InputError, import_extra, refuse
-from seqloom.files import read_json_object
+from seqloom.files import read_json_object, read_optional_object
 from seqloom.recipes.toml import read_toml
 from seqloom.runs.weights import Weights, assign, read_weights, weights_of
 from seqloom.settings.changes import resolve_for_inference
@@ -53,27 +53,23 @@ def open_pretrained(name: str, overrides: Mapping[str, Any] | None) -> Bundle:
         folder = _download(name, _FILES)
     if not (folder / "model.safetensors").is_file():
         raise InputError(f"{name} has no model.safetensors; pickled weights are never opened")
-    settings = resolve_for_inference(BertSettings, _recipe_of(folder, config), overrides)
-    tokenizer = WordPieces.read(_tokenizer_file(folder, name), settings.vocab.lower_case)
+    options = read_optional_object(folder / "tokenizer_config.json")
+    settings = resolve_for_inference(BertSettings, _recipe_of(config, options), overrides)
+    tokenizer = WordPieces.read(_tokenizer_file(folder, options, name), settings.vocab.lower_case)
     bundle = BertBuilder(settings).build(BertAssets(tokenizer))
     stored = read_weights(folder / "model.safetensors")
     imported = Imported(name, folder, _take_weights(weights_of(bundle.model), stored, name))
     return replace(bundle, assets=BertAssets(tokenizer, imported=imported))
 
 
-def _tokenizer_file(folder: Path, name: str) -> Path:
+def _tokenizer_file(folder: Path, options: dict[str, Any], name: str) -> Path:
     """A `vocab.txt` says nothing of how words are cut, so it serves only the stock tokenizer."""
     if (whole := folder / "tokenizer.json").is_file():
         return whole
-    kind = _tokenizer_options(folder).get("tokenizer_class") or "BertTokenizer"
+    kind = options.get("tokenizer_class") or "BertTokenizer"
     if kind not in _STOCK_TOKENIZERS:
         raise InputError(f"{name} cuts its text with {kind}, and only BertTokenizer is supported")
     return folder / "vocab.txt"
-
-
-def _tokenizer_options(folder: Path) -> dict[str, Any]:
-    path = folder / "tokenizer_config.json"
-    return read_json_object(path) if path.is_file() else {}
 
 
 def _take_weights(live: Weights, stored: Weights, origin: str) -> list[str]:
@@ -91,12 +87,12 @@ def _take_weights(live: Weights, stored: Weights, origin: str) -> list[str]:
     return untrained
 
 
-def _recipe_of(folder: Path, config: dict[str, Any]) -> Flat:
+def _recipe_of(config: dict[str, Any], tokenizer_options: dict[str, Any]) -> Flat:
     recipe = read_toml("bert-base")
     recipe |= {key: config[hub_key] for key, hub_key in SHAPE.items() if hub_key in config}
     return recipe | {
         "data.max_length": min(recipe["data.max_length"], recipe.get("model.positions", 512)),
-        "vocab.lower_case": _tokenizer_options(folder).get("do_lower_case", True),
+        "vocab.lower_case": tokenizer_options.get("do_lower_case", True),
     }
 
 

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from seqloom.data.layout import RowMajor
 from seqloom.errors import InputError
-from seqloom.files import read_json, read_json_object
+from seqloom.files import read_json, read_json_object, read_optional_object
 from seqloom.nn.indexing import take, to_device
 
 FILES = ["modules.json", "sentence_bert_config.json", "*Pooling/config.json"]
@@ -77,9 +77,9 @@ class Pooling:
             if unknown := set(modes) - _MODES.keys():
                 raise InputError(f"{path}: `embed` does not know the pooling {unknown.pop()!r}")
             path = folder / "sentence_bert_config.json"
-            options = read_json_object(path) if path.is_file() else {}
+            options = read_optional_object(path)
             path = folder / "tokenizer_config.json"  # where newer versions keep the limit
-            of_tokenizer = read_json_object(path) if path.is_file() else {}
+            of_tokenizer = read_optional_object(path)
             longest = options.get("max_seq_length") or of_tokenizer.get("model_max_length")
             return cls(modes, longest and max(int(longest), 3), bool(options.get("do_lower_case")))
         except InputError:

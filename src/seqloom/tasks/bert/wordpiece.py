@@ -17,7 +17,7 @@ from tokenizers.processors import BertProcessing
 from seqloom.data.text import cut_at_spaces, read_lines, suffix_of
 from seqloom.data.tokenizers import PIECE_CHARACTERS, Tokenizer, encode_in_pieces
 from seqloom.errors import InputError, log
-from seqloom.files import read_json_object
+from seqloom.files import read_optional_object
 from seqloom.settings.data import VOCABULARY_LIMIT
 
 MARKERS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
@@ -177,8 +177,7 @@ def _words(text: str, backend: Any) -> list[str]:
 
 
 def _options_beside(path: Path) -> dict[str, bool]:
-    beside = path.with_name("tokenizer_config.json")
-    config = read_json_object(beside) if beside.is_file() else {}
+    config = read_optional_object(path.with_name("tokenizer_config.json"))
     return {
         name: config[key] for key, name in _OPTIONS.items() if isinstance(config.get(key), bool)
     }

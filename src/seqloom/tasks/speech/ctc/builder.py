@@ -13,6 +13,7 @@ from seqloom.data.tokenizers import KINDS, Tokenizer, learn_tokenizer
 from seqloom.errors import InputError, first_few, log
 from seqloom.recipes.toml import read_toml
 from seqloom.runs.outcome import Baseline
+from seqloom.settings.resolve import selected_by
 from seqloom.settings.schema import Flat
 from seqloom.tasks.builder import Builder, Bundle, extend_tokenizer
 from seqloom.tasks.showcase import Showcase
@@ -33,7 +34,6 @@ from seqloom.tasks.speech.statistics import FeatureStatistics
 
 _MOST_HELD_OUT = 1000
 
-_LSTM_KEYS = {"model.bidirectional", "model.projection", "model.peepholes"}
 _FOR_LSTM = {
     "model.stack": 2,
     "model.layers": 2,
@@ -59,8 +59,8 @@ class CTCBuilder(Builder[CTCSettings, CTCAssets, CTCModel]):
         """The built-in recipe's shape is for convolutions, and it keeps the last weights."""
         if recipe != read_toml("ctc"):
             return recipe
-        names_lstm = str(overrides.get("model.encoder")).lower() == "lstm"
-        if names_lstm or overrides.keys() & _LSTM_KEYS:
+        chosen = selected_by(CTCSettings, overrides) | overrides
+        if str(chosen.get("model.encoder")).lower() == "lstm":
             recipe = recipe | _FOR_LSTM
         if overrides.keys() & {"train.metric", "train.patience"}:
             recipe = recipe | {"train.final": "best"}

@@ -25,16 +25,20 @@ class Recognizer:
 
     def transcribe(self, path: str) -> str:
         """Take the best symbol at each step, and drop the repeats and the blanks."""
-        if not np.ptp(self.filterbanks(path)):  # digital silence has no level to be measured from
+        filterbanks = self.filterbanks(path)
+        if not np.ptp(filterbanks):  # digital silence has no level to be measured from
             return ""
-        best = self.log_posteriors(path).argmax(1)
+        best = self.run_model(filterbanks).argmax(1)
         blank = self.rules["blank"]
         symbols = best[(np.diff(best, prepend=blank) != 0) & (best != blank)]
         return " ".join("".join(self.rules["symbols"][symbol] for symbol in symbols).split())
 
     def log_posteriors(self, path: str) -> Any:
         """Return (steps, symbols)."""
-        frames = self.levelled(self.filterbanks(path))
+        return self.run_model(self.filterbanks(path))
+
+    def run_model(self, filterbanks: Any) -> Any:
+        frames = self.levelled(filterbanks)
         stack = self.rules["stack"]
         filled = np.pad(frames, ((0, -len(frames) % stack), (0, 0)), "edge")
         steps = filled.reshape(1, -1, stack * self.rules["bins"]).astype(np.float32)
