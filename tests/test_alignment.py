@@ -45,13 +45,14 @@ def test_a_repeated_token_is_linked_where_its_neighbours_are(lexicon):
     assert links[0, 4] < links[0, 0] / 20
 
 
-def test_guided_attention_learns_sooner_and_only_training_has_its_loss(train, tmp_path):
+@pytest.mark.parametrize("task", ["transformer", "gnmt"])
+def test_guided_attention_learns_sooner_and_only_training_has_its_loss(task, train, tmp_path):
     lines = sentences(200, 3)
     write_lines(tmp_path / "c.en", lines)
     write_lines(tmp_path / "c.xx", map(str.upper, lines))
     changes = {"data.train": tmp_path / "c", "train.steps": 60, "batch.size": 20, "vocab.size": 200}
     changes |= {"decode.valid_beam": 0, "decode.alpha": 1, "model.width": 32}
-    plain, guided = (train("transformer", changes | {"train.guided_alignment": x}) for x in (0, 1))
+    plain, guided = (train(task, changes | {"train.guided_alignment": x}) for x in (0, 1))
     first, *_, last = (x["alignment_loss"] for x in events(guided, "train") if x["epoch"] <= 2)
     assert last < 0.85 * first
     assert guided.valid["loss"] < plain.valid["loss"]

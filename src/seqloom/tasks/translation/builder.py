@@ -31,7 +31,6 @@ from seqloom.tasks.translation.settings import (
     PAIR_LIMIT,
     GNMTSettings,
     TransformerSettings,
-    TransformerTrainSettings,
     TranslationSettings,
 )
 from seqloom.tasks.translation.showcase import show_translations
@@ -198,7 +197,7 @@ class TranslationBuilder(Builder[TranslationSettings, PairTokenizer, EncoderDeco
         augment = guide = None
         if self.settings.data.protect or train.subword_dropout:
             augment = Augmenter(encoded.tokenizer, lexicon, train)
-        if isinstance(train, TransformerTrainSettings) and train.guided_alignment:
+        if train.guided_alignment:
             guide = Guide(lexicon(), train.guided_epochs or math.inf)
         layout = self.model_class.layout
         return Pairs(encoded, items, layout, self.settings.batch, train.seed, augment, guide)
@@ -211,7 +210,7 @@ class TransformerBuilder(TranslationBuilder):
 
     def make_model(self, assets: PairTokenizer) -> EncoderDecoder:
         model = super().make_model(assets)
-        if self.settings.guided_alignment:
+        if self.settings.train.guided_alignment:
             assert isinstance(model, Transformer)
             model.start_as_copier()
         return model

@@ -17,9 +17,9 @@ from seqloom.nn.layers import Embedding, OutputProjection
 from seqloom.nn.linear import Linear, linear
 from seqloom.nn.lstm import LSTMLayer
 from seqloom.nn.recurrent import RecurrentLayer
-from seqloom.nn.stages import Hidden, Stage, Stages
+from seqloom.nn.stages import Hidden, Stage, Stages, output_of
 from seqloom.tasks.translation.corpus import PairBatch
-from seqloom.tasks.translation.model import EncoderDecoder, embedding_matrices
+from seqloom.tasks.translation.model import EncoderDecoder, alignment_loss, embedding_matrices
 from seqloom.tasks.translation.settings import GNMTModelSettings
 
 
@@ -31,6 +31,7 @@ class GNMT(EncoderDecoder):
     def __init__(self, tokens: int, settings: GNMTModelSettings) -> None:
         super().__init__()
         self.width = width = settings.width
+        self.has_shortcut = settings.shortcut
         source, target, output = embedding_matrices(tokens, width, 0.3, settings.tied)
         embedding_dropout = settings.dropout if settings.embedding_dropout else 0.0
         self.source_embedding = Embedding(source, embedding_dropout)
@@ -42,61 +43,76 @@ class GNMT(EncoderDecoder):
             if isinstance(module, LSTMLayer):
                 module.bias.data[width : 2 * width] = 1  # the forget gate starts open
 
-    def forward(self, batch: PairBatch) -> Tensor:
-        """Return the decoder's output, as (target positions, width)."""
-        target, source = self.embed(batch)
-        encoded, states = self.encoder(source, batch.source_layout)
-        return self.decoder(target, encoded, states, batch.target_layout, batch.source_layout)
+    def forward(self, batch: PairBatch) -> Tensor | Hidden:
+        """Return the decoder's output, as (target positions, width), and any alignment loss."""
+        y, source = self.embed(batch)
+        encoded, states = self.encode(source, batch.source_layout)
+        y, contexts, *losses = self.decoder.attention_layer(batch, y, encoded, states[0])
+        for layer, state in zip(self.decoder.layers, states[1:], strict=True):
+            y = layer(y, contexts, state, batch.target_layout)
+        return output_of((self.with_shortcut(y, contexts), *losses))
 
     def embed(self, batch: PairBatch) -> tuple[Tensor, Tensor]:
         """Embed the decoder's input and the source, each as (its positions, width)."""
         return self.target_embedding(batch.inputs), self.source_embedding(batch.source)
 
+    def encode(self, source: Tensor, layout: TimeMajor) -> tuple[Tensor, list[Tensor]]:
+        encoded, states = self.encoder(source, layout)
+        return self.with_shortcut(encoded, source), states
+
+    def with_shortcut(self, output: Tensor, earlier: Tensor) -> Tensor:
+        return output + earlier if self.has_shortcut else output
+
     def start_decoding(self, batch: PairBatch) -> "StepwiseDecoder":
-        encoded, states = self.encoder(self.source_embedding(batch.source), batch.source_layout)
+        encoded, states = self.encode(self.source_embedding(batch.source), batch.source_layout)
         return StepwiseDecoder(self, encoded, states, batch.source_layout)
 
     def alignment(self, batch: PairBatch) -> Tensor:
         target, source = self.embed(batch)
-        encoded, states = self.encoder(source, batch.source_layout)
+        encoded, states = self.encode(source, batch.source_layout)
         layer = self.decoder.attention_layer
-        queries, _ = layer(target, encoded, states[0], batch.target_layout, batch.source_layout)
-        memory = layer.memory_of(encoded, batch.source_layout, np.arange(1))
-        return attention_weights(queries, memory.keys, RowMajor([len(queries)]), memory.layout)[
-            0, 0
-        ]
+        queries, *_ = layer(batch, target, encoded, states[0])
+        return layer.weights(batch, queries, encoded)[0]
 
     def stages(self) -> Stages:
         """Cut between the layers.
 
-        Every stage hands on the target, then the source or its contexts, and then the encoder's
-        final states that the decoder has yet to start from.
+        Every stage hands on the target, and then the source or its contexts. After those come the
+        embedded source while the shortcut needs it, the encoder's final states that the decoder has
+        yet to start from, and any loss.
         """
 
-        def encode(
-            layer: nn.Module, batch: PairBatch, y: Tensor, x: Tensor, *states: Tensor
-        ) -> Hidden:
+        def embed(batch: PairBatch) -> Hidden:
+            y, x = self.embed(batch)
+            return (y, x, x.clone()) if self.has_shortcut else (y, x)
+
+        def encode(layer: nn.Module, batch: PairBatch, *hidden: Tensor) -> Hidden:
+            y, x, *rest = hidden
             x, final = layer(x, batch.source_layout)
-            return y, x, *states, final
+            return y, x, *rest, final
 
-        def attend_to_source(batch: PairBatch, y: Tensor, x: Tensor, *states: Tensor) -> Hidden:
-            layouts = batch.target_layout, batch.source_layout
-            y, contexts = self.decoder.attention_layer(y, x, states[0], *layouts)
-            return y, contexts, *states[1:]
+        def attend_to_source(batch: PairBatch, *hidden: Tensor) -> Hidden:
+            y, x, *rest = hidden
+            if self.has_shortcut:
+                x = x + rest.pop(0)
+            y, contexts, *losses = self.decoder.attention_layer(batch, y, x, rest[0])
+            return y, contexts, *rest[1:], *losses
 
-        def decode(
-            layer: nn.Module, batch: PairBatch, y: Tensor, contexts: Tensor, *states: Tensor
-        ) -> Hidden:
-            return layer(y, contexts, states[0], batch.target_layout), contexts, *states[1:]
+        def decode(layer: nn.Module, batch: PairBatch, *hidden: Tensor) -> Hidden:
+            y, contexts, state, *rest = hidden
+            return layer(y, contexts, state, batch.target_layout), contexts, *rest
+
+        def finish(_: PairBatch, y: Tensor, contexts: Tensor, *losses: Tensor) -> Hidden:
+            return self.with_shortcut(y, contexts), *losses
 
         return Stages(
-            first=Stage([self.source_embedding, self.target_embedding], self.embed),
+            first=Stage([self.source_embedding, self.target_embedding], embed),
             layers=[
                 *(Stage([layer], partial(encode, layer)) for layer in self.encoder.layers),
                 Stage([self.decoder.attention_layer], attend_to_source),
                 *(Stage([layer], partial(decode, layer)) for layer in self.decoder.layers),
             ],
-            last=Stage([self.output], lambda _, y, __: y),
+            last=Stage([self.output], finish),
             width=2 * self.width * (len(self.encoder.layers) + 1),
         )
 
@@ -157,13 +173,21 @@ class AttentionLayer(nn.Module):
         self.lstm = LSTMLayer(2 * width, width)
         self.query = Linear(width, width, bias=False)
 
-    def forward(
-        self, y: Tensor, encoded: Tensor, state: Tensor, targets: TimeMajor, sources: TimeMajor
+    def forward(self, batch: PairBatch, y: Tensor, encoded: Tensor, state: Tensor) -> Hidden:
+        """Return its outputs and their contexts, as (target positions, width), and any loss."""
+        targets = batch.target_layout
+        memory = self.memory_of(encoded, batch.source_layout, targets.order)
+        outputs, contexts = self.run_steps(y, take(state, targets.order), memory, targets)
+        if batch.alignment is None:
+            return outputs, contexts
+        weights = self.weights(batch, outputs, encoded).to(y.dtype)
+        return outputs, contexts, alignment_loss(weights, batch.alignment)
+
+    def run_steps(
+        self, y: Tensor, state: Tensor, memory: Memory, targets: TimeMajor
     ) -> tuple[Tensor, Tensor]:
-        """Return its outputs and their contexts, both as (target positions, width)."""
-        memory = self.memory_of(encoded, sources, targets.order)
-        state = take(state, targets.order)
-        context = encoded.new_zeros(len(state), encoded.shape[1])
+        """Go through the targets. `state` and `memory` have the longest one's sentence first."""
+        context = memory.values.new_zeros(len(state), memory.values.shape[1])
         outputs = []
         contexts = []
         for tokens in y.split(targets.sizes.tolist()):
@@ -174,6 +198,13 @@ class AttentionLayer(nn.Module):
             outputs.append(output)
             contexts.append(context)
         return torch.cat(outputs), torch.cat(contexts)
+
+    def weights(self, batch: PairBatch, outputs: Tensor, encoded: Tensor) -> Tensor:
+        """Return the attention of its outputs, as (pairs, target places, source places)."""
+        layout = RowMajor(batch.target_layout.lengths)
+        queries = take(outputs, batch.target_layout.positions(layout.rows, layout.times))
+        memory = self.memory_of(encoded, batch.source_layout, np.arange(len(layout.lengths)))
+        return attention_weights(queries, memory.keys, layout, memory.layout)[:, 0]
 
     def memory_of(self, encoded: Tensor, sources: TimeMajor, order: Indices) -> Memory:
         """Lay out the sentences in that order. As (W q)·m = q·(m W), W is applied only once."""
@@ -218,19 +249,6 @@ class Decoder(nn.Module):
         self.attention_layer = AttentionLayer(settings.width)
         self.layers = nn.ModuleList(DecoderLayer(settings) for _ in range(settings.layers - 1))
 
-    def forward(
-        self,
-        y: Tensor,
-        encoded: Tensor,
-        states: list[Tensor],
-        targets: TimeMajor,
-        sources: TimeMajor,
-    ) -> Tensor:
-        y, contexts = self.attention_layer(y, encoded, states[0], targets, sources)
-        for layer, state in zip(self.layers, states[1:], strict=True):
-            y = layer(y, contexts, state, targets)
-        return y
-
 
 class StepwiseDecoder:
     """Decodes a token at a time, as a `DecoderStep`. It has a row of state for each hypothesis."""
@@ -256,4 +274,4 @@ class StepwiseDecoder:
         for height, layer in enumerate(self.layers, 1):
             y, states[height] = layer.step(y, self.context, states[height])
         self.states = states
-        return y
+        return self.model.with_shortcut(y, self.context)

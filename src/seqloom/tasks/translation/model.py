@@ -6,13 +6,20 @@ from typing import ClassVar
 from torch import Tensor, nn
 
 from seqloom.data.layout import Layout
+from seqloom.nn.indexing import to_device
 from seqloom.nn.layers import OutputProjection, normal_matrix
 from seqloom.search.beam import DecoderStep
 from seqloom.tasks.translation.corpus import PairBatch
+from seqloom.tasks.translation.lexicon import Floats
+
+_LEAST_ATTENTION = 1e-9
 
 
 class EncoderDecoder(nn.Module, ABC):
-    """A model whose `forward(batch)` gives what `output` predicts each target token from."""
+    """A model whose `forward(batch)` gives what `output` predicts each target token from.
+
+    If the batch has an alignment, the `alignment_loss` of the guided attention comes with it.
+    """
 
     layout: ClassVar[type[Layout]]
     """How its batches are laid out."""
@@ -25,6 +32,15 @@ class EncoderDecoder(nn.Module, ABC):
     @abstractmethod
     def alignment(self, batch: PairBatch) -> Tensor:
         """For a batch of one pair, return the attention as (target positions, source positions)."""
+
+
+def alignment_loss(weights: Tensor, alignment: Floats) -> Tensor:
+    """Return, as (1, 1), the cross-entropy of an attention with an alignment (Garg et al., 2019).
+
+    Both are (pairs, target places, source places).
+    """
+    losses = -to_device(alignment, weights.device) * (weights + _LEAST_ATTENTION).log()
+    return losses.sum().view(1, 1)
 
 
 def embedding_matrices(

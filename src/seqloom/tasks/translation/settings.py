@@ -106,6 +106,11 @@ class TranslationTrainSettings(TrainSettings):
     word."""
     subword_delay: Annotated[Whole, when("train.subword_dropout"), _SUBWORDS_ONLY, ANY_TIME] = 0
     """The epochs for which that chance is 0. It then grows to its full size over as many again."""
+    guided_alignment: Annotated[Amount, ANY_TIME] = 0
+    """The weight of a loss that draws one head's attention to the source tokens that a statistical
+    aligner links with each target token. Translating and copying are then learned much sooner."""
+    guided_epochs: Annotated[Whole, when("train.guided_alignment"), ANY_TIME] = 0
+    """The epochs after which that loss is left out, and its time saved; 0 keeps it to the end."""
 
 
 class BeamSettings(DecodeSettings):
@@ -152,11 +157,6 @@ class TranslationSettings(RecipeSettings):
     train: TranslationTrainSettings
     decode: BeamSettings = BeamSettings()
 
-    @property
-    def guided_alignment(self) -> float:
-        """The weight of the loss on attention, which only the Transformer can have."""
-        return getattr(self.train, "guided_alignment", 0)
-
     @model_validator(mode="after")
     def _can_be_judged(self) -> Self:
         if self.train.metric in ("bleu", "chrf") and not self.decode.valid_beam:
@@ -197,17 +197,8 @@ class TransformerModelSettings(TranslationModelSettings, AttentionModelSettings)
         return self
 
 
-class TransformerTrainSettings(TranslationTrainSettings):
-    guided_alignment: Annotated[Amount, ANY_TIME] = 0
-    """The weight of a loss that draws one head's attention to the source tokens that a statistical
-    aligner links with each target token. Translating and copying are then learned much sooner."""
-    guided_epochs: Annotated[Whole, when("train.guided_alignment"), ANY_TIME] = 0
-    """The epochs after which that loss is left out, and its time saved; 0 keeps it to the end."""
-
-
 class TransformerSettings(TranslationSettings):
     model: TransformerModelSettings = TransformerModelSettings()
-    train: TransformerTrainSettings
 
 
 class GNMTModelSettings(TranslationModelSettings):
@@ -219,6 +210,9 @@ class GNMTModelSettings(TranslationModelSettings):
     encoder layer but the first."""
     embedding_dropout: Annotated[bool, TRAINING_ONLY] = False
     """Drop out the embeddings, as well as the layers' outputs."""
+    shortcut: bool = False
+    """Add the source's embeddings to the encoder's output, and the attention's context to the
+    decoder's. With `model.tied`, even an untrained model then writes the token that it looks at."""
 
     @model_validator(mode="before")
     @classmethod

@@ -39,7 +39,7 @@ class TranslationTask(Task[EncoderDecoder]):
         super().__init__(model)
         self.tokenizer = tokenizer
         self.smoothing = settings.train.label_smoothing
-        self.guidance = settings.guided_alignment
+        self.guidance = settings.train.guided_alignment
         self.decoding = settings.decode
         self._source_language = settings.data.source
         self._main_score = "chrf" if settings.train.metric == "chrf" else "bleu"

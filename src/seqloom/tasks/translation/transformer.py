@@ -26,11 +26,10 @@ from seqloom.nn.transformer_blocks import (
     start_as_identity,
 )
 from seqloom.tasks.translation.corpus import PairBatch
-from seqloom.tasks.translation.model import EncoderDecoder, embedding_matrices
+from seqloom.tasks.translation.model import EncoderDecoder, alignment_loss, embedding_matrices
 from seqloom.tasks.translation.settings import TransformerModelSettings
 
 _COPYING_GAIN = 0.3
-_LEAST_ATTENTION = 1e-9
 
 
 class Transformer(EncoderDecoder):
@@ -64,10 +63,7 @@ class Transformer(EncoderDecoder):
             attention.out.weight.copy_(_COPYING_GAIN * values.T)
 
     def forward(self, batch: PairBatch) -> Tensor | Hidden:
-        """Return the decoder's output, as (target positions, width).
-
-        If the batch has an alignment, the loss of the guided attention comes with it.
-        """
+        """Return the decoder's output, as (target positions, width), and any alignment loss."""
         target, source = self.embed(batch)
         memory = self.encoder(source, batch.source_layout)  # (source positions, width)
         return output_of(self.decoder(batch, target, memory))
@@ -169,16 +165,14 @@ class DecoderLayer(nn.Module):
         self.feed_forward = FeedForward(shape)
 
     def forward(self, batch: PairBatch, y: Tensor, memory: Tensor) -> Hidden:
-        """Return the output. A guided layer adds, as (1, 1), the cross-entropy of its first head's
-        attention with the batch's alignment, if there is one (Garg et al., 2019)."""
+        """Return the output. A guided layer adds the alignment loss of its first head."""
         y = self.self_attention(y, batch.target_layout, causal=True)
         inputs = y, self.cross_attention.key_value(memory), batch.target_layout, batch.source_layout
         output = self.feed_forward(self.cross_attention(*inputs))
         if not self.is_guided or batch.alignment is None:
             return (output,)
         weights = self.cross_attention.weights(*inputs, heads=1)[:, 0].to(y.dtype)
-        losses = -to_device(batch.alignment, y.device) * (weights + _LEAST_ATTENTION).log()
-        return output, losses.sum().view(1, 1)
+        return output, alignment_loss(weights, batch.alignment)
 
     def step(
         self,
