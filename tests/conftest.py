@@ -15,6 +15,8 @@ from hypothesis import settings
 
 import seqloom
 from seqloom.cli import main
+from seqloom.nn.devices import cpu_as_gpu
+from seqloom.nn.fusion import Fused
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
@@ -54,6 +56,17 @@ def golden(real):
     if not (path := real.parent / "spec" / "golden.json").is_file():
         pytest.skip("GluonNLP's reference values, spec/golden.json, are not beside SEQLOOM_DATA")
     return json.loads(path.read_bytes())
+
+
+@pytest.fixture(params=["cpu", "cpu-as-gpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request, monkeypatch):
+    """The CPU's paths, a GPU's paths on the CPU with nothing compiled, and a GPU."""
+    if request.param != "cpu-as-gpu":
+        yield request.param
+        return
+    monkeypatch.setattr(Fused, "has_compiler", False)
+    with cpu_as_gpu():
+        yield "cpu"
 
 
 @pytest.fixture(params=TINY)

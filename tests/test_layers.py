@@ -20,7 +20,6 @@ from seqloom.nn.ranking import likeliest, top_k, top_k_reference
 
 LENGTHS = [3, 9, 1, 9, 0, 6, 2, 5]
 # Kernels run compiled for float32 on the CPU, and as tensor operations everywhere else.
-everywhere = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 both_ways = pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 
 
@@ -68,7 +67,6 @@ def stepwise(layer, x, layout, state):
     ), torch.cat(finals)
 
 
-@everywhere
 @both_ways
 @pytest.mark.parametrize(
     "options",
@@ -76,6 +74,7 @@ def stepwise(layer, x, layout, state):
         {},
         {"reverse": True},
         {"proj_size": 9},
+        {"proj_size": 21},
         {"peepholes": True},
         {"proj_size": 16, "peepholes": True},
     ],
@@ -135,7 +134,6 @@ def test_public_lstm_refuses_lengths_that_do_not_fit():
         seqloom.nn.LSTM(4, 4)(torch.zeros(3, 2, 4), lengths=[3, 4])
 
 
-@everywhere
 @both_ways
 @pytest.mark.parametrize(
     ("layers", "layer_norm", "slope"), [(3, False, 1.0), (3, True, 2.5), (1, False, 1.0)]
@@ -193,7 +191,6 @@ def test_gate_blocks_start_independent():
     assert_close(blocks[0] @ blocks[0].T, torch.eye(8))
 
 
-@everywhere
 @both_ways
 @pytest.mark.parametrize("smoothing", [0.0, 0.1])
 @pytest.mark.parametrize(
@@ -248,7 +245,6 @@ def test_attention_matches_pytorchs(queries, keys, causal):
     assert_same((fast,), (plain,), [q, pairs])
 
 
-@everywhere
 @both_ways
 @pytest.mark.parametrize(("width", "count"), [(64, 1), (64, 19), (10, 16)])
 def test_attention_to_listed_keys_matches_that_to_a_copy(width, count, dtype, device):

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from seqloom.data.arrays import Indices
 from seqloom.data.layout import RowMajor
+from seqloom.nn.devices import on_cpu
 from seqloom.nn.dropout import dropout
 from seqloom.nn.indexing import pad, take, to_device, unpad
 from seqloom.nn.kernel import compiles
@@ -38,8 +39,8 @@ def attend(
     if all(map(compiles, inputs)) and width // heads % VECTOR_WIDTH == 0:
         return _Ragged.apply(queries, keys, heads, causal, rate, torch.is_grad_enabled(), *inputs)
     q, k, v = _separated(inputs)
-    if q.is_cuda and not rate and _suits_flash(q, k, v, queries, heads):
-        return _attend_flash(q, k, v, queries, keys, heads, causal)
+    if _suits_flash(q, k, v, queries, heads):
+        return _attend_flash(q, k, v, queries, keys, heads, causal, rate)
     return attend_padded(q, k, v, queries, keys, heads, causal, rate)
 
 
@@ -74,7 +75,7 @@ def attend_padded(
 
     This is the reference, and the path for devices and types that have no faster one.
     """
-    if rate and q.is_cpu:  # PyTorch would draw the mask from a generator that all lanes share
+    if rate and on_cpu(q):  # PyTorch would draw the mask from a generator that all lanes share
         weights = dropout(attention_weights(q, k, queries, keys, heads, causal), rate)
         mixed = weights @ _by_head(v, keys, heads)
     else:
@@ -100,24 +101,33 @@ def _suits_flash(q: Tensor, k: Tensor, v: Tensor, queries: RowMajor, heads: int)
     head_size = q.shape[1] // heads
     head_fits = head_size % 8 == 0 and head_size <= 128
     half_precision = q.dtype == k.dtype == v.dtype and q.itemsize == 2
-    supported = (
-        torch.backends.cuda.is_flash_attention_available()
-        and torch.cuda.get_device_capability(q.device)[0] >= 8
+    return half_precision and head_fits and _has_flash(q.device) and bool(queries.lengths.all())
+
+
+def _has_flash(device: torch.device) -> bool:
+    return (
+        device.type == "cuda"
+        and torch.backends.cuda.is_flash_attention_available()
+        and torch.cuda.get_device_capability(device)[0] >= 8
     )
-    return half_precision and supported and head_fits and bool(queries.lengths.all())
 
 
 def _attend_flash(
-    q: Tensor, k: Tensor, v: Tensor, queries: RowMajor, keys: RowMajor, heads: int, causal: bool
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    queries: RowMajor,
+    keys: RowMajor,
+    heads: int,
+    causal: bool,
+    rate: float,
 ) -> Tensor:
-    from torch.nn.attention.varlen import varlen_attn  # slow to import
-
+    """Call the operator behind PyTorch's `varlen_attn`, which would not pass it the dropout."""
     q, k, v = (x.unflatten(1, (heads, -1)).contiguous() for x in (q, k, v))
     q_offsets = to_device(queries.offsets.astype(np.int32), q.device)
     k_offsets = to_device(keys.offsets.astype(np.int32), q.device)
-    window = (-1, 0 if causal else -1)
-    mixed: Any = varlen_attn(
-        q, k, v, q_offsets, k_offsets, queries.longest, keys.longest, window_size=window
+    mixed, *_ = torch.ops.aten._flash_attention_forward(
+        q, k, v, q_offsets, k_offsets, queries.longest, keys.longest, rate, causal, False
     )
     return mixed.flatten(1)
 

@@ -13,6 +13,7 @@ from numba.extending import intrinsic
 from torch import Tensor
 from torch.nn import functional as F
 
+from seqloom.nn.devices import on_cpu
 from seqloom.nn.jit import jit
 
 _thread = threading.local()
@@ -36,7 +37,7 @@ def dropout(x: Tensor, rate: float, training: bool = True, plus: Tensor | None =
 
     `plus`, of the same shape, is added to the result, on the CPU in the same pass.
     """
-    if not training or rate == 0 or not x.is_cpu:
+    if not training or rate == 0 or not on_cpu(x):
         dropped = F.dropout(x, rate) if training else x
         return dropped if plus is None else plus + dropped
     keys = getattr(_thread, "keys", None)

@@ -7,10 +7,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from seqloom.data.layout import TimeMajor
-from seqloom.nn.hmlstm_cell import Hierarchy
-from seqloom.nn.hmlstm_kernels import EPSILON, Tensors, wiring
+from seqloom.nn.devices import on_gpu
+from seqloom.nn.hmlstm_cell import hierarchy
+from seqloom.nn.hmlstm_kernels import EPSILON
+from seqloom.nn.hmlstm_step import advance, fused_hierarchy
 from seqloom.nn.indexing import pad, take, unpad
 from seqloom.nn.lstm import layout_of
+from seqloom.nn.scan import Tensors
 
 
 @torch.no_grad()
@@ -78,26 +81,18 @@ class HMLSTM(nn.Module):
     def run_kernels(
         self, x: Tensor, layout: TimeMajor, state: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Run the kernels on an input without padding, of shape (positions, input_size).
+        """Run the kernels or, on a GPU, the fused steps, on an input of (positions, input_size).
 
         The outputs are (positions, layers * hidden_size), the boundaries (positions, layers - 1)
         and the state (sequences, layers * (2 * hidden_size + 1)).
         """
         x = x.to(self.biases[0].dtype)
         sequences = len(layout.lengths)
-        layers = len(self.biases)
         initial = self._initial(x, layout, state)
+        recur = fused_hierarchy if on_gpu(x) else hierarchy
+        weights = tuple(self.biases), tuple(self.links), tuple(self.gains)
         with torch.autocast(x.device.type, enabled=False):
-            histories = Hierarchy.apply(
-                layout,
-                float(self.slope),
-                layers,
-                x,
-                *initial,
-                *self.biases,
-                *self.links,
-                *self.gains,
-            )
+            histories = recur(layout, float(self.slope), x, initial, *weights)
         outputs = torch.cat(histories[0::3], dim=1)[sequences:]
         boundaries = torch.cat(histories[2::3], dim=1)[sequences:]
         final = torch.cat([take(history, layout.final) for history in histories], dim=1)
@@ -107,20 +102,20 @@ class HMLSTM(nn.Module):
         self, x: Tensor, layout: TimeMajor, state: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Compute the same as `run_kernels`, in ordinary autograd operations."""
-        initial = self._initial(x, layout, state)
-        states = [initial[first : first + 3] for first in range(0, len(initial), 3)]
+        parts = self._initial(x, layout, state)
+        biases = tuple(self.biases)
         finals = []
         outputs = []
         boundaries = []
         for inputs in x.split(layout.sizes.tolist()):
             active = len(inputs)
-            if active < len(states[0][0]):  # some sequences have ended
-                finals.append(_join(states)[active:])
-                states = [(h[:active], c[:active], z[:active]) for h, c, z in states]
-            states = self._step(inputs, states)
-            outputs.append(torch.cat([h for h, _, _ in states], dim=1))
-            boundaries.append(torch.cat([z for _, _, z in states], dim=1))
-        finals.append(_join(states))
+            if active < len(parts[0]):  # some sequences have ended
+                finals.append(torch.cat(parts, dim=1)[active:])
+                parts = tuple(part[:active] for part in parts)
+            parts = advance(inputs, parts, self._product_of, biases, self.slope)
+            outputs.append(torch.cat(parts[0::3], dim=1))
+            boundaries.append(torch.cat(parts[2::3], dim=1))
+        finals.append(torch.cat(parts, dim=1))
         final = torch.cat(finals[::-1])
         return torch.cat(outputs), torch.cat(boundaries)[:, :-1], take(final, layout.ranks)
 
@@ -139,39 +134,8 @@ class HMLSTM(nn.Module):
             state = x.new_zeros(len(layout.lengths), sum(self._parts))
         return take(state, layout.order).split(self._parts, dim=1)
 
-    def _step(self, x: Tensor, states: list[Tensors]) -> list[Tensors]:
-        """Advance each layer's (h, c, z) by one time step."""
-        input_level = (x, x, x.new_ones(len(x), 1))
-        old: list[Tensors] = [input_level, *states]
-        new: list[Tensors] = [input_level]
-        for layer, bias in enumerate(self.biases):
-            gates = bias
-            for link in range(3 * layer, min(3 * layer + 3, len(self.links))):
-                source, mask_level, current = wiring(link)
-                levels = new if current else old
-                product = F.linear(levels[source][0], self.links[link])
-                if self.gains:
-                    gain = self.gains[link]
-                    product = F.layer_norm(product, gain.shape, gain, eps=EPSILON)
-                if mask_level > 0:
-                    product = product * levels[mask_level][2]
-                gates = gates + product
-            i, f, g, o, *boundary = gates.split(self.hidden_size, dim=1)
-            h, c, z_old = old[layer + 1]
-            _, _, z_below = new[layer]
-            copy = (1 - z_old) * (1 - z_below)
-            update = (1 - z_old) * z_below
-            c = copy * c + update * f.sigmoid() * c + (1 - copy) * i.sigmoid() * g.tanh()
-            h = copy * h + (1 - copy) * o.sigmoid() * c.tanh()
-            if boundary:  # a step, with the gradient of a hard sigmoid
-                soft = ((self.slope * boundary[0] + 1) / 2).clamp(0, 1)
-                z = (boundary[0] > 0).to(gates.dtype) + (soft - soft.detach())
-            else:
-                z = torch.zeros_like(z_below)
-            new.append((h, c, z))
-        return new[1:]
-
-
-def _join(states: list[Tensors]) -> Tensor:
-    """Put every layer's h, c and z side by side."""
-    return torch.cat([part for state in states for part in state], dim=1)
+    def _product_of(self, link: int, h: Tensor) -> Tensor:
+        product = F.linear(h, self.links[link])
+        if not self.gains:
+            return product
+        return F.layer_norm(product, product.shape[1:], self.gains[link], eps=EPSILON)

@@ -9,18 +9,31 @@ from torch import Tensor
 
 from seqloom.data.layout import TimeMajor
 from seqloom.nn import hmlstm_kernels as kernels
-from seqloom.nn.hmlstm_kernels import Tensors, wiring
+from seqloom.nn.hmlstm_kernels import wiring
 from seqloom.nn.indexing import take
 from seqloom.nn.lstm_cell import history
 from seqloom.nn.products import pack, weight_gradient
+from seqloom.nn.scan import Tensors
 
 
-class Hierarchy(torch.autograd.Function):
-    """Runs all layers over time, and returns the histories of each layer's h, c and z.
+def hierarchy(
+    layout: TimeMajor,
+    slope: float,
+    x: Tensor,
+    initial: Tensors,
+    biases: Tensors,
+    weights: Tensors,
+    gains: Tensors,
+) -> Tensors:
+    """Run all layers over `x`, which is (positions, width), from each layer's initial h, c and z.
 
-    Autograd sees only tensors that are arguments themselves, so `x`, of shape (positions, width),
-    is followed by each layer's initial h, c and z, the biases, the links' weights and any gains.
+    Return the histories of those.
     """
+    return _Hierarchy.apply(layout, slope, len(biases), x, *initial, *biases, *weights, *gains)
+
+
+class _Hierarchy(torch.autograd.Function):
+    """Takes the tensors one by one, as autograd sees only those that are arguments themselves."""
 
     @staticmethod
     def forward(

@@ -26,9 +26,9 @@ from seqloom.nn.kernel import (
 )
 from seqloom.nn.lstm_cell import split_gates, step_slices
 from seqloom.nn.products import add_product
+from seqloom.nn.scan import Tensors
 
 EPSILON = 1e-5
-Tensors = tuple[Tensor, ...]
 
 
 @helper

@@ -10,13 +10,13 @@ from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
 from numba.core.runtime import rtsys
 
-_compiling = event.TimingListener()
-event.register("numba:compile", _compiling)
+compile_clock = event.TimingListener()
+event.register("numba:compile", compile_clock)
 
 
 def seconds_compiling() -> float:
     """Return the time that this process has spent on kernels which were not in the cache."""
-    return _compiling.duration if _compiling.done else 0.0
+    return compile_clock.duration if compile_clock.done else 0.0
 
 
 def jit(signature: str | None = None, **options: Any) -> Callable[[Any], Any]:

@@ -17,6 +17,7 @@ from numba.extending import intrinsic, overload, register_jitable
 from torch import Tensor
 
 from seqloom.nn import simd
+from seqloom.nn.devices import on_cpu
 from seqloom.nn.jit import jit
 
 helper = register_jitable(forceinline=True)
@@ -26,7 +27,7 @@ view_helper = numba.njit(inline="always")
 
 def compiles(tensor: Tensor) -> bool:
     """Return whether kernels run compiled on such a tensor."""
-    return tensor.is_cpu and tensor.dtype == torch.float32
+    return on_cpu(tensor) and tensor.dtype == torch.float32
 
 
 class Kernel:

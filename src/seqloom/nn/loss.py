@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from seqloom.nn.devices import on_cpu, on_gpu
+from seqloom.nn.fusion import Fused, varying
 from seqloom.nn.kernel import (
     Kernel,
     across_rows,
@@ -47,7 +49,7 @@ def linear_cross_entropy(
 
 def _chunks(rows: Tensor, classes: int) -> tuple[Tensor, ...]:
     """Split rows evenly, into chunks so large that preparing the weights for each costs little."""
-    max_rows = max(_CPU_CHUNK_LOGITS // classes, 256) if rows.is_cpu else _DEVICE_CHUNK_ROWS
+    max_rows = max(_CPU_CHUNK_LOGITS // classes, 256) if on_cpu(rows) else _DEVICE_CHUNK_ROWS
     chunk_count = max(1, -(-len(rows) // max_rows))
     return rows.tensor_split(chunk_count)
 
@@ -95,6 +97,63 @@ def _softmax(
             lower_counts[r, u] = total(lower_count)
 
 
+class _Scored(NamedTuple):
+    """What a chunk of rows comes to."""
+
+    losses: Tensor
+    correct: Tensor
+    logit_sums: Tensor
+    """Each row's sum of logits, measured from its target's."""
+    d_logits: Tensor
+
+
+def _score(
+    rows: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, smoothing: float, d_bias: Tensor
+) -> _Scored:
+    """Score (rows, width) against (rows, 1) targets, and add to the gradient of the bias."""
+    classes = len(weight)
+    logits = by_weight(rows, weight, bias)  # (rows, classes)
+    target_logits = logits.gather(1, targets)  # (rows, 1)
+    statistics = target_logits.new_empty(4, *target_logits.shape).unbind()
+    _softmax(logits, target_logits, statistics, smoothing / classes, d_bias)
+    peaks, masses, logit_sums, lower_counts = statistics
+    # With the targets' own term added, `logits` holds the gradient of the logits.
+    target_terms = torch.full_like(target_logits, smoothing - 1)
+    logits.scatter_add_(1, targets, target_terms)
+    d_bias.index_add_(0, targets[:, 0], target_terms[:, 0])
+    losses = (masses.log() + peaks)[:, 0]
+    return _Scored(losses, lower_counts[:, 0] == classes - 1, logit_sums, logits)
+
+
+def _score_fused(
+    rows: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, smoothing: float, d_bias: Tensor
+) -> _Scored:
+    """Do the same on a GPU. Under autocast, the logits and their gradient stay in 16 bits."""
+    arguments = (
+        varying(rows @ weight.T),
+        bias.detach(),
+        varying(targets),
+        bias.new_full((1,), smoothing),
+    )
+    scored = _Scored(*_fused_softmax(*arguments))
+    d_bias += scored.d_logits.sum(0, dtype=d_bias.dtype)
+    return scored
+
+
+@Fused
+def _fused_softmax(
+    products: Tensor, bias: Tensor, targets: Tensor, smoothing: Tensor
+) -> tuple[Tensor, ...]:
+    classes = len(bias)
+    logits = products + bias
+    logits = logits - logits.gather(1, targets)
+    losses = logits.logsumexp(1, keepdim=True)
+    is_target = torch.arange(classes, device=targets.device) == targets
+    wanted = smoothing / classes + (1 - smoothing) * is_target
+    d_logits = ((logits - losses).exp() - wanted).to(products.dtype)
+    return losses[:, 0], (logits < 0).sum(1) == classes - 1, logits.sum(1), d_logits
+
+
 class _Chunked(torch.autograd.Function):
     """Takes the gradients in the forward pass, while each chunk's probabilities are at hand.
 
@@ -113,6 +172,7 @@ class _Chunked(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor, Tensor]:
         x = x.to(weight.dtype)
         classes = len(weight)
+        score = _score_fused if on_gpu(x) else _score
         chunk_losses = []
         chunk_correct = []
         smoothing_loss = x.new_zeros(())
@@ -122,21 +182,13 @@ class _Chunked(torch.autograd.Function):
         x_chunks = _chunks(x, classes)
         target_chunks = _chunks(targets[:, None], classes)
         for rows, target_ids in zip(x_chunks, target_chunks, strict=True):
-            logits = by_weight(rows, weight, bias)  # (rows, classes)
-            target_logits = logits.gather(1, target_ids)  # (rows, 1)
-            statistics = target_logits.new_empty(4, *target_logits.shape).unbind()
-            _softmax(logits, target_logits, statistics, smoothing / classes, d_bias)
-            peaks, masses, logit_sums, lower_counts = statistics
-            chunk_losses.append((masses.log() + peaks)[:, 0])
-            chunk_correct.append(lower_counts[:, 0] == classes - 1)
-            smoothing_loss -= logit_sums.sum() * (smoothing / classes)
+            scored = score(rows, weight, bias, target_ids, smoothing, d_bias)
+            chunk_losses.append(scored.losses)
+            chunk_correct.append(scored.correct)
+            smoothing_loss -= scored.logit_sums.sum() * (smoothing / classes)
             if differentiate:
-                # With the targets' own term added, `logits` holds the gradient of the logits.
-                target_terms = torch.full_like(target_logits, smoothing - 1)
-                logits.scatter_add_(1, target_ids, target_terms)
-                d_bias.index_add_(0, target_ids[:, 0], target_terms[:, 0])
-                chunk_d_x.append(matmul(logits, weight).to(weight.dtype))
-                d_weight = weight_gradient(logits, rows, onto=d_weight)
+                chunk_d_x.append(matmul(scored.d_logits, weight).to(weight.dtype))
+                d_weight = weight_gradient(scored.d_logits, rows, onto=d_weight)
         if differentiate:
             ctx.save_for_backward(torch.cat(chunk_d_x), d_weight, d_bias)
         losses = torch.cat(chunk_losses)

@@ -8,10 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from seqloom.data.layout import TimeMajor
+from seqloom.nn.devices import on_gpu
 from seqloom.nn.dropout import dropout
 from seqloom.nn.indexing import pad, take, unpad
 from seqloom.nn.linear import linear
 from seqloom.nn.lstm_cell import Recurrence
+from seqloom.nn.lstm_step import advance, fused_recurrence
 
 # Given to cuDNN a layer at a time, the weights are copied once a call, which is little.
 warnings.filterwarnings("ignore", "RNN module weights are not part of single", module=__name__)
@@ -60,8 +62,9 @@ class LSTMLayer(nn.Module):
         if self.reverse:
             x = take(x, layout.reversal)
         # cuDNN is the faster on a GPU. On the CPU oneDNN needs padding, and is no faster with none.
-        suits_cudnn = self.peepholes is None and self.output_size <= self.hidden_size
-        if x.is_cuda and suits_cudnn:
+        # It has no peepholes, and no projection but one that narrows.
+        projection_suits = self.projection is None or self.output_size < self.hidden_size
+        if on_gpu(x) and self.peepholes is None and projection_suits:
             y, state = self.run_cudnn(x, layout, state)
         else:
             y, state = self.run_kernels(x, layout, state)
@@ -70,11 +73,12 @@ class LSTMLayer(nn.Module):
         return y, state
 
     def run_kernels(self, x: Tensor, layout: TimeMajor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """Run forwards in time through seqloom's kernels."""
+        """Run forwards in time through seqloom's kernels or, on a GPU, its fused steps."""
+        recur = fused_recurrence if on_gpu(x) else Recurrence.apply
         output, cell = self._split(take(state, layout.order))
         peepholes = None if self.peepholes is None else self.peepholes.view(3, -1)
         with torch.autocast(x.device.type, enabled=False):
-            outputs, cells = Recurrence.apply(
+            outputs, cells = recur(
                 x,
                 output,
                 cell,
@@ -109,7 +113,7 @@ class LSTMLayer(nn.Module):
                 has_biases=True,
                 num_layers=1,
                 dropout=0.0,
-                train=self.training,
+                train=torch.is_grad_enabled(),
                 bidirectional=False,
             )
         final = torch.cat([output[0], cell[0]], dim=1).to(state.dtype)
@@ -122,15 +126,7 @@ class LSTMLayer(nn.Module):
         """
         output, cell = self._split(state)
         gates = linear(x, self.incoming, self.bias) + linear(output, self.recurrent)
-        i, f, g, o = gates.chunk(4, dim=1)
-        if self.peepholes is not None:
-            peep_i, peep_f, peep_o = self.peepholes.chunk(3)
-            i = i + peep_i * cell
-            f = f + peep_f * cell
-        cell = f.sigmoid() * cell + i.sigmoid() * g.tanh()
-        if self.peepholes is not None:
-            o = o + peep_o * cell
-        output = o.sigmoid() * cell.tanh()
+        output, cell = advance(gates, cell, self.peepholes)
         if self.projection is not None:
             output = linear(output, self.projection)
         return output, torch.cat([output, cell], dim=1)

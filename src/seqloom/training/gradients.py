@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from seqloom.nn.devices import on_cpu
 from seqloom.parallel.engine import Engine
 from seqloom.runs.weights import Weights
 
@@ -52,7 +53,7 @@ class Gradients:
     @torch.no_grad()
     def clip_norm(self, norm: Tensor, limit: float) -> None:
         """Shrink the gradients, which have that norm, to at most the limit, if it is above 0."""
-        if not limit or (norm.is_cpu and norm <= limit):  # asking a device would wait for it
+        if not limit or (on_cpu(norm) and norm <= limit):  # asking a device would wait for it
             return
         factor = (limit / norm).clamp(max=1)
 

@@ -1,6 +1,5 @@
 """GNMT (Wu et al., 2016): an LSTM encoder and decoder, with attention from its first layer."""
 
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -9,17 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from seqloom.data.arrays import Ids, Indices
-from seqloom.data.layout import RowMajor, TimeMajor
-from seqloom.nn.attention import attend, attention_weights
+from seqloom.data.layout import TimeMajor
 from seqloom.nn.dropout import dropout
 from seqloom.nn.indexing import take
 from seqloom.nn.layers import Embedding, OutputProjection
-from seqloom.nn.linear import Linear, linear
 from seqloom.nn.lstm import LSTMLayer
 from seqloom.nn.recurrent import RecurrentLayer
 from seqloom.nn.stages import Hidden, Stage, Stages, output_of
 from seqloom.tasks.translation.corpus import PairBatch
-from seqloom.tasks.translation.model import EncoderDecoder, alignment_loss, embedding_matrices
+from seqloom.tasks.translation.gnmt_attention import AttentionLayer
+from seqloom.tasks.translation.model import EncoderDecoder, embedding_matrices
 from seqloom.tasks.translation.settings import GNMTModelSettings
 
 
@@ -153,73 +151,6 @@ class Encoder(nn.Module):
             x, final = layer(x, layout)
             final_states.append(final)
         return x, final_states
-
-
-@dataclass(frozen=True)
-class Memory:
-    """The encoder's outputs, a sentence after another, as (source positions, width)."""
-
-    keys: Tensor
-    values: Tensor
-    layout: RowMajor
-
-
-class AttentionLayer(nn.Module):
-    """The decoder's first layer. It reads its last context with each token, so it cannot run ahead
-    of the attention."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.lstm = LSTMLayer(2 * width, width)
-        self.query = Linear(width, width, bias=False)
-
-    def forward(self, batch: PairBatch, y: Tensor, encoded: Tensor, state: Tensor) -> Hidden:
-        """Return its outputs and their contexts, as (target positions, width), and any loss."""
-        targets = batch.target_layout
-        memory = self.memory_of(encoded, batch.source_layout, targets.order)
-        outputs, contexts = self.run_steps(y, take(state, targets.order), memory, targets)
-        if batch.alignment is None:
-            return outputs, contexts
-        weights = self.weights(batch, outputs, encoded).to(y.dtype)
-        return outputs, contexts, alignment_loss(weights, batch.alignment)
-
-    def run_steps(
-        self, y: Tensor, state: Tensor, memory: Memory, targets: TimeMajor
-    ) -> tuple[Tensor, Tensor]:
-        """Go through the targets. `state` and `memory` have the longest one's sentence first."""
-        context = memory.values.new_zeros(len(state), memory.values.shape[1])
-        outputs = []
-        contexts = []
-        for tokens in y.split(targets.sizes.tolist()):
-            rows = len(tokens)  # the sentences that have not ended
-            output, context, state = self.step(
-                tokens, context[:rows], state[:rows], memory, np.arange(rows)
-            )
-            outputs.append(output)
-            contexts.append(context)
-        return torch.cat(outputs), torch.cat(contexts)
-
-    def weights(self, batch: PairBatch, outputs: Tensor, encoded: Tensor) -> Tensor:
-        """Return the attention of its outputs, as (pairs, target places, source places)."""
-        layout = RowMajor(batch.target_layout.lengths)
-        queries = take(outputs, batch.target_layout.positions(layout.rows, layout.times))
-        memory = self.memory_of(encoded, batch.source_layout, np.arange(len(layout.lengths)))
-        return attention_weights(queries, memory.keys, layout, memory.layout)[:, 0]
-
-    def memory_of(self, encoded: Tensor, sources: TimeMajor, order: Indices) -> Memory:
-        """Lay out the sentences in that order. As (W q)·m = q·(m W), W is applied only once."""
-        layout = RowMajor(sources.lengths[order])
-        values = take(encoded, sources.positions(order[layout.rows], layout.times))
-        return Memory(linear(values, self.query.weight.T), values, layout)
-
-    def step(
-        self, y: Tensor, context: Tensor, state: Tensor, memory: Memory, owners: Indices
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Advance each row by a token, attending to the sentence that owns it."""
-        output, state = self.lstm.step(torch.cat([y, context], dim=1), state)
-        queries = RowMajor(np.bincount(owners, minlength=len(memory.layout.lengths)))
-        context = attend([output, memory.keys, memory.values], queries, memory.layout)
-        return output, context, state
 
 
 class DecoderLayer(nn.Module):
