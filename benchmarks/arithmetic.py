@@ -43,24 +43,26 @@ def operations_per_token(task: Any, dataset: Any, batches: int) -> float:
     return 3 * counter.operations / tokens
 
 
-def product_rates(device: str, with_int8: bool) -> dict[str, dict[str, float]]:
+def product_rates(with_int8: bool) -> dict[str, dict[str, float]]:
     """Operations a second in the best of five large products, by precision and library.
 
     On some CPUs PyTorch takes over a minute for those in int8.
     """
-    size = 2048 if device == "cpu" else 8192
-    left, right = torch.ones(2, size, size, device=device)
-    ways: dict[str, dict[str, Callable[[], Any]]] = {"float32": {"PyTorch": lambda: left @ right}}
-    if device == "cpu":
-        ways["float32"]["NumPy"] = lambda: left.numpy() @ right.numpy()
-        ways["float32"]["oneDNN"] = partial(_by_onednn, left, right)
-        ways["float32"]["seqloom"] = partial(_by_seqloom, Arithmetic(), left, right)
-        if fastest_precision() == Precision.BFLOAT16:
-            ways["bfloat16"] = {
-                "oneDNN": partial(_by_onednn, left.bfloat16(), right.bfloat16()),
-                "seqloom": partial(_by_seqloom, Arithmetic(Precision.BFLOAT16), left, right),
-            }
-    if device == "cpu" and with_int8:
+    size = 2048
+    left, right = torch.ones(2, size, size)
+    ways: dict[str, dict[str, Callable[[], Any]]] = {}
+    ways["float32"] = {
+        "PyTorch": lambda: left @ right,
+        "NumPy": lambda: left.numpy() @ right.numpy(),
+        "oneDNN": partial(_by_onednn, left, right),
+        "seqloom": partial(_by_seqloom, Arithmetic(), left, right),
+    }
+    if fastest_precision() == Precision.BFLOAT16:
+        ways["bfloat16"] = {
+            "oneDNN": partial(_by_onednn, left.bfloat16(), right.bfloat16()),
+            "seqloom": partial(_by_seqloom, Arithmetic(Precision.BFLOAT16), left, right),
+        }
+    if with_int8:
         ways["int8"] = {
             "PyTorch": partial(torch._int_mm, left.char(), right.char()),
             "seqloom": partial(_by_seqloom, Arithmetic(Precision.INT8, frozen=True), left, right),

@@ -25,7 +25,6 @@ class Contender:
         self._command = [python_for(side.program), "-W", "ignore", *program, told]
         own = {"SEQLOOM_DATA": str(DATA), "OMP_NUM_THREADS": str(brief["threads"])}
         self._environment = os.environ | own | importing_from(tree) | side.environment
-        self._device_peak = 0
 
     def __enter__(self) -> Self:
         """Start, and warm up with one round."""
@@ -46,11 +45,9 @@ class Contender:
         self._process.stdin.write(b"\n")
         if not (answer := self._process.stdout.readline()):
             raise RuntimeError(f"this stopped: {' '.join(self._command)}")
-        count, self._device_peak = map(int, answer.split())
-        return count / (time.perf_counter() - begun)
+        return int(answer.split()[0]) / (time.perf_counter() - begun)
 
     def peak_mebibytes(self) -> float:
-        """Of the device, or else of the process. `getrusage` would count the parent's too."""
+        """Read the peak of the process. `getrusage` would count the parent's too."""
         status = Path(f"/proc/{self._process.pid}/status").read_text()
-        resident = int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) * 1024
-        return (self._device_peak or resident) / 2**20
+        return int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) / 1024

@@ -22,7 +22,6 @@ from torch.nn.utils.rnn import pad_sequence
 import seqloom
 from seqloom.data.sequences import chunks
 
-ROUNDS = 8
 EPOCHS = 5
 BATCH = 32
 WORDS = 5000
@@ -31,7 +30,6 @@ LR = 0.003
 OVERRIDES = {
     "train.epochs": EPOCHS,
     "batch.size": BATCH,
-    "train.device": "cpu",
     "train.report": False,
     "optimizer.name": "adamw",
     "optimizer.lr": LR,
@@ -64,16 +62,17 @@ def loss(model: nn.Module, batch: Any) -> dict[str, Tensor]:
     }
 
 
-def sentences(count: int) -> list[Example]:
+def draw_sentences(count: int) -> list[Example]:
     """Draw sentences of 5 to 30 random words, each of which has one tag."""
     drawn = [torch.randint(1, WORDS, (length,)) for length in torch.randint(5, 31, (count,))]
     return [(words, words % TAGS) for words in drawn]
 
 
-def with_fit(train: list[Example], valid: list[Example], **options: Any) -> float:
+def with_fit(train: list[Example], valid: list[Example], device: str, **options: Any) -> float:
     """Train, and return the final validation loss."""
+    overrides = OVERRIDES | {"train.device": device}
     with TemporaryDirectory() as out, redirect_stderr(StringIO()):
-        run = seqloom.fit(Tagger(), loss, train, valid, out=out, overrides=OVERRIDES, **options)
+        run = seqloom.fit(Tagger(), loss, train, valid, out=out, overrides=overrides, **options)
     return run.valid["loss"]
 
 
@@ -87,40 +86,44 @@ def batches_of_fit(train: list[Example], valid: list[Example]) -> list[list[Exam
             batches.append(examples)
         return collate(examples)
 
-    with_fit(train, valid, collate=recording)
+    with_fit(train, valid, "cpu", collate=recording)
     return batches[-EPOCHS * (len(train) // BATCH) :]  # before those, `fit` tries out the loss
 
 
-def collate(examples: list[Example]) -> list[Tensor]:
-    return [pad_sequence(list(part), batch_first=True) for part in zip(*examples, strict=True)]
+def collate(examples: list[Example], device: str = "cpu") -> list[Tensor]:
+    parts = zip(*examples, strict=True)
+    return [pad_sequence(list(part), batch_first=True).to(device) for part in parts]
 
 
-def by_hand(batches: list[list[Example]], valid: list[Example]) -> float:
+def by_hand(batches: list[list[Example]], valid: list[Example], device: str) -> float:
     """Train, and return the final validation loss."""
-    model = Tagger()
+    model = Tagger().to(device)
     optimizer = torch.optim.AdamW(model.parameters(), LR, weight_decay=0, fused=True)
     by_length = sorted(valid, key=lambda example: len(example[0]))
     for step, examples in enumerate(batches, 1):
-        sums = loss(model, collate(examples))
+        sums = loss(model, collate(examples, device))
         optimizer.zero_grad()
         (sums["loss"] / sums["tokens"]).backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         if step % (len(batches) // EPOCHS) == 0:
             with torch.no_grad():
-                scored = [loss(model, collate(batch)) for batch in chunks(by_length, BATCH)]
+                scored = [loss(model, collate(x, device)) for x in chunks(by_length, BATCH)]
     return float(sum(x["loss"] for x in scored) / sum(x["tokens"] for x in scored))
 
 
-def main() -> None:
+def compare(device: str, sentences: int, rounds: int) -> None:
     torch.manual_seed(0)
-    train = sentences(6400)
-    valid = sentences(320)
+    train = draw_sentences(sentences)
+    valid = draw_sentences(sentences // 20)
     batches = batches_of_fit(train, valid)
-    sides = {"fit": lambda: with_fit(train, valid), "by hand": lambda: by_hand(batches, valid)}
+    sides = {
+        "fit": lambda: with_fit(train, valid, device),
+        "by hand": lambda: by_hand(batches, valid, device),
+    }
     losses = {name: side() for name, side in sides.items()}  # this also warms both up
     seconds: dict[str, list[float]] = {name: [] for name in sides}
-    for number in range(ROUNDS):
+    for number in range(rounds):
         for name in sorted(sides, reverse=number % 2 == 1):
             started = time.perf_counter()
             sides[name]()
@@ -132,4 +135,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    compare("cpu", sentences=6400, rounds=8)

@@ -74,10 +74,10 @@ class Training:
     def released(self) -> Side:
         return Side("release", {"training": [self.recipe, self.corpus, self.overrides]})
 
-    def build(self, device: str = "cpu") -> tuple[Builder, Any, Splits]:
+    def build(self) -> tuple[Builder, Any, Splits]:
         """Return the job's builder, its assets and its data."""
-        given = self.overrides | {"data.train": data(self.corpus), "train.device": device}
-        given["train.precision"] = "auto" if device == "cpu" else "float32"  # as the peers have it
+        given = self.overrides | {"data.train": data(self.corpus), "train.device": "cpu"}
+        given["train.precision"] = "auto"
         builder = make_builder(read_recipe(recipe_of(RELEASE, self.recipe)), given)
         assets = builder.learn_assets()
         if isinstance(assets, BertAssets):  # the text gives too few pieces, so unused ones fill up

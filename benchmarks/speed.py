@@ -18,7 +18,7 @@ from commits import RELEASE
 from contender import Contender
 from jobs import JOBS, Peer, Training
 from llvmlite.binding import get_host_cpu_name
-from places import REQUIREMENTS, MissingData
+from places import MissingData
 
 from seqloom.nn.products import fastest_precision, instruction_set
 from seqloom.parallel.machine import usable_threads
@@ -43,12 +43,12 @@ Limits = dict[str, dict[str, float]]
 
 
 @contextmanager
-def prepared(name: str, rounds: int, device: str) -> Iterator[dict[str, Any]]:
+def prepared(name: str, rounds: int) -> Iterator[dict[str, Any]]:
     """What every side of the job is told."""
     with TemporaryDirectory() as folder:
         JOBS[name].prepare(Path(folder), rounds)
         known = {"job": name, "folder": folder, "updates": JOBS[name].updates}
-        yield known | {"threads": usable_threads(), "device": device}
+        yield known | {"threads": usable_threads(), "device": "cpu"}
 
 
 def take_turns(sides: list[Callable[[], float]], rounds: int = ROUNDS) -> list[list[float]]:
@@ -60,22 +60,18 @@ def take_turns(sides: list[Callable[[], float]], rounds: int = ROUNDS) -> list[l
     return figures
 
 
-def compare(name: str, device: str, limits: Limits, release_only: bool) -> Iterator[list[str]]:
+def compare(name: str, limits: Limits, release_only: bool) -> Iterator[list[str]]:
     """A row for each peer, run in its best way. The product rates of the time join `limits`."""
     job = JOBS[name]
-    if device == "cpu":
-        peers = [Peer(RELEASE, {"none": job.released}), *([] if release_only else job.peers)]
-    else:
-        plain = (Peer(peer.name, {"none": peer.ways["none"]}) for peer in job.peers)
-        peers = [peer for peer in plain if peer.ways["none"].program not in REQUIREMENTS]
+    peers = [Peer(RELEASE, {"none": job.released}), *([] if release_only else job.peers)]
     sides = {OURS: job.ours}
     sides |= {(peer.name, levers): side for peer in peers for levers, side in peer.ways.items()}
-    with prepared(name, ROUNDS, device) as brief, ExitStack() as stack:
+    with prepared(name, ROUNDS) as brief, ExitStack() as stack:
         running = [stack.enter_context(Contender(side, brief)) for side in sides.values()]
         rates = dict(zip(sides, take_turns([side.round for side in running]), strict=True))
         peaks = dict(zip(sides, (f"{side.peak_mebibytes():,.0f}" for side in running), strict=True))
     is_int8 = not isinstance(job, Training) and job.precision == "int8"
-    for precision, by_library in product_rates(device, is_int8).items():
+    for precision, by_library in product_rates(is_int8).items():
         for library, rate in by_library.items():
             limits[precision][library] = max(rate, limits[precision].get(library, 0))
 
@@ -83,11 +79,9 @@ def compare(name: str, device: str, limits: Limits, release_only: bool) -> Itera
     if isinstance(job, Training):
         builder, assets, splits = job.build()
         work = operations_per_token(builder.build(assets).task(), splits.train, min(job.updates, 5))
-        precision = fastest_precision().name.lower() if device == "cpu" else "float32"
+        precision = fastest_precision().name.lower()
         share = f"{speed * work / max(limits[precision].values()):.0%}"
     own = [f"`{name}`", f"{speed:,.0f}", share]
-    if not peers:
-        yield [*own, "", "", "", "", "", peaks[OURS]]
     for peer in peers:
         levers = max(peer.ways, key=lambda levers: median(rates[peer.name, levers]))
         best = rates[peer.name, levers]
@@ -106,7 +100,7 @@ def crowded(name: str) -> str:
             return side.round()
 
     with (
-        prepared(name, 2 * ROUNDS, "cpu") as brief,
+        prepared(name, 2 * ROUNDS) as brief,
         Contender(JOBS[name].ours, brief) as ours,
         Contender(JOBS[name].released, brief) as released,
     ):
@@ -132,20 +126,20 @@ def ratio(ours: list[float], theirs: list[float]) -> str:
     return f"{median(each):.2f} ({min(each):.2f}-{max(each):.2f})"
 
 
-def hardware(device: str) -> str:
+def hardware(device: str = "cpu") -> str:
     if device != "cpu":
         return torch.cuda.get_device_name()
     name = torch.cpu.get_capabilities()["cpu_name"]
     return f"{name} ({get_host_cpu_name()}, {instruction_set()}), {usable_threads()} threads"
 
 
-def print_table(names: list[str], device: str, release_only: bool = False) -> None:
-    print(f"PyTorch {torch.__version__} on {hardware(device)}\n")
+def print_table(names: list[str], release_only: bool = False) -> None:
+    print(f"PyTorch {torch.__version__} on {hardware()}\n")
     print("|", " | ".join(HEADINGS), "|\n|", " | ".join(HEADINGS.values()), "|")
     limits: Limits = defaultdict(dict)
     for name in names:
         try:
-            for row in compare(name, device, limits, release_only):
+            for row in compare(name, limits, release_only):
                 print("|", " | ".join(row), "|", flush=True)
         except MissingData as error:
             print(f"skipped {name}: {error}", file=sys.stderr)
@@ -164,7 +158,7 @@ if __name__ == "__main__":
     chosen = given.jobs or list(JOBS)
     if unknown := set(chosen) - set(JOBS):
         parser.error(f"no such job: {', '.join(unknown)}")
-    print_table(chosen, "cpu", given.release_only)
+    print_table(chosen, given.release_only)
     for job in CROWDED:
         if job in chosen:
             print(crowded(job), flush=True)

@@ -20,11 +20,12 @@ def prepared(name: str) -> Any:
     return json.loads(Path(brief().folder, f"{name}.json").read_text())
 
 
-def take_turns(step: Callable[[], int], wait: Callable[[], int] = lambda: 0) -> None:
+def take_turns(step: Callable[[], int], wait: Callable[[], None] = lambda: None) -> None:
     """Do a round for each line of standard input, and answer with what its steps counted.
 
-    `wait` lets a device finish, and gives the most bytes that it has held.
+    `wait` returns when work that runs in the background is done.
     """
     for _ in sys.stdin:
         count = sum(step() for _ in range(brief().updates))
-        print(count, wait(), flush=True)
+        wait()
+        print(count, flush=True)

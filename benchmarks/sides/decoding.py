@@ -4,12 +4,9 @@ from pathlib import Path
 
 import seqloom
 from sides import brief, take_turns
-from sides.device import wait
 
 if __name__ == "__main__":
     told = brief()
-    model = seqloom.load(
-        Path(told.folder, "model"), told.device, {"decode.precision": told.precision}
-    )
+    model = seqloom.load(Path(told.folder, "model"), "cpu", {"decode.precision": told.precision})
     lines = Path(told.folder, "source").read_text(encoding="utf-8").splitlines()
-    take_turns(lambda: len(model.translate(lines, beam=5)), wait)
+    take_turns(lambda: len(model.translate(lines, beam=5)))

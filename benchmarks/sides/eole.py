@@ -13,7 +13,7 @@ from eole.inputters.text_utils import Numericalizer, tensorify
 from eole.trainer import Trainer
 
 from sides import brief, prepared, take_turns
-from sides.device import lowered
+from sides.bfloat16 import lowered
 
 SETTINGS, CORPUS, TRAIN = prepared("settings"), prepared("batches"), Trainer.train
 

@@ -62,4 +62,4 @@ if __name__ == "__main__":
         module.update()
         return sum(len(example["target"]) for example in examples)
 
-    take_turns(update, lambda: mx.nd.waitall() or 0)
+    take_turns(update, mx.nd.waitall)

@@ -7,11 +7,10 @@ from seqloom.runs.folder import RunFolder
 from seqloom.training.launch import open_engine
 from seqloom.training.trainer import Trainer
 from sides import brief, take_turns
-from sides.device import wait
 
 if __name__ == "__main__":
     told = brief()
-    builder, assets, splits = JOBS[told.job].build(told.device)
+    builder, assets, splits = JOBS[told.job].build()
     settings = builder.settings
     task = builder.build(assets).task()
     with open_engine(task, World(), settings.train, settings.parallel) as engine:
@@ -22,4 +21,4 @@ if __name__ == "__main__":
             trainer.update()
             return trainer.state.progress.tokens - before
 
-        take_turns(update, wait)
+        take_turns(update)

@@ -1,17 +1,10 @@
-"""For the sides that run on PyTorch."""
+"""For the peers that run on PyTorch."""
 
 from contextlib import AbstractContextManager
 
 import torch
 
 from sides import brief
-
-
-def wait() -> int:
-    if not torch.cuda.is_initialized():
-        return 0
-    torch.cuda.synchronize()
-    return torch.cuda.max_memory_allocated()
 
 
 def lowered() -> AbstractContextManager[object]:

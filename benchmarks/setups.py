@@ -1,0 +1,128 @@
+"""Every task on made-up data: as tiny as in the tests, or at a size that is worth a GPU."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from string import ascii_lowercase
+from tempfile import TemporaryDirectory
+from typing import Any, Self
+
+import numpy as np
+import soundfile
+
+from seqloom.api.training import make_builder, read_recipe
+from seqloom.data.dataset import Splits
+from seqloom.parallel.world import World
+from seqloom.runs.folder import RunFolder
+from seqloom.tasks.builder import Builder
+from seqloom.training.launch import open_engine
+from seqloom.training.trainer import Trainer
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+from corpora import RATE, TINY, tiny, write_all, write_kaldi_folder, write_lines
+
+__all__ = ["TASKS", "Setup", "full_size", "tiny", "write_all", "write_full_size"]
+
+TASKS = list(TINY)
+_ATTENTION = {"model.width": 512, "model.heads": 8, "model.ffn": 2048, "model.layers": 6}
+_PAIRS = {"data.source": "en", "data.target": "xx", "vocab.size": 8000, "batch.tokens": 4096}
+_PAIRS |= {"data.protect": "none", "train.guided_alignment": 0, "batch.mixed": False}
+_ENCODER = _ATTENTION | {"model.attention_dropout": True, "model.dropout": 0.1}
+_FULL_SIZE = {
+    "word-lm": {"model.layers": 2, "model.width": 650, "model.embedding": 650},
+    "char-lm": {"model.width": 512, "model.readout": 512, "batch.size": 64, "batch.window": 100},
+    "text-lm": _ATTENTION | {"model.context": 512, "vocab.size": 8000, "batch.tokens": 16384},
+    "transformer": _PAIRS | _ENCODER | {"model.positions": "paper"},
+    "gnmt": _PAIRS | {"model.width": 512},
+    "acoustic": {"model.layers": 3, "model.width": 1024, "model.projection": 512}
+    | {"batch.size": 40, "batch.window": 20},
+    "ctc": {"model.layers": 12, "model.width": 256, "batch.tokens": 25600},
+    "bert": _ENCODER | {"data.max_length": 128, "batch.tokens": 8192},
+    "classify": _ENCODER,
+    "tag": _ENCODER,
+}
+
+
+def full_size(task: str, data: Path) -> dict[str, Any]:
+    """Overrides for the task's own recipe, on what `write_full_size` has written."""
+    pattern, _ = TINY[task]
+    paths = {f"data.{split}": str(data / pattern.format(split)) for split in ("train", "valid")}
+    return _FULL_SIZE[task] | paths
+
+
+def write_full_size(folder: Path) -> Path:
+    """Write the same files as `write_all`, with real text's lengths and Zipf's frequencies."""
+    chance = np.random.default_rng(0)
+    words = chance.permutation(["".join(x) for x in product(ascii_lowercase, repeat=3)])[:10_000]
+    frequencies = 1 / np.arange(1, len(words) + 1)
+    for split, count in {"train": 20_000, "valid": 100}.items():
+        lengths = chance.integers(5, 45, count)
+        text = chance.choice(words, lengths.sum(), p=frequencies / frequencies.sum())
+        lines = [" ".join(line) for line in np.split(text, lengths.cumsum()[:-1])]
+        write_lines(
+            folder / f"{split}.txt", [x + " ." + "\n" * (i % 50 == 49) for i, x in enumerate(lines)]
+        )
+        write_lines(folder / f"{split}.en", lines)
+        write_lines(folder / f"{split}.xx", [line[::-1] for line in lines])
+        write_lines(folder / f"{split}-labels.tsv", [f"{line}\t{line[0]}" for line in lines])
+        tagged = ("".join(f"{x}\t{x[0].upper()}\n" for x in line.split()) for line in lines)
+        write_lines(folder / f"{split}.conll", tagged)
+
+        frames = {f"{split}{i}": 20 * n for i, n in enumerate(lengths[: count // 50].tolist())}
+        features = {key: chance.normal(size=(n, 40)) for key, n in frames.items()}
+        labels = {key: chance.integers(4000, size=n) for key, n in frames.items()}
+        write_kaldi_folder(folder / f"{split}-kaldi", features, labels)
+        for key, n in frames.items():
+            soundfile.write(folder / f"{key}.wav", chance.normal(0, 0.1, n * RATE // 100), RATE)
+        rows = (f"{key}.wav\t{line}" for key, line in zip(frames, lines, strict=False))
+        write_lines(folder / f"{split}.tsv", rows)
+    return folder
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A task with its data read."""
+
+    builder: Builder
+    assets: Any
+    splits: Splits
+
+    @classmethod
+    def of(cls, task: str, overrides: dict[str, Any]) -> Self:
+        """Both sides of a comparison use AdamW, which any PyTorch user has, for one long epoch."""
+        shared = {"optimizer.name": "adamw", "optimizer.lr": 0.0003, "train.threads": 1}
+        builder = make_builder(read_recipe(task), overrides | shared | {"train.steps": 10**9})
+        assets = builder.learn_assets()
+        return cls(builder, assets, builder.read_splits(assets))
+
+    def batches(self) -> Iterator[tuple[Any, Any]]:
+        """Yield the first epoch's batches, each with its rows, over and over."""
+        plan = self.splits.train.plan()
+        while True:
+            yield from ((self.splits.train.collate(rows, 0), rows) for rows in plan)
+
+    @contextmanager
+    def updating(self, device: str, precision: str) -> Iterator[Any]:
+        """Yield a function that trains on the next of those batches, and returns its tokens."""
+        settings = self.builder.settings
+        train = settings.train.model_copy(update={"device": device, "precision": precision})
+        settings = settings.model_copy(update={"train": train})
+        task = self.builder.build(self.assets).task()
+        with (
+            TemporaryDirectory() as folder,
+            open_engine(task, World(), train, settings.parallel) as engine,
+        ):
+            trainer = Trainer(task, self.splits, engine, settings, RunFolder(folder))
+            progress, batches = trainer.state.progress, self.splits.train.plan().count
+
+            def update() -> int:
+                before = progress.tokens
+                progress.batch %= batches
+                if not trainer.update():
+                    raise ArithmeticError(f"{settings.task} has diverged in {precision}")
+                return progress.tokens - before
+
+            yield update

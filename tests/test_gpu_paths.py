@@ -1,0 +1,134 @@
+"""What a GPU runs, with the CPU standing in. `test_layers.py` has more cases, with no compiler."""
+
+import re
+import subprocess
+import sys
+from itertools import product
+from pathlib import Path
+
+import pytest
+import torch
+from corpora import TINY
+from support import EXACT, assert_same_run
+from test_layers import LENGTHS, assert_same, leaf, randomised, stepwise
+from torch._dynamo.utils import counters
+from torch.nn import functional as F
+
+from seqloom.data.layout import RowMajor, TimeMajor
+from seqloom.nn import attention
+from seqloom.nn.devices import cpu_as_gpu
+from seqloom.nn.fusion import Fused
+from seqloom.nn.hmlstm import HMLSTM
+from seqloom.nn.jit import seconds_compiling
+from seqloom.nn.loss import linear_cross_entropy
+from seqloom.nn.lstm import LSTMLayer
+from seqloom.tasks.translation.gnmt_attention import AttentionLayer
+
+
+def doubles(*shape):
+    return leaf(*shape, dtype=torch.float64)
+
+
+def lstm(layout):
+    layer = randomised(LSTMLayer(7, 21, 11, peepholes=True), "cpu", torch.float64)
+    x, state = doubles(len(layout.rows), 7), doubles(len(layout.lengths), layer.state_size)
+    plain = stepwise(layer, x, layout, state)
+    return lambda: layer(x, layout, state), plain, [x, state, *layer.parameters()]
+
+
+def hmlstm(layout):
+    slope = len(layout.lengths) / 3
+    cells = randomised(HMLSTM(7, 19, 2, layer_norm=True, slope=slope), "cpu", torch.float64)
+    x = doubles(len(layout.rows), 7)
+    state = cells.reference(torch.randn_like(x), layout)[2].detach()
+    state[layout.lengths == 0] = state[0].clone()
+    plain = cells.reference(x, layout, state.requires_grad_())
+    return lambda: cells.run_kernels(x, layout, state), plain, [x, state, *cells.parameters()]
+
+
+def gnmt(layout):
+    layer = randomised(AttentionLayer(13), "cpu", torch.float64)
+    sources = TimeMajor(layout.lengths[::-1] + 2)
+    y, encoded = doubles(len(layout.rows), 13), doubles(len(sources.rows), 13)
+    state = doubles(len(layout.lengths), 26)
+
+    def run(way):
+        return way(y, state, layer.memory_of(encoded, sources, layout.order), layout)
+
+    inputs = [y, encoded, state, *layer.parameters()]
+    return lambda: run(layer.run_fused), run(layer.run_steps), inputs
+
+
+def loss(layout):
+    x, weight, bias = inputs = doubles(len(layout.rows), 4), doubles(50, 4), doubles(50)
+    targets = torch.randint(50, (len(x),))
+    plain = F.cross_entropy(
+        F.linear(x, weight, bias), targets, reduction="sum", label_smoothing=0.1
+    )
+    return lambda: linear_cross_entropy(*inputs, targets, 0.1)[:1], (plain,), inputs
+
+
+@pytest.mark.parametrize("make", [lstm, hmlstm, gnmt, loss])
+def test_compiled_paths_match_their_references_and_serve_other_batches(make):
+    torch.manual_seed(0)
+    compiled = []
+    for lengths in LENGTHS, [4, 2, 12, 4, 7], [14] * 17:
+        fused, plain, inputs = make(TimeMajor(lengths))
+        graphs, clock = counters["stats"]["unique_graphs"], seconds_compiling()
+        with cpu_as_gpu():
+            assert_same(fused(), plain, inputs)
+        compiled.append((counters["stats"]["unique_graphs"] - graphs, seconds_compiling() > clock))
+    if not Fused.has_compiler:
+        pytest.skip("torch.compile does not work here")
+    assert compiled == [(1, True), (0, False), (0, False)]
+
+
+def test_without_a_compiler_the_plain_function_runs_and_that_is_said_once(monkeypatch, caplog):
+    monkeypatch.setattr(Fused, "has_compiler", True)
+    with torch._inductor.config.patch({"cpp.cxx": (None, "no-such-compiler")}):
+        functions = Fused(lambda x: x.sin() * 7), Fused(lambda x: x.cos() * 7)
+        found = [float(function(torch.zeros(1))) for function in functions * 2]
+    assert found == [0, 7, 0, 7]
+    (message,) = (x.message for x in caplog.records if x.name == "seqloom")
+    assert message.startswith("torch.compile does not work here")
+
+
+def test_a_gpus_paths_train_the_same_model(task, train, monkeypatch):
+    monkeypatch.setattr(Fused, "has_compiler", False)
+    wanted = train(task, EXACT)
+    with cpu_as_gpu():
+        assert_same_run(train(task, EXACT), wanted, 1e-6)
+
+
+def test_attention_with_dropout_needs_no_padding(monkeypatch):
+    """The meta device checks the operator's arguments and shapes, and that it has a gradient."""
+    monkeypatch.setattr(attention, "_has_flash", lambda _: True)
+    layout = RowMajor([3, 17, 1])
+    qkv = leaf(21, 3 * 64, device="meta", dtype=torch.bfloat16)
+    mixed = attention.attend([qkv], layout, layout, heads=2, causal=True, rate=0.25)
+    ((call, _),) = mixed.grad_fn.next_functions
+    assert (call._saved_dropout_p, call._saved_is_causal, call._saved_max_q) == (0.25, True, 17)
+    assert torch.autograd.grad(mixed.sum(), qkv)[0].shape == qkv.shape
+
+
+def printed_by(script, *words):
+    command = [sys.executable, Path(__file__).parents[1] / "benchmarks" / script, *words]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_fusing_leaves_a_small_share_of_the_launches():
+    rows = re.findall(r"\| (\d+) \| (\d+) \|", printed_by("launches.py", "--steps-only"))
+    for (plain, fused), saving in zip(rows, [10, 10, 3, 3], strict=True):
+        assert 0 < saving * int(fused) <= int(plain)
+
+
+def test_the_script_for_a_gpu_runs_to_its_end(monkeypatch):
+    monkeypatch.setenv("TORCH_COMPILE_DISABLE", "1")  # compiling it all would take many minutes
+    printed = printed_by("gpu.py", "--device", "cpu", "--small")
+    rows = [line.split(" | ") for line in printed.splitlines()]
+    timed = {(row[0].strip("|` "), row[2]) for row in rows if len(row) == 6}
+    assert timed >= set(product(TINY, ["float32", "bfloat16", "float16"]))
+    assert "\nfit takes " in printed
+    assert [row[-1] for row in rows if len(row) == 4][-2:] == ["yes |"] * 2  # the same bits
