@@ -1,6 +1,7 @@
 """Looking at runs, and running seqloom in processes of its own."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -22,6 +23,9 @@ from seqloom.training.trainer import Trainer
 SEQLOOM = [sys.executable, "-m", "seqloom"]
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
 EXACT = {"model.dropout": 0, "train.precision": "float64", "train.final": "last"}
+
+needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs a POSIX system")
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 
 def arguments(overrides):
@@ -111,10 +115,11 @@ def wait_for(condition, process):
 
 
 def torchrun(ranks, *words):
+    if os.name != "posix":
+        pytest.skip("needs a POSIX system")
+    loopback = "GLOO_SOCKET_IFNAME=" + ("lo0" if sys.platform == "darwin" else "lo")
     meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    return launch(
-        "env", "GLOO_SOCKET_IFNAME=lo", *TORCHRUN, *meeting, f"--nproc-per-node={ranks}", *words
-    )
+    return launch("env", loopback, *TORCHRUN, *meeting, f"--nproc-per-node={ranks}", *words)
 
 
 def finish(process):

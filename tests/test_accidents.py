@@ -1,7 +1,6 @@
 """Training through ordinary accidents: a lost terminal, too little memory, a damaged cache."""
 
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -11,7 +10,16 @@ from pathlib import Path
 import pytest
 import torch
 from corpora import tiny, write_lines
-from support import SEQLOOM, arguments, assert_same_run, events, signal_at, stop_at
+from support import (
+    SEQLOOM,
+    arguments,
+    assert_same_run,
+    events,
+    needs_linux,
+    needs_posix,
+    signal_at,
+    stop_at,
+)
 
 import seqloom
 from seqloom import InputError
@@ -29,6 +37,7 @@ def hang_up():
     signal.signal(signal.SIGHUP, before)
 
 
+@needs_posix
 def test_a_hang_up_saves_and_stops(train, trained, hang_up, tmp_path):
     hang_up(lambda *_: pytest.fail("this would have ended the process"))
     with stop_at(3, signal.SIGHUP):
@@ -37,6 +46,7 @@ def test_a_hang_up_saves_and_stops(train, trained, hang_up, tmp_path):
     assert_same_run(seqloom.resume(tmp_path), trained("word-lm"))
 
 
+@needs_posix
 def test_a_hang_up_that_is_ignored_stays_ignored(train, trained, hang_up):
     hang_up(signal.SIG_IGN)
     with signal_at(3, signal.SIGHUP):
@@ -47,6 +57,7 @@ def test_a_hang_up_that_is_ignored_stays_ignored(train, trained, hang_up):
 @pytest.mark.parametrize(
     "fate", ["closed", "unread", "hung up", pytest.param("full", marks=needs_full_device)]
 )
+@needs_posix
 def test_a_lost_standard_error_does_not_stop_training(fate, data, trained, tmp_path):
     command = [*SEQLOOM, "train", "word-lm", *arguments(tiny("word-lm", data)), "--out", tmp_path]
     reading_end, writing_end = os.openpty() if fate == "hung up" else os.pipe()
@@ -118,6 +129,7 @@ def test_out_of_memory_in_validation_saves_and_its_remedy_works(train, tmp_path,
 
 def run_in_two_gigabytes(*words):
     """About five times what a tiny model's process takes."""
+    import resource
 
     def cap():
         resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
@@ -126,11 +138,13 @@ def run_in_two_gigabytes(*words):
     assert done.returncode == 0, done.stderr[-500:]
 
 
+@needs_linux
 def test_a_batch_size_beyond_the_data_takes_no_memory(data, tmp_path):
     settings = tiny("word-lm", data, {"batch.size": 10**6, "model.width": 128, "train.steps": 1})
     run_in_two_gigabytes("train", "word-lm", *arguments(settings), "--out", tmp_path)
 
 
+@needs_linux
 def test_what_a_model_cuts_off_a_long_line_takes_little_memory(trained, tmp_path):
     line = write_lines(tmp_path / "line", ["[MASK] " + "a . " * 2_490_000])
     run_in_two_gigabytes("fill-mask", trained("bert").path, "--input", line)

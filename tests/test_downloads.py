@@ -10,6 +10,7 @@ from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from support import needs_posix
 
 from seqloom.data import downloads
 
@@ -58,6 +59,7 @@ def recordings(data):
 
 
 @pytest.mark.parametrize("name", [public.name for public in downloads.PUBLIC])
+@needs_posix
 def test_the_printed_command_finds_its_data(name, serve, data, tmp_path, cli):
     text = (data / "train.txt").read_bytes()
     requests = serve(

@@ -17,7 +17,7 @@ import pytest
 import torch
 from own_models import QUICK, Tagger, dying, fit_named, sequences, tagging_loss
 from safetensors.torch import load_file, load_model
-from support import assert_same_run, events, finish, torchrun, weights
+from support import assert_same_run, events, finish, needs_posix, torchrun, weights
 from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
@@ -94,6 +94,7 @@ def test_updates_are_those_of_a_hand_written_loop(accumulate, fit):
     assert_close(ours.state_dict(), theirs.state_dict(), rtol=1e-5, atol=1e-6)
 
 
+@needs_posix
 def test_a_killed_process_goes_on_to_the_same_bits(tmp_path):
     changes = {"checkpoint.every": 4, "train.threads": 2, "train.accumulate": 2}
     calls = json.dumps([[str(tmp_path / "killed"), changes, NOISY, 2 * 9]])

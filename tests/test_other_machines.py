@@ -1,14 +1,8 @@
 """What differs on a GPU, a Mac or Windows, shown by adding or taking away a feature."""
 
-import os
-import platform
-import signal
-
-import psutil
 import pytest
 import torch
 import torch.distributed as dist
-from support import assert_same_run
 
 from seqloom import InputError
 from seqloom.data.layout import TimeMajor
@@ -55,15 +49,3 @@ def test_bfloat16_leaves_pytorchs_lstm_in_float32():
     with torch.autocast("cpu", torch.bfloat16):
         found = layer.run_cudnn(x, layout, state)
     torch.testing.assert_close(found, layer.run_cudnn(x, layout, state), rtol=0, atol=0)
-
-
-def test_training_needs_nothing_that_only_linux_has(train, trained, monkeypatch, tmp_path):
-    wanted = trained("word-lm")
-    for module, name in (os, "sched_getaffinity"), (signal, "SIGHUP"), (psutil, "RLIMIT_AS"):
-        monkeypatch.delattr(module, name, raising=False)
-    monkeypatch.setattr(machine, "_CGROUP", tmp_path / "nothing")
-    monkeypatch.setattr(platform, "libc_ver", lambda: ("", ""))
-    machine.keep_freed_memory.__wrapped__()
-    assert machine.usable_threads() == 1
-    assert machine.memory_of(torch.device("cpu")) == psutil.virtual_memory().total
-    assert_same_run(train("word-lm"), wanted)

@@ -8,7 +8,7 @@ import time
 
 import pytest
 from corpora import sentences, tiny, write_lines
-from support import arguments, events
+from support import arguments, events, needs_posix
 
 import seqloom
 from seqloom.training import display, trainer
@@ -42,6 +42,7 @@ def test_the_unigram_baseline_is_that_of_the_training_frequencies(train, tmp_pat
     assert end["unigram_loss"] == pytest.approx(math.log(7 / 1.5))  # each count has a half added
 
 
+@needs_posix
 def test_a_short_run_is_undertrained_and_its_advice_works(data, tmp_path, cli):
     out = tmp_path / "<b>a run"
     settings = tiny("text-lm", data, {"train.steps": 2, "train.report": True})
@@ -59,6 +60,7 @@ def test_a_short_run_is_undertrained_and_its_advice_works(data, tmp_path, cli):
     assert found.count("below-baseline") == found.count("undertrained") == 1
 
 
+@needs_posix
 def test_a_run_that_learns_its_data_by_heart_has_overfitted(train, cli):
     changes = {"train.steps": 80, "model.width": 32, "model.dropout": 0, "optimizer.lr": 0.03}
     run = train("word-lm", changes)
@@ -69,6 +71,7 @@ def test_a_run_that_learns_its_data_by_heart_has_overfitted(train, cli):
     assert seqloom.resume(run, {"train.steps": 81}).summary.endswith(f"{run.path}-3")
 
 
+@needs_posix
 def test_a_run_that_ran_out_of_patience_can_take_its_advice(train, cli):
     changes = {"train.patience": 1, "train.validate_every": 1, "optimizer.lr": 1e-30}
     run = train("word-lm", changes)
@@ -103,6 +106,7 @@ def test_a_run_that_has_learned_all_there_is_has_no_warning(train, tmp_path):
     assert run.summary.startswith("The model is better than")
 
 
+@needs_posix
 def test_spoiled_data_is_the_first_thing_to_mend(train, tmp_path, cli):
     for side in "en", "xx":
         write_lines(tmp_path / f"c.{side}", sentences(30, seed=2))

@@ -10,7 +10,17 @@ from pathlib import Path
 import pytest
 import torch
 from corpora import tiny
-from support import SEQLOOM, arguments, assert_same_run, events, launch, opened, wait_for, weights
+from support import (
+    SEQLOOM,
+    arguments,
+    assert_same_run,
+    events,
+    launch,
+    needs_posix,
+    opened,
+    wait_for,
+    weights,
+)
 
 import seqloom
 from seqloom import InputError
@@ -25,6 +35,7 @@ def has_reached(run, step):
     return any(path.name >= f"step-{step:08}" for path in run.glob("checkpoints/step-*"))
 
 
+@needs_posix
 def test_killed_and_stopped_runs_end_with_the_same_weights(data, train, tmp_path):
     run = tmp_path / "stopped"
     words = ["train", "word-lm", *arguments(tiny("word-lm", data, LONG)), "--out", run]
@@ -184,6 +195,7 @@ def test_a_damaged_model_folder_is_named(task, trained, tmp_path):
             seqloom.load(folder)
 
 
+@needs_posix
 def test_a_model_folder_cannot_point_outside_itself(trained, data, tmp_path):
     folder = shutil.copytree(trained("acoustic").path / "model", tmp_path / "model")
     record = json.loads((folder / "model.json").read_text())

@@ -1,6 +1,5 @@
 """Recipes, overrides and the command line."""
 
-import resource
 import subprocess
 import sys
 
@@ -8,7 +7,7 @@ import pytest
 from corpora import tiny, write_lines
 from hypothesis import given
 from hypothesis import strategies as st
-from support import SEQLOOM, arguments, events
+from support import SEQLOOM, arguments, events, needs_linux
 
 import seqloom
 from seqloom import InputError, recipes
@@ -182,7 +181,10 @@ def test_a_missing_extra_gives_the_install_command(trained, cli, monkeypatch, da
 
 
 @pytest.mark.parametrize("fault", ["model", "line"])
+@needs_linux
 def test_what_is_too_large_is_refused_under_a_cap_on_memory(fault, data, tmp_path):
+    import resource
+
     def cap():
         resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
         resource.setrlimit(resource.RLIMIT_CPU, (120, 120))

@@ -10,7 +10,7 @@ import pytest
 from corpora import tiny, utterances, write_archive, write_kaldi_folder, write_lines
 from hypothesis import given
 from hypothesis import strategies as st
-from support import EXACT, assert_same_run
+from support import EXACT, assert_same_run, needs_posix
 
 import seqloom
 from seqloom import InputError
@@ -187,6 +187,7 @@ def test_relative_paths_are_tried_from_three_folders_in_turn(tmp_path, monkeypat
         assert table(index)["a"] == value
 
 
+@needs_posix
 def test_commands_run_only_when_allowed_and_must_succeed(tmp_path):
     archive, mark = write_archive(tmp_path / "x.ark", {"a": np.ones((2, 2))}), tmp_path / "ran"
     index = write_lines(tmp_path / "c.scp", [f"a touch {mark}; tail -c +3 {archive} |"])
@@ -244,7 +245,7 @@ def test_streams_reset_only_the_row_whose_utterance_ended(train, data):
         "ark,t:{0}/o.ark",
         "ark,scp:{0}/o.ark,{0}/o.scp",
         "ark,t:-",
-        "ark:| cat > {0}/o.ark",
+        pytest.param("ark:| cat > {0}/o.ark", marks=needs_posix),
     ],
 )
 def test_forward_undoes_the_delay_and_divides_by_the_priors(output, trained, data, tmp_path, cli):

@@ -2,14 +2,13 @@
 
 import itertools
 import os
-import pty
 import subprocess
 
 import numpy as np
 import pytest
 import torch
 from corpora import sentences, write_lines
-from support import EXACT, SEQLOOM, events, opened
+from support import EXACT, SEQLOOM, events, needs_posix, opened
 
 import seqloom
 from seqloom import InputError
@@ -200,8 +199,9 @@ def test_blank_lines_stay_blank_and_long_ones_are_cut(name, trained, cli, tmp_pa
     assert "line 2: expected a source, a tab" in cli("score", run, stdin="a\tA\nb\n", status=2).err
 
 
+@needs_posix
 def test_a_terminal_gets_each_answer_at_once(trained):
-    keyboard, terminal = pty.openpty()
+    keyboard, terminal = os.openpty()
     with subprocess.Popen(
         [*SEQLOOM, "translate", trained("transformer").path],
         stdin=terminal,

@@ -5,8 +5,9 @@ import json
 import math
 import os
 import shutil
+import stat
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -121,7 +122,7 @@ def read_optional_object(path: Path) -> dict[str, Any]:
 
 
 def write_json(path: Path, value: Any) -> None:
-    path.write_text(json.dumps(value, indent=1) + "\n", encoding="ascii")
+    path.write_text(json.dumps(value, indent=1) + "\n", encoding="ascii", newline="\n")
 
 
 def json_line(figures: Mapping[str, Any]) -> str:
@@ -162,10 +163,22 @@ def read_versioned(path: Path) -> dict[str, Any]:
 
 
 def remove(path: Path) -> None:
+    if os.name == "nt" and not path.is_symlink():  # Windows deletes nothing that is read-only
+        for entry in path, *path.rglob("*"):
+            with suppress(OSError):
+                if not entry.is_symlink():
+                    entry.chmod(entry.stat().st_mode | stat.S_IWRITE)
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path, ignore_errors=True)
     elif os.path.lexists(path):
         path.unlink()
+
+
+def remove_whole(folder: Path) -> None:
+    """Move a folder aside and then remove it, so that no half of it is ever left in view."""
+    hidden = folder.with_name(f".{folder.name}.old")
+    remove(hidden)
+    remove(folder.rename(hidden))
 
 
 def _copy_into(folder: Path, entry: Path) -> None:
@@ -178,8 +191,10 @@ def _copy_into(folder: Path, entry: Path) -> None:
 
 
 def _flush(path: Path) -> None:
-    if path.is_symlink() or (os.name == "nt" and path.is_dir()):  # Windows cannot open a folder
+    if path.is_symlink():
         return
+    if os.name == "nt" and (path.is_dir() or not path.stat().st_mode & stat.S_IWRITE):
+        return  # Windows flushes only what it can open for writing
     descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -1,9 +1,13 @@
 """Writing to a terminal that may be gone, and keeping the user's text from acting on it."""
 
+import os
 import re
+import shlex
 import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
+
+import mslex
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -14,6 +18,11 @@ _CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f]")
 def printable(text: str) -> str:
     """Spell out the control characters, such as the escape that starts a terminal's commands."""
     return _CONTROLS.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def command_line(*words: object) -> str:
+    """Quote the words for a shell. Windows' own takes a single quote for part of a name."""
+    return (mslex if os.name == "nt" else shlex).join(list(map(str, words)))
 
 
 class StandardError:

@@ -30,7 +30,7 @@ def demo(out: PathLike | None) -> Run:
 
     def write(folder: Path) -> None:
         for name, lines in splits.items():
-            (folder / f"{name}.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
+            (folder / f"{name}.txt").write_bytes(("\n".join(lines) + "\n").encode())
 
     folder = cached(["demo", splits], write)
     if out is None:

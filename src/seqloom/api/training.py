@@ -1,7 +1,6 @@
 """Training, resuming, checking and averaging the runs of recipes."""
 
 import os
-import shlex
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -37,6 +36,7 @@ from seqloom.settings.schema import Flat, normalise_keys
 from seqloom.tasks import find_builder
 from seqloom.tasks.builder import Assets, Builder, Bundle
 from seqloom.tasks.store import bundle_of_run
+from seqloom.terminal import command_line
 from seqloom.training.averaging import mean_of_last_saved
 from seqloom.training.launch import open_engine
 from seqloom.training.trainer import Trainer
@@ -184,7 +184,7 @@ def _open_source(origin: PathLike, kind: type[Builder]) -> Bundle:
 
 def _resume_command(run: RunFolder, changes: Flat) -> str:
     arguments = [f"{key}={value:g}" for key, value in changes.items()]
-    return shlex.join(["seqloom", "resume", str(run.path), *arguments])
+    return command_line("seqloom", "resume", run.path, *arguments)
 
 
 def _is_restart(run: RunFolder, settings: RecipeSettings, overwrite: bool) -> bool:

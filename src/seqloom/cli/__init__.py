@@ -1,5 +1,6 @@
 """The command line: parse, call the API, print. Each command imports what it needs when it runs."""
 
+import errno
 import gc
 import logging
 import os
@@ -61,7 +62,7 @@ def main(arguments: list[str] | None = None) -> None:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     if hasattr(sys.stdout, "reconfigure"):
-        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape", newline="\n")
     try:
         try:
             app(arguments, prog_name="seqloom")
@@ -72,6 +73,8 @@ def main(arguments: list[str] | None = None) -> None:
     except InputError as error:
         _fail(str(error))
     except OSError as error:
+        if os.name == "nt" and error.errno == errno.EINVAL and not error.filename:
+            sys.exit(1)  # this is how Windows reports a broken pipe
         _fail(f"{error.filename or 'cannot write the output'}: {error.strerror or error}")
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):

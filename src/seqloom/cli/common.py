@@ -1,7 +1,6 @@
 """Arguments, input and output that several commands share."""
 
 import os
-import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
@@ -12,6 +11,7 @@ from typer import Argument, Option
 
 from seqloom.errors import InputError, log
 from seqloom.files import writing
+from seqloom.terminal import command_line
 
 Model = Annotated[str, Argument(help="A run folder or a model folder.", show_default=False)]
 Overrides = Annotated[
@@ -38,7 +38,7 @@ def parsed(overrides: list[str] | None) -> dict[str, str]:
         key, value = item.split("=", 1)
         key = key.strip().lower()
         if settings.get(key, value) != value:
-            both = shlex.quote(f"{key}={settings[key]},{value}")
+            both = command_line(f"{key}={settings[key]},{value}")
             hint = f"; for both, write {both}" if key in _LISTS_OF_CORPORA else ""
             log.warning("%s is given twice, and only the last, %s, counts%s", key, value, hint)
         settings[key] = value

@@ -8,7 +8,6 @@ import hashlib
 import json
 import os
 import re
-import shutil
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
@@ -22,7 +21,7 @@ from filelock import FileLock, Timeout
 
 from seqloom.checksums import LISTING, verify_listing, write_listing
 from seqloom.errors import InputError, log
-from seqloom.files import PathLike, remove, replacing_folder
+from seqloom.files import PathLike, remove, remove_whole, replacing_folder
 
 _LAYOUT = 4  # raise it whenever the same input would be prepared differently
 _DEFAULT_GB = 20
@@ -152,9 +151,11 @@ def _evict(root: Path) -> None:
         leased = _leased_entries(root) if excess > 0 else set()
         for entry, size in zip(entries, sizes, strict=True):
             if excess > 0 and entry.name not in leased:
-                shutil.rmtree(entry, ignore_errors=True)
-                remove(entry.with_suffix(".lock"))
-                excess -= size
+                # Windows will not move an entry that is still mapped, but would delete half of it.
+                with suppress(PermissionError):
+                    remove_whole(entry)
+                    remove(entry.with_suffix(".lock"))
+                    excess -= size
 
 
 def _is_entry(path: Path) -> bool:

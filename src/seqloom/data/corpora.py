@@ -2,6 +2,7 @@
 
 import glob
 import hashlib
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -39,7 +40,8 @@ def paths_under(path: str) -> list[str]:
     found = [Path(name) for name in glob.glob(pattern, recursive=True)]  # noqa: PTH207
     folders = {parent for name in found for parent in name.parents}
     runs = {x for x in folders - {Path(path), *Path(path).parents} if _looks_like_run(x)}
-    return sorted(str(name) for name in found if runs.isdisjoint(name.parents))
+    kept = (str(name) for name in found if runs.isdisjoint(name.parents))
+    return sorted(kept, key=lambda name: name.replace(os.sep, "/"))  # one order on every system
 
 
 def _looks_like_run(folder: Path) -> bool:

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import shlex
 import tarfile
 import zlib
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ import pooch
 from seqloom.data.text import open_bytes
 from seqloom.errors import InputError, log, suggestion
 from seqloom.files import replacing, replacing_folder, write_text
+from seqloom.terminal import command_line
 
 _RAW = "https://raw.githubusercontent.com"
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
@@ -39,7 +39,7 @@ class PublicDataset:
         words = ["seqloom", "train", self.recipe]
         words += [f"{key}={value.format(folder)}" for key, value in self.settings.items()]
         words += ["train.minutes=10", "--out", f"runs/{self.name}"]
-        return shlex.join(words)
+        return command_line(*words)
 
 
 PUBLIC = (

@@ -5,6 +5,7 @@ A checkpoint holds all that a resume needs. A snapshot holds only the weights at
 
 import json
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from seqloom.files import (
     NewerFormat,
     read_versioned,
     remove,
+    remove_whole,
     replacing,
     replacing_folder,
     write_json,
@@ -69,12 +71,11 @@ def write_checkpoint(
         record = {"format": FORMAT, **record, "checksums": checksums}
         write_json(folder / "state.json", record | {"checksum": _record_checksum(record)})
     for path in _outdated(by_step(run.checkpoints), step, keep):
-        if all(entry.name in CHECKPOINT_FILES for entry in path.iterdir()):
-            hidden = path.with_name(f".{path.name}.old")  # so a kill leaves no half of it in view
-            remove(hidden)
-            remove(path.rename(hidden))
-        else:
-            remove_files(path, CHECKPOINT_FILES)
+        with suppress(PermissionError):  # Windows keeps what is being read, until the next time
+            if all(entry.name in CHECKPOINT_FILES for entry in path.iterdir()):
+                remove_whole(path)
+            else:
+                remove_files(path, CHECKPOINT_FILES)
 
 
 def newest_checkpoint(run: RunFolder) -> Checkpoint | None:
@@ -111,7 +112,8 @@ def write_snapshot(run: RunFolder, step: int, weights: Weights, keep: int) -> No
     with replacing(run.snapshots / f"{step_name(step)}.safetensors") as partial:
         partial.write_bytes(to_bytes(weights, {_SNAPSHOT_RECORD: json.dumps(record)}))
     for path in _outdated(snapshots_of(run), step, keep):
-        remove(path)
+        with suppress(PermissionError):  # as for a checkpoint
+            remove(path)
 
 
 def read_snapshot(path: Path) -> Weights:

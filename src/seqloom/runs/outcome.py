@@ -4,7 +4,6 @@ All of it follows from the run's events and settings, so it can be told again at
 """
 
 import math
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -18,6 +17,7 @@ from seqloom.runs.data import read_findings
 from seqloom.runs.events import Event, last_figures, read_events
 from seqloom.runs.folder import RunFolder
 from seqloom.settings.schema import Flat
+from seqloom.terminal import command_line
 
 KINDS = ("below-baseline", "overfit", "undertrained")
 
@@ -133,4 +133,4 @@ def _advice(kinds: set[str], earlier: list[Finding], run: RunFolder, settings: F
 
 
 def _command(*words: Any) -> str:
-    return shlex.join(["seqloom", *map(str, words)])
+    return command_line("seqloom", *words)

@@ -19,6 +19,8 @@ def noting_signals() -> Iterator[list[int]]:
     numbers = [signal.SIGINT, signal.SIGTERM]
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         numbers.append(signal.SIGHUP)  # Windows has none, and `nohup` ignores it
+    if hasattr(signal, "SIGBREAK"):
+        numbers.append(signal.SIGBREAK)  # Ctrl-Break, as Windows cannot send SIGTERM
     if threading.current_thread() is not threading.main_thread():
         numbers = []
     before = {number: signal.signal(number, note) for number in numbers}

@@ -1,5 +1,6 @@
 """Kaldi's tables: archives and `.scp` files, named by specifiers."""
 
+import os
 import re
 import subprocess
 from collections.abc import Callable, Iterable, Iterator
@@ -108,6 +109,10 @@ def write_matrices(
         for index, target in enumerate(map(str.strip, targets)):
             if target.startswith("|") or target.endswith("|"):
                 vet_command(target, locator.allow_commands, "the output")
+                if os.name == "nt":  # it has no /dev/fd
+                    raise InputError(
+                        "on Windows the output cannot be a command; write to a file, or to ark:-"
+                    )
                 command = subprocess.Popen(target.strip("|"), shell=True, stdin=subprocess.PIPE)
                 commands.append(stack.enter_context(command))
                 target = f"/dev/fd/{commands[-1].stdin.fileno()}"  # type: ignore[union-attr]

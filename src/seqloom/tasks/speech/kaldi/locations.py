@@ -48,8 +48,9 @@ class _DeferredCommand(InputFile):
 
     def digest(self, of_file: Callable[[Path], str]) -> str:
         words = self.name.split()
+        text = self.name.replace(os.sep, "/")  # `shlex` would drop the backslashes of Windows
         with suppress(ValueError):  # the shell will say what is wrong with its quotes
-            words = shlex.split(self.name.replace("|", " ").replace("<", " "))
+            words = shlex.split(text.replace("|", " ").replace("<", " "))
         words = [os.path.expanduser(os.path.expandvars(word)) for word in words]  # noqa: PTH111
         named = (x for word in words for x in (word, *sorted(glob.glob(word))))  # noqa: PTH207
         digests = [of_file(Path(name)) for name in named if os.path.isfile(name)]  # noqa: PTH113
@@ -119,8 +120,11 @@ class Locator:
 
     def is_input(self, path: str) -> bool:
         """Return whether this file is one of the inputs so far."""
-        resolved = Path(path).resolve()
-        return any(Path(source.name).resolve() == resolved for source in self._inputs.values())
+        for source in self._inputs.values():
+            with suppress(OSError, ValueError):
+                if Path(path).samefile(source.name):  # macOS resolves a name without its case
+                    return True
+        return False
 
     def sources(self) -> dict[str, str]:
         """Return the digest of each input so far, by name."""
