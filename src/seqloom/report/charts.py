@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from seqloom.report.pictures import styled
+from seqloom.report.pictures import as_label, styled
 from seqloom.runs.events import Event
 
 _MARKS = {"revert": {"color": "tab:red", "ls": ":"}, "resume": {"color": "tab:green", "ls": "--"}}
@@ -27,7 +27,8 @@ def curves(runs: Mapping[str, list[Event]], headlines: Mapping[str, str]) -> Fig
         train = train[:: len(train) // _MOST_POINTS + 1]
         valid = [event for event in events if event["event"] == "valid"]
         colour = f"C{index}"
-        label = f" {name}: " if len(runs) > 1 else " "  # a legend drops a label that starts with _
+        # A legend drops a label that starts with _.
+        label = f" {as_label(name)}: " if len(runs) > 1 else " "
         loss.plot(
             *_series(train, "loss"), color=colour, alpha=0.4, lw=1, label=f"{label}training batch"
         )

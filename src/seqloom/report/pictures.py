@@ -18,6 +18,8 @@ from seqloom.errors import InputError
 from seqloom.files import replacing
 from seqloom.tasks.showcase import Picture
 
+_LONGEST_LABEL = 40
+
 _STYLE: Any = {
     "text.parse_math": False,  # a user's $ is a dollar sign
     "svg.fonttype": "none",  # the viewer's fonts cover more scripts than ours
@@ -69,10 +71,18 @@ def as_data_url(figure: Figure) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
 
 
+def as_label(text: str) -> str:
+    """Shorten a user's word or name in its middle, so that it leaves room for the drawing."""
+    half = _LONGEST_LABEL // 2
+    return _printable(text if len(text) <= _LONGEST_LABEL else f"{text[:half]}…{text[1 - half :]}")
+
+
 def _height_of(picture: Picture) -> float:
     """Allow, in inches, for the rows and for the slanted labels below them."""
     longest_label = max(map(len, picture.columns), default=1)
-    return min(0.26 * len(picture.values), 5) + 0.6 + 0.06 * min(longest_label - 1, 40)
+    return (
+        min(0.26 * len(picture.values), 5) + 0.6 + 0.06 * (min(longest_label, _LONGEST_LABEL) - 1)
+    )
 
 
 def _draw_heat_map(axis: Axes, picture: Picture) -> None:
@@ -94,7 +104,7 @@ def _label(side: Axis, labels: list[str] | str) -> None:
     if isinstance(labels, str):
         side.set_label_text(labels)
     else:
-        side.set_ticks(range(len(labels)), [_printable(label) for label in labels])
+        side.set_ticks(range(len(labels)), [as_label(label) for label in labels])
 
 
 def _printable(text: str) -> str:
