@@ -198,6 +198,16 @@ def test_a_blank_language_is_that_of_the_folder_or_else_is_named(tmp_path, caplo
     assert "do not say which language they translate into" in caplog.text
 
 
+def test_the_cache_tells_a_file_from_its_copy_in_a_folder_that_names_a_language(tmp_path):
+    text = PO.replace("Language: de", "Language: ")
+    data = PairDataSettings(source="de", target="en")
+    reversed_by_folder, as_it_stands = (
+        ParallelText([str(write(tmp_path / folder / "django.po", text))], data).index.keys
+        for folder in ("de/LC_MESSAGES", "flat")
+    )
+    assert set(reversed_by_folder).isdisjoint(as_it_stands)
+
+
 def test_sentences_that_a_tool_has_only_marked_are_not_translations(tmp_path):
     def with_target(first, second):
         marks = (f'<mrk mtype="seg" mid="{n}">{x}</mrk>' for n, x in enumerate([first, second]))

@@ -59,7 +59,8 @@ class BilingualFile:
         self.name = path
         self.data = data
         self.sources = {path: digest(path)}
-        self.origin = ["bilingual", self.sources[path], suffix_of(path), data.source, data.target]
+        place = Path(path).absolute().parts[-3:]  # its suffix, and folders that may name a language
+        self.origin = ["bilingual", self.sources[path], place, data.source, data.target]
 
     def read(self) -> Iterator[tuple[int, Pair]]:
         from seqloom.tasks.translation.catalogues import read_pairs  # only these need its libraries
