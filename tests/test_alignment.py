@@ -60,6 +60,20 @@ def test_guided_attention_learns_sooner_and_only_training_has_its_loss(task, tra
     assert opened(guided)[1].model.state_dict().keys() == opened(plain)[1].model.state_dict().keys()
 
 
+def test_gnmt_learns_to_copy_sooner_with_its_shortcut(train, tmp_path):
+    for language in "en", "xx":
+        write_lines(tmp_path / f"c.{language}", sentences(200, 3))
+    changes = {
+        "data.train": tmp_path / "c",
+        "data.valid": None,
+        "train.steps": 40,
+        "batch.size": 20,
+    }
+    changes |= {"vocab.size": 200, "decode.valid_beam": 0, "decode.alpha": 1, "model.width": 32}
+    without, with_it = (train("gnmt", changes | {"model.shortcut": x}) for x in (False, True))
+    assert with_it.valid["loss"] < 0.9 * without.valid["loss"]
+
+
 def test_the_guide_stops_after_its_epochs(train):
     changes = {"train.steps": None, "train.epochs": 3, "decode.valid_beam": 0, "decode.alpha": 1}
     updates = events(train("transformer", changes | {"train.guided_epochs": 2}), "train")
