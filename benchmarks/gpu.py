@@ -78,6 +78,7 @@ def loss_and_gradient(setup: Setup, device: str, precision: str) -> list[torch.T
     dtype = getattr(torch, precision)
     is_lowered = dtype.itemsize == 2
     task.model.to(device, torch.float32 if is_lowered else dtype).train()
+    task.begin_update((0,))
     with torch.autocast(torch.device(device).type, dtype) if is_lowered else nullcontext():
         sums, _ = task.loss(next(setup.batches())[0], {})
     loss = sum(sums[name] for name in task.objective)
@@ -87,7 +88,8 @@ def loss_and_gradient(setup: Setup, device: str, precision: str) -> list[torch.T
 
 def check(task: str, data: Path, device: str) -> bool:
     """Compare the device's loss and gradient with the CPU's in float64, on a tiny model."""
-    setup = Setup.of(task, tiny(task, data, {"model.dropout": 0}))
+    sampling = {"train.sampled_words": 5} if task == "word-lm" else {}
+    setup = Setup.of(task, tiny(task, data, {"model.dropout": 0} | sampling))
     wanted = loss_and_gradient(setup, "cpu", "float64")
     errors = {}
     for precision in TOLERANCES:

@@ -32,7 +32,8 @@ _PAIRS = {"data.source": "en", "data.target": "xx", "vocab.size": 8000, "batch.t
 _PAIRS |= {"data.protect": "none", "train.guided_alignment": 0, "batch.mixed": False}
 _ENCODER = _ATTENTION | {"model.attention_dropout": True, "model.dropout": 0.1}
 _FULL_SIZE = {
-    "word-lm": {"model.layers": 2, "model.width": 650, "model.embedding": 650},
+    "word-lm": {"model.layers": 2, "model.width": 650, "model.embedding": 650}
+    | {"train.sampled_words": 0},  # the peer scores every word, so ours does too
     "char-lm": {"model.width": 512, "model.readout": 512, "batch.size": 64, "batch.window": 100},
     "text-lm": _ATTENTION | {"model.context": 512, "vocab.size": 8000, "batch.tokens": 16384},
     "transformer": _PAIRS | _ENCODER | {"model.positions": "paper"},

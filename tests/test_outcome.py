@@ -63,7 +63,7 @@ def test_a_short_run_is_undertrained_and_its_advice_works(data, tmp_path, cli):
 @needs_posix
 def test_a_run_that_learns_its_data_by_heart_has_overfitted(train, cli):
     changes = {"train.steps": 80, "model.width": 32, "model.dropout": 0, "optimizer.lr": 0.03}
-    run = train("word-lm", changes)
+    run = train("word-lm", changes | {"model.zipf_start": False})
     assert "overfit" in kinds(run)
     assert "undertrained" not in kinds(run)
     assert "model.dropout=0.1" in advised(run)

@@ -46,6 +46,7 @@ def test_ranks_and_stages_give_the_model_of_one_process(
         task: UNEVEN | ({"model.cell": "lstm"} if task == "char-lm" and stages > 1 else {})
         for task in tasks
     }
+    changes["word-lm"] |= {"train.sampled_words": 5}
     split = {"parallel.stages": stages, "train.accumulate": 2 if stages == 1 else 1}
     calls = [("train", t, str(tmp_path / t), tiny(t, data, changes[t] | split)) for t in tasks]
     call_on_ranks(ranks, calls, tmp_path)

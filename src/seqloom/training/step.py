@@ -52,8 +52,10 @@ class TrainStep:
             sums = engine.forward(micro_batch)
             return torch.stack([sums[name] * weight for name, weight in loss_weights.items()]).sum()
 
+        key = train.seed, step
+        self.task.begin_update(key)
         with engine.precision.training_products():
-            per_lane = engine.backward(forward, micro_batches, key=(train.seed, step))
+            per_lane = engine.backward(forward, micro_batches, key)
 
         if self.task.counts_tokens:  # its own count has come too late for the loss weights
             counts |= self._counted_tokens(micro_batches)

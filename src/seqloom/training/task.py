@@ -74,6 +74,9 @@ class Task(Generic[M]):
         """Adapt the model to the epoch, and return what should be logged about that."""
         return {}
 
+    def begin_update(self, key: tuple[int, ...]) -> None:
+        """Draw what all of an update's micro-batches share, from numbers that all ranks have."""
+
     def after_update(self) -> None:
         """Bring the weights back within their limits."""
 

@@ -14,6 +14,7 @@ from seqloom.data.findings import Finding, find_tables_among
 from seqloom.data.holding_out import Split
 from seqloom.data.tokenizers import KINDS, Tokenizer, learn_tokenizer
 from seqloom.runs.outcome import Baseline
+from seqloom.settings.schema import Flat
 from seqloom.tasks.builder import Builder, Bundle, extend_tokenizer
 from seqloom.tasks.language.character_models import BaselineModel, HierarchicalModel
 from seqloom.tasks.language.corpus import TokenStream
@@ -23,7 +24,7 @@ from seqloom.tasks.language.loaded import (
     LanguageModel,
 )
 from seqloom.tasks.language.settings import CharacterSettings, LanguageSettings, WordSettings
-from seqloom.tasks.language.task import CharacterTask, HierarchicalTask, LanguageTask
+from seqloom.tasks.language.task import CharacterTask, HierarchicalTask, LanguageTask, SampledTask
 from seqloom.tasks.language.text import EncodedText, LineRules, encode_text, open_text
 from seqloom.tasks.language.word_model import WordModel
 from seqloom.tasks.showcase import Showcase
@@ -103,6 +104,13 @@ class WordBuilder(LanguageBuilder[WordSettings]):
     headlines = {"perplexity": "perplexity"}
     tokenizer_kind = "words"
 
+    @classmethod
+    def suit_recipe(cls, recipe: Flat, overrides: Flat) -> Flat:
+        """Sampling takes the vocabulary's order for the words' frequencies, which these upset."""
+        if overrides.get("train.init_from") or overrides.get("data.weights"):
+            return {key: value for key, value in recipe.items() if key != "train.sampled_words"}
+        return recipe
+
     def line_rules(self, field: str) -> LineRules:
         return LineRules(self.settings.data.encoding, field, strip=False, skip_blank=True)
 
@@ -113,7 +121,8 @@ class WordBuilder(LanguageBuilder[WordSettings]):
         return WordModel(len(assets), self.settings.model)
 
     def make_task(self, model: WordModel, assets: Tokenizer) -> LanguageTask:
-        return LanguageTask(model)
+        sampled = self.settings.train.sampled_words
+        return SampledTask(model, sampled) if 0 < sampled < len(assets) else LanguageTask(model)
 
 
 class CharacterBuilder(LanguageBuilder[CharacterSettings]):

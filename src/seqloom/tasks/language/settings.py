@@ -12,7 +12,15 @@ from seqloom.settings.recipe import (
     RecipeSettings,
     Width,
 )
-from seqloom.settings.schema import TRAINING_ONLY, WHEN_FINE_TUNING, Amount, Count, Section, when
+from seqloom.settings.schema import (
+    TRAINING_ONLY,
+    WHEN_FINE_TUNING,
+    Amount,
+    Count,
+    Section,
+    Whole,
+    when,
+)
 from seqloom.settings.trainer import TrainSettings
 
 _HIERARCHICAL = when("model.cell", "hmlstm")
@@ -56,9 +64,18 @@ class WordModelSettings(ModelSettings):
     """Use the word vectors as the output layer too, through a projection if the widths differ."""
     embedding_dropout: Annotated[bool, TRAINING_ONLY] = True
     """Drop out the word vectors, as well as each layer's output."""
+    zipf_start: Annotated[bool, TRAINING_ONLY] = False
+    """Start the output layer's bias at the words' frequencies by Zipf's law, and not at 0."""
+
+
+class WordTrainSettings(LanguageTrainSettings):
+    sampled_words: Annotated[Whole, WHEN_FINE_TUNING] = 0
+    """Above 0, training scores each target against a sample of this many words, if the vocabulary
+    has more. Evaluation takes all the words."""
 
 
 class WordSettings(RecurrentSettings):
+    train: WordTrainSettings
     model: WordModelSettings = WordModelSettings()
 
 

@@ -3,17 +3,22 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from seqloom.errors import log
+from seqloom.nn.sampled_softmax import Strata, sampled_cross_entropy
 from seqloom.nn.stages import State
 from seqloom.parallel.sums import Sums
 from seqloom.tasks.language.character_models import HierarchicalModel
 from seqloom.tasks.language.corpus import TokenBatch, TokenStream
 from seqloom.tasks.language.settings import CharacterModelSettings
 from seqloom.tasks.language.text import unigram_loss
+from seqloom.tasks.language.word_model import WordModel
 from seqloom.tasks.metrics import bits, perplexity
 from seqloom.training.task import Metrics, Task
+
+_SAMPLING = 2**31  # keeps the sample's random numbers apart from those of any rank's dropout
 
 
 class LanguageTask(Task[Any]):
@@ -30,6 +35,30 @@ class LanguageTask(Task[Any]):
 
     def baselines(self, train: TokenStream, valid: TokenStream) -> Metrics:
         return {"unigram_loss": unigram_loss(train.text, valid.text)}
+
+
+class SampledTask(LanguageTask):
+    """Trains against a sample of the words, which is drawn anew for each update."""
+
+    model: WordModel
+    objective = {"sampled_loss": "tokens"}
+
+    def __init__(self, model: WordModel, words: int) -> None:
+        super().__init__(model)
+        self.strata = Strata(len(model.output.weight), words)
+
+    def begin_update(self, key: tuple[int, ...]) -> None:
+        self.drawn = self.strata.draw(np.random.default_rng([*key, _SAMPLING]))
+
+    def criterion(self, output: Tensor, batch: TokenBatch) -> Sums:
+        layer: Any = self.model.output
+        if not layer.training:
+            total = layer.cross_entropy(output, batch.targets).total
+            return {"sampled_loss": total, "loss": total}
+        loss = sampled_cross_entropy(
+            output, layer.weight, layer.bias, batch.targets, self.strata, self.drawn
+        )
+        return {"sampled_loss": loss.total, "loss": loss.full}
 
 
 class CharacterTask(LanguageTask):

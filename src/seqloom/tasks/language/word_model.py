@@ -1,5 +1,7 @@
 """The LSTM language model over words of Zaremba, Sutskever and Vinyals (2014)."""
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
 from seqloom.nn.layers import Embedding, OutputProjection, normal_matrix
@@ -10,6 +12,7 @@ from seqloom.tasks.language.corpus import TokenBatch
 from seqloom.tasks.language.settings import WordModelSettings
 
 _STD = 0.05
+_ZIPF_SHIFT = 3.0  # Mandelbrot's correction, without which the first few would be too common
 
 
 class WordModel(nn.Module):
@@ -30,6 +33,8 @@ class WordModel(nn.Module):
         self.output = OutputProjection(
             vectors if settings.tied else normal_matrix(words, width, _STD)
         )
+        if settings.zipf_start:
+            self.output.bias = nn.Parameter(_zipf_logits(words))
 
     def forward(self, batch: TokenBatch, state: State | None = None) -> tuple[Tensor, State]:
         """Return what `output` predicts each next word from, a row a position, and the state."""
@@ -45,3 +50,9 @@ class WordModel(nn.Module):
             width=self.layers.output_size,
             runs_forward_in_time=True,
         )
+
+
+def _zipf_logits(words: int) -> Tensor:
+    """The vocabulary has the commonest words first, and the frequency of the nth goes as 1 / n."""
+    logits = -np.log(np.arange(words) + _ZIPF_SHIFT)
+    return torch.from_numpy(logits - logits.mean()).float()
