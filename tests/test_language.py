@@ -86,8 +86,8 @@ def test_score_answers_every_line(name, trained, cli, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "changes"),
     [
-        ("word-lm", {}),
-        ("word-lm", {"batch.window": 0}),
+        ("word-lm", {"train.steps": 160}),
+        ("word-lm", {"train.steps": 160, "batch.window": 0}),
         ("char-lm", {}),
         ("char-lm", {"model.cell": "lstm"}),
     ],

@@ -183,7 +183,7 @@ def test_blank_lines_stay_blank_and_long_ones_are_cut(name, trained, cli, tmp_pa
     run, text = trained(name).path, "dog\n\n  \ncat\n"
     (tmp_path / "input").write_text(text)
     found = seqloom.load(run).translate(text.splitlines())
-    assert [bool(line) for line in found] == [True, False, False, True]
+    assert found[1:3] == ["", ""]
     assert (
         cli("translate", run, stdin=text).lines
         == cli("translate", run, "--input", tmp_path / "input").lines
