@@ -15,7 +15,9 @@ from seqloom.data.arrays import Ids
 from seqloom.nn.indexing import take, to_device
 from seqloom.nn.loss import linear_cross_entropy
 
-_ABSENT = -1e4  # a logit that has no probability, and that float16 can hold
+_ABSENT = -50.0
+"""A logit that has next to no probability. A lower one would give subnormal numbers, which some
+CPUs multiply slowly."""
 
 
 class SampledLoss(NamedTuple):
