@@ -179,11 +179,12 @@ def test_a_model_learns_to_copy_and_search_scores_as_training_does(name, changes
 
 
 @both
-def test_blank_lines_stay_blank_and_long_ones_are_cut(name, trained, cli, tmp_path, monkeypatch):
-    run, text = trained(name).path, "dog\n\n  \ncat\n"
+def test_blank_lines_stay_blank_and_long_ones_are_cut(name, train, cli, tmp_path, monkeypatch):
+    run = train(name, {"train.steps": 60}).path  # after only a few, it may write nothing but spaces
+    text = "dog\n\n  \ncat\n"
     (tmp_path / "input").write_text(text)
     found = seqloom.load(run).translate(text.splitlines())
-    assert found[1:3] == ["", ""]
+    assert [bool(line) for line in found] == [True, False, False, True]
     assert (
         cli("translate", run, stdin=text).lines
         == cli("translate", run, "--input", tmp_path / "input").lines
