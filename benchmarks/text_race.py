@@ -26,6 +26,7 @@ import seqloom
 from seqloom.api.training import make_builder, read_recipe
 from seqloom.nn.indexing import pad
 from seqloom.nn.products import Precision, fastest_precision
+from seqloom.tasks.metrics import bits
 
 FILES = {"train": "sotu/train.txt.gz", "valid": "sotu/valid.txt", "test": "sotu/test.txt"}
 WARM_UP, LAST_RATE = 0.03, 0.1
@@ -100,7 +101,7 @@ def bits_per_byte(model: GPT, text: Any) -> float:
         logits = model(pad(torch.from_numpy(batch.inputs), batch.layout), scored)
         nats += float(F.cross_entropy(logits, torch.from_numpy(batch.targets), reduction="sum"))
         size += batch.counts["bytes"]
-    return nats / math.log(2) / size
+    return bits(nats / size)
 
 
 def plain_loop(plain: Plain, minutes: float, scored: list[str]) -> dict[str, float]:
