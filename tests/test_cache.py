@@ -62,6 +62,15 @@ def test_the_lease_of_a_job_that_died_protects_nothing(room_for_two, root):
     assert not lease.exists()
 
 
+def test_what_a_killed_eviction_left_is_cleared_away(root):
+    folder = entry("a")
+    left = folder.rename(root / f".{folder.name}.old")
+    (mine := root / ".notes.old").write_text("mine")
+    entry("b")
+    assert not left.exists()
+    assert mine.exists()
+
+
 def test_eviction_leaves_the_users_files_and_a_run_needs_no_room(train, root, monkeypatch):
     monkeypatch.setenv("SEQLOOM_CACHE_GB", "0")
     (mine := root / ("0" * 32)).mkdir(parents=True)

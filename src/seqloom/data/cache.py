@@ -145,6 +145,9 @@ def _is_whole(folder: Path) -> bool:
 def _evict(root: Path) -> None:
     """Remove entries that no job has open, the longest unused first, until the rest fit."""
     with suppress(OSError), FileLock(root / "eviction.lock"):
+        for path in root.glob(".*.old"):  # a job was killed while it removed an entry
+            if _ENTRY_NAME.fullmatch(path.stem[1:]):
+                remove(path)
         entries = sorted(filter(_is_entry, root.iterdir()), key=lambda path: path.stat().st_mtime)
         sizes = [sum(file.stat().st_size for file in entry.iterdir()) for entry in entries]
         excess = sum(sizes) - _size_limit()
