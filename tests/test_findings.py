@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from corpora import sentences, tiny, write_lines
 
+import seqloom
 from seqloom import InputError
 from seqloom.api import training
 from seqloom.data.findings import find_not_prose
@@ -91,6 +92,26 @@ def test_a_table_given_as_text_is_not_prose(task, name, data, tmp_path):
     (message,) = of_kind("not-prose", check(task, data, {"data.train": path})["findings"])
     assert name in message
     assert f"line 1: {TABLES[name][0]!r}" in message
+
+
+@pytest.mark.parametrize("task", TEXT_TASKS)
+def test_evaluating_a_table_as_text_warns(task, trained, tmp_path, caplog):
+    model = seqloom.load(trained(task))
+    caplog.clear()
+    model.evaluate(write_lines(tmp_path / "prose.txt", LINES))
+    assert "not-prose" not in caplog.text
+    model.evaluate(path := write_lines(tmp_path / "labels.txt", TABLES["labels.txt"]))
+    assert f"not-prose: {path} seems to be a table" in caplog.text
+
+
+def test_evaluating_records_with_another_key_warns_until_it_is_named(trained, tmp_path, caplog):
+    path = write_lines(tmp_path / "log.jsonl", (json.dumps({"message": line}) for line in LINES))
+    run = trained("text-lm")
+    caplog.clear()
+    seqloom.load(run, overrides={"data.field": "message"}).evaluate(path)
+    assert "not-prose" not in caplog.text
+    seqloom.load(run).evaluate(path)
+    assert "Name the key with data.field" in caplog.text
 
 
 @pytest.mark.parametrize("name", PROSE)

@@ -9,7 +9,7 @@ from typing import Any
 
 from seqloom.data.cache import using_cache
 from seqloom.data.dataset import Dataset, Splits
-from seqloom.data.findings import Finding
+from seqloom.data.findings import Finding, warn_of
 from seqloom.errors import log
 from seqloom.parallel.world import World, init_distributed
 from seqloom.runs.data import refuse_changed_data, write_assets, write_findings
@@ -73,8 +73,7 @@ def begin_run(
         run.remove_run()
     write_assets(run, splits, save_assets)
     write_findings(run, findings)
-    for finding in findings:
-        log.warning("%s: %s", finding["kind"], finding["message"])
+    warn_of(findings)
 
 
 def check_data_for_resume(run: RunFolder, splits: Splits) -> None:

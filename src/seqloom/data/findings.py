@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import TypedDict
 
@@ -14,6 +14,7 @@ from seqloom.data.dataset import Dataset, Splits
 from seqloom.data.documents import has_text_records
 from seqloom.data.tables.records import holds_json_lines
 from seqloom.data.text import read_lines, suffix_of
+from seqloom.errors import log
 
 MUCH_UNKNOWN = 0.1
 """The share of unknown tokens that is worth a warning. Penn Treebank spells 6% as `<unk>`."""
@@ -32,6 +33,11 @@ _TAG = re.compile(r"O|[BIESLU]-\S+")
 class Finding(TypedDict):
     kind: str
     message: str
+
+
+def warn_of(findings: Iterable[Finding]) -> None:
+    for finding in findings:
+        log.warning("%s: %s", finding["kind"], finding["message"])
 
 
 def find_overlap(splits: Splits) -> Iterator[Finding]:
@@ -99,9 +105,9 @@ def find_too_little(train: Dataset, enough: int, unit: str) -> Iterator[Finding]
         )
 
 
-def find_tables_among(splits: Splits, encoding: str, field: str) -> list[Finding]:
+def find_tables_among(datasets: Iterable[Dataset], encoding: str, field: str) -> list[Finding]:
     """Report the first few files of a model of text that are not prose."""
-    files = dict.fromkeys(file for dataset in splits.named().values() for file in dataset.sources)
+    files = dict.fromkeys(file for dataset in datasets for file in dataset.sources)
     found = (finding for file in files for finding in find_not_prose(file, encoding, field))
     return list(islice(found, _MOST_FILES))
 
@@ -113,7 +119,7 @@ def find_not_prose(path: str, encoding: str, field: str = "text") -> Iterator[Fi
             yield Finding(
                 kind="not-prose",
                 message=f"{path} seems to be JSON, but its first record has no text under "
-                f"{field!r}, so the JSON itself would be learned. Name the key with data.field; "
+                f"{field!r}, so the JSON itself is read as text. Name the key with data.field; "
                 "if the file is one array, first put a record on each line, with jq -c '.[]'",
             )
         return
@@ -128,7 +134,7 @@ def find_not_prose(path: str, encoding: str, field: str = "text") -> Iterator[Fi
         yield Finding(
             kind="not-prose",
             message=f"{path} seems to be {form}, such as line {number}: {line[:80]!r}. All of it, "
-            "labels too, would be learned as text. Save the text alone, or as JSON Lines",
+            "labels too, is read as text. Save the text alone, or as JSON Lines",
         )
 
 

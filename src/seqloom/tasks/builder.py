@@ -207,7 +207,11 @@ class Builder(ABC, Generic[S, A, M]):
         found = [*find_overlap(splits), *find_duplicates(splits), *find_unknown_symbols(splits)]
         if not self.settings.train.init_from:
             found += find_too_little(splits.train, *self.enough_data)
-        return found
+        return found + self.find_misread(splits.named().values())
+
+    def find_misread(self, datasets: Iterable[Dataset]) -> list[Finding]:
+        """Report files that could be read, but seem to be of another form than the task takes."""
+        return []
 
     def build(self, assets: A, copies: int = 1) -> Bundle[S, A, M]:
         """Make the model from the seed, on the CPU, if that many copies of its weights fit."""

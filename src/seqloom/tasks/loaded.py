@@ -6,6 +6,7 @@ from typing import Generic
 
 from seqloom.data.cache import using_cache
 from seqloom.data.dataset import Dataset
+from seqloom.data.findings import warn_of
 from seqloom.errors import InputError, require_within
 from seqloom.files import PathLike
 from seqloom.nn.products import Arithmetic
@@ -54,7 +55,9 @@ class LoadedModel(Generic[S, A, M]):
     def _read(self, data: PathLike | Sequence[PathLike] | None) -> Dataset:
         if data:  # new data is read by today's rules, whichever the run's own was read by
             builder = type(self._bundle.builder)(self._settings)
-            return builder.read(self._assets, as_paths(data))
+            dataset = builder.read(self._assets, as_paths(data))
+            warn_of(builder.find_misread([dataset]))
+            return dataset
         if self._settings.data.train is None:
             raise InputError("a model folder names no data; say what to evaluate on, with --data")
         if test := self._settings.data.test:

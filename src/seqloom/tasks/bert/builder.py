@@ -1,6 +1,6 @@
 """Building BERT for pre-training."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from seqloom.data.arrays import Indices
-from seqloom.data.dataset import Splits
+from seqloom.data.dataset import Dataset
 from seqloom.data.findings import Finding, find_tables_among
 from seqloom.data.holding_out import Split, hold_out_as_format_1
 from seqloom.errors import InputError, log
@@ -77,9 +77,9 @@ class BertBuilder(Builder[BertSettings, BertAssets, Bert]):
             )
         return train, self._masked_text(held_out, assets, seed=None) if held_out else None
 
-    def findings(self, splits: Splits) -> list[Finding]:
+    def find_misread(self, datasets: Iterable[Dataset]) -> list[Finding]:
         data = self.settings.data
-        return super().findings(splits) + find_tables_among(splits, data.encoding, data.field)
+        return find_tables_among(datasets, data.encoding, data.field)
 
     def make_model(self, assets: BertAssets) -> Bert:
         model = Bert(len(assets.tokenizer), self.settings.model, self.settings.data.next_sentence)

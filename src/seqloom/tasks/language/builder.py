@@ -1,7 +1,7 @@
 """Building language models. Their one asset is the tokenizer."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeVar
 
 from seqloom.data.arrays import Indices
 from seqloom.data.corpora import TextCorpora
-from seqloom.data.dataset import Dataset, Splits
+from seqloom.data.dataset import Dataset
 from seqloom.data.findings import Finding, find_tables_among
 from seqloom.data.holding_out import Split
 from seqloom.data.tokenizers import KINDS, Tokenizer, learn_tokenizer
@@ -72,9 +72,9 @@ class LanguageBuilder(Builder[S, Tokenizer, Any]):
         samples = [(model.generate(temperature=0.8, seed=seed),) for seed in range(3)]
         return Showcase(("Sampled text",), samples)
 
-    def findings(self, splits: Splits) -> list[Finding]:
+    def find_misread(self, datasets: Iterable[Dataset]) -> list[Finding]:
         data = self.settings.data
-        return super().findings(splits) + find_tables_among(splits, data.encoding, data.field)
+        return find_tables_among(datasets, data.encoding, data.field)
 
     def _open(self, paths: Sequence[str]) -> TextCorpora[str]:
         field = "" if self.is_format_1 else self.settings.data.field
