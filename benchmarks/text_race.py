@@ -34,13 +34,13 @@ WARM_UP, LAST_RATE = 0.03, 0.1
 
 @dataclass(frozen=True)
 class Plain:
-    """The plain loop's settings. Tune them with `--tuning` before any comparison."""
+    """The plain loop's settings: the best on the validation file of those in docs/speed.md."""
 
     layers: int = 4
     width: int = 128
-    context: int = 128
-    windows: int = 16
-    lr: float = 0.003
+    context: int = 256
+    windows: int = 8
+    lr: float = 0.004
     dropout: float = 0.0
 
     @property
