@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from places import data, multi30k
 
-from seqloom.api.training import make_builder, read_recipe
+from seqloom.api.configuring import make_builder, read_recipe
 from seqloom.data.cache import using_cache
 from seqloom.data.text import read_lines
 from seqloom.tasks.translation.parallel_text import ParallelText

@@ -13,8 +13,8 @@ from commits import RELEASE, checkout, importing_from, recipe_of
 from places import KEPT, data, multi30k
 
 from seqloom import load
+from seqloom.api.configuring import make_builder, read_recipe
 from seqloom.api.exporting import export_model
-from seqloom.api.training import make_builder, read_recipe
 from seqloom.data.dataset import Splits
 from seqloom.nn.products import Precision, fastest_precision
 from seqloom.parallel.machine import usable_threads

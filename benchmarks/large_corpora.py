@@ -19,6 +19,7 @@ if __name__ == "__main__":
             with (folder / "text").open("wb") as file:
                 file.writelines([text] * copies)
             files = {"data.train": folder / "text", "data.valid": data("ptb/ptb.valid.txt")}
-            runs = (first_update("word-lm", files, folder) for _ in range(2))
+            settings = files | {"model.size": "standard"}  # so that only the corpus grows
+            runs = (first_update("word-lm", settings, folder) for _ in range(2))
             cells = (f"{seconds:.1f} s, {peak:,.0f} MiB" for seconds, peak in runs)
             print(f"| {copies * tokens:,} |", " | ".join(cells), "|", flush=True)

@@ -21,7 +21,7 @@ from setups import TASKS, Setup, tiny, write_all
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from seqloom.api.training import make_builder, read_recipe
+from seqloom.api.configuring import make_builder, read_recipe
 from seqloom.data.layout import TimeMajor
 from seqloom.nn.devices import cpu_as_gpu
 from seqloom.nn.fusion import Fused

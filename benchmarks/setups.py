@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 import soundfile
 
-from seqloom.api.training import make_builder, read_recipe
+from seqloom.api.configuring import make_builder, read_recipe
 from seqloom.data.dataset import Splits
 from seqloom.parallel.world import World
 from seqloom.runs.folder import RunFolder

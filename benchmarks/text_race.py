@@ -23,7 +23,7 @@ from stock.attention import GPT
 from torch.nn import functional as F
 
 import seqloom
-from seqloom.api.training import make_builder, read_recipe
+from seqloom.api.configuring import make_builder, read_recipe
 from seqloom.nn.indexing import pad
 from seqloom.nn.products import Precision, fastest_precision
 from seqloom.tasks.metrics import bits

@@ -4,7 +4,7 @@ import pytest
 from corpora import write_lines
 
 from seqloom import InputError
-from seqloom.api.training import read_recipe
+from seqloom.api.configuring import read_recipe
 from seqloom.data import text
 from seqloom.data.documents import record_text
 from seqloom.tasks.speech.acoustic.cfg import read_cfg

@@ -11,7 +11,8 @@ from support import SEQLOOM, arguments, events, needs_linux
 
 import seqloom
 from seqloom import InputError, recipes
-from seqloom.api.training import check, make_builder, read_recipe
+from seqloom.api.configuring import make_builder, read_recipe
+from seqloom.api.training import check
 from seqloom.recipes.toml import as_toml
 
 

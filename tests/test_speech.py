@@ -14,7 +14,8 @@ from support import EXACT, assert_same_run, needs_posix
 
 import seqloom
 from seqloom import InputError
-from seqloom.api.training import check, make_builder, read_recipe
+from seqloom.api.configuring import make_builder, read_recipe
+from seqloom.api.training import check
 from seqloom.tasks.speech.acoustic.alignments import SpeakerStatistics
 from seqloom.tasks.speech.ctc.audio import Reading
 from seqloom.tasks.speech.ctc.clips import Clip

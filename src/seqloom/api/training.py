@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from seqloom.api.loading import open_model
+from seqloom.api.configuring import NewRun, make_builder, open_source, read_recipe
 from seqloom.api.runs import (
     Overrides,
     Run,
@@ -20,21 +20,19 @@ from seqloom.checksums import write_listing
 from seqloom.data.cache import using_cache
 from seqloom.data.dataset import Splits
 from seqloom.data.findings import Finding
-from seqloom.data.text import suffix_of
-from seqloom.errors import InputError
+from seqloom.errors import InputError, log
 from seqloom.files import PathLike, new_folder, write_text
 from seqloom.parallel.world import World
-from seqloom.recipes.toml import as_toml, find_recipe, read_toml
+from seqloom.recipes.toml import as_toml, read_toml
 from seqloom.runs.checkpoints import newest_checkpoint
 from seqloom.runs.data import find_overlap_with_source
 from seqloom.runs.folder import RunFolder
 from seqloom.runs.model_folder import check_folder, holds_model
-from seqloom.settings.changes import check_for_resume, resolve_for_fine_tuning
+from seqloom.settings.changes import check_for_resume
 from seqloom.settings.recipe import RecipeSettings
-from seqloom.settings.resolve import resolve, with_defaults
-from seqloom.settings.schema import Flat, normalise_keys
+from seqloom.settings.schema import Flat
 from seqloom.tasks import find_builder
-from seqloom.tasks.builder import Assets, Builder, Bundle
+from seqloom.tasks.builder import Assets, Builder
 from seqloom.tasks.store import bundle_of_run
 from seqloom.terminal import command_line
 from seqloom.training.averaging import mean_of_last_saved
@@ -52,11 +50,15 @@ def train(
     With `overwrite`, a run that is there is replaced. Nothing else in the folder ever is.
     """
     run = RunFolder(out)
-    builder, inherited = _configure(read_recipe(recipe), overrides)
+    new = NewRun(read_recipe(recipe), overrides)
     with working_in(run) as world:
-        if world.on_main(lambda: _is_restart(run, builder.settings, overwrite)):
-            return _resume(run, builder.settings, world)
-        assets = _starting_assets(builder, inherited)
+        if world.on_main(lambda: _is_restart(run, new, overwrite)):
+            return _resume(run, _as_stored(new, run), world)
+        size = world.on_main(lambda: new.choose_size(world.size))
+        if size:
+            log.info("sized for the data and the budget: %s", " ".join(_as_arguments(size)))
+        builder = new.builder(size)
+        assets = new.assets(builder)
         return _train(builder, assets, builder.read_splits(assets), run, world, resuming=False)
 
 
@@ -73,11 +75,15 @@ def resume(run: PathLike, overrides: Overrides = None) -> Run:
 
 def check(recipe: PathLike, overrides: Overrides = None) -> dict[str, Any]:
     """Read the data as training would. Describe each split and the model, and list the findings."""
-    builder, inherited = _configure(read_recipe(recipe), overrides)
+    new = NewRun(read_recipe(recipe), overrides)
     with saying_things_once(), using_cache():
-        assets = _starting_assets(builder, inherited)
+        size = new.choose_size()
+        builder = new.builder(size)
+        assets = new.assets(builder)
         splits = builder.read_splits(assets)
         description = {name: dataset.describe() for name, dataset in splits.named().items()}
+        if size:
+            description["size"] = size
         model = {"parameters": builder.count_parameters(assets)}
         return {**description, "model": model, "findings": _findings(builder, splits)}
 
@@ -90,45 +96,6 @@ def average(run: PathLike, last: int, out: PathLike, overrides: Overrides = None
     with new_folder(out) as model_folder:
         bundle.save(model_folder)
         write_listing(model_folder)
-
-
-def read_recipe(recipe: PathLike) -> Flat:
-    """Read a built-in recipe by name, a TOML file, or the `.cfg` file of MXNet's speech example."""
-    path = find_recipe(recipe)
-    if suffix_of(path) in (".cfg", ".ini"):
-        from seqloom.tasks.speech.acoustic.cfg import read_cfg
-
-        return read_cfg(path)
-    return read_toml(path)
-
-
-def make_builder(recipe: Flat, overrides: Overrides = None) -> Builder:
-    """Resolve the settings, and return the builder of the recipe's task."""
-    kind = find_builder(recipe.get("task"))
-    return kind(resolve(kind.settings_class, recipe, overrides))
-
-
-def _configure(recipe: Flat, overrides: Overrides) -> tuple[Builder, Assets | None]:
-    """Return a new run's builder and, if it fine-tunes a model, the assets of that model."""
-    given = normalise_keys(overrides)
-    kind = find_builder(recipe.get("task"))
-    recipe = kind.suit_recipe(recipe, given)
-    origin = (recipe | given).get("train.init_from")
-    source = _open_source(origin, kind) if origin else None
-    if source is None:
-        return make_builder(with_defaults(recipe, kind.defaults_for(None)), overrides), None
-    if not isinstance(source.builder, kind) and source.settings.task not in kind.starts_from:
-        raise InputError(
-            f"train.init_from is a {source.settings.task} model, "
-            f"but the recipe is for {recipe['task']}"
-        )
-    recipe = with_defaults(recipe, kind.defaults_for(source))
-    settings = resolve_for_fine_tuning(kind.settings_class, source.settings, recipe, overrides)
-    return kind(settings), source.assets
-
-
-def _starting_assets(builder: Builder, inherited: Assets | None) -> Assets:
-    return builder.learn_assets() if inherited is None else builder.adapt_assets(inherited)
 
 
 def _resume(run: RunFolder, settings: RecipeSettings, world: World) -> Run:
@@ -152,7 +119,7 @@ def _train(
             f"folder with train.init_from={run.path}, or replace it with `train --overwrite`"
         )
     if (origin := settings.train.init_from) and not checkpoint:
-        builder.inherit(bundle, _open_source(origin, type(builder)))
+        builder.inherit(bundle, open_source(origin, type(builder)))
 
     task = bundle.task()
     with open_engine(task, world, settings.train, settings.parallel) as engine:
@@ -177,31 +144,36 @@ def _findings(builder: Builder, splits: Splits) -> list[Finding]:
     return [*builder.findings(splits), *find_overlap_with_source(origin, splits.valid)]
 
 
-def _open_source(origin: PathLike, kind: type[Builder]) -> Bundle:
-    """Open the model of `train.init_from`. A hub is asked only for a task that its models serve."""
-    return open_model(origin, may_download=kind.is_on_hub)
+def _as_arguments(settings: Flat) -> list[str]:
+    return [f"{key}={value:g}" for key, value in settings.items()]
 
 
 def _resume_command(run: RunFolder, changes: Flat) -> str:
-    arguments = [f"{key}={value:g}" for key, value in changes.items()]
-    return command_line("seqloom", "resume", run.path, *arguments)
+    return command_line("seqloom", "resume", run.path, *_as_arguments(changes))
 
 
-def _is_restart(run: RunFolder, settings: RecipeSettings, overwrite: bool) -> bool:
+def _as_stored(new: NewRun, run: RunFolder) -> RecipeSettings:
+    """Give a job the size that its run began with, which other devices would not choose again."""
+    stored = read_toml(run.config)
+    return new.builder({key: stored[key] for key in new.open_keys if key in stored}).settings
+
+
+def _is_restart(run: RunFolder, new: NewRun, overwrite: bool) -> bool:
     """Tell whether `torchrun` is starting the same job again. Refuse a folder that is taken."""
     if not run.holds_run:
         run.refuse_to_overwrite()
         return False
     # A job that was told to overwrite does so at its first start, and never after a restart.
     restarts = "TORCHELASTIC_RESTART_COUNT" if overwrite else "TORCHELASTIC_MAX_RESTARTS"
-    if int(os.environ.get(restarts, 0)) and run.config.read_bytes() == as_toml(settings).encode():
+    may_restart = int(os.environ.get(restarts, 0))
+    if may_restart and run.config.read_bytes() == as_toml(_as_stored(new, run)).encode():
         return True
     if not overwrite:
         raise InputError(
             f"{run.path} already holds a run; use `{_resume_command(run, {})}`, another --out, "
             "or --overwrite to replace it"
         )
-    origin = settings.train.init_from
+    origin = new.origin
     if origin and Path(origin).resolve().is_relative_to(run.path.resolve()):
         raise InputError(f"--overwrite would remove train.init_from={origin}; choose another --out")
     return False

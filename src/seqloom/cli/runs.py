@@ -55,7 +55,9 @@ def check(
     findings = description.pop("findings")
     for split, figures in description.items():
         shown = {
-            name.replace("_", " "): f"{value:.2%}" if name.endswith("_share") else value
+            name if split == "size" else name.replace("_", " "): f"{value:.2%}"
+            if name.endswith("_share")
+            else value
             for name, value in figures.items()
             if name != "histogram"
         }

@@ -26,6 +26,8 @@ Keys = NDArray[np.int64]
 
 BLANK = 0
 
+_KEY, _LINE, _BYTES = range(3)  # what the index holds for each example
+
 
 def key_of(content: bytes) -> int:
     return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest(), signed=True) or 1
@@ -141,9 +143,9 @@ class TextCorpora(Generic[T]):
 
     @cached_property
     def index(self) -> ExampleIndex:
-        part_counts = iter(self._keys_and_lines.lengths.tolist())
+        part_counts = iter(self._rows.lengths.tolist())
         counts = [sum(next(part_counts) for _ in parts) for parts in self._parts_by_corpus]
-        keys = self._keys_and_lines.values.reshape(-1, 2)[:, 0]
+        keys = self._rows.values.reshape(-1, 3)[:, _KEY]
         index = ExampleIndex.of(keys, counts, self._name_item)
         for corpus, path in enumerate(self.paths):
             if (keys[index.corpora == corpus] == BLANK).all():
@@ -159,28 +161,32 @@ class TextCorpora(Generic[T]):
 
     def parts_of(self, items: Indices) -> Indices:
         """Return the number of the part that each of those examples is from."""
-        return np.searchsorted(self._keys_and_lines.offsets, items, side="right") - 1
+        return np.searchsorted(self._rows.offsets, items, side="right") - 1
 
     def lines_of(self, items: Indices) -> Ints:
         """Return the line of its part that each of those examples is from."""
-        return self._keys_and_lines.values[items, 1]
+        return self._rows.values[items, _LINE]
+
+    def bytes_of(self, items: Indices | None = None) -> Ints:
+        """Return the UTF-8 bytes of the single-spaced text of those examples, or of all."""
+        return self._rows.values[self.index.select(items).items, _BYTES]
 
     def _name_item(self, item: int) -> str:
         (part,) = self.parts_of(np.array([item]))
-        return f"{self.parts[part].name}, line {self._keys_and_lines.values[item, 1]}"
+        return f"{self.parts[part].name}, line {self._rows.values[item, _LINE]}"
 
     @cached_property
-    def _keys_and_lines(self) -> Sequences:
-        """For each part, its examples' keys and line numbers, as (examples, 2)."""
+    def _rows(self) -> Sequences:
+        """For each part, its examples' keys, line numbers and bytes, as (examples, 3)."""
 
-        def rows(part: Part[T]) -> Iterator[tuple[int, int]]:
+        def rows(part: Part[T]) -> Iterator[tuple[int, int, int]]:
             for number, example in with_progress(part.read(), f"Indexing {Path(part.name).name}"):
-                text = self._text_of(example)
-                yield key_of(text.encode()) if text else BLANK, number
+                text = self._text_of(example).encode()
+                yield key_of(text) if text else BLANK, number, len(text)
 
         def build(folder: Path) -> None:
             with open_writer(folder / "index", "int64") as writer:
                 for part in self.parts:
-                    writer.append(np.fromiter(rows(part), np.dtype((np.int64, 2))))
+                    writer.append(np.fromiter(rows(part), np.dtype((np.int64, 3))))
 
-        return Sequences(cached(["index", self.origin()], build) / "index")
+        return Sequences(cached(["keys, lines and bytes", self.origin()], build) / "index")

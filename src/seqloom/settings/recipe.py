@@ -1,8 +1,8 @@
 """The settings that every built-in task has, beyond the trainer's."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from seqloom.settings.data import BatchSettings, DataSettings
 from seqloom.settings.schema import (
@@ -17,6 +17,12 @@ from seqloom.settings.schema import (
 )
 from seqloom.settings.trainer import ParallelSettings, TrainerSettings
 
+
+def _in_lower_case(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Size = Annotated[Literal["auto", "standard"] | None, BeforeValidator(_in_lower_case)]
 Layers = Annotated[int, Field(ge=1, le=1000)]
 Width = Annotated[int, Field(ge=1, le=1_000_000)]
 OptionalWidth = Annotated[int, Field(ge=0, le=1_000_000)]
@@ -37,6 +43,14 @@ class ModelSettings(Section):
         Positive, when("model.init", "uniform", "normal", "xavier"), TRAINING_ONLY
     ] = 0.1
     """The s of `model.init`."""
+
+
+class SizedModelSettings(ModelSettings):
+    """The model of a task that can choose its own size."""
+
+    size: Size = None
+    """What a new run takes for the vocabulary, shape, batch and dropout that are not set: the
+    task's `standard` ones, or with `auto` those that suit its corpus and budget."""
 
 
 class AttentionModelSettings(ModelSettings):

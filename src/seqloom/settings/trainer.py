@@ -54,8 +54,10 @@ class TrainSettings(Section):
     """Above 0, the largest magnitude of each element of a gradient."""
     weight_penalty: Amount = 0
     """This times the sum of squares of the weight matrices joins the loss, before clipping."""
+    validate_epochs: Count = 1
+    """Validation follows each time that this many epochs have ended, and the end of the run."""
     validate_every: Whole = 0
-    """Validation follows every epoch; above 0, also this many updates after the last one."""
+    """Above 0, validation also comes this many updates after the last one."""
     evaluate_train: bool = False
     """Score the training set too at each validation, without dropout."""
     metric: Annotated[str, WHEN_FINE_TUNING] = "loss"

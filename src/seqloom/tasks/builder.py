@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 import torch
 from torch import nn
@@ -35,6 +36,7 @@ from seqloom.settings.data import as_paths
 from seqloom.settings.recipe import RecipeSettings
 from seqloom.settings.schema import Flat
 from seqloom.tasks.showcase import Showcase
+from seqloom.tasks.sizing import Extent, Sizes
 from seqloom.training.task import Task
 
 
@@ -103,6 +105,9 @@ class Builder(ABC, Generic[S, A, M]):
     enough_data: ClassVar[tuple[int, str]] = 50_000, "tokens"
     """Less than this is too little to train on from nothing."""
 
+    sizes: ClassVar[Sizes | None] = None
+    """What `model.size` chooses from. A task that has them also has `measure_corpus`."""
+
     is_on_hub: ClassVar[bool] = False
     """Whether a model of this task can be named on Hugging Face."""
 
@@ -154,6 +159,21 @@ class Builder(ABC, Generic[S, A, M]):
     def suit_recipe(cls, recipe: Flat, overrides: Flat) -> Flat:
         """Change what a new run's overrides have made unsuitable in its recipe."""
         return recipe
+
+    def measure_corpus(self) -> Extent:
+        """Say how much there is to train on, without learning the assets."""
+        raise NotImplementedError
+
+    def choose_size(self, ranks: int) -> Flat:
+        """Choose among the sizes, for a run on that many ranks."""
+        assert self.sizes is not None
+        return self.sizes.choose(self.measure_corpus(), self.settings, ranks)
+
+    def resized(self, settings: S) -> Self:
+        """Take settings that differ only in the size, and keep what has been read of the data."""
+        builder = copy(self)
+        builder.settings = settings
+        return builder
 
     def inherit(self, bundle: Bundle[S, A, M], source: Bundle) -> None:
         """Give a new model the weights of the one that it is fine-tuned from."""

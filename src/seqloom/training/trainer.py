@@ -206,13 +206,14 @@ class Trainer:
 
     def _validate_if_due(self, loss_is_finite: bool = True) -> None:
         progress = self.state.progress
-        every = self.settings.train.validate_every
+        train = self.settings.train
         epoch_ends = progress.batch == self._plan.count
-        interval_ends = every > 0 and progress.step - progress.validated_step >= every
-        if loss_is_finite and not epoch_ends and not interval_ends:
-            return
-        with self._saving_if_out_of_memory(self._advise_on_validation):
-            is_accepted = self._accept_or_revert()
+        epochs_are_up = epoch_ends and (progress.epoch + 1) % train.validate_epochs == 0
+        updates_are_up = 0 < train.validate_every <= progress.step - progress.validated_step
+        is_accepted = True
+        if epochs_are_up or updates_are_up or not loss_is_finite:
+            with self._saving_if_out_of_memory(self._advise_on_validation):
+                is_accepted = self._accept_or_revert()
         if epoch_ends:
             if is_accepted:
                 self.state.schedule.end_epoch(progress.counted_epochs + 1, self._budget_spent()[0])

@@ -21,11 +21,13 @@ from seqloom.tasks.bert.loaded import MaskedLanguageModel
 from seqloom.tasks.bert.model import Bert
 from seqloom.tasks.bert.settings import BertSettings
 from seqloom.tasks.bert.showcase import show_guesses
+from seqloom.tasks.bert.sizes import BYTES_PER_TOKEN, SIZES
 from seqloom.tasks.bert.task import PretrainingTask
 from seqloom.tasks.bert.vocabulary import make_tokenizer
 from seqloom.tasks.bert.wordpiece import WordPieces
 from seqloom.tasks.builder import Builder, Bundle, extend_tokenizer
 from seqloom.tasks.showcase import Showcase
+from seqloom.tasks.sizing import Extent
 
 _MOST_HELD_OUT = 5000
 
@@ -41,7 +43,11 @@ class BertBuilder(Builder[BertSettings, BertAssets, Bert]):
         ),
     )
     enough_data = 100_000, "tokens"
+    sizes = SIZES
     is_on_hub = True
+
+    def measure_corpus(self) -> Extent:
+        return Extent.of_text(self._training_shards.bytes_of(self._training_items), BYTES_PER_TOKEN)
 
     def learn_assets(self) -> BertAssets:
         origin = self._training_shards.origin(self._training_items)

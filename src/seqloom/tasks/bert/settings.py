@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from seqloom.settings.data import VOCABULARY_LIMIT, DataSettings
-from seqloom.settings.recipe import AttentionModelSettings, RecipeSettings
+from seqloom.settings.recipe import AttentionModelSettings, RecipeSettings, SizedModelSettings
 from seqloom.settings.schema import (
     AT_INFERENCE,
     TRAINING_ONLY,
@@ -70,7 +70,7 @@ class BertModelSettings(AttentionModelSettings):
     """Start each attention head looking at a neighbour, which it would take long to find."""
 
 
-class PretrainingModelSettings(BertModelSettings):
+class PretrainingModelSettings(BertModelSettings, SizedModelSettings):
     unigram_start: Annotated[bool, TRAINING_ONLY] = False
     """Start the output bias at the log-frequencies of the tokens in the training text."""
 

@@ -24,10 +24,12 @@ from seqloom.tasks.language.loaded import (
     LanguageModel,
 )
 from seqloom.tasks.language.settings import CharacterSettings, LanguageSettings, WordSettings
+from seqloom.tasks.language.sizes import BYTES_PER_WORD, WORD_SIZES
 from seqloom.tasks.language.task import CharacterTask, HierarchicalTask, LanguageTask, SampledTask
 from seqloom.tasks.language.text import EncodedText, LineRules, encode_text, open_text
 from seqloom.tasks.language.word_model import WordModel
 from seqloom.tasks.showcase import Showcase
+from seqloom.tasks.sizing import Extent
 
 S = TypeVar("S", bound=LanguageSettings)
 
@@ -103,6 +105,7 @@ class WordBuilder(LanguageBuilder[WordSettings]):
     exports = {"onnx": "seqloom.tasks.language.to_onnx"}
     headlines = {"perplexity": "perplexity"}
     tokenizer_kind = "words"
+    sizes = WORD_SIZES
 
     @classmethod
     def suit_recipe(cls, recipe: Flat, overrides: Flat) -> Flat:
@@ -110,6 +113,9 @@ class WordBuilder(LanguageBuilder[WordSettings]):
         if overrides.get("train.init_from") or overrides.get("data.weights"):
             return {key: value for key, value in recipe.items() if key != "train.sampled_words"}
         return recipe
+
+    def measure_corpus(self) -> Extent:
+        return Extent.of_text(self._training_text.bytes_of(self._training_items), BYTES_PER_WORD)
 
     def line_rules(self, field: str) -> LineRules:
         return LineRules(self.settings.data.encoding, field, strip=False, skip_blank=True)

@@ -10,6 +10,7 @@ from seqloom.settings.recipe import (
     ModelSettings,
     OptionalWidth,
     RecipeSettings,
+    SizedModelSettings,
     Width,
 )
 from seqloom.settings.schema import (
@@ -57,7 +58,7 @@ class RecurrentSettings(LanguageSettings):
     batch: LanguageBatchSettings
 
 
-class WordModelSettings(ModelSettings):
+class WordModelSettings(SizedModelSettings):
     embedding: OptionalWidth = 0
     """The width of the word vectors; 0 is `model.width`."""
     tied: bool = False

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import ClassVar
@@ -16,8 +17,11 @@ from seqloom.data.holding_out import Split, hold_out_as_format_1
 from seqloom.data.tokenizers import KINDS, Tokenizer, learn_tokenizer
 from seqloom.errors import InputError, log, refuse
 from seqloom.runs.outcome import Baseline
+from seqloom.settings.data import as_paths
+from seqloom.settings.schema import Flat
 from seqloom.tasks.builder import Builder, Bundle, extend_tokenizer
 from seqloom.tasks.showcase import Showcase
+from seqloom.tasks.sizing import Extent
 from seqloom.tasks.translation.augmentation import Augmenter
 from seqloom.tasks.translation.corpus import Guide, Pairs
 from seqloom.tasks.translation.findings import find_copies, find_slip
@@ -34,6 +38,7 @@ from seqloom.tasks.translation.settings import (
     TranslationSettings,
 )
 from seqloom.tasks.translation.showcase import show_translations
+from seqloom.tasks.translation.sizes import BYTES_PER_TOKEN, SIZES, epochs_between_validations
 from seqloom.tasks.translation.spans import MARK, SpanFinder
 from seqloom.tasks.translation.task import TranslationTask
 from seqloom.tasks.translation.tokenizer import SENTINELS, PairTokenizer, with_control_tokens
@@ -207,6 +212,22 @@ class TransformerBuilder(TranslationBuilder):
     settings_class = TransformerSettings
     model_class = Transformer
     exports = {"ctranslate2": "seqloom.tasks.translation.to_ctranslate2"}
+    sizes = SIZES
+
+    def measure_corpus(self) -> Extent:
+        return Extent.of_text(self._training_text.bytes_of(self._training_items), BYTES_PER_TOKEN)
+
+    def choose_size(self, ranks: int) -> Flat:
+        size = super().choose_size(ranks)
+        data = self.settings.data
+        if not self.settings.vocab.bytes:  # a smaller one could then not write all of the text
+            size["vocab.size"] = max(size["vocab.size"], SIZES.standard["vocab.size"])
+        if data.valid:
+            with suppress(InputError):  # `read_splits` names it, with the faults of the other files
+                valid = ParallelText(as_paths(data.valid), data).bytes_of().sum()
+                share = valid / self._training_text.bytes_of().sum()
+                size["train.validate_epochs"] = epochs_between_validations(share)
+        return size
 
     def make_model(self, assets: PairTokenizer) -> EncoderDecoder:
         model = super().make_model(assets)

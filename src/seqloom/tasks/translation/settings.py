@@ -10,6 +10,7 @@ from seqloom.settings.recipe import (
     DecodeSettings,
     ModelSettings,
     RecipeSettings,
+    SizedModelSettings,
 )
 from seqloom.settings.schema import (
     ANY_TIME,
@@ -178,7 +179,9 @@ class TranslationSettings(RecipeSettings):
         return self
 
 
-class TransformerModelSettings(TranslationModelSettings, AttentionModelSettings):
+class TransformerModelSettings(
+    TranslationModelSettings, AttentionModelSettings, SizedModelSettings
+):
     norm: Literal["pre", "post"] = "pre"
     """Layer normalisation before each sublayer, or after its residual sum."""
     input_norm: bool = False

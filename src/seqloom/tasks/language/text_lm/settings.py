@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from seqloom.settings.data import VocabularySize
-from seqloom.settings.recipe import AttentionModelSettings
+from seqloom.settings.recipe import AttentionModelSettings, SizedModelSettings
 from seqloom.tasks.language.settings import LanguageSettings, VocabSettings
 
 
@@ -14,7 +14,7 @@ class PieceVocabSettings(VocabSettings):
     """The most entries that the vocabulary may have, apart from the 256 bytes."""
 
 
-class TextModelSettings(AttentionModelSettings):
+class TextModelSettings(AttentionModelSettings, SizedModelSettings):
     context: Annotated[int, Field(ge=2, le=8192)] = 256
     """The most tokens that the model reads at once."""
 

@@ -17,6 +17,7 @@ from seqloom.settings.resolve import selected_by
 from seqloom.settings.schema import Flat
 from seqloom.tasks.builder import Builder, Bundle, extend_tokenizer
 from seqloom.tasks.showcase import Showcase
+from seqloom.tasks.sizing import Extent
 from seqloom.tasks.speech.ctc.assets import AudioStatistics, CTCAssets
 from seqloom.tasks.speech.ctc.audio import FAULTS_IN_WORDS, Fault
 from seqloom.tasks.speech.ctc.augmentation import Augmenter
@@ -28,6 +29,7 @@ from seqloom.tasks.speech.ctc.language_model import LanguageModel
 from seqloom.tasks.speech.ctc.loaded import Recognizer
 from seqloom.tasks.speech.ctc.settings import CTCSettings
 from seqloom.tasks.speech.ctc.showcase import show_transcripts
+from seqloom.tasks.speech.ctc.sizes import SIZES
 from seqloom.tasks.speech.ctc.task import CTCTask
 from seqloom.tasks.speech.model import Normaliser, SpeechModel
 from seqloom.tasks.speech.statistics import FeatureStatistics
@@ -51,6 +53,7 @@ class CTCBuilder(Builder[CTCSettings, CTCAssets, CTCModel]):
     headlines = {"wer": "word error rate"}
     baselines = (Baseline("wer", "word error rate", "silence_wer", "saying nothing", False),)
     enough_data = 30_000, "frames"
+    sizes = SIZES
 
     _training_corpus: TranscribedCorpus | None = None
 
@@ -65,6 +68,11 @@ class CTCBuilder(Builder[CTCSettings, CTCAssets, CTCModel]):
         if overrides.keys() & {"train.metric", "train.patience"}:
             recipe = recipe | {"train.final": "best"}
         return recipe
+
+    def measure_corpus(self) -> Extent:
+        corpus = self._read_training_corpus(self.settings.features.sample_rate)
+        frames = corpus.stored.features.lengths[self._training_items(corpus)]
+        return Extent(len(frames), max(int(frames.sum()), 1))
 
     def learn_assets(self) -> CTCAssets:
         corpus = self._read_training_corpus(self.settings.features.sample_rate)

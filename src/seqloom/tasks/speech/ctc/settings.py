@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from seqloom.settings.data import TableColumns, VocabularySize
-from seqloom.settings.recipe import DecodeSettings, OptionalWidth, RecipeSettings
+from seqloom.settings.recipe import DecodeSettings, OptionalWidth, RecipeSettings, Size
 from seqloom.settings.schema import (
     LOCAL,
     NEVER,
@@ -100,6 +100,9 @@ class AugmentSettings(Section):
 
 
 class CTCModelSettings(SpeechModelSettings):
+    size: Annotated[Size, when("model.encoder", "convolutions")] = None
+    """What a new run takes for the shape, batch and dropout that are not set: the task's
+    `standard` ones, or with `auto` those that suit its corpus and budget."""
     encoder: Literal["lstm", "convolutions"] = "lstm"
     """A stack of LSTMs, or of convolutions. Giving a key that only the LSTM has selects it."""
     projection: Annotated[OptionalWidth, _LSTM_ONLY] = 0

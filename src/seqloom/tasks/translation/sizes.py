@@ -1,0 +1,42 @@
+"""The sizes of the Transformer. Its tokens are those of the target side."""
+
+from seqloom.tasks.sizing import Size, Sizes, transformer_shape
+
+BYTES_PER_TOKEN = 8  # of both sides together
+
+_TRAINED_FOR_EACH_VALIDATED = 5
+
+_LARGE = {"vocab.size": 8000, "batch.tokens": 4096}
+
+SIZES = Sizes(
+    standard={
+        "vocab.size": 4000,
+        **transformer_shape(3, 128),
+        "model.dropout": 0.1,
+        "batch.tokens": 2048,
+        "train.guided_epochs": 2,
+        "train.validate_epochs": 1,
+    },
+    ladder=(
+        Size({"model.layers": 2, "batch.tokens": 1024}),
+        Size({}, corpus=150e3, work=2e6),
+        Size(transformer_shape(3, 192), corpus=1e6, work=12e6, cost=2),
+        Size(transformer_shape(3, 256) | _LARGE, corpus=4e6, work=50e6, cost=4),
+        Size(transformer_shape(6, 256) | _LARGE, corpus=16e6, work=200e6, cost=7),
+    ),
+    dropouts={0: 0.0, 4: 0.1, 40: 0.2},
+    small_corpora={
+        60e3: {"vocab.size": 500, "train.guided_epochs": 0},
+        100e3: {"vocab.size": 1000, "train.guided_epochs": 0},
+        150e3: {"vocab.size": 2000},
+    },
+    rate=200e3,
+)
+
+
+def epochs_between_validations(share: float) -> int:
+    """Keep a validation set that is that share of the corpus from taking much of the budget.
+
+    Translating a pair takes about as long as training on it.
+    """
+    return max(int(_TRAINED_FOR_EACH_VALIDATED * min(share, 1)), 1)
