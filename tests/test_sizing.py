@@ -1,6 +1,8 @@
 """`model.size`: what is chosen, what is left alone, and what is stored."""
 
 import json
+import random
+import string
 import time
 
 import pytest
@@ -160,6 +162,12 @@ def test_fine_tuning_has_the_shape_of_its_model_and_the_standard_for_the_rest(
     assert "model.size" not in settings
 
 
+def test_asking_for_it_when_fine_tuning_is_said_to_do_nothing(trained, data, cli):
+    changes = {"train.init_from": trained("word-lm").path, "model.size": "auto"}
+    said = cli("check", "word-lm", *arguments(unsized("word-lm", data, changes))).err
+    assert "train.init_from is set, so model.size=auto chooses nothing" in said
+
+
 def test_the_lstm_of_ctc_is_never_sized(data):
     given = unsized("ctc", data, {"model.encoder": "lstm"})
     assert "size" not in check("ctc", given)
@@ -173,6 +181,18 @@ def test_a_vocabulary_without_bytes_is_not_made_smaller(changes, data):
     assert check("transformer", unsized("transformer", data))["size"]["vocab.size"] < usual
     size = check("transformer", unsized("transformer", data, changes))["size"]
     assert size["vocab.size"] == usual
+
+
+def test_a_small_vocabulary_does_not_leave_out_the_longer_pairs(tmp_path):
+    chance = random.Random(0)
+    words = ["".join(chance.choices(string.ascii_lowercase, k=7)) for _ in range(400)]
+    for language in "en", "de":
+        lines = [" ".join(chance.choices(words, k=100)) for _ in range(60)]
+        write_lines(tmp_path / f"long.{language}", lines)
+    given = {"data.train": tmp_path / "long", "data.source": "en", "data.target": "de"}
+    sized, usual = (check("transformer", given | {"model.size": x}) for x in ("auto", "standard"))
+    assert sized["train"]["longest"] > standard("transformer")["data.max_length"]
+    assert sized["train"]["examples"] == usual["train"]["examples"]
 
 
 def test_a_validation_set_as_large_as_the_corpus_is_translated_less_often(data):

@@ -22,7 +22,9 @@ def _in_lower_case(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-Size = Annotated[Literal["auto", "standard"] | None, BeforeValidator(_in_lower_case)]
+Size = Annotated[
+    Literal["auto", "standard"] | None, BeforeValidator(_in_lower_case), WHEN_FINE_TUNING
+]
 Layers = Annotated[int, Field(ge=1, le=1000)]
 Width = Annotated[int, Field(ge=1, le=1_000_000)]
 OptionalWidth = Annotated[int, Field(ge=0, le=1_000_000)]

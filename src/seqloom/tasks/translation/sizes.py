@@ -14,6 +14,7 @@ SIZES = Sizes(
         **transformer_shape(3, 128),
         "model.dropout": 0.1,
         "batch.tokens": 2048,
+        "data.max_length": 250,
         "train.guided_epochs": 2,
         "train.validate_epochs": 1,
     },
@@ -25,10 +26,10 @@ SIZES = Sizes(
         Size(transformer_shape(6, 256) | _LARGE, corpus=16e6, work=200e6, cost=7),
     ),
     dropouts={0: 0.0, 4: 0.1, 40: 0.2},
-    small_corpora={
-        60e3: {"vocab.size": 500, "train.guided_epochs": 0},
-        100e3: {"vocab.size": 1000, "train.guided_epochs": 0},
-        150e3: {"vocab.size": 2000},
+    small_corpora={  # a smaller vocabulary makes more tokens of the same pairs
+        60e3: {"vocab.size": 500, "data.max_length": 600, "train.guided_epochs": 0},
+        100e3: {"vocab.size": 1000, "data.max_length": 450, "train.guided_epochs": 0},
+        150e3: {"vocab.size": 2000, "data.max_length": 350},
     },
     rate=200e3,
 )
