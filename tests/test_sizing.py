@@ -7,7 +7,7 @@ import time
 
 import pytest
 import torch
-from corpora import tiny, write_lines
+from corpora import sentences, tiny, write_lines
 from support import arguments, events
 
 import seqloom
@@ -193,6 +193,16 @@ def test_a_small_vocabulary_does_not_leave_out_the_longer_pairs(tmp_path):
     sized, usual = (check("transformer", given | {"model.size": x}) for x in ("auto", "standard"))
     assert sized["train"]["longest"] > standard("transformer")["data.max_length"]
     assert sized["train"]["examples"] == usual["train"]["examples"]
+
+
+def test_blank_rows_do_not_count_towards_the_size(tmp_path):
+    def size_with(blanks):
+        for language in "en", "de":
+            write_lines(tmp_path / f"{blanks}.{language}", [*sentences(200, 0), *[""] * blanks])
+        given = {"data.train": tmp_path / str(blanks), "data.source": "en", "data.target": "de"}
+        return NewRun(read_recipe("transformer"), given).choose_size()
+
+    assert size_with(6000) == size_with(0)
 
 
 def test_a_validation_set_as_large_as_the_corpus_is_translated_less_often(data):

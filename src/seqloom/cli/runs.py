@@ -53,16 +53,18 @@ def check(
         print(json.dumps(description))
         return
     findings = description.pop("findings")
+    size = description.pop("size", None)
     for split, figures in description.items():
         shown = {
-            name if split == "size" else name.replace("_", " "): f"{value:.2%}"
-            if name.endswith("_share")
-            else value
+            name.replace("_", " "): f"{value:.2%}" if name.endswith("_share") else value
             for name, value in figures.items()
             if name != "histogram"
         }
         print(split)
         print_figures(shown, indent="  ")
+    if size:
+        print("size")
+        print_figures(size, indent="  ")
     for finding in findings:
         print(printable(f"{finding['kind']}: {finding['message']}"))
 

@@ -30,8 +30,8 @@ class Extent:
 
     @classmethod
     def of_text(cls, sizes: Ints, bytes_per_token: float) -> "Extent":
-        """Estimate it from the bytes of each example."""
-        return cls(len(sizes), max(int(sizes.sum()) / bytes_per_token, 1))
+        """Estimate it from the bytes of each example. Blank ones do not count."""
+        return cls(max(int((sizes > 0).sum()), 1), max(int(sizes.sum()) / bytes_per_token, 1))
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,12 @@ from seqloom.tasks.translation.settings import (
     TranslationSettings,
 )
 from seqloom.tasks.translation.showcase import show_translations
-from seqloom.tasks.translation.sizes import BYTES_PER_TOKEN, SIZES, epochs_between_validations
+from seqloom.tasks.translation.sizes import (
+    BYTES_PER_TOKEN,
+    SIZES,
+    epochs_between_validations,
+    for_few_pairs,
+)
 from seqloom.tasks.translation.spans import MARK, SpanFinder
 from seqloom.tasks.translation.task import TranslationTask
 from seqloom.tasks.translation.tokenizer import SENTINELS, PairTokenizer, with_control_tokens
@@ -220,8 +225,8 @@ class TransformerBuilder(TranslationBuilder):
     def choose_size(self, ranks: int) -> Flat:
         size = super().choose_size(ranks)
         data = self.settings.data
-        if not self.settings.vocab.bytes:  # a smaller one could then not write all of the text
-            size["vocab.size"] = max(size["vocab.size"], SIZES.standard["vocab.size"])
+        if self.settings.vocab.bytes:  # without them, a small vocabulary cannot write all the text
+            size |= for_few_pairs(self.measure_corpus().examples)
         if data.valid:
             with suppress(InputError):  # `read_splits` names it, with the faults of the other files
                 valid = ParallelText(as_paths(data.valid), data).bytes_of().sum()

@@ -1,5 +1,6 @@
 """The sizes of the Transformer. Its tokens are those of the target side."""
 
+from seqloom.settings.schema import Flat
 from seqloom.tasks.sizing import Size, Sizes, transformer_shape
 
 BYTES_PER_TOKEN = 8  # of both sides together
@@ -26,13 +27,19 @@ SIZES = Sizes(
         Size(transformer_shape(6, 256) | _LARGE, corpus=16e6, work=200e6, cost=7),
     ),
     dropouts={0: 0.0, 4: 0.1, 40: 0.2},
-    small_corpora={  # a smaller vocabulary makes more tokens of the same pairs
-        60e3: {"vocab.size": 500, "data.max_length": 600, "train.guided_epochs": 0},
-        100e3: {"vocab.size": 1000, "data.max_length": 450, "train.guided_epochs": 0},
-        150e3: {"vocab.size": 2000, "data.max_length": 350},
-    },
     rate=200e3,
 )
+
+
+def for_few_pairs(pairs: int) -> Flat:
+    """Shrink the vocabulary of a small corpus, which then makes more tokens of the same pairs."""
+    if pairs < 1500:
+        return {"vocab.size": 500, "data.max_length": 600, "train.guided_epochs": 0}
+    if pairs < 2500:
+        return {"vocab.size": 1000, "data.max_length": 450, "train.guided_epochs": 0}
+    if pairs < 5000:
+        return {"vocab.size": 2000, "data.max_length": 350}
+    return {}
 
 
 def epochs_between_validations(share: float) -> int:
