@@ -1,8 +1,8 @@
 """The settings that every built-in task has, beyond the trainer's."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from seqloom.settings.data import BatchSettings, DataSettings
 from seqloom.settings.schema import (
@@ -17,14 +17,7 @@ from seqloom.settings.schema import (
 )
 from seqloom.settings.trainer import ParallelSettings, TrainerSettings
 
-
-def _in_lower_case(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-Size = Annotated[
-    Literal["auto", "standard"] | None, BeforeValidator(_in_lower_case), WHEN_FINE_TUNING
-]
+Size = Annotated[Literal["auto", "standard"] | None, WHEN_FINE_TUNING]
 Layers = Annotated[int, Field(ge=1, le=1000)]
 Width = Annotated[int, Field(ge=1, le=1_000_000)]
 OptionalWidth = Annotated[int, Field(ge=0, le=1_000_000)]

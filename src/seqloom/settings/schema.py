@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, Flag, auto
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, get_origin
+from typing import Annotated, Any, ClassVar, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.fields import FieldInfo
@@ -98,6 +98,12 @@ class Setting:
         return mark in self.field.metadata
 
 
+def _has_choices(annotation: Any) -> bool:
+    """Tell whether a key takes one of some names, perhaps beside a number or nothing."""
+    kinds = get_args(annotation) if get_origin(annotation) is Union else (annotation,)
+    return any(get_origin(kind) is Literal for kind in kinds)
+
+
 class Section(BaseModel):
     """A table of a recipe. The docstring under each key is its entry in the reference."""
 
@@ -118,7 +124,7 @@ class Section(BaseModel):
             return values
         values = dict(values)
         for key, field in cls.model_fields.items():
-            if get_origin(field.annotation) is Literal and isinstance(values.get(key), str):
+            if _has_choices(field.annotation) and isinstance(values.get(key), str):
                 values[key] = values[key].strip().lower()
         return values
 

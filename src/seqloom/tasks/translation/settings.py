@@ -145,11 +145,6 @@ class BeamSettings(DecodeSettings):
             return self.max_length
         return min(self.max_length, int(source_tokens * self.max_ratio) + 10)
 
-    @field_validator("alpha", mode="before")
-    @classmethod
-    def _ignore_case(cls, value: Any) -> Any:
-        return value.strip().lower() if isinstance(value, str) else value
-
 
 class TranslationSettings(RecipeSettings):
     data: PairDataSettings = PairDataSettings()

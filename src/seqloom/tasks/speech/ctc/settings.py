@@ -140,11 +140,6 @@ class CTCDecodeSettings(DecodeSettings):
         weight = _USUAL_WEIGHT if self.lm_weight == "auto" else self.lm_weight
         return weight, _USUAL_BONUS if self.word_bonus == "auto" else self.word_bonus
 
-    @field_validator("lm_weight", "word_bonus", mode="before")
-    @classmethod
-    def _ignore_case(cls, value: Any) -> Any:
-        return value.strip().lower() if isinstance(value, str) else value
-
     @model_validator(mode="before")
     @classmethod
     def _find_language_model(cls, values: Any) -> Any:
