@@ -91,6 +91,18 @@ def test_a_key_given_twice_warns_and_shows_the_list_form(cli, data):
     assert result.out == cli("check", "word-lm", *alone).out
 
 
+def test_a_warning_about_many_corpora_names_only_the_first_few(data, tmp_path, caplog):
+    paths = [
+        write_lines(tmp_path / f"{n}.tsv", ["en\txx", f"a {n}\tA {n}", f"{n} {'b ' * 30}\tB"])
+        for n in range(9)
+    ]
+    changes = {"data.train": paths, "data.max_length": 20}
+    check("gnmt", tiny("gnmt", data, changes))
+    (warning,) = (message for message in caplog.messages if "left out 9 pairs" in message)
+    assert "0.tsv, line 3" in warning
+    assert "8.tsv" not in warning
+
+
 def test_no_vocabulary_is_learned_from_held_out_lines(tmp_path):
     text = write_lines(tmp_path / "text", (f"the word w{n}" for n in range(800)))
     description = check("word-lm", {"data.train": text})

@@ -120,7 +120,7 @@ class TextCorpora(Generic[T]):
     ) -> None:
         """`text_of` gives the single-spaced text by which an example's copies are known."""
         self.paths = paths
-        self.name = ", ".join(paths)
+        self.name = first_few(paths)
         self._text_of = text_of
         self._parts_by_corpus = [find_parts(path) for path in paths]
         self.parts = [part for parts in self._parts_by_corpus for part in parts]

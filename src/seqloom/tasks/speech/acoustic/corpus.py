@@ -71,7 +71,7 @@ class AlignedCorpus:
 def read_aligned(paths: Sequence[str], settings: AcousticSettings, width: int) -> AlignedCorpus:
     """Read data folders and list files. A `width` of 0 is that of the first features."""
     data = settings.data
-    name = ", ".join(paths)
+    name = first_few(paths)
     by_speaker = settings.features.normalise == "speaker"
     utterances: list[_Utterance] = []
     unlabelled = []

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from seqloom.data.arrays import Indices
 from seqloom.data.cache import cached
 from seqloom.data.corpora import ExampleIndex
-from seqloom.errors import InputError
+from seqloom.errors import InputError, first_few
 from seqloom.files import read_json, write_json
 from seqloom.tasks.speech.ctc.audio import Fault, Reading, rate_of
 from seqloom.tasks.speech.ctc.clips import Clip
@@ -78,7 +78,7 @@ def read_transcribed(
 
         stored = store_features([stretches, rate, bins], clips, read)
     index = ExampleIndex.of(stored.keys, [*map(len, by_corpus)], lambda item: clips[item].where)
-    return TranscribedCorpus(", ".join(paths), clips, rate, stored, sources, index)
+    return TranscribedCorpus(first_few(paths), clips, rate, stored, sources, index)
 
 
 def _capped(rate: int, features: AudioFeatureSettings) -> int:
