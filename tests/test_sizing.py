@@ -260,7 +260,7 @@ def test_the_device_counts_under_minutes_alone_and_nothing_is_timed(budget, monk
         chosen("text-lm", 10**8, given | {"train.threads": 4, "train.precision": "auto"}),
         chosen("text-lm", 10**8, given, ranks=32),
     ]
-    monkeypatch.setattr(sizing, "find_device", lambda name: torch.device("cuda"))
+    monkeypatch.setattr(sizing, "training_devices", lambda *_: [torch.device("cuda")])
     faster.append(chosen("text-lm", 10**8, given))
     assert [size != usual for size in faster] == [budget == "train.minutes"] * len(faster)
 

@@ -42,7 +42,9 @@ class NewRun:
 
     def choose_size(self, ranks: int = 1) -> Flat:
         """Measure the corpus, and choose the settings that are open."""
-        size = self._builder.choose_size(ranks) if self.open_keys else {}
+        if not self.open_keys:
+            return {}
+        size = self._builder.choose_size(self._builder.measure_corpus(), ranks)
         return {key: size[key] for key in self.open_keys}
 
     def builder(self, size: Flat) -> Builder:

@@ -164,10 +164,10 @@ class Builder(ABC, Generic[S, A, M]):
         """Say how much there is to train on, without learning the assets."""
         raise NotImplementedError
 
-    def choose_size(self, ranks: int) -> Flat:
-        """Choose among the sizes, for a run on that many ranks."""
+    def choose_size(self, corpus: Extent, ranks: int) -> Flat:
+        """Choose among the sizes, for a run on that corpus and that many ranks."""
         assert self.sizes is not None
-        return self.sizes.choose(self.measure_corpus(), self.settings, ranks)
+        return self.sizes.choose(corpus, self.settings, ranks)
 
     def resized(self, settings: S) -> Self:
         """Take settings that differ only in the size, and keep what has been read of the data."""

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 
 from seqloom.data.arrays import Ints
 from seqloom.nn.products import Precision, fastest_precision
-from seqloom.parallel.machine import find_device, usable_threads
+from seqloom.parallel.machine import usable_threads
 from seqloom.settings.recipe import RecipeSettings
 from seqloom.settings.schema import Flat
+from seqloom.training.launch import training_devices
 
 SIZE = "model.size"
 
@@ -35,8 +36,8 @@ class Extent:
 
 
 @dataclass(frozen=True)
-class Size:
-    """A shape with its batch, and what a run needs for it. Tokens are those of `Extent`."""
+class Rung:
+    """One size of a ladder, and what a run needs for it. Tokens are those of `Extent`."""
 
     changes: Flat
     """What differs from the standard size."""
@@ -54,7 +55,7 @@ class Sizes:
 
     standard: Flat
     """Every setting that is chosen, as it is in a run that is not sized."""
-    ladder: Sequence[Size]
+    ladder: Sequence[Rung]
     """From the smallest, which needs nothing, to the largest."""
     dropouts: Mapping[float, float]
     """Each rate, under the passes over the corpus from which it applies."""
@@ -66,10 +67,10 @@ class Sizes:
     def choose(self, corpus: Extent, settings: RecipeSettings, ranks: int) -> Flat:
         """Take the largest size for which there is both the data and the budget."""
         work = self._work(corpus, settings, ranks)
-        *_, size = (x for x in self.ladder if corpus.tokens >= x.corpus and work >= x.work)
-        passes = work / corpus.tokens / (size.cost if settings.train.minutes else 1)
+        *_, rung = (x for x in self.ladder if corpus.tokens >= x.corpus and work >= x.work)
+        passes = work / corpus.tokens / (rung.cost if settings.train.minutes else 1)
         dropout = self.dropouts[max(x for x in self.dropouts if x <= passes)]
-        chosen = self.standard | size.changes | {"model.dropout": dropout}
+        chosen = self.standard | rung.changes | {"model.dropout": dropout}
         if limits := [x for x in self.small_corpora if corpus.tokens < x]:
             chosen |= self.small_corpora[min(limits)]
         return chosen
@@ -95,9 +96,7 @@ def keys_that_fix_the_shape(settings: Flat) -> list[str]:
 def nominal_cores(settings: RecipeSettings) -> float:
     """Say how many plain CPU cores one rank's device counts as."""
     train = settings.train
-    names = settings.parallel.devices
-    device = find_device(names[0], "parallel.devices") if names else find_device(train.device)
-    if device.type != "cpu":
+    if training_devices(train, settings.parallel)[0].type != "cpu":
         return _ACCELERATOR
     has_bfloat16 = train.precision == "auto" and fastest_precision() == Precision.BFLOAT16
     return (train.threads or usable_threads()) * (_BFLOAT16_CORE if has_bfloat16 else 1)

@@ -17,6 +17,12 @@ from seqloom.settings.trainer import ParallelSettings, TrainSettings
 from seqloom.training.task import Task
 
 
+def training_devices(train: TrainSettings, parallel: ParallelSettings) -> list[torch.device]:
+    """Find the devices that hold this rank's layers, from the first to the last."""
+    devices = [find_device(name, "parallel.devices") for name in parallel.devices]
+    return devices or [find_device(train.device)]
+
+
 @contextmanager
 def open_engine(
     task: Task, world: World, train: TrainSettings, parallel: ParallelSettings
@@ -27,8 +33,7 @@ def open_engine(
             "parallel.devices is for one rank on a machine, and all of its ranks would take the "
             "same devices; spread the layers with parallel.stages"
         )
-    devices = [find_device(name, "parallel.devices") for name in parallel.devices]
-    devices = devices or [find_device(train.device)]
+    devices = training_devices(train, parallel)
     if world.size % parallel.stages:
         raise InputError(
             f"parallel.stages={parallel.stages} needs a multiple of that many ranks, and there are "

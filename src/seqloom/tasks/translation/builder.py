@@ -222,11 +222,11 @@ class TransformerBuilder(TranslationBuilder):
     def measure_corpus(self) -> Extent:
         return Extent.of_text(self._training_text.bytes_of(self._training_items), BYTES_PER_TOKEN)
 
-    def choose_size(self, ranks: int) -> Flat:
-        size = super().choose_size(ranks)
+    def choose_size(self, corpus: Extent, ranks: int) -> Flat:
+        size = super().choose_size(corpus, ranks)
         data = self.settings.data
         if self.settings.vocab.bytes:  # without them, a small vocabulary cannot write all the text
-            size |= for_few_pairs(self.measure_corpus().examples)
+            size |= for_few_pairs(corpus.examples)
         if data.valid:
             with suppress(InputError):  # `read_splits` names it, with the faults of the other files
                 valid = ParallelText(as_paths(data.valid), data).bytes_of().sum()

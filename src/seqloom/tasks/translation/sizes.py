@@ -1,7 +1,7 @@
 """The sizes of the Transformer. Its tokens are those of the target side."""
 
 from seqloom.settings.schema import Flat
-from seqloom.tasks.sizing import Size, Sizes, transformer_shape
+from seqloom.tasks.sizing import Rung, Sizes, transformer_shape
 
 BYTES_PER_TOKEN = 8  # of both sides together
 
@@ -20,11 +20,11 @@ SIZES = Sizes(
         "train.validate_epochs": 1,
     },
     ladder=(
-        Size({"model.layers": 2, "batch.tokens": 1024}),
-        Size({}, corpus=150e3, work=2e6),
-        Size(transformer_shape(3, 192), corpus=1e6, work=12e6, cost=2),
-        Size(transformer_shape(3, 256) | _LARGE, corpus=4e6, work=50e6, cost=4),
-        Size(transformer_shape(6, 256) | _LARGE, corpus=16e6, work=200e6, cost=7),
+        Rung({"model.layers": 2, "batch.tokens": 1024}),
+        Rung({}, corpus=150e3, work=2e6),
+        Rung(transformer_shape(3, 192), corpus=1e6, work=12e6, cost=2),
+        Rung(transformer_shape(3, 256) | _LARGE, corpus=4e6, work=50e6, cost=4),
+        Rung(transformer_shape(6, 256) | _LARGE, corpus=16e6, work=200e6, cost=7),
     ),
     dropouts={0: 0.0, 4: 0.1, 40: 0.2},
     rate=200e3,
