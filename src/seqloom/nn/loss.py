@@ -173,26 +173,26 @@ class _Chunked(torch.autograd.Function):
         x = x.to(weight.dtype)
         classes = len(weight)
         score = _score_fused if on_gpu(x) else _score
-        chunk_losses = []
-        chunk_correct = []
+        # The results have their memory from the start. Small tensors that outlived each chunk
+        # would split the heap's free space, and the next chunk's logits would not fit into it.
+        losses = x.new_empty(len(x))
+        correct = x.new_empty(len(x), dtype=torch.bool)
+        d_x = x.new_empty(x.shape)
         smoothing_loss = x.new_zeros(())
-        chunk_d_x = []
         d_weight = None
         d_bias = torch.zeros_like(bias)
-        x_chunks = _chunks(x, classes)
-        target_chunks = _chunks(targets[:, None], classes)
-        for rows, target_ids in zip(x_chunks, target_chunks, strict=True):
+        chunks = (_chunks(whole, classes) for whole in (x, targets[:, None], losses, correct, d_x))
+        for rows, target_ids, row_losses, row_correct, d_rows in zip(*chunks, strict=True):
             scored = score(rows, weight, bias, target_ids, smoothing, d_bias)
-            chunk_losses.append(scored.losses)
-            chunk_correct.append(scored.correct)
+            row_losses.copy_(scored.losses)
+            row_correct.copy_(scored.correct)
             smoothing_loss -= scored.logit_sums.sum() * (smoothing / classes)
             if differentiate:
-                chunk_d_x.append(matmul(scored.d_logits, weight).to(weight.dtype))
+                d_rows.copy_(matmul(scored.d_logits, weight))
                 d_weight = weight_gradient(scored.d_logits, rows, onto=d_weight)
+            del scored
         if differentiate:
-            ctx.save_for_backward(torch.cat(chunk_d_x), d_weight, d_bias)
-        losses = torch.cat(chunk_losses)
-        correct = torch.cat(chunk_correct)
+            ctx.save_for_backward(d_x, d_weight, d_bias)
         ctx.mark_non_differentiable(losses, correct)
         return losses.sum() + smoothing_loss, losses, correct
 
