@@ -62,8 +62,10 @@ COMMANDS = {
 def write_inputs() -> None:
     chance = random.Random(0)
     words = ["".join(chance.choices(string.ascii_lowercase, k=6)) for _ in range(30_000)]
+    # The short lines have the second label that `classify` and `tag` need.
     lines = [
-        " ".join(chance.choices(words, k=12 if n % 50 else 3)) for n in range(10 * USUAL_LINES)
+        " ".join(chance.choices(words, k=12) if n % 50 else ["fox", *chance.choices(words, k=2)])
+        for n in range(10 * USUAL_LINES)
     ]
     long_line = " ".join(chance.choices(words, k=LONGEST_LINE // 7))
     for size, text in zip(SIZES, (lines[:USUAL_LINES], lines, [long_line]), strict=True):
