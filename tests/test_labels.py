@@ -218,6 +218,13 @@ def test_tag_labels_every_word_of_a_long_line(tagger, cli):
     assert all(0.5 < probability <= 1 for probability in answer["probabilities"])
 
 
+def test_a_line_of_thousands_of_windows_is_tagged_whole(tagger):
+    model = seqloom.load(tagger)
+    first, long, last = model.tag(["the fox", "the fox " * 10_000, "the fox"])
+    assert first == last == ["O", "B-ANIMAL"]
+    assert long == first * 10_000
+
+
 def test_evaluation_labels_a_long_sentence_as_the_command_does(tagger, tmp_path):
     words = " ".join(sentences(20, seed=9)).split()
     model = seqloom.load(tagger)

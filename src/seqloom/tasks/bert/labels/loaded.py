@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from seqloom.data.dataset import Dataset
+from seqloom.data.sequences import chunks
 from seqloom.errors import InputError, log
 from seqloom.files import PathLike
 from seqloom.nn.indexing import take
@@ -109,23 +110,24 @@ class Tagger(LoadedLabeller):
             raise InputError("expected a list of lines, not one string")
         sentences = [line.split() if isinstance(line, str) else list(line) for line in lines]
         tokenizer = self._assets.tokenizer
-        windows = [
+        windows = (
             (number, sequence, places)
             for number, words in enumerate(
                 tokenizer.encode_groups(list(map(normalise_lines, sentences)))
             )
             for sequence, places in windows_of(words, tokenizer, self._settings.longest)
-        ]
+        )
 
         def read(output: Tensor, batch: SequenceBatch) -> Iterable[tuple[NDArray[Any], ...]]:
             rows = _softmax(self._model, output)
             return ((x.argmax(1), x.max(1)) for x in np.split(rows, batch.layout.offsets[1:-1]))
 
         answers = [Tagged(words=words, labels=[], probabilities=[]) for words in sentences]
-        found = encode(self._bundle, [sequence for _, sequence, _ in windows], read)
-        for (number, _, places), (labels, probabilities) in zip(windows, found, strict=True):
-            answers[number]["labels"] += [self._assets.labels[label] for label in labels[places]]
-            answers[number]["probabilities"] += probabilities[places].tolist()
+        for chunk in chunks(windows):  # one long line may have a great many
+            found = encode(self._bundle, [sequence for _, sequence, _ in chunk], read)
+            for (number, _, places), (labels, probabilities) in zip(chunk, found, strict=True):
+                answers[number]["labels"] += [self._assets.labels[x] for x in labels[places]]
+                answers[number]["probabilities"] += probabilities[places].tolist()
         return answers
 
 
