@@ -34,9 +34,7 @@ _LIBRARY_CALLS = (torch, "lstm"), (F, "scaled_dot_product_attention"), (F, "drop
 def launches(work: Callable[[], object], shape: tuple[int, ...] | None = None) -> int:
     """Count the launches of some work or, given a shape, those that touch such a tensor."""
     with ExitStack() as stack:
-        stack.enter_context(
-            patch.object(torch, "compile", partial(torch.compile, backend=_backend))
-        )
+        stack.enter_context(patch.object(torch._inductor, "compile", _compile))
         stack.enter_context(config.patch(fx_graph_cache=False))
         stack.enter_context(torch._functorch.config.patch(enable_autograd_cache=False))
         work()  # this compiles
@@ -74,7 +72,7 @@ def _count(launches: int) -> None:
         counter.launches += launches
 
 
-def _backend(graph: Any, inputs: Any, options: dict[str, Any]) -> Any:
+def _compile(graph: Any, inputs: Any, options: dict[str, Any]) -> Any:
     return compile_fx(graph, inputs, _scheduled, options)
 
 

@@ -149,7 +149,7 @@ def kill_and_resume(task: str, data: Path, device: str) -> bool:
 
 def main(device: str, is_small: bool, folder: Path) -> bool:
     os.environ["SEQLOOM_CACHE"] = str(folder / "cache")
-    begun = time.monotonic()
+    begun, had_compiler = time.monotonic(), Fused.has_compiler
     print(f"PyTorch {torch.__version__} on {hardware(device)}")
     data = write_all(folder)
     print_headings("Task", *(f"Error in {name}" for name in TOLERANCES), "Within bounds")
@@ -176,7 +176,7 @@ def main(device: str, is_small: bool, folder: Path) -> bool:
     verdicts += [kill_and_resume(task, data, device) for task in KILLED]
     if slow:
         print("\nSlower than they are meant to be:", ", ".join(slow))
-    verdicts += [Fused.has_compiler, not slow]
+    verdicts += [Fused.has_compiler == had_compiler, not slow]
     print(f"\n{'Passed' if all(verdicts) else 'FAILED'} in {time.monotonic() - begun:.0f} s.")
     return all(verdicts)
 

@@ -64,7 +64,7 @@ def device(request, monkeypatch):
     if request.param != "cpu-as-gpu":
         yield request.param
         return
-    monkeypatch.setattr(Fused, "has_compiler", False)
+    monkeypatch.setattr(Fused, "_compiled", property(lambda fused: fused.plain))
     with cpu_as_gpu():
         yield "cpu"
 

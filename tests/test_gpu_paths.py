@@ -1,4 +1,4 @@
-"""What a GPU runs, with the CPU standing in. `test_layers.py` has more cases, with no compiler."""
+"""What a GPU runs, with the CPU standing in. `test_layers.py` has more cases, not compiled."""
 
 import re
 import subprocess
@@ -80,14 +80,42 @@ def test_compiled_paths_match_their_references_and_serve_other_batches(make):
         compiled.append((counters["stats"]["unique_graphs"] - graphs, seconds_compiling() > clock))
     if not Fused.has_compiler:
         pytest.skip("torch.compile does not work here")
-    assert compiled == [(1, True), (0, False), (0, False)]
+    directions = 1 if make is loss else 2
+    assert compiled == [(directions, True), (0, False), (0, False)]
+
+
+def test_a_repeated_call_looks_for_its_variant_once(monkeypatch):
+    fused = Fused(lambda fixed, pair: (fixed[0] * pair[1], pair[1] + 1, pair[1] * 0))
+    scale, grid = torch.randn(3), torch.randn(6, 5, 3)
+    searches, run = [], fused._run
+    monkeypatch.setattr(fused, "_run", lambda arguments: searches.append(1) or run(arguments))
+    call = fused.repeated((scale,))
+    first = grid[1]  # given twice, which later calls must not be held to
+    for pair in (first, first), *zip(grid[:3], grid[3:], strict=True):
+        torch.testing.assert_close(call(pair), fused.plain((scale,), pair))
+    assert len(searches) == 1
+
+
+def test_functions_with_the_same_arguments_keep_their_own_kernels():
+    functions = Fused(lambda x: (x + 2,)), Fused(lambda x: (x + 3,))
+    assert [float(*function(torch.zeros(1))) for function in functions * 2] == [2, 3, 2, 3]
+
+
+def test_a_compiler_that_fails_in_the_backward_pass_costs_no_gradient(monkeypatch):
+    monkeypatch.setattr(Fused, "has_compiler", True)
+    fused, plain, inputs = lstm(TimeMajor(LENGTHS))
+    with cpu_as_gpu():
+        outputs = fused()
+        monkeypatch.setattr(Fused, "_compiled", property(lambda _: 1 / 0))
+        assert_same(outputs, plain, inputs)
+    assert not Fused.has_compiler
 
 
 def test_without_a_compiler_the_plain_function_runs_and_that_is_said_once(monkeypatch, caplog):
     monkeypatch.setattr(Fused, "has_compiler", True)
     with torch._inductor.config.patch({"cpp.cxx": (None, "no-such-compiler")}):
-        functions = Fused(lambda x: x.sin() * 7), Fused(lambda x: x.cos() * 7)
-        found = [float(function(torch.zeros(1))) for function in functions * 2]
+        functions = Fused(lambda x: (x.sin() * 7,)), Fused(lambda x: (x.cos() * 7,))
+        found = [float(*function(torch.zeros(1))) for function in functions * 2]
     assert found == [0, 7, 0, 7]
     (message,) = (x.message for x in caplog.records if x.name == "seqloom")
     assert message.startswith("torch.compile does not work here")
@@ -98,6 +126,21 @@ def test_a_gpus_paths_train_the_same_model(task, train, monkeypatch):
     wanted = train(task, EXACT)
     with cpu_as_gpu():
         assert_same_run(train(task, EXACT), wanted, 1e-6)
+
+
+@pytest.mark.parametrize("task", ["text-lm", "transformer"])
+def test_a_gpu_is_sent_only_indices(task, train, monkeypatch):
+    """Rows of a table, such as the positions' sinusoids, would be megabytes in every update."""
+    monkeypatch.setattr(Fused, "has_compiler", False)
+    changes = (
+        {"model.positions": "paper", "train.guided_alignment": 0} if task == "transformer" else {}
+    )
+    sent, from_numpy = [], torch.from_numpy
+    with cpu_as_gpu():
+        train(task, changes)  # this sends the tables
+        monkeypatch.setattr(torch, "from_numpy", lambda x: sent.append(x) or from_numpy(x))
+        train(task, changes)
+    assert {x.dtype.kind for x in sent} - {"b"} == {"i"}
 
 
 def test_attention_with_dropout_needs_no_padding(monkeypatch):

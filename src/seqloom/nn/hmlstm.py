@@ -8,12 +8,12 @@ from torch.nn import functional as F
 
 from seqloom.data.layout import TimeMajor
 from seqloom.nn.devices import on_gpu
+from seqloom.nn.fusion import Tensors
 from seqloom.nn.hmlstm_cell import hierarchy
 from seqloom.nn.hmlstm_kernels import EPSILON
 from seqloom.nn.hmlstm_step import advance, fused_hierarchy
 from seqloom.nn.indexing import pad, take, unpad
 from seqloom.nn.lstm import layout_of
-from seqloom.nn.scan import Tensors
 
 
 @torch.no_grad()

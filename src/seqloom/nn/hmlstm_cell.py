@@ -9,11 +9,11 @@ from torch import Tensor
 
 from seqloom.data.layout import TimeMajor
 from seqloom.nn import hmlstm_kernels as kernels
+from seqloom.nn.fusion import Tensors
 from seqloom.nn.hmlstm_kernels import wiring
 from seqloom.nn.indexing import take
 from seqloom.nn.lstm_cell import history
 from seqloom.nn.products import pack, weight_gradient
-from seqloom.nn.scan import Tensors
 
 
 def hierarchy(

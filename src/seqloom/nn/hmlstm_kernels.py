@@ -12,6 +12,7 @@ from typing import Any
 from torch import Tensor
 
 from seqloom.data.arrays import Ints, Offsets
+from seqloom.nn.fusion import Tensors
 from seqloom.nn.kernel import (
     Kernel,
     each_block,
@@ -26,7 +27,6 @@ from seqloom.nn.kernel import (
 )
 from seqloom.nn.lstm_cell import split_gates, step_slices
 from seqloom.nn.products import add_product
-from seqloom.nn.scan import Tensors
 
 EPSILON = 1e-5
 

@@ -1,15 +1,15 @@
 """The HM-LSTM's time step in tensor operations, and the pass over time that a GPU makes of it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from seqloom.data.layout import TimeMajor
-from seqloom.nn.fusion import Fused
+from seqloom.nn.fusion import Tensors
 from seqloom.nn.hmlstm_kernels import EPSILON, wiring
-from seqloom.nn.scan import Link, Links, Tensors, scan, twice
+from seqloom.nn.scan import Link, ProductOf, scan
 
 _FROM_INPUT = 1
 """The link that reads the input. It alone needs no earlier step."""
@@ -18,12 +18,12 @@ _FROM_INPUT = 1
 def advance(
     x: Tensor,
     state: Tensors,
-    product_of: Callable[[int, Tensor], Tensor],
+    product_of: ProductOf,
     biases: Sequence[Tensor],
     slope: float | Tensor,
 ) -> Tensors:
     """Take each layer's h, c and z one step on. `product_of(link, h)` applies a link's weights."""
-    input_level = (x, x, x.new_ones(len(x), 1))
+    input_level = (x, x, torch.ones_like(x[:, :1]))
     old = [input_level, *(state[first : first + 3] for first in range(0, len(state), 3))]
     new = [input_level]
     for layer, bias in enumerate(biases):
@@ -50,21 +50,20 @@ def advance(
     return tuple(part for level in new[1:] for part in level)
 
 
-@Fused
 def _step(
-    state: Tensors, links: Links, inputs: Sequence[Tensor], slope: Tensor
-) -> tuple[Tensors, Tensors]:
-    """The inputs are the product of the layer's input, the biases, and any gains."""
+    state: Tensors, product_of: ProductOf, x: Tensor, slope: Tensor, *vectors: Tensor
+) -> Tensors:
+    """`x` is the product of the input. The vectors are the biases, and then any gains."""
     layers = len(state) // 3
-    biases, gains = inputs[1 : layers + 1], inputs[layers + 1 :]
+    biases, gains = vectors[:layers], vectors[layers:]
 
-    def product_of(link: int, h: Tensor) -> Tensor:
-        product = h if link == _FROM_INPUT else F.linear(h, *links[link - (link > _FROM_INPUT)])
+    def normalised(link: int, h: Tensor) -> Tensor:
+        product = h if link == _FROM_INPUT else product_of(link - (link > _FROM_INPUT), h)
         if not gains:
             return product
         return F.layer_norm(product, product.shape[1:], eps=EPSILON) * gains[link]
 
-    return twice(*advance(inputs[0], state, product_of, biases, slope))
+    return advance(x, state, normalised, biases, slope)
 
 
 def fused_hierarchy(
@@ -81,6 +80,7 @@ def fused_hierarchy(
     for link, weight in enumerate(weights):
         if link != _FROM_INPUT:
             level, _, is_current = wiring(link)
-            links.append(Link(weight, 3 * (level - 1), is_current=is_current))
-    inputs = F.linear(x, weights[_FROM_INPUT]), *biases, *gains
-    return scan(_step, layout, initial, links, inputs, [x.new_full((1,), slope)])
+            links.append(Link(weight, 3 * (level - 1), is_current))
+    product = F.linear(x, weights[_FROM_INPUT])
+    vectors = tuple(vector.expand(len(layout.lengths), -1) for vector in (*biases, *gains))
+    return scan(_step, layout, product, initial, links, vectors, (x.new_full((1,), slope),))

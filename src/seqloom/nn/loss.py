@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from seqloom.nn.devices import on_cpu, on_gpu
-from seqloom.nn.fusion import Fused, varying
+from seqloom.nn.fusion import Fused
 from seqloom.nn.kernel import (
     Kernel,
     across_rows,
@@ -129,13 +129,8 @@ def _score_fused(
     rows: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, smoothing: float, d_bias: Tensor
 ) -> _Scored:
     """Do the same on a GPU. Under autocast, the logits and their gradient stay in 16 bits."""
-    arguments = (
-        varying(rows @ weight.T),
-        bias.detach(),
-        varying(targets),
-        bias.new_full((1,), smoothing),
-    )
-    scored = _Scored(*_fused_softmax(*arguments))
+    shares = bias.new_full((1,), smoothing)
+    scored = _Scored(*_fused_softmax(rows @ weight.T, bias, targets, shares))
     d_bias += scored.d_logits.sum(0, dtype=d_bias.dtype)
     return scored
 

@@ -126,7 +126,8 @@ class LSTMLayer(nn.Module):
         """
         output, cell = self._split(state)
         gates = linear(x, self.incoming, self.bias) + linear(output, self.recurrent)
-        output, cell = advance(gates, cell, self.peepholes)
+        peepholes = () if self.peepholes is None else self.peepholes.chunk(3)
+        output, cell = advance(gates, cell, peepholes)
         if self.projection is not None:
             output = linear(output, self.projection)
         return output, torch.cat([output, cell], dim=1)

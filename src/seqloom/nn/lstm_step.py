@@ -1,33 +1,32 @@
 """An LSTM's time step in tensor operations, and the pass over time that a GPU makes of it."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from seqloom.data.layout import TimeMajor
-from seqloom.nn.fusion import Fused
-from seqloom.nn.scan import Link, Links, Tensors, scan, twice
+from seqloom.nn.fusion import Tensors
+from seqloom.nn.scan import Link, ProductOf, scan
 
 
-def advance(gates: Tensor, cell: Tensor, peepholes: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """Return the output before any projection, and the new cell, from the gates' products."""
+def advance(gates: Tensor, cell: Tensor, peepholes: Tensors = ()) -> tuple[Tensor, Tensor]:
+    """Return the output before any projection, and the new cell, from the gates' products.
+
+    Any peepholes are those of the input, forget and output gates.
+    """
     i, f, g, o = gates.unflatten(1, (4, -1)).unbind(1)
-    if peepholes is not None:
-        peep_i, peep_f, peep_o = peepholes.unflatten(-1, (3, -1)).unbind(-2)
-        i = i + peep_i * cell
-        f = f + peep_f * cell
+    if peepholes:
+        i = i + peepholes[0] * cell
+        f = f + peepholes[1] * cell
     cell = f.sigmoid() * cell + i.sigmoid() * g.tanh()
-    if peepholes is not None:
-        o = o + peep_o * cell
+    if peepholes:
+        o = o + peepholes[2] * cell
     return o.sigmoid() * cell.tanh(), cell
 
 
-@Fused
-def _step(state: Tensors, links: Links, peepholes: Sequence[Tensor]) -> tuple[Tensors, Tensors]:
+def _step(state: Tensors, product_of: ProductOf, gates: Tensor, *peepholes: Tensor) -> Tensors:
     hidden, cell = state
-    return twice(*advance(F.linear(hidden, *links[0]), cell, *peepholes))
+    return advance(gates + product_of(0, hidden), cell, peepholes)
 
 
 def fused_recurrence(
@@ -47,11 +46,11 @@ def fused_recurrence(
     every step. The initial output is projected already, so its product joins the first input's.
     """
     gates = F.linear(x, incoming, bias)
-    inputs = [] if peepholes is None else [peepholes.flatten()]
+    shared = () if peepholes is None else tuple(x.expand_as(cell) for x in peepholes)
     if projection is None:
-        return scan(_step, layout, (output, cell), [Link(recurrent, 0, gates)], inputs)
+        return scan(_step, layout, gates, (output, cell), [Link(recurrent, 0)], shared)
     active = int(layout.sizes[0])  # the sequences that are not empty
     gates[:active] += F.linear(output[:active], recurrent)
-    link = Link(recurrent @ projection, 0, gates)
-    hidden, cells = scan(_step, layout, (torch.zeros_like(cell), cell), [link], inputs)
+    link = Link(recurrent @ projection, 0)
+    hidden, cells = scan(_step, layout, gates, (torch.zeros_like(cell), cell), [link], shared)
     return torch.cat([output, F.linear(hidden[len(cell) :], projection)]), cells

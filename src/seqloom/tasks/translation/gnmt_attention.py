@@ -1,23 +1,21 @@
 """The first layer of GNMT's decoder, which attends to the source."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from seqloom.data.arrays import Indices
 from seqloom.data.layout import RowMajor, TimeMajor
 from seqloom.nn.attention import attend, attention_weights
 from seqloom.nn.devices import on_gpu
-from seqloom.nn.fusion import Fused, varying
+from seqloom.nn.fusion import Tensors
 from seqloom.nn.indexing import pad, take, to_device
 from seqloom.nn.linear import Linear, linear
 from seqloom.nn.lstm import LSTMLayer
 from seqloom.nn.lstm_step import advance
-from seqloom.nn.scan import Link, Links, Tensors, scan, twice
+from seqloom.nn.scan import Link, ProductOf, scan
 from seqloom.nn.stages import Hidden
 from seqloom.tasks.translation.corpus import PairBatch
 from seqloom.tasks.translation.model import alignment_loss
@@ -76,14 +74,16 @@ class AttentionLayer(nn.Module):
         dtype = lstm.bias.dtype
         of_token, of_context = lstm.incoming.chunk(2, dim=1)
         gates = linear(y, of_token, lstm.bias).to(dtype)
-        links = Link(of_context, 0, gates), Link(lstm.recurrent, 1)
+        links = Link(of_context, 0), Link(lstm.recurrent, 1)
         output, cell = state.to(dtype).chunk(2, dim=1)
         keys = pad(memory.keys.to(dtype) / lstm.hidden_size**0.5, memory.layout)
         values = pad(memory.values.to(dtype), memory.layout)
-        padded = [varying(x, 2) for x in (keys, values, to_device(memory.layout.mask, y.device))]
+        real = to_device(memory.layout.mask[:, :, None], y.device)
         with torch.autocast(y.device.type, enabled=False):
             initial = torch.zeros_like(output), output, cell
-            contexts, outputs, _ = scan(_fused_step, targets, initial, links, constants=padded)
+            contexts, outputs, _ = scan(
+                _fused_step, targets, gates, initial, links, (keys, values), (real,)
+            )
         return outputs[len(state) :], contexts[len(state) :]
 
     def weights(self, batch: PairBatch, outputs: Tensor, encoded: Tensor) -> Tensor:
@@ -109,12 +109,11 @@ class AttentionLayer(nn.Module):
         return output, context, state
 
 
-@Fused
 def _fused_step(
-    state: Tensors, links: Links, _: Sequence[Tensor], keys: Tensor, values: Tensor, real: Tensor
-) -> tuple[Tensors, Tensors]:
+    state: Tensors, product_of: ProductOf, gates: Tensor, real: Tensor, keys: Tensor, values: Tensor
+) -> Tensors:
     """The memory is padded to (sentences, source places, width), and `real` marks its places."""
     context, output, cell = state
-    output, cell = advance(F.linear(context, *links[0]) + F.linear(output, *links[1]), cell)
-    weights = (keys * output[:, None]).sum(2).where(real, -torch.inf).softmax(1)
-    return twice((values * weights[:, :, None]).sum(1), output, cell)
+    output, cell = advance(gates + product_of(0, context) + product_of(1, output), cell)
+    weights = (keys * output[:, None]).sum(2, keepdim=True).where(real, -torch.inf).softmax(1)
+    return (values * weights).sum(1), output, cell
