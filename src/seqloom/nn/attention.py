@@ -38,7 +38,7 @@ def attend(
     width = sum(x.shape[1] for x in inputs) // 3
     if all(map(compiles, inputs)) and width // heads % VECTOR_WIDTH == 0:
         return _Ragged.apply(queries, keys, heads, causal, rate, torch.is_grad_enabled(), *inputs)
-    q, k, v = _separated(inputs)
+    q, k, v = (part for x in inputs for part in x.split(width, dim=1))
     if _suits_flash(q, k, v, queries, heads):
         return _attend_flash(q, k, v, queries, keys, heads, causal, rate)
     return attend_padded(q, k, v, queries, keys, heads, causal, rate)

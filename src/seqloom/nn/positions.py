@@ -1,5 +1,6 @@
 """Telling a Transformer where each token stands."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from seqloom.data.arrays import Indices
-from seqloom.nn.indexing import to_device
+from seqloom.nn.indexing import take
 from seqloom.nn.jit import jit
 from seqloom.nn.kernel import compiles, each_block
 from seqloom.nn.simd import VECTOR_WIDTH, swap_neighbours
@@ -21,6 +22,12 @@ def sinusoids(times: Indices, width: int, paired: bool = True) -> NDArray[np.flo
     If `paired`, as in the paper, each pair of columns has one frequency; otherwise each column.
     """
     return _sinusoid_table(_length_for(times), width, paired)[times]
+
+
+def plus_sinusoids(x: Tensor, times: Indices, paired: bool) -> Tensor:
+    """Add `sinusoids` to (positions, width)."""
+    table = _kept_on(x.device, _sinusoid_table, _length_for(times), x.shape[1], paired)
+    return x + take(table, times)
 
 
 def rotated(qkv: Tensor, times: Indices, heads: int) -> Tensor:
@@ -39,8 +46,8 @@ def rotated_reference(qkv: Tensor, times: Indices, heads: int) -> Tensor:
     """Compute `rotated` in complex numbers, as the reference and for other devices and types."""
     exact = qkv.to(torch.promote_types(qkv.dtype, torch.float32))
     points = torch.view_as_complex(exact.unflatten(1, (3, heads, -1, 2)))
-    turns = _turns(_length_for(times), points.shape[-1])[times]
-    return torch.view_as_real(points * to_device(turns, qkv.device)).flatten(1).to(qkv.dtype)
+    turns = _kept_on(qkv.device, _turns, _length_for(times), points.shape[-1])
+    return torch.view_as_real(points * take(turns, times)).flatten(1).to(qkv.dtype)
 
 
 class _Rotated(torch.autograd.Function):
@@ -93,7 +100,12 @@ def _length_for(times: Indices) -> int:
     return (int(times.max()) // 256 + 1) * 256
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=32)
+def _kept_on(device: torch.device, tabulate: Callable[..., Any], *sizes: int) -> Tensor:
+    """Keep a table on its device. A batch's rows of it would be megabytes to send each time."""
+    return torch.from_numpy(tabulate(*sizes)).to(device)
+
+
 def _turns(length: int, pairs: int) -> NDArray[np.complex64]:
     """Tabulate the factors for a head's queries, keys and values, as (time, 3, 1, pairs)."""
     waves = _sinusoid_table(length, 2 * pairs, True)

@@ -1,5 +1,6 @@
 """From the lanes' gradients to those that the optimiser applies."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -26,23 +27,22 @@ class Gradients:
         """Set each `.grad`, and return the norm of them all.
 
         The lanes' gradients are summed, divided by `scale`, given the weight penalty, and clipped
-        to `clip_value` if that is above 0. One pass does all that while a tensor is in the cache.
+        to `clip_value` if that is above 0.
         """
 
         def collect_share(share: Weights) -> Weights:
-            squared_norms = {}
-            for name, weight in share.items():
-                if name not in per_lane[0]:
-                    continue
-                gradient = per_lane[0][name]
+            squared_norms: Weights = {}
+            for group in _groups({name: x for name, x in share.items() if name in per_lane[0]}):
+                gradients = [per_lane[0][name] for name in group]
                 for other in per_lane[1:]:
-                    gradient += other[name]
+                    torch._foreach_add_(gradients, [other[name] for name in group])
                 if scale != 1:
-                    gradient /= scale
-                if self._weight_penalty and weight.dim() > 1:
-                    gradient.add_(weight, alpha=2 * self._weight_penalty)
-                squared_norms[name] = _clip_values(gradient, clip_value)
-                weight.grad = gradient
+                    torch._foreach_div_(gradients, scale)
+                for weight, gradient in zip(group.values(), gradients, strict=True):
+                    if self._weight_penalty and weight.dim() > 1:
+                        gradient.add_(weight, alpha=2 * self._weight_penalty)
+                    weight.grad = gradient
+                squared_norms.update(zip(group, _clip_values(gradients, clip_value), strict=True))
             return squared_norms
 
         squared_norms: Weights = {}
@@ -58,9 +58,9 @@ class Gradients:
         factor = (limit / norm).clamp(max=1)
 
         def shrink(share: Weights) -> None:
-            for weight in share.values():
-                if weight.grad is not None:
-                    weight.grad *= factor.to(weight.device)
+            for group in _groups({name: x.grad for name, x in share.items() if x.grad is not None}):
+                gradients = list(group.values())
+                torch._foreach_mul_(gradients, factor.to(gradients[0].device))
 
         self._engine.lanes.map(shrink, self._shares)
 
@@ -69,18 +69,29 @@ class Gradients:
             weight.grad = None
 
 
-def _clip_values(gradient: Tensor, limit: float) -> Tensor:
-    """Clip in place, and return the squared norm. It is not finite if it was not before."""
-    before = _squared_norm(gradient)
+def _groups(tensors: Weights) -> list[Weights]:
+    """The CPU takes one tensor at a time, while it is in the cache. A GPU takes all of its own at
+    once, since a launch for each would cost more than the work."""
+    groups: dict[object, Weights] = defaultdict(dict)
+    for name, tensor in tensors.items():
+        groups[name if on_cpu(tensor) else tensor.device][name] = tensor
+    return list(groups.values())
+
+
+def _clip_values(gradients: list[Tensor], limit: float) -> Sequence[Tensor]:
+    """Clip in place, and return the squared norms. Each is not finite if it was not before."""
+    before = _squared_norms(gradients)
     if not limit:
-        return before
-    after = _squared_norm(gradient.clamp_(-limit, limit))
-    return after.where(before.isfinite(), before)
+        return before.unbind()
+    torch._foreach_clamp_min_(gradients, -limit)
+    torch._foreach_clamp_max_(gradients, limit)
+    return _squared_norms(gradients).where(before.isfinite(), before).unbind()
 
 
-def _squared_norm(gradient: Tensor) -> Tensor:
-    flat = gradient.reshape(-1)
-    return flat @ flat
+def _squared_norms(gradients: list[Tensor]) -> Tensor:
+    if on_cpu(gradients[0]):
+        return torch.stack([flat @ flat for flat in map(torch.ravel, gradients)])
+    return torch.stack(torch._foreach_norm(gradients)).square()
 
 
 @dataclass

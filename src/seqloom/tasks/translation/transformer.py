@@ -11,10 +11,9 @@ from torch.nn import functional as F
 from seqloom.data.arrays import Ids, Indices
 from seqloom.data.layout import RowMajor
 from seqloom.nn.dropout import dropout
-from seqloom.nn.indexing import to_device
 from seqloom.nn.kernel import compiles
 from seqloom.nn.layers import Embedding, OutputProjection
-from seqloom.nn.positions import sinusoids
+from seqloom.nn.positions import plus_sinusoids
 from seqloom.nn.simd import VECTOR_WIDTH
 from seqloom.nn.stages import Hidden, Stage, Stages, output_of
 from seqloom.nn.transformer_blocks import (
@@ -136,7 +135,7 @@ class InputEmbedding(nn.Module):
         """Map (positions,) to (positions, width)."""
         x = self.tokens(ids) * self.shape.width**0.5
         if not self.shape.rotary:
-            x = x + to_device(sinusoids(times, self.shape.width, self.paired_sinusoids), x.device)
+            x = plus_sinusoids(x, times, self.paired_sinusoids)
         return self.norm(dropout(x, self.shape.dropout, self.training))
 
 
