@@ -23,6 +23,8 @@ _thread = threading.local()
 
 # float32 means float32 here, so the compiler's advice to give that up is of no use.
 warnings.filterwarnings("ignore", "TensorFloat32 tensor cores", module="torch._inductor")
+# It says this of any softmax whose length varies, such as that of GNMT's attention.
+warnings.filterwarnings("ignore", r"\s*Online softmax is disabled", module="torch._inductor")
 
 
 class Fused:
