@@ -12,6 +12,7 @@ from support import arguments, events, needs_posix
 
 import seqloom
 from seqloom.training import display, trainer
+from seqloom.training.progress import Progress
 
 
 def kinds(run):
@@ -123,6 +124,16 @@ def test_the_display_has_the_latest_loss_and_the_true_time_left(train, monkeypat
     lines = [line.split() for line in capfd.readouterr().err.splitlines() if "left" in line]
     assert [words[-2] for words in lines] == [f"0:00:{n:02}" for n in range(50, -1, -10)]
     assert len({words[4] for words in lines}) > 2  # the first and the last are logged
+
+
+def test_the_speed_shown_is_that_of_the_latest_updates(capfd):
+    """The first update is slow, and the next that is logged may be minutes away."""
+    shown = display.Display()
+    shown.show_event({"event": "train", "loss": 1.0, "tokens": 100, "seconds": 20.0})
+    for step, seconds in (1, 20.0), (51, 30.0), (52, 30.5), (61, 35.0):
+        shown.advance(Progress(step, tokens=100 * step, seconds=seconds), 0.5, None, None)
+    speeds = [line.split()[5] for line in capfd.readouterr().err.splitlines()]
+    assert speeds == ["5", "500", "500", "200"]
 
 
 def test_compiling_does_not_count_against_the_budget():

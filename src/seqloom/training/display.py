@@ -3,13 +3,16 @@
 import time
 from datetime import timedelta
 
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+import rich.progress
+from rich.progress import BarColumn, TaskProgressColumn, TextColumn
 
 from seqloom.runs.events import Event
 from seqloom.terminal import progress_console
+from seqloom.training.progress import Progress
 
 _SECONDS_BETWEEN_LINES = 10
 _SECONDS_BETWEEN_REDRAWS = 0.2
+_SECONDS_FOR_A_SPEED = 2
 
 
 class Display:
@@ -18,7 +21,7 @@ class Display:
     def __init__(self) -> None:
         self._console = progress_console()
         self._is_terminal = self._console.is_terminal
-        self._bar = Progress(
+        self._bar = rich.progress.Progress(
             BarColumn(bar_width=16),
             TaskProgressColumn(),
             TextColumn("{task.description}", markup=False),
@@ -31,21 +34,20 @@ class Display:
         self._shown_at = float("-inf")
         self._start: tuple[float, float] | None = None
         """The time, and the share of the budget that was gone, after the first update here."""
-        self._last_train_event: Event = {"tokens": 0, "seconds": 0.0}
+        self._logged_loss: float | None = None
         self._speed = ""
+        self._timed = 0, 0.0
+        """The run's tokens and seconds when the speed was last taken."""
         if self._is_terminal:
             self._bar.start()
 
     def show_event(self, event: Event) -> None:
-        """Print the event. One of training only changes the figures that `advance` shows."""
-        if event["event"] != "train":
-            figures = [f"{name} {x:.5g}" for name, x in event.items() if isinstance(x, float)]
-            self._console.print("  ".join([f"{event['event']} at step {event['step']}", *figures]))
+        """Print the event. One of training only changes the loss that `advance` shows."""
+        if event["event"] == "train":
+            self._logged_loss = event.get("loss")
             return
-        tokens = event["tokens"] - self._last_train_event["tokens"]
-        seconds = event["seconds"] - self._last_train_event["seconds"]
-        self._speed = f"  {tokens / max(seconds, 1e-9):,.0f} tokens/s"
-        self._last_train_event = event
+        figures = [f"{name} {x:.5g}" for name, x in event.items() if isinstance(x, float)]
+        self._console.print("  ".join([f"{event['event']} at step {event['step']}", *figures]))
 
     def announce(self, activity: str) -> None:
         """On a terminal, say what holds the bar up."""
@@ -58,7 +60,7 @@ class Display:
         return time.monotonic() >= self._shown_at + pause
 
     def advance(
-        self, step: int, spent: float, left: float | None, loss: float | str | None
+        self, progress: Progress, spent: float, left: float | None, loss: float | str | None
     ) -> None:
         """Show the share of the budget that is gone.
 
@@ -69,8 +71,14 @@ class Display:
         self._start = started_at, spent_at_start = self._start or (now, spent)
         if left is None and spent > spent_at_start:
             left = (now - started_at) * (1 - spent) / (spent - spent_at_start)
-        loss = self._last_train_event.get("loss") if loss is None else loss
-        line = f"step {step}" if loss is None else f"step {step}  loss {loss:.3f}{self._speed}"
+        tokens, seconds = progress.tokens - self._timed[0], progress.seconds - self._timed[1]
+        if seconds >= _SECONDS_FOR_A_SPEED or not self._speed:
+            self._speed = f"{tokens / max(seconds, 1e-9):,.0f} tokens/s"
+            self._timed = progress.tokens, progress.seconds
+        loss = self._logged_loss if loss is None else loss
+        line = f"step {progress.step}"
+        if loss is not None:
+            line += f"  loss {loss:.3f}  {self._speed}"
         if left is not None:
             line += f"  {timedelta(seconds=round(min(max(left, 0), 1e10)))} left"
         if self._is_terminal:

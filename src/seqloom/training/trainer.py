@@ -169,7 +169,7 @@ class Trainer:
         # This is over the main rank's share of the batch, so that no rank waits for the display.
         sums = self.engine.sums(self._latest)
         loss = self.task.metrics(self.engine.counts(self._latest) | sums)["loss"] if sums else None
-        self.logger.display.advance(self.state.progress.step, spent, left, loss)
+        self.logger.display.advance(self.state.progress, spent, left, loss)
 
     @contextmanager
     def _saving_if_out_of_memory(self, advise: Callable[[], str]) -> Iterator[None]:
