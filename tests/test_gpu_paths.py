@@ -128,6 +128,18 @@ def test_a_gpus_paths_train_the_same_model(task, train, monkeypatch):
         assert_same_run(train(task, EXACT), wanted, 1e-6)
 
 
+@pytest.mark.parametrize("task", ["char-lm", "acoustic", "gnmt"])
+def test_so_does_the_loop_back_through_time(task, train, monkeypatch):
+    """It runs only where there is a compiler, which here leaves the steps as they are."""
+    monkeypatch.setattr(Fused, "has_compiler", True)
+    monkeypatch.setattr(Fused, "_compiled", property(lambda fused: fused.plain))
+    changes = EXACT | {"train.steps": 3, "train.clip_value": 1e-3, "train.weight_penalty": 0.01}
+    wanted = train(task, changes)
+    with cpu_as_gpu():
+        assert_same_run(train(task, changes), wanted, 1e-6)
+    assert Fused.has_compiler
+
+
 @pytest.mark.parametrize("task", ["text-lm", "transformer"])
 def test_a_gpu_is_sent_only_indices(task, train, monkeypatch):
     """Rows of a table, such as the positions' sinusoids, would be megabytes in every update."""

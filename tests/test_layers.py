@@ -235,7 +235,13 @@ def test_a_logit_that_is_not_finite_shows_in_the_loss():
 
 @pytest.mark.parametrize(
     ("queries", "keys", "causal"),
-    [([3, 17, 1], [3, 17, 1], True), ([2, 0, 20], [33, 4, 16], False)],
+    [
+        ([3, 17, 1], [3, 17, 1], True),
+        ([2, 0, 20], [33, 4, 16], False),
+        ([5, 5], [5, 5], True),
+        ([4, 4], [9, 2], False),
+        ([1, 6], [7, 7], False),
+    ],
 )
 def test_attention_matches_pytorchs(queries, keys, causal):
     q, pairs = leaf(sum(queries), 64), leaf(sum(keys), 128)

@@ -33,6 +33,8 @@ class RowMajor:
         self.longest = int(self.lengths.max())
         self.rows = np.repeat(np.arange(len(self.lengths)), self.lengths)
         self.times = np.arange(len(self.rows)) - self.offsets[self.rows]
+        self.is_even = len(self.rows) == len(self.lengths) * self.longest
+        """Whether all have one length, so that the matrix is its own padded grid."""
 
     @cached_property
     def mask(self) -> NDArray[np.bool_]:

@@ -84,7 +84,8 @@ def attend_padded(
         k = _by_head(k, keys, heads)
         v = _by_head(v, keys, heads)
         mixed = F.scaled_dot_product_attention(q, k, v, mask, rate, is_causal=causal)
-    return unpad(mixed.transpose(1, 2), queries).flatten(1)
+    grid = mixed.transpose(1, 2).flatten(2)
+    return grid.flatten(0, 1) if queries.is_even else unpad(grid, queries)
 
 
 def attention_weights(
@@ -134,7 +135,10 @@ def _attend_flash(
 
 def _by_head(x: Tensor, layout: RowMajor, heads: int) -> Tensor:
     """Pad (positions, width) to (sequences, heads, time, head size)."""
-    return pad(x.unflatten(1, (heads, -1)), layout).transpose(1, 2)
+    grid = x if layout.is_even else pad(x, layout)
+    return grid.view(len(layout.lengths), layout.longest, heads, x.shape[1] // heads).transpose(
+        1, 2
+    )
 
 
 class _Ragged(torch.autograd.Function):
