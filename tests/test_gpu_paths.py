@@ -12,10 +12,13 @@ from corpora import TINY
 from support import EXACT, assert_same_run
 from test_layers import LENGTHS, assert_same, leaf, randomised, stepwise
 from torch._dynamo.utils import counters
+from torch.autograd.graph import save_on_cpu
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn import functional as F
+from torch.utils._python_dispatch import BaseTorchDispatchMode
 
 from seqloom.data.layout import RowMajor, TimeMajor
-from seqloom.nn import attention
+from seqloom.nn import attention, scan
 from seqloom.nn.devices import cpu_as_gpu
 from seqloom.nn.fusion import Fused
 from seqloom.nn.hmlstm import HMLSTM
@@ -70,6 +73,7 @@ def loss(layout):
 
 @pytest.mark.parametrize("make", [lstm, hmlstm, gnmt, loss])
 def test_compiled_paths_match_their_references_and_serve_other_batches(make):
+    scan._fused.cache_clear()  # other tests may have compiled the same steps
     torch.manual_seed(0)
     compiled = []
     for lengths in LENGTHS, [4, 2, 12, 4, 7], [14] * 17:
@@ -77,6 +81,8 @@ def test_compiled_paths_match_their_references_and_serve_other_batches(make):
         graphs, clock = counters["stats"]["unique_graphs"], seconds_compiling()
         with cpu_as_gpu():
             assert_same(fused(), plain, inputs)
+            with torch.no_grad():
+                torch.testing.assert_close(tuple(fused()), tuple(plain))
         compiled.append((counters["stats"]["unique_graphs"] - graphs, seconds_compiling() > clock))
     if not Fused.has_compiler:
         pytest.skip("torch.compile does not work here")
@@ -85,7 +91,7 @@ def test_compiled_paths_match_their_references_and_serve_other_batches(make):
 
 
 def test_a_repeated_call_looks_for_its_variant_once(monkeypatch):
-    fused = Fused(lambda fixed, pair: (fixed[0] * pair[1], pair[1] + 1, pair[1] * 0))
+    fused = Fused(lambda fixed, pair: ((fixed[0] * pair[1],), (), (pair[1] + 1, -pair[1])))
     scale, grid = torch.randn(3), torch.randn(6, 5, 3)
     searches, run = [], fused._run
     monkeypatch.setattr(fused, "_run", lambda arguments: searches.append(1) or run(arguments))
@@ -94,6 +100,39 @@ def test_a_repeated_call_looks_for_its_variant_once(monkeypatch):
     for pair in (first, first), *zip(grid[:3], grid[3:], strict=True):
         torch.testing.assert_close(call(pair), fused.plain((scale,), pair))
     assert len(searches) == 1
+
+
+def test_a_call_keeps_none_of_its_arguments_alive():
+    """The loss's are the logits."""
+    fused, x = Fused(lambda x: (x + 1,)), torch.zeros(3)
+    fused(x)  # the compiler may keep its examples
+    x = torch.zeros(3)
+    storage = StorageWeakRef(x.untyped_storage())
+    fused(x)
+    del x
+    assert storage.expired()
+
+
+@pytest.mark.parametrize(
+    "tool", [torch.autograd.detect_anomaly, save_on_cpu, BaseTorchDispatchMode]
+)
+@pytest.mark.filterwarnings("ignore:Anomaly Detection")
+def test_pytorchs_tools_do_not_turn_the_compiler_off(tool):
+    had_compiler = Fused.has_compiler
+    scan._fused.cache_clear()  # so that the steps are compiled under the tool
+    fused, plain, inputs = lstm(TimeMajor(LENGTHS))
+    with cpu_as_gpu(), tool():
+        assert_same(fused(), plain, inputs)
+    scan._fused.cache_clear()
+    with cpu_as_gpu():
+        fused()
+    assert Fused.has_compiler == had_compiler
+
+
+def test_a_layer_works_inside_a_model_that_its_user_has_compiled():
+    fused, plain, inputs = lstm(TimeMajor(LENGTHS))
+    with cpu_as_gpu():
+        assert_same(torch.compile(fused, backend="eager")(), plain, inputs)
 
 
 def test_functions_with_the_same_arguments_keep_their_own_kernels():

@@ -5,9 +5,8 @@ import threading
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property, partial
-from itertools import chain
-from operator import itemgetter
-from typing import Any, ClassVar
+from itertools import accumulate, chain, pairwise
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,15 +15,23 @@ from seqloom.errors import is_out_of_memory, log
 from seqloom.nn.jit import compile_clock
 
 Tensors = tuple[Tensor, ...]
+Groups = tuple[Tensors, ...]
 
 _MOST_VARIANTS = 256  # past PyTorch's own limit of 8, a few devices would leave some unfused
 
-_thread = threading.local()
+_compiler_lock = threading.RLock()
+"""Each device has a thread for its backward pass, and PyTorch 2.11 traces for the whole process."""
 
 # float32 means float32 here, so the compiler's advice to give that up is of no use.
 warnings.filterwarnings("ignore", "TensorFloat32 tensor cores", module="torch._inductor")
 # It says this of any softmax whose length varies, such as that of GNMT's attention.
 warnings.filterwarnings("ignore", r"\s*Online softmax is disabled", module="torch._inductor")
+
+
+class _GraphCall(NamedTuple):
+    graph: Callable[..., Sequence[Tensor]]
+    arguments: Sequence[Any]
+    """The tensors that the graph uses, in an order of its own, and their sizes."""
 
 
 class Fused:
@@ -37,97 +44,116 @@ class Fused:
 
     has_compiler: ClassVar[bool] = os.environ.get("TORCH_COMPILE_DISABLE") != "1"
 
-    def __init__(self, function: Callable[..., Tensors]) -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
         self.plain = function
+        self._graph_call: _GraphCall | None = None
 
-    def __call__(self, *arguments: Any) -> Tensors:
-        return self._run(_marked(arguments))
+    def __call__(self, *arguments: Any) -> Any:
+        return self._run(_marked(arguments))[0]
 
-    def repeated(self, *fixed: Tensors) -> Callable[..., Tensors]:
-        """Fix the first arguments, for a loop that gives the others as tuples of tensors.
+    def repeated(self, *fixed: Tensors) -> Callable[..., Groups]:
+        """Fix the first arguments, for a loop in which the others and the results are `Groups`.
 
-        Those must have the same shapes and strides in every call. Finding the variant takes several
+        They must have the same shapes and strides in every call. Finding the variant takes several
         times as long as launching it, so only the first call looks for it.
         """
-        shortcut: Callable[..., Tensors] | None = None
+        shortcut: Callable[..., Groups] | None = None
 
-        def call(*groups: Tensors) -> Tensors:
+        def call(*groups: Tensors) -> Groups:
             nonlocal shortcut
             if shortcut:
                 return shortcut(*groups)
-            groups, _thread.graph_call = _marked(groups), None
-            results = self._run((*_marked(fixed), *groups))
-            graph_call, _thread.graph_call = _thread.graph_call, None
-            shortcut = _replay(graph_call, groups) if graph_call else partial(self.plain, *fixed)
+            groups = _marked(groups)
+            results, found = self._run((*_marked(fixed), *groups))
+            shortcut = _replay(found, groups, results) if found else partial(self.plain, *fixed)
             return results
 
         return call
 
-    def _run(self, arguments: Sequence[Any]) -> Tensors:
-        if not Fused.has_compiler:
-            return self.plain(*arguments)
-        try:
-            with torch._dynamo.config.patch(recompile_limit=_MOST_VARIANTS):
-                return self._compiled(*arguments)
-        except Exception as error:
-            if is_out_of_memory(error):
-                raise
-            results = self.plain(*arguments)  # if this fails too, the compiler is not to blame
-            _do_without(getattr(error, "inner_exception", error))
-            return results
+    def _run(self, arguments: Sequence[Any]) -> tuple[Any, _GraphCall | None]:
+        """Return the results and, if a compiled graph has made them, how it was called."""
+        with _compiler_lock:
+            if not Fused.has_compiler:
+                return self.plain(*arguments), None
+            try:
+                with (
+                    torch._dynamo.config.patch(recompile_limit=_MOST_VARIANTS),
+                    torch.autograd.set_detect_anomaly(False),  # tracing has no values to check
+                ):
+                    return self._compiled(*arguments), self._graph_call
+            except Exception as error:
+                if is_out_of_memory(error):
+                    raise
+                results = self.plain(*arguments)  # if this fails too, the compiler is not to blame
+                _do_without(getattr(error, "inner_exception", error))
+                return results, None
+            finally:
+                self._graph_call = None
 
     @cached_property
-    def _compiled(self) -> Callable[..., Tensors]:
+    def _compiled(self) -> Callable[..., Any]:
         _time_the_compiler()
-        return torch.compile(_opaque(self.plain), dynamic=False, fullgraph=True, backend=_inductor)
+        return torch.compile(_opaque(self.plain), dynamic=False, backend=self._by_inductor)
+
+    def _by_inductor(self, graph: torch.fx.GraphModule, examples: list[Any]) -> Callable[..., Any]:
+        """Compile as `torch.compile` would, but leave word of each call for `_run`."""
+        compiled = torch._inductor.compile(graph, examples, {"deterministic": True})
+
+        def run(*arguments: Any) -> Any:
+            self._graph_call = _GraphCall(compiled, arguments)
+            return compiled(*arguments)
+
+        return run
 
 
-def _opaque(function: Callable[..., Tensors]) -> Callable[..., Tensors]:
+def _opaque(function: Callable[..., Any]) -> Callable[..., Any]:
     """Leave Dynamo only the arguments to check, and the function to be traced as it runs.
 
-    Reading it, Dynamo would silently lose the gradient of an `autograd.Function` under `vjp`.
+    Dynamo could not read one that takes a gradient. The results are made contiguous, so that a loop
+    can give them back as arguments.
     """
+    unread = torch.compiler.disable(function)
     whole = torch.compiler.allow_in_graph(
-        lambda *arguments: tuple(result.contiguous() for result in function(*arguments))
+        lambda *arguments: _each_tensor(Tensor.contiguous, unread(*arguments))
     )
 
-    def call(*arguments: Any) -> Tensors:
+    def call(*arguments: Any) -> Any:
         return whole(*arguments)
 
     call.__code__ = call.__code__.replace()  # Dynamo tells functions apart by their code objects
     return call
 
 
-def _marked(argument: Any) -> Any:
+def _each_tensor(change: Callable[[Tensor], Tensor], nested: Any) -> Any:
+    if isinstance(nested, Tensor):
+        return change(nested)
+    return tuple(_each_tensor(change, part) for part in nested)
+
+
+def _marked(arguments: Any) -> Any:
     """Give each tensor an alias of its own, whose dimensions may differ by batch, but the last."""
-    if isinstance(argument, tuple):
-        return tuple(map(_marked, argument))
-    if isinstance(argument, Tensor):
-        argument = argument.detach()
-        if argument.storage_offset():  # that would make a variant of its own
-            argument = argument.clone()
-        torch._dynamo.maybe_mark_dynamic(argument, list(range(argument.dim() - 1)))
-    return argument
+
+    def mark(x: Tensor) -> Tensor:
+        x = x.detach().clone() if x.storage_offset() else x.detach()  # an offset makes a variant
+        torch._dynamo.maybe_mark_dynamic(x, list(range(x.dim() - 1)))
+        return x
+
+    return _each_tensor(mark, arguments)
 
 
-def _inductor(graph: torch.fx.GraphModule, examples: list[Any]) -> Callable[..., Any]:
-    """Compile as `torch.compile` would, but leave word of each call for `Fused.repeated`."""
-    compiled = torch._inductor.compile(graph, examples, {"deterministic": True})
+def _replay(call: _GraphCall, groups: Groups, results: Groups) -> Callable[..., Groups]:
+    """Make a function that repeats the call, with other tensors in place of the groups'."""
+    graph, arguments = call
+    places = {id(x): len(arguments) + place for place, x in enumerate(chain(*groups))}
+    picks = [places.get(id(x), own_place) for own_place, x in enumerate(arguments)]
+    bounds = list(pairwise(accumulate(map(len, results), initial=0)))
 
-    def run(*arguments: Any) -> Any:
-        results = compiled(*arguments)
-        _thread.graph_call = compiled, arguments
-        return results
+    def again(*others: Tensors) -> Groups:
+        offered = *arguments, *chain(*others)
+        flat = graph(*[offered[place] for place in picks])
+        return tuple([tuple(flat[start:end]) for start, end in bounds])
 
-    return run
-
-
-def _replay(graph_call: tuple[Any, Any], groups: Sequence[Tensors]) -> Callable[..., Tensors]:
-    """Make a function that calls the graph again, with other tensors in place of the groups'."""
-    graph, arguments = graph_call
-    places = {id(x): place for place, x in enumerate((*arguments, *chain(*groups)))}
-    pick = itemgetter(*(places[id(x)] for x in arguments))
-    return lambda *others: graph(*pick((*arguments, *chain(*others))))
+    return again
 
 
 def _do_without(cause: BaseException) -> None:

@@ -46,11 +46,12 @@ def fused_recurrence(
     every step. The initial output is projected already, so its product joins the first input's.
     """
     gates = F.linear(x, incoming, bias)
-    shared = () if peepholes is None else tuple(x.expand_as(cell) for x in peepholes)
+    shared = () if peepholes is None else tuple(row.expand_as(cell) for row in peepholes)
     if projection is None:
-        return scan(_step, layout, gates, (output, cell), [Link(recurrent, 0)], shared)
+        return scan(_step, layout, gates, (output, cell), [Link(recurrent, 0)], shared=shared)
     active = int(layout.sizes[0])  # the sequences that are not empty
     gates[:active] += F.linear(output[:active], recurrent)
     link = Link(recurrent @ projection, 0)
-    hidden, cells = scan(_step, layout, gates, (torch.zeros_like(cell), cell), [link], shared)
+    initial = torch.zeros_like(cell), cell
+    hidden, cells = scan(_step, layout, gates, initial, [link], shared=shared)
     return torch.cat([output, F.linear(hidden[len(cell) :], projection)]), cells

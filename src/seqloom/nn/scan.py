@@ -6,8 +6,8 @@ where autograd would keep a node for each step and add up each weight's gradient
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache, partial
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from seqloom.data.layout import TimeMajor
-from seqloom.nn.fusion import Fused, Tensors
+from seqloom.nn.fusion import Fused, Groups, Tensors
 from seqloom.nn.indexing import to_device
 
 Step = Callable[..., Tensors]
@@ -34,20 +34,22 @@ class Link(NamedTuple):
     """Whether it reads what the step itself has computed, and not the state before it."""
 
 
+@torch._disable_dynamo  # for a layer inside a model that its user has compiled
 def scan(
     step: Step,
     layout: TimeMajor,
     x: Tensor,
     initial: Tensors,
     links: Sequence[Link],
-    shared: Tensors = (),
+    *,
     constants: Tensors = (),
+    shared: Tensors = (),
 ) -> Tensors:
     """Call `step(state, product_of, x, *constants, *shared)` at each time, for the next state.
 
     `x` is (positions, width), of which a step gets (sequences, width). The `initial` state has a
-    row for each sequence, the longest first. Every step gets the same `shared` tensors, and the
-    same `constants`, which take no gradient. The result is the history of each part of the state.
+    row for each sequence, the longest first. Every step gets the same `constants`, which take no
+    gradient, and `shared` tensors, which do. The result is the history of each part of the state.
     """
     steps, sequences = layout.longest, len(layout.lengths)
     cells = layout.times * sequences + layout.ranks[layout.rows]  # of the (time, sequences) grid
@@ -55,39 +57,39 @@ def scan(
     if is_padded:
         x = x.new_zeros(steps * sequences, x.shape[1]).index_copy_(0, to_device(cells, x.device), x)
     x = x.unflatten(0, (steps, sequences))
-    plan, weights = _Plan(step, links, constants, len(initial)), tuple(x.weight for x in links)
-    if Fused.has_compiler:
+    weights = tuple(link.weight for link in links)
+    if Fused.has_compiler and torch.is_grad_enabled():
+        plan = _Plan(step, links, constants, sizes=(len(initial), len(weights), len(shared)))
         grids = _ThroughTime.apply(plan, x, *initial, *weights, *shared)
+    elif Fused.has_compiler:
+        grids = _unroll(_fused(_forward, step).repeated(weights, constants, shared), x, initial)
     else:  # an operation at a time, autograd is the faster
-        grids, _ = plan.unroll(partial(_forward, step, weights, constants, shared), x, initial)
+        grids = _unroll(partial(_forward, step, weights, constants, shared), x, initial)
     if not is_padded:
         return grids
     real = to_device(np.concatenate([np.arange(sequences), sequences + cells]), x.device)
     return tuple(grid.index_select(0, real) for grid in grids)
 
 
-@dataclass(frozen=True)
-class _Plan:
+def _unroll(
+    forward: Callable[..., Groups], x: Tensor, state: Tensors, kept: list[Tensor] | None = None
+) -> Tensors:
+    """Return each part of the state as ((1 + time) * sequences, width). Add products to `kept`."""
+    states = [tuple(part.contiguous() for part in state)]
+    for inputs in x.contiguous():
+        state, products = forward(states[-1], (inputs,))
+        states.append(state)
+        if kept is not None:
+            kept += products
+    return tuple(map(torch.cat, zip(*states, strict=True)))
+
+
+class _Plan(NamedTuple):
     step: Step
     links: Sequence[Link]
     constants: Tensors
-    parts: int
-    """The number of tensors in the state."""
-
-    def split(self, tensors: Tensors) -> tuple[Tensors, Tensors, Tensors]:
-        """Cut off a tensor for each part of the state, and then one for each link."""
-        end = self.parts + len(self.links)
-        return tensors[: self.parts], tensors[self.parts : end], tensors[end:]
-
-    def unroll(self, forward: Step, x: Tensor, state: Tensors) -> tuple[Tensors, list[Tensor]]:
-        """Return each part's grid of ((1 + time) * sequences, width), and all the products."""
-        states = [state]
-        products: list[Tensor] = []
-        for inputs in x:
-            state, own_products, _ = self.split(forward(state, (inputs,)))
-            states.append(state)
-            products += own_products
-        return tuple(map(torch.cat, zip(*states, strict=True))), products
+    sizes: tuple[int, int, int]
+    """The numbers of tensors in the state, of weights and of shared tensors."""
 
 
 class _ThroughTime(torch.autograd.Function):
@@ -95,54 +97,62 @@ class _ThroughTime(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, plan: _Plan, x: Tensor, *tensors: Tensor) -> Tensors:
-        state, weights, shared = plan.split(tensors)
-        x, state = x.contiguous(), tuple(part.contiguous() for part in state)
+        initial, weights, shared = _cut(tensors, plan.sizes)
         forward = _fused(_forward, plan.step).repeated(weights, plan.constants, shared)
-        grids, products = plan.unroll(forward, x, state)
-        ctx.plan, ctx.shared_count = plan, len(shared)
+        products: list[Tensor] = []
+        grids = _unroll(forward, x, initial, products)
+        ctx.plan = plan
         ctx.save_for_backward(x, *grids, *weights, *shared, *products)
         return grids
 
     @staticmethod
+    @torch._disable_dynamo
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *d_grids: Tensor) -> tuple[Tensor | None, ...]:
-        plan: _Plan = ctx.plan
-        x, *tensors = ctx.saved_tensors
-        grids, weights, rest = plan.split(tuple(tensors))
-        shared, products = rest[: ctx.shared_count], rest[ctx.shared_count :]
-        sequences, count = x.shape[1], len(weights)
-        states, d_histories = (_by_time(parts, sequences) for parts in (grids, d_grids))
-        backward = _fused(_backward, plan.step).repeated(weights, plan.constants, shared)
+        step, links, constants, sizes = ctx.plan
+        x, *saved = ctx.saved_tensors
+        steps, sequences, _ = x.shape
+        grids, weights, shared, *products = _cut(saved, [*sizes, *[len(links)] * steps])
+        inputs, states, d_histories = (
+            _by_time(parts, sequences) for parts in ((x.flatten(0, 1),), grids, d_grids)
+        )
+        backward = _fused(_backward, step).repeated(weights, constants, shared)
         d_state, d_shared = (tuple(y.new_zeros(y.shape) for y in ys) for ys in (states[0], shared))
-        per_step = []
+        d_inputs: list[Tensor] = []
+        d_by_link: list[list[Tensor]] = [[] for _ in links]
+        d_weights = []
         with torch.autocast(x.device.type, enabled=False):
-            for t, inputs in reversed(list(enumerate(x))):
-                seen = states[t], products[t * count : (t + 1) * count], (inputs,)
-                results = backward(*seen, d_histories[t + 1], d_state, d_shared)
-                d_state, d_products, rest = plan.split(results)
-                per_step.append((rest[0], *d_products))
-                d_shared = rest[1:]
-            d_x, *d_by_link = map(torch.cat, zip(*reversed(per_step), strict=True))
-            d_weights = [
-                d.T @ (grids[source][sequences:] if is_current else grids[source][:-sequences])
-                for d, (_, source, is_current) in zip(d_by_link, plan.links, strict=True)
-            ]
+            for t in reversed(range(steps)):
+                d_state, d_products, d_input, d_shared = backward(
+                    states[t], products[t], inputs[t], d_histories[t + 1], d_state, d_shared
+                )
+                d_inputs += d_input
+                for column, d_product in zip(d_by_link, d_products, strict=True):
+                    column.append(d_product)
+            for _, source, is_current in links:
+                factor = grids[source][sequences:] if is_current else grids[source][:-sequences]
+                d_weights.append(torch.cat(d_by_link.pop(0)[::-1]).T @ factor)
         d_initial = torch._foreach_add(d_state, d_histories[0])
-        return None, d_x.view_as(x), *d_initial, *d_weights, *d_shared
+        return None, torch.stack(d_inputs[::-1]), *d_initial, *d_weights, *d_shared
 
 
-def _by_time(grids: Tensors, sequences: int) -> list[Tensors]:
-    return list(zip(*(grid.contiguous().split(sequences) for grid in grids), strict=True))
+def _cut(tensors: Sequence[Tensor], sizes: Sequence[int]) -> Groups:
+    remaining = iter(tensors)
+    return tuple(tuple(islice(remaining, size)) for size in sizes)
+
+
+def _by_time(grids: Tensors, sequences: int) -> Groups:
+    return tuple(zip(*(grid.contiguous().split(sequences) for grid in grids), strict=True))
 
 
 @cache
-def _fused(direction: Callable[..., Tensors], step: Step) -> Fused:
+def _fused(direction: Callable[..., Groups], step: Step) -> Fused:
     return Fused(partial(direction, step))
 
 
 def _forward(
     step: Step, weights: Tensors, constants: Tensors, shared: Tensors, state: Tensors, x: Tensors
-) -> Tensors:
+) -> Groups:
     """Return the next state, and each link's product."""
     products = {}
 
@@ -151,7 +161,7 @@ def _forward(
         return products[link]
 
     state = step(state, product_of, *x, *constants, *shared)
-    return *state, *(products[link] for link in range(len(weights)))
+    return state, tuple(products[link] for link in range(len(weights)))
 
 
 def _backward(
@@ -165,22 +175,26 @@ def _backward(
     d_history: Tensors,
     d_later: Tensors,
     d_shared: Tensors,
-) -> Tensors:
+) -> Groups:
     """Go back through a step, which is computed again from its products.
 
     The state that it made has a gradient from its place in the history, and one from later steps.
     Return those of the state before, the products and the input, and `d_shared` with its share.
     """
+    state, products, x, shared = groups = [
+        tuple(y.detach().requires_grad_() for y in ys) for ys in (state, products, x, shared)
+    ]
 
-    def again(state: Tensors, products: Tensors, x: Tensors, shared: Tensors) -> Tensors:
-        def product_of(link: int, h: Tensor) -> Tensor:
-            return _KnownProduct.apply(products[link], h, weights[link])
+    def product_of(link: int, h: Tensor) -> Tensor:
+        return _KnownProduct.apply(products[link], h, weights[link].detach())
 
-        return step(state, product_of, *x, *constants, *shared)
-
-    pull_back = torch.func.vjp(again, state, products, x, shared)[1]
-    d_state, d_products, d_x, share = pull_back(_sums(d_history, d_later))
-    return *d_state, *d_products, *d_x, *_sums(d_shared, share)
+    with torch.enable_grad():
+        made = step(state, product_of, *x, *constants, *shared)
+    pairs = zip(made, _sums(d_history, d_later), strict=True)
+    outputs, d_outputs = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)
+    found = torch.autograd.grad(outputs, [*chain(*groups)], d_outputs, materialize_grads=True)
+    d_state, d_products, d_x, share = _cut(found, [*map(len, groups)])
+    return d_state, d_products, d_x, _sums(d_shared, share)
 
 
 def _sums(xs: Tensors, ys: Tensors) -> Tensors:
@@ -191,14 +205,10 @@ class _KnownProduct(torch.autograd.Function):
     """Stands for `F.linear(h, weight)`, whose value is given, and leaves the weight out of it."""
 
     @staticmethod
-    def forward(product: Tensor, h: Tensor, weight: Tensor) -> Tensor:
+    def forward(ctx: Any, product: Tensor, h: Tensor, weight: Tensor) -> Tensor:
+        ctx.weight = weight
         return product.clone()
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: Tensors, output: Tensor) -> None:
-        ctx.save_for_backward(inputs[2])
-
-    @staticmethod
     def backward(ctx: Any, d_product: Tensor) -> tuple[Tensor | None, ...]:
-        (weight,) = ctx.saved_tensors
-        return d_product, d_product @ weight, None
+        return d_product, d_product @ ctx.weight, None

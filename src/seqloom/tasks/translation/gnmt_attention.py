@@ -82,7 +82,13 @@ class AttentionLayer(nn.Module):
         with torch.autocast(y.device.type, enabled=False):
             initial = torch.zeros_like(output), output, cell
             contexts, outputs, _ = scan(
-                _fused_step, targets, gates, initial, links, (keys, values), (real,)
+                _fused_step,
+                targets,
+                gates,
+                initial,
+                links,
+                constants=(real,),
+                shared=(keys, values),
             )
         return outputs[len(state) :], contexts[len(state) :]
 
