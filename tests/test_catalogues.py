@@ -1,6 +1,7 @@
 """A translator's files: training on TMX, XLIFF and PO, and filling in the last two."""
 
 import gzip
+import re
 import shutil
 import subprocess
 
@@ -307,6 +308,32 @@ def test_an_entity_never_reads_another_file(name, tmp_path):
     declaration = f'<!DOCTYPE x [<!ENTITY other SYSTEM "{secret.as_uri()}">]>'
     with pytest.raises(InputError, match="&other; is an entity"):
         pairs_in(write(tmp_path / name, declaration + body.replace("door", "&other;")))
+
+
+@pytest.mark.parametrize(
+    ("entry", "problem"),
+    [
+        ('msgid "a"', "line 1: this msgid has no msgstr after it"),
+        ('msgid "a"\nmsgid_plural "b"', "line 2: this msgid_plural has no msgstr[N] after it"),
+        ('msgid "a"\nmsgid_plural "b"\nmsgstr "c"', "line 2: this msgid_plural has no msgstr[N]"),
+        ('msgid "a"\nmsgstr[0] "b"', "line 1: this msgid has no msgstr after it"),
+        ('msgid "a"\nmsgstr ""\nmsgstr "b"', "line 3: this "),
+    ],
+)
+@pytest.mark.parametrize("rest", ["# The end\n", '\n# The next\nmsgid "d"\nmsgstr "e"\n'])
+def test_a_translation_never_lands_in_another_entry(entry, problem, rest, tmp_path):
+    (path := tmp_path / "de.po").write_text(f"{entry}\n{rest}")
+    with pytest.raises(InputError, match=re.escape(problem)):
+        open_catalogue(str(path)).fill(tmp_path / "filled.po", bracketed, "de")
+    assert not (tmp_path / "filled.po").exists()
+
+
+def test_a_blank_line_between_plural_forms_does_not_double_them(tmp_path):
+    (path := tmp_path / "de.po").write_text(
+        'msgid "a"\nmsgid_plural "b"\nmsgstr[0] ""\n\nmsgstr[1] ""\n\n'
+    )
+    open_catalogue(str(path)).fill(path, bracketed, "de")
+    assert path.read_text().endswith('"b"\nmsgstr[0] "[a]"\nmsgstr[1] "[b]"\n\n')
 
 
 def test_a_model_trains_on_a_folder_and_fills_a_catalogue(train, tmp_path, cli):

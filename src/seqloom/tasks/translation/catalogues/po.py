@@ -29,6 +29,15 @@ _OTHER_LINE_ENDS = re.compile("[\v\f\x1c-\x1e\x85\u2028\u2029]")
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _UNSPACED_COMMENT = re.compile(r"^\s*#(?!~)[,.:|]?+(?=\S)")
 _UNCLOSED = re.compile(r'\s*(?:msg\w+(?:\[\d+\])?\s*)?"(?:[^"\\]|\\.)*+(?!")')
+_KEYWORD = re.compile(r"\s*(msgctxt|msgid_plural|msgid|msgstr\[|msgstr)")
+_FOLLOWERS = {
+    "msgctxt": ("msgid",),
+    "msgid": ("msgstr", "msgid_plural"),
+    "msgid_plural": ("msgstr[",),
+    "msgstr": ("msgid", "msgctxt", ""),
+    "msgstr[": ("msgid", "msgctxt", "msgstr[", ""),
+}
+"""The keywords that may come after each. The empty one is a comment, or the file's end."""
 _HEADER_FIELD = re.compile(r'\s*".*\\n"')
 _PLURAL_COUNT = re.compile(r"nplurals\s*=\s*([1-9])\b")
 _PLURAL_RULE = re.compile(r"\bplural\s*=\s*([^;]+)")
@@ -70,6 +79,7 @@ class POFile(Catalogue):
                     yield Unit(self._start_of(entry) + 1, (original, translated))
 
     def fill(self, output: PathLike, translate: Translate, language: str | None) -> int:
+        self._check_order()
         lines = list(self._lines)
         lacks_plurals = "plural-forms" not in self._header
         self._complete_template(lines, language)
@@ -106,6 +116,21 @@ class POFile(Catalogue):
 
         line = _UNSPACED_COMMENT.sub(r"\g<0> ", line)
         return _OTHER_LINE_ENDS.sub(" ", _ESCAPE.sub(resolved, line))
+
+    def _check_order(self) -> None:
+        """polib takes an entry that lacks a part, whose translation would land in the next one."""
+        last, last_number = "msgstr", 0
+        for number, line in enumerate([*self._lines, "#"], 1):
+            found = _KEYWORD.match(line)
+            if not found and not line.lstrip().startswith("#"):
+                continue
+            keyword = found[1] if found else ""
+            if keyword not in _FOLLOWERS[last]:
+                problem = f"line {last_number}: this {last} has no {_FOLLOWERS[last][0]} after it"
+                if last.startswith("msgstr"):
+                    problem = f"line {number}: this {keyword} has no msgid of its own"
+                raise InputError(f"{self.path}, {problem.replace('[', '[N]')}")
+            last, last_number = keyword or "msgstr", number
 
     def _complete_template(self, lines: list[str], language: str | None) -> None:
         """Fill in the two blanks of a template's header without which no translation compiles."""
@@ -169,8 +194,11 @@ class POFile(Catalogue):
         newline = re.sub(r"[^\r\n]", "", self._lines[start])
         first = next(i for i in range(start, len(lines)) if lines[i].lstrip().startswith("msgstr"))
         end = first
-        while end < len(lines) and lines[end].lstrip().startswith(("msgstr", '"')):
-            end += 1
+        for number in range(first, len(lines)):
+            if lines[number].lstrip().startswith(("msgstr", '"')):
+                end = number + 1
+            elif lines[number].strip():
+                break
         keywords = [f"msgstr[{i}]" for i in range(len(forms))] if entry.msgid_plural else ["msgstr"]
         written = "".join(
             f'{keyword} "{_escaped(form)}"{newline}'
