@@ -80,18 +80,19 @@ def _groups(tensors: Weights) -> list[Weights]:
 
 def _clip_values(gradients: list[Tensor], limit: float) -> Sequence[Tensor]:
     """Clip in place, and return the squared norms. Each is not finite if it was not before."""
-    before = _squared_norms(gradients)
     if not limit:
-        return before.unbind()
+        return _squared_norms(gradients)
+    before = torch.stack(_squared_norms(gradients))
     torch._foreach_clamp_min_(gradients, -limit)
     torch._foreach_clamp_max_(gradients, limit)
-    return _squared_norms(gradients).where(before.isfinite(), before).unbind()
+    return torch.stack(_squared_norms(gradients)).where(before.isfinite(), before).unbind()
 
 
-def _squared_norms(gradients: list[Tensor]) -> Tensor:
+def _squared_norms(gradients: list[Tensor]) -> list[Tensor]:
     if on_cpu(gradients[0]):
-        return torch.stack([flat @ flat for flat in map(torch.ravel, gradients)])
-    return torch.stack(torch._foreach_norm(gradients)).square()
+        return [flat @ flat for flat in map(torch.ravel, gradients)]
+    norms = torch._foreach_norm(gradients)
+    return list(torch._foreach_mul(norms, norms))
 
 
 @dataclass
