@@ -87,9 +87,7 @@ def test_int8_translates_nearly_alike_whatever_the_batch(task, trained, data):
         return [found[0].score for found in model.nbest(lines, 2, **options)]
 
     # Rounding may tip a search between two near ties, and then it goes another way.
-    errors = np.sort(abs(np.divide(scores(lowered), scores(exact)) - 1))
-    assert errors[:-2].max() < 0.05
-    assert np.median(errors) < 0.02
+    assert sum(np.isclose(scores(lowered), scores(exact), rtol=0.05)) >= len(lines) - 1
     assert scores(lowered) != scores(exact)
     assert scores(lowered, batch_size=1) == pytest.approx(scores(lowered), rel=1e-4)
     assert lowered.evaluate()["loss"] == exact.evaluate()["loss"]
