@@ -5,7 +5,7 @@ import threading
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property, partial
-from itertools import accumulate, chain, pairwise
+from itertools import chain, islice
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -26,6 +26,12 @@ _compiler_lock = threading.RLock()
 warnings.filterwarnings("ignore", "TensorFloat32 tensor cores", module="torch._inductor")
 # It says this of any softmax whose length varies, such as that of GNMT's attention.
 warnings.filterwarnings("ignore", r"\s*Online softmax is disabled", module="torch._inductor")
+
+
+def grouped(tensors: Sequence[Tensor], sizes: Sequence[int]) -> Groups:
+    """Cut the tensors into consecutive groups. A group past the last tensor is empty."""
+    remaining = iter(tensors)
+    return tuple(tuple(islice(remaining, size)) for size in sizes)
 
 
 class _GraphCall(NamedTuple):
@@ -146,12 +152,11 @@ def _replay(call: _GraphCall, groups: Groups, results: Groups) -> Callable[..., 
     graph, arguments = call
     places = {id(x): len(arguments) + place for place, x in enumerate(chain(*groups))}
     picks = [places.get(id(x), own_place) for own_place, x in enumerate(arguments)]
-    bounds = list(pairwise(accumulate(map(len, results), initial=0)))
+    sizes = [len(group) for group in results]
 
     def again(*others: Tensors) -> Groups:
         offered = *arguments, *chain(*others)
-        flat = graph(*[offered[place] for place in picks])
-        return tuple([tuple(flat[start:end]) for start, end in bounds])
+        return grouped(graph(*[offered[place] for place in picks]), sizes)
 
     return again
 

@@ -1,7 +1,5 @@
 """The hierarchical multiscale LSTM's pass over time, with a backward pass of its own."""
 
-from collections.abc import Sequence
-from itertools import islice
 from typing import Any
 
 import torch
@@ -9,7 +7,7 @@ from torch import Tensor
 
 from seqloom.data.layout import TimeMajor
 from seqloom.nn import hmlstm_kernels as kernels
-from seqloom.nn.fusion import Tensors
+from seqloom.nn.fusion import Tensors, grouped
 from seqloom.nn.hmlstm_kernels import wiring
 from seqloom.nn.indexing import take
 from seqloom.nn.lstm_cell import history
@@ -40,7 +38,7 @@ class _Hierarchy(torch.autograd.Function):
         ctx: Any, layout: TimeMajor, slope: float, layers: int, x: Tensor, *rest: Tensor
     ) -> Tensors:
         links = 3 * layers - 1
-        initial, biases, weights, gains = _split(rest, [3 * layers, layers, links, links])
+        initial, biases, weights, gains = grouped(rest, [3 * layers, layers, links, links])
         sequences = len(layout.lengths)
         positions = len(x)
         histories = [history(part, positions) for part in initial]
@@ -68,7 +66,7 @@ class _Hierarchy(torch.autograd.Function):
     def backward(ctx: Any, *d_outputs: Tensor) -> tuple[Tensor | None, ...]:
         layout = ctx.layout
         sequences = len(layout.lengths)
-        s, h, c, z, products, scales, weights, gains = _split(ctx.saved_tensors, ctx.group_sizes)
+        s, h, c, z, products, scales, weights, gains = grouped(ctx.saved_tensors, ctx.group_sizes)
         d_histories = [d.clone(memory_format=torch.contiguous_format) for d in d_outputs]
         d_h = (torch.zeros_like(h[0]), *d_histories[0::3])
         d_c = (torch.zeros_like(c[0]), *d_histories[1::3])
@@ -112,9 +110,3 @@ class _Hierarchy(torch.autograd.Function):
         d_initial = [d_history[:sequences] for d_history in d_histories]
         d_biases = [d_gates.sum(0) for d_gates in d_s]
         return None, None, None, d_x, *d_initial, *d_biases, *d_weights, *d_gains
-
-
-def _split(tensors: Tensors, sizes: Sequence[int]) -> list[Tensors]:
-    """Cut the tensors into consecutive groups. A group past the last tensor is empty."""
-    remaining = iter(tensors)
-    return [tuple(islice(remaining, size)) for size in sizes]

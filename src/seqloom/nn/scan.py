@@ -7,7 +7,7 @@ where autograd would keep a node for each step and add up each weight's gradient
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from itertools import chain, islice
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from seqloom.data.layout import TimeMajor
-from seqloom.nn.fusion import Fused, Groups, Tensors
+from seqloom.nn.fusion import Fused, Groups, Tensors, grouped
 from seqloom.nn.indexing import to_device
 
 Step = Callable[..., Tensors]
@@ -97,7 +97,7 @@ class _ThroughTime(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, plan: _Plan, x: Tensor, *tensors: Tensor) -> Tensors:
-        initial, weights, shared = _cut(tensors, plan.sizes)
+        initial, weights, shared = grouped(tensors, plan.sizes)
         forward = _fused(_forward, plan.step).repeated(weights, plan.constants, shared)
         products: list[Tensor] = []
         grids = _unroll(forward, x, initial, products)
@@ -112,7 +112,7 @@ class _ThroughTime(torch.autograd.Function):
         step, links, constants, sizes = ctx.plan
         x, *saved = ctx.saved_tensors
         steps, sequences, _ = x.shape
-        grids, weights, shared, *products = _cut(saved, [*sizes, *[len(links)] * steps])
+        grids, weights, shared, *products = grouped(saved, [*sizes, *[len(links)] * steps])
         inputs, states, d_histories = (
             _by_time(parts, sequences) for parts in ((x.flatten(0, 1),), grids, d_grids)
         )
@@ -134,11 +134,6 @@ class _ThroughTime(torch.autograd.Function):
                 d_weights.append(torch.cat(d_by_link.pop(0)[::-1]).T @ factor)
         d_initial = torch._foreach_add(d_state, d_histories[0])
         return None, torch.stack(d_inputs[::-1]), *d_initial, *d_weights, *d_shared
-
-
-def _cut(tensors: Sequence[Tensor], sizes: Sequence[int]) -> Groups:
-    remaining = iter(tensors)
-    return tuple(tuple(islice(remaining, size)) for size in sizes)
 
 
 def _by_time(grids: Tensors, sequences: int) -> Groups:
@@ -193,7 +188,7 @@ def _backward(
     pairs = zip(made, _sums(d_history, d_later), strict=True)
     outputs, d_outputs = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)
     found = torch.autograd.grad(outputs, [*chain(*groups)], d_outputs, materialize_grads=True)
-    d_state, d_products, d_x, share = _cut(found, [*map(len, groups)])
+    d_state, d_products, d_x, share = grouped(found, [*map(len, groups)])
     return d_state, d_products, d_x, _sums(d_shared, share)
 
 
