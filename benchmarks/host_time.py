@@ -1,7 +1,8 @@
 """Time what the host does in an update on a GPU's paths, beside stock PyTorch. It needs no GPU.
 
-The models are as deep and the sequences as long as in `gpu.py`, but they are so narrow and so few
-that the arithmetic takes next to no time. What remains is Python, autograd and dispatching.
+The models are as deep as in `gpu.py`, and the recurrences as long. Their widths and batches are so
+small that the arithmetic takes next to no time. What remains is Python, autograd and
+dispatching.
 """
 
 import os

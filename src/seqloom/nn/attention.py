@@ -38,6 +38,7 @@ def attend(
     width = sum(x.shape[1] for x in inputs) // 3
     if all(map(compiles, inputs)) and width // heads % VECTOR_WIDTH == 0:
         return _Ragged.apply(queries, keys, heads, causal, rate, torch.is_grad_enabled(), *inputs)
+    # The slices of `_separated` would each have a gradient as large as their whole input.
     q, k, v = (part for x in inputs for part in x.split(width, dim=1))
     if _suits_flash(q, k, v, queries, heads):
         return _attend_flash(q, k, v, queries, keys, heads, causal, rate)
@@ -136,9 +137,8 @@ def _attend_flash(
 def _by_head(x: Tensor, layout: RowMajor, heads: int) -> Tensor:
     """Pad (positions, width) to (sequences, heads, time, head size)."""
     grid = x if layout.is_even else pad(x, layout)
-    return grid.view(len(layout.lengths), layout.longest, heads, x.shape[1] // heads).transpose(
-        1, 2
-    )
+    shape = len(layout.lengths), layout.longest, heads, x.shape[1] // heads
+    return grid.view(shape).transpose(1, 2)
 
 
 class _Ragged(torch.autograd.Function):
