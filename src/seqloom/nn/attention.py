@@ -124,10 +124,14 @@ def _attend_flash(
     causal: bool,
     rate: float,
 ) -> Tensor:
-    """Call the operator behind PyTorch's `varlen_attn`, which would not pass it the dropout."""
-    q, k, v = (x.unflatten(1, (heads, -1)).contiguous() for x in (q, k, v))
-    q_offsets = to_device(queries.offsets.astype(np.int32), q.device)
-    k_offsets = to_device(keys.offsets.astype(np.int32), q.device)
+    """Call the operator behind PyTorch's `varlen_attn`, which would not pass it the dropout.
+
+    It reads the inputs where they lie, as long as each head's columns are side by side.
+    """
+    q, k, v = (x.unflatten(1, (heads, -1)) for x in (q, k, v))
+    q_offsets = k_offsets = to_device(queries.offsets.astype(np.int32), q.device)
+    if keys is not queries:
+        k_offsets = to_device(keys.offsets.astype(np.int32), q.device)
     mixed, *_ = torch.ops.aten._flash_attention_forward(
         q, k, v, q_offsets, k_offsets, queries.longest, keys.longest, rate, causal, False
     )
