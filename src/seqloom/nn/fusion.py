@@ -46,6 +46,9 @@ class Fused:
     It is compiled when first called, and its results have no gradient. There is a variant for each
     device, type and set of widths. A width is a tensor's last dimension, and a variant serves every
     size above 1 of the others. No choice that changes a result is timed.
+
+    Finding the variant takes several times as long as launching it, so a call that is like the one
+    before it does not look. The function must therefore compute the same with or without autocast.
     """
 
     has_compiler: ClassVar[bool] = os.environ.get("TORCH_COMPILE_DISABLE") != "1"
@@ -53,15 +56,27 @@ class Fused:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.plain = function
         self._graph_call: _GraphCall | None = None
+        self._latest: tuple[object, Callable[..., Groups]] | None = None
+        """What the tensors of the latest call were like, and the function that repeats it."""
 
-    def __call__(self, *arguments: Any) -> Any:
-        return self._run(_marked(arguments))[0]
+    @torch._disable_dynamo  # in case the caller is being compiled itself
+    def __call__(self, *tensors: Tensor) -> Tensors:
+        """Call a function whose arguments and results are single tensors."""
+        tensors = tuple(x.contiguous() for x in tensors)
+        signature = [(x.shape, x.dtype, x.device) for x in tensors]
+        latest = self._latest
+        if latest and latest[0] == signature and Fused.has_compiler:
+            return latest[1](tensors)[0]
+        tensors = _marked(tensors)
+        results, found = self._run(tensors)
+        if found:
+            self._latest = signature, _replay(found, (tensors,), (results,))
+        return results
 
     def repeated(self, *fixed: Tensors) -> Callable[..., Groups]:
         """Fix the first arguments, for a loop in which the others and the results are `Groups`.
 
-        They must have the same shapes and strides in every call. Finding the variant takes several
-        times as long as launching it, so only the first call looks for it.
+        They must have the same shapes and strides in every call, which is not checked.
         """
         shortcut: Callable[..., Groups] | None = None
 
@@ -152,10 +167,11 @@ def _replay(call: _GraphCall, groups: Groups, results: Groups) -> Callable[..., 
     graph, arguments = call
     places = {id(x): len(arguments) + place for place, x in enumerate(chain(*groups))}
     picks = [places.get(id(x), own_place) for own_place, x in enumerate(arguments)]
+    kept = [None if id(x) in places else x for x in arguments]
     sizes = [len(group) for group in results]
 
     def again(*others: Tensors) -> Groups:
-        offered = *arguments, *chain(*others)
+        offered = *kept, *chain(*others)
         return grouped(graph(*[offered[place] for place in picks]), sizes)
 
     return again
