@@ -23,8 +23,9 @@ from seqloom.nn.devices import cpu_as_gpu
 from seqloom.nn.fusion import Fused
 from seqloom.nn.hmlstm import HMLSTM
 from seqloom.nn.jit import seconds_compiling
-from seqloom.nn.loss import linear_cross_entropy
+from seqloom.nn.loss import _fused_softmax, linear_cross_entropy
 from seqloom.nn.lstm import LSTMLayer
+from seqloom.nn.positions import rotated, rotated_reference
 from seqloom.tasks.translation.gnmt_attention import AttentionLayer
 
 
@@ -71,9 +72,15 @@ def loss(layout):
     return lambda: linear_cross_entropy(*inputs, targets, 0.1)[:1], (plain,), inputs
 
 
-@pytest.mark.parametrize("make", [lstm, hmlstm, gnmt, loss])
-def test_compiled_paths_match_their_references_and_serve_other_batches(make):
-    scan._fused.cache_clear()  # other tests may have compiled the same steps
+def rotation(layout):
+    qkv, times = doubles(len(layout.rows), 3 * 2 * 6), layout.times * 50  # tables of two lengths
+    return lambda: (rotated(qkv, times, 2),), (rotated_reference(qkv, times, 2),), [qkv]
+
+
+@pytest.mark.parametrize("make", [lstm, hmlstm, gnmt, loss, rotation])
+def test_compiled_paths_match_their_references_and_serve_other_batches(make, monkeypatch):
+    scan._fused.cache_clear()  # other tests may have compiled the same steps, or the same loss
+    monkeypatch.setattr("seqloom.nn.loss._fused_softmax", Fused(_fused_softmax.plain))
     torch.manual_seed(0)
     compiled = []
     for lengths in LENGTHS, [4, 2, 12, 4, 7], [14] * 17:
@@ -86,8 +93,17 @@ def test_compiled_paths_match_their_references_and_serve_other_batches(make):
         compiled.append((counters["stats"]["unique_graphs"] - graphs, seconds_compiling() > clock))
     if not Fused.has_compiler:
         pytest.skip("torch.compile does not work here")
-    directions = 1 if make is loss else 2
-    assert compiled == [(directions, True), (0, False), (0, False)]
+    variants = 1 if make in (loss, rotation) else 2
+    assert compiled == [(variants, True), (0, False), (0, False)]
+
+
+@pytest.mark.parametrize("make", [lstm, hmlstm, gnmt])
+def test_without_a_compiler_a_recurrence_still_matches_its_reference(make, monkeypatch):
+    monkeypatch.setattr(Fused, "has_compiler", False)
+    torch.manual_seed(0)
+    fused, plain, inputs = make(TimeMajor(LENGTHS))
+    with cpu_as_gpu():
+        assert_same(fused(), plain, inputs)
 
 
 def test_a_repeated_call_looks_for_its_variant_once(monkeypatch):
@@ -102,11 +118,25 @@ def test_a_repeated_call_looks_for_its_variant_once(monkeypatch):
     assert len(searches) == 1
 
 
+def test_a_call_looks_for_its_variant_only_if_it_is_unlike_the_last(monkeypatch):
+    fused = Fused(lambda x, unused, y: (y - x, x * 2))
+    searches, run = [], fused._run
+    monkeypatch.setattr(fused, "_run", lambda arguments: searches.append(1) or run(arguments))
+    grid = torch.randn(4, 5, 3)
+    alike = [(grid[0], grid[0]), (grid[1], grid[2]), (grid[3], torch.randn(3, 5).T)]
+    unlike = [(grid[0, :4], grid[1, :4]), (grid[0, :4], grid[1, :4].double())]
+    for x, y in alike + unlike:
+        torch.testing.assert_close(fused(x, x, y), fused.plain(x, x, y))
+    if not Fused.has_compiler:
+        pytest.skip("torch.compile does not work here")
+    assert len(searches) == 1 + len(unlike)
+
+
 def test_a_call_keeps_none_of_its_arguments_alive():
     """The loss's are the logits."""
-    fused, x = Fused(lambda x: (x + 1,)), torch.zeros(3)
+    fused, x = Fused(lambda x: (x + 1,)), torch.zeros(2, 3)
     fused(x)  # the compiler may keep its examples
-    x = torch.zeros(3)
+    x = torch.zeros(4, 3)  # another shape, so that this is the call that is kept for repeating
     storage = StorageWeakRef(x.untyped_storage())
     fused(x)
     del x
@@ -129,10 +159,14 @@ def test_pytorchs_tools_do_not_turn_the_compiler_off(tool):
     assert Fused.has_compiler == had_compiler
 
 
-def test_a_layer_works_inside_a_model_that_its_user_has_compiled():
-    fused, plain, inputs = lstm(TimeMajor(LENGTHS))
-    with cpu_as_gpu():
-        assert_same(torch.compile(fused, backend="eager")(), plain, inputs)
+@pytest.mark.parametrize("make", [lstm, loss])
+def test_a_layer_works_inside_a_model_that_its_user_has_compiled(make):
+    had_compiler = Fused.has_compiler
+    for _ in range(2):  # the second call repeats the first
+        fused, plain, inputs = make(TimeMajor(LENGTHS))
+        with cpu_as_gpu():
+            assert_same(torch.compile(fused, backend="eager")(), plain, inputs)
+    assert Fused.has_compiler == had_compiler
 
 
 def test_functions_with_the_same_arguments_keep_their_own_kernels():
@@ -194,7 +228,7 @@ def test_a_gpu_is_sent_only_indices(task, train, monkeypatch):
     assert {x.dtype.kind for x in sent} - {"b"} == {"i"}
 
 
-def test_attention_with_dropout_needs_no_padding(monkeypatch):
+def test_attention_with_dropout_needs_no_padding_and_no_copies(monkeypatch):
     """The meta device checks the operator's arguments and shapes, and that it has a gradient."""
     monkeypatch.setattr(attention, "_has_flash", lambda _: True)
     layout = RowMajor([3, 17, 1])
@@ -202,6 +236,8 @@ def test_attention_with_dropout_needs_no_padding(monkeypatch):
     mixed = attention.attend([qkv], layout, layout, heads=2, causal=True, rate=0.25)
     ((call, _),) = mixed.grad_fn.next_functions
     assert (call._saved_dropout_p, call._saved_is_causal, call._saved_max_q) == (0.25, True, 17)
+    read = call._saved_query, call._saved_key, call._saved_value
+    assert {x.stride() for x in read} == {(3 * 64, 32, 1)}
     assert torch.autograd.grad(mixed.sum(), qkv)[0].shape == qkv.shape
 
 

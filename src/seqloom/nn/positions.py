@@ -1,7 +1,7 @@
 """Telling a Transformer where each token stands."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from seqloom.data.arrays import Indices
-from seqloom.nn.indexing import take
+from seqloom.nn.devices import on_gpu
+from seqloom.nn.fusion import Fused
+from seqloom.nn.indexing import take, to_device
 from seqloom.nn.jit import jit
 from seqloom.nn.kernel import compiles, each_block
 from seqloom.nn.simd import VECTOR_WIDTH, swap_neighbours
@@ -38,7 +40,10 @@ def rotated(qkv: Tensor, times: Indices, heads: int) -> Tensor:
     """
     head_size = qkv.shape[1] // (3 * heads)
     if compiles(qkv) and head_size % VECTOR_WIDTH == 0:
-        return _Rotated.apply(qkv, times, head_size, 1.0)
+        return _Rotated.apply(qkv, partial(_turn_on_cpu, times, head_size), 1)
+    if on_gpu(qkv) and Fused.has_compiler and qkv.requires_grad:  # only training repays compiling
+        sent = to_device(times[:, None], qkv.device)
+        return _Rotated.apply(qkv, partial(_turn_on_gpu, sent, _length_for(times), head_size), 1)
     return rotated_reference(qkv, times, heads)
 
 
@@ -54,16 +59,36 @@ class _Rotated(torch.autograd.Function):
     """Turns in a direction, 1 or -1. The gradient is turned back."""
 
     @staticmethod
-    def forward(ctx: Any, qkv: Tensor, times: Indices, head_size: int, direction: float) -> Tensor:
-        ctx.way_back = times, head_size, -direction
-        out = qkv.new_empty(qkv.shape)
-        factors = rotation_factors(times, head_size)
-        rotate(out.numpy(), np.ascontiguousarray(qkv.numpy(force=True)), times, factors, direction)
-        return out
+    def forward(ctx: Any, qkv: Tensor, turn: Callable[..., Tensor], direction: int) -> Tensor:
+        ctx.way_back = turn, -direction
+        return turn(qkv.contiguous(), direction)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        return _Rotated.apply(gradient, *ctx.way_back), None, None, None
+        return _Rotated.apply(gradient, *ctx.way_back), None, None
+
+
+def _turn_on_gpu(times: Tensor, length: int, head_size: int, qkv: Tensor, direction: int) -> Tensor:
+    """Pass over `qkv` once. In 16 bits, the reference would move five times as many bytes."""
+    factors = _kept_on(qkv.device, _factors_side_by_side, length, head_size, direction)
+    return _fused_rotation(qkv, times, factors)[0]
+
+
+@Fused
+def _fused_rotation(qkv: Tensor, times: Tensor, factors: Tensor) -> tuple[Tensor]:
+    cosines, sines = factors[times].chunk(2, dim=2)  # (positions, 1, head size)
+    heads = qkv.unflatten(1, (-1, cosines.shape[2]))
+    neighbours = heads.unflatten(2, (-1, 2)).flip(3).flatten(2)
+    turned = (heads * cosines + neighbours * sines).flatten(1).to(qkv.dtype)
+    is_value = torch.arange(qkv.shape[1], device=qkv.device) >= qkv.shape[1] // 3 * 2
+    return (torch.where(is_value, qkv, turned),)
+
+
+def _turn_on_cpu(times: Indices, head_size: int, qkv: Tensor, direction: int) -> Tensor:
+    out = qkv.new_empty(qkv.shape)
+    factors = rotation_factors(times, head_size)
+    rotate(out.numpy(), qkv.numpy(force=True), times, factors, float(direction))
+    return out
 
 
 @jit(_nrt=False)
@@ -93,6 +118,11 @@ def _factors(length: int, head_size: int) -> NDArray[np.float32]:
     factors = np.stack([waves[:, 1::2], waves[:, ::2]]).repeat(2, axis=2)
     factors[1, :, ::2] *= -1
     return factors
+
+
+def _factors_side_by_side(length: int, head_size: int, direction: int) -> NDArray[np.float32]:
+    cosines, sines = _factors(length, head_size)
+    return np.hstack([cosines, direction * sines])
 
 
 def _length_for(times: Indices) -> int:
