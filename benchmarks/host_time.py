@@ -21,6 +21,10 @@ NARROW = {
     "gnmt": {"model.width": 8, "vocab.size": 400, "batch.tokens": 100},
     "transformer": _ATTENTION | {"batch.tokens": 60},
     "text-lm": _ATTENTION | {"model.context": 16, "batch.tokens": 32},
+    "ctc": {"model.width": 8, "batch.tokens": 1000},
+    "bert": _ATTENTION | {"data.max_length": 16, "batch.tokens": 64},
+    "classify": _ATTENTION | {"batch.size": 2},
+    "tag": _ATTENTION | {"batch.size": 2},
 }
 
 
