@@ -241,6 +241,17 @@ def test_attention_with_dropout_needs_no_padding_and_no_copies(monkeypatch):
     assert torch.autograd.grad(mixed.sum(), qkv)[0].shape == qkv.shape
 
 
+def test_flash_attention_is_given_the_keys_own_offsets(monkeypatch):
+    monkeypatch.setattr(attention, "_has_flash", lambda _: True)
+    sent, to_device = [], attention.to_device
+    monkeypatch.setattr(attention, "to_device", lambda x, to: sent.append(x) or to_device(x, to))
+    inputs = [leaf(*shape, device="meta", dtype=torch.bfloat16) for shape in [(5, 64), (9, 128)]]
+    mixed = attention.attend(inputs, RowMajor([2, 3]), RowMajor([8, 1]), heads=2)
+    ((call, _),) = mixed.grad_fn.next_functions
+    assert [x.tolist() for x in sent] == [[0, 2, 5], [0, 8, 9]]
+    assert call._saved_cum_seq_k is not call._saved_cum_seq_q
+
+
 def printed_by(script, *words):
     command = [sys.executable, Path(__file__).parents[1] / "benchmarks" / script, *words]
     done = subprocess.run(command, capture_output=True, text=True, check=False)

@@ -221,13 +221,18 @@ def test_the_linear_layer_matches_pytorchs(rows, rectify):
     assert_same((linear(*inputs, rectify),), (plain.relu() if rectify else plain,), inputs)
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-4), (torch.float16, 2e-3)])
-def test_rotation_matches_complex_numbers(dtype, tolerance, device):
-    qkv, times = (
-        leaf(sum(LENGTHS), 3 * 64, device=device, dtype=dtype),
-        RowMajor(LENGTHS).times * 40,
-    )
-    assert_same((rotated(qkv, times, 2),), (rotated_reference(qkv, times, 2),), [qkv], tolerance)
+def test_rotation_matches_complex_numbers(device):
+    qkv, times = leaf(sum(LENGTHS), 3 * 64, device=device), RowMajor(LENGTHS).times * 40
+    assert_same((rotated(qkv, times, 2),), (rotated_reference(qkv, times, 2),), [qkv])
+
+
+@pytest.mark.parametrize(
+    "device", ["cpu-as-gpu", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
+)
+def test_a_gpus_rotation_matches_them_in_16_bits_too(device):
+    qkv = leaf(sum(LENGTHS), 3 * 64, device=device, dtype=torch.float16)
+    times = RowMajor(LENGTHS).times * 40
+    assert_same((rotated(qkv, times, 2),), (rotated_reference(qkv, times, 2),), [qkv], 2e-3)
 
 
 def test_a_logit_that_is_not_finite_shows_in_the_loss():
@@ -335,12 +340,13 @@ def test_dropout_depends_only_on_its_position():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("causal", [False, True])
-def test_flash_attention_matches_the_padded_path(causal):
+@pytest.mark.parametrize("widths", [(64, 64, 64), (64, 128), (192,)])
+def test_flash_attention_matches_the_padded_path(causal, widths):
     layout = RowMajor([3, 17, 1])
-    qkv = leaf(21, 3 * 64, device="cuda", dtype=torch.float16)
-    fast = attend([qkv], layout, layout, 2, causal)
-    plain = attend_padded(*qkv.chunk(3, dim=1), layout, layout, 2, causal)
-    assert_same((fast,), (plain,), [qkv], 2e-2)
+    inputs = [leaf(21, width, device="cuda", dtype=torch.float16) for width in widths]
+    fast = attend(inputs, layout, layout, 2, causal)
+    plain = attend_padded(*torch.cat(inputs, dim=1).chunk(3, dim=1), layout, layout, 2, causal)
+    assert_same((fast,), (plain,), inputs, 2e-2)
 
 
 @pytest.mark.parametrize("taps", [1, 5, 21])
