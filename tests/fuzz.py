@@ -216,16 +216,18 @@ def table_cases():
 
 
 def catalogue_cases():
-    from test_catalogues import PAIRS, bracketed
+    from support import bracketed
+    from test_catalogues import PAIRS
 
     def read(name):
         list(read_pairs(name, None, None))
 
     def fill(name):
         """What is written must be readable in its turn."""
-        open_catalogue(name).fill(f"filled-{name}", bracketed, "de")
+        catalogue = open_catalogue(name)
+        content, _ = catalogue.filled(bracketed, "de")
         try:
-            open_catalogue(f"filled-{name}")
+            open_catalogue(name).merged_with(type(catalogue)(name, content))
         except InputError as error:
             raise AssertionError("the filled file is faulty") from error
 

@@ -18,6 +18,7 @@ from seqloom.errors import Interrupted
 from seqloom.runs.checkpoints import newest_checkpoint, write_checkpoint
 from seqloom.runs.folder import RunFolder
 from seqloom.runs.weights import copy_of
+from seqloom.tasks.translation.catalogues.filling import fill_file
 from seqloom.training.trainer import Trainer
 
 SEQLOOM = [sys.executable, "-m", "seqloom"]
@@ -98,6 +99,15 @@ def signal_at(step, number):
 def stop_at(step, number=signal.SIGTERM):
     with signal_at(step, number), pytest.raises(Interrupted):
         yield
+
+
+def bracketed(lines):
+    return [f"[{line}]" if line else "" for line in lines]
+
+
+def fill(path, output, translate=bracketed, language="de", **options):
+    """Fill a catalogue in without a model."""
+    return fill_file(path, output, lambda _: (language, translate), **options)
 
 
 def launch(*words):

@@ -64,12 +64,16 @@ def test_markup_is_shown_as_text_and_nothing_is_run_or_fetched(page, report):
         page.on(event, lambda what: happened.append(what))
     page.on("request", lambda request: happened.append(request.url))
     page.goto(path.as_uri())
-    assert happened == [path.as_uri()]
     assert page.locator("h1").inner_text() == " · ".join(run.name for run in shown)
-    assert page.locator("td", has_text=MARKUP).count() >= len(shown)
     overlaps = page.locator(".finding", has_text="overlap:").all_inner_texts()
     assert [FILE_NAME in finding for finding in overlaps] == [True] * len(shown)
     assert page.evaluate("[...document.images].every(x => x.alt && x.naturalWidth > 0)")
+    examples = [(run / "examples.html").as_uri() for run in shown]
+    for address in examples:
+        page.goto(address)
+        assert page.locator("td", has_text=MARKUP).count()
+        assert page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"]
+    assert happened == [path.as_uri(), *examples]
 
 
 def test_the_page_is_no_wider_than_the_screen(page, report):

@@ -8,10 +8,10 @@ import subprocess
 import polib
 import pytest
 from lxml import etree
+from support import bracketed, fill
 
 import seqloom
 from seqloom import InputError
-from seqloom.tasks.translation.catalogues import open_catalogue
 from seqloom.tasks.translation.parallel_text import ParallelText
 from seqloom.tasks.translation.settings import PairDataSettings
 
@@ -145,10 +145,6 @@ def pairs_in(path, source=None, target=None):
     )
 
 
-def bracketed(lines):
-    return [f"[{line}]" if line else "" for line in lines]
-
-
 @pytest.mark.parametrize("name", PAIRS)
 def test_only_finished_translations_are_read_in_either_direction(name, tmp_path):
     text, pairs = PAIRS[name]
@@ -218,14 +214,14 @@ def test_sentences_that_a_tool_has_only_marked_are_not_translations(tmp_path):
     for first, filled in ("", 2), ("Ein Hund.", 1):
         path = with_target(first, "")
         assert pairs_in(path) == PAIRS["x.xlf"][1]
-        assert open_catalogue(path).fill(path, bracketed, "de") == filled
+        assert fill(path, path, bracketed, "de") == filled
 
 
 def test_columns_stay_apart_and_a_header_gains_the_plural_forms(tmp_path):
     text = PO.replace('"Plural-Forms: nplurals=2; plural=(n != 1);\\n"\n', "")
     text = text.replace("Language: de", "Language: ru").replace("the fox", "-h   help\\tmore")
     path = write(tmp_path / "x.po", text)
-    open_catalogue(path).fill(path, bracketed, "ru")
+    fill(path, path, bracketed, "ru")
     filled = polib.pofile(path)
     assert filled.find("-h   help\tmore").msgstr == "[-h]   [help]\t[more]"
     assert filled.metadata["Plural-Forms"].startswith("nplurals=3;")
@@ -252,9 +248,9 @@ def test_filling_changes_nothing_else(name, encoding, newline, tmp_path):
         return text.replace("\n", newline).encode(encoding)
 
     (path := tmp_path / name).write_bytes(saved(PAIRS[name][0]))
-    assert open_catalogue(path).fill(path, bracketed, "de") == {"x.po": 3, "x.xlf": 2}.get(name, 1)
+    assert fill(path, path, bracketed, "de") == {"x.po": 3, "x.xlf": 2}.get(name, 1)
     assert path.read_bytes() == saved(FILLED[name])
-    assert open_catalogue(path).fill(path, bracketed, "de") == 0
+    assert fill(path, path, bracketed, "de") == 0
     assert path.read_bytes() == saved(FILLED[name])
     assert pairs_in(path) == PAIRS[name][1]
 
@@ -269,7 +265,7 @@ def test_a_template_gets_the_plural_forms_of_the_language(language, wanted, tmp_
         "nplurals=2; plural=(n != 1)", "nplurals=INTEGER; plural=EXPRESSION"
     )
     path = write(tmp_path / "x.pot", template.replace("UTF-8", "CHARSET"))
-    open_catalogue(path).fill(tmp_path / "x.po", bracketed, language)
+    fill(path, tmp_path / "x.po", bracketed, language)
     filled = polib.pofile(tmp_path / "x.po")
     assert list(filled.find("a hill").msgstr_plural.values()) == wanted
     assert f"nplurals={len(wanted)};" in filled.metadata["Plural-Forms"]
@@ -278,7 +274,7 @@ def test_a_template_gets_the_plural_forms_of_the_language(language, wanted, tmp_
 
 def test_inline_elements_survive_a_model_that_loses_tags(tmp_path):
     path = write(tmp_path / "x.xlf", XLIFF_1)
-    open_catalogue(path).fill(path, lambda lines: ["<&\x07" for _ in lines], "de")
+    fill(path, path, lambda lines: ["<&\x07" for _ in lines], "de")
     target = etree.parse(path).find(".//{*}trans-unit[@id='3']/{*}target")
     assert list(target.itertext()) == ["<& ", "<&", " <& ", "<br>", " <&"]
 
@@ -324,7 +320,7 @@ def test_an_entity_never_reads_another_file(name, tmp_path):
 def test_a_translation_never_lands_in_another_entry(entry, problem, rest, tmp_path):
     (path := tmp_path / "de.po").write_text(f"{entry}\n{rest}")
     with pytest.raises(InputError, match=re.escape(problem)):
-        open_catalogue(str(path)).fill(tmp_path / "filled.po", bracketed, "de")
+        fill(path, tmp_path / "filled.po", bracketed, "de")
     assert not (tmp_path / "filled.po").exists()
 
 
@@ -332,7 +328,7 @@ def test_a_blank_line_between_plural_forms_does_not_double_them(tmp_path):
     (path := tmp_path / "de.po").write_text(
         'msgid "a"\nmsgid_plural "b"\nmsgstr[0] ""\n\nmsgstr[1] ""\n\n'
     )
-    open_catalogue(str(path)).fill(path, bracketed, "de")
+    fill(path, path, bracketed, "de")
     assert path.read_text().endswith('"b"\nmsgstr[0] "[a]"\nmsgstr[1] "[b]"\n\n')
 
 

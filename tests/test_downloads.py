@@ -87,3 +87,19 @@ def test_the_checksums_are_those_of_the_real_files(real):
     for name in "ptb", "shakespeare":
         for file, checksum in downloads.find_public(name).files.items():
             assert hashlib.sha256((real / name / file).read_bytes()).hexdigest() == checksum
+
+
+@pytest.mark.parametrize(
+    ("name", "edited"),
+    [("shakespeare", "input.txt"), ("multi30k", "val.de"), ("fsdd", "train.tsv")],
+)
+def test_a_second_download_loses_nothing_of_the_users(name, edited, serve, data, tmp_path, cli):
+    serve(name, *{"fsdd": recordings(data), "multi30k": [gzip.compress(b"x")]}.get(name, [b"x"]))
+    cli("download", name, "--to", tmp_path)
+    original = (path := tmp_path / name / edited).read_bytes()
+    (added := tmp_path / name / "recordings/mine.wav").parent.mkdir(exist_ok=True)
+    for file in path, added:
+        file.write_bytes(b"mine")
+    cli("download", name, "--to", tmp_path)
+    assert path.read_bytes() == original
+    assert added.read_bytes() == path.with_name(f"{edited}.bak").read_bytes() == b"mine"

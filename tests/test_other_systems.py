@@ -22,6 +22,7 @@ from seqloom import InputError, files, terminal
 from seqloom import cli as commands
 from seqloom.data import corpora
 from seqloom.data.cache import cached, digest
+from seqloom.outputs import check_output
 from seqloom.parallel import machine
 from seqloom.runs.checkpoints import snapshots_of, write_checkpoint, write_snapshot
 from seqloom.runs.folder import RunFolder, by_step
@@ -255,19 +256,13 @@ def test_a_file_that_a_command_names_with_backslashes_is_followed(
     assert len(digests) == 2
 
 
-def test_windows_refuses_a_command_as_kaldi_output(on_windows):
-    on_windows(archives)
-    with pytest.raises(InputError, match="write to a file, or to ark:-"):
-        archives.write_matrices("ark:| sort", [], Locator(True, "utf-8"))
-
-
 @needs_linux
 def test_an_input_is_known_by_its_name_in_another_case(tmp_path):
-    locator = Locator(False, "utf-8")
-    source = locator.find(str(write_lines(tmp_path / "a.ark", [])), None, "here")
-    assert not locator.is_input(str(tmp_path / "A.ark"))
-    (tmp_path / "A.ark").hardlink_to(source.path)  # one file by two names, as on macOS
-    assert locator.is_input(str(tmp_path / "A.ark"))
+    source = write_lines(tmp_path / "a.ark", [])
+    check_output(tmp_path / "A.ark", [source])
+    (tmp_path / "A.ark").hardlink_to(source)  # one file by two names, as on macOS
+    with pytest.raises(InputError, match="is also an input"):
+        check_output(tmp_path / "A.ark", [source])
 
 
 @needs_posix

@@ -21,10 +21,10 @@ def test_users_text_stays_text_and_nothing_is_fetched(train, tmp_path):
         {"data.train": table, "data.valid": table, "vocab.kind": "words", "train.report": True},
         tmp_path / "<b>run",
     )
-    page = (run.path / "report.html").read_text()
+    page = "".join((run.path / name).read_text() for name in ("examples.html", "report.html"))
     assert "&lt;script&gt;alert(1)" in page
     assert not re.search(r"<script|<b>|<img/|(src|href)=\"(?!data:)", page)
-    assert "$\\oops{$" in drawings(page)[1]
+    assert "$\\oops{$" in drawings(page)[0]
 
 
 def test_runs_are_compared_with_reverts_and_resumes_marked(train, tmp_path, cli):
@@ -49,6 +49,5 @@ def test_an_unfinished_run_whose_data_is_gone_still_has_its_curves(train, data, 
     shutil.rmtree(run / "model")
     (run / "metrics.jsonl").write_bytes((run / "metrics.jsonl").read_bytes()[:-9])
     assert cli("report", run).lines == [str(run / "report.html")]
-    assert re.search(
-        r"(?s)not finished.*<img.*None could be made", (run / "report.html").read_text()
-    )
+    assert re.search(r"(?s)not finished.*<img", (run / "report.html").read_text())
+    assert "None could be made" in (run / "examples.html").read_text()

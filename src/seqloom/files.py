@@ -9,7 +9,7 @@ import stat
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from seqloom.errors import InputError
 
@@ -24,8 +24,6 @@ _JSON_BYTES = 1 << 28
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a place beside `path` to make a file or folder in; then flush it and move it there."""
-    if not path.name or path.name == "..":
-        raise InputError(f"cannot write {path}: it is a folder; name a file in it")
     partial = path.with_name(f".{path.name}.partial")
     old = path.with_name(f".{path.name}.old")
     try:
@@ -33,12 +31,12 @@ def replacing(path: Path) -> Iterator[Path]:
         remove(partial)
         yield partial
         for written in (*partial.rglob("*"), partial):
-            _flush(written)
+            flush(written)
         if path.is_dir() and partial.is_dir():
             remove(old)
             path.rename(old)
         partial.replace(path)
-        _flush(path.parent)
+        flush(path.parent)
         remove(old)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from error
@@ -59,49 +57,6 @@ def replacing_folder(path: Path, replaceable: Collection[str] | None = None) -> 
             for entry in path.iterdir():
                 if entry.name not in replaceable:
                     _copy_into(partial, entry)
-
-
-@contextmanager
-def new_folder(place: PathLike) -> Iterator[Path]:
-    """Yield a folder to fill for a place that the user named. What is there is never replaced."""
-    path = Path(place).resolve()
-    if not path.exists():
-        with replacing_folder(path) as partial:
-            yield partial
-        return
-    # The folder itself must stay, as it may be a mount point or the working folder.
-    inner = path / ".seqloom"
-    try:
-        if not path.is_dir() or any(path.glob("[!.]*")):
-            raise InputError(f"{path} exists and is not an empty folder; choose another place")
-        with replacing_folder(inner) as partial:
-            yield partial
-        for entry in sorted(inner.iterdir()):
-            entry.rename(path / entry.name)
-        inner.rmdir()
-        _flush(path)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror or error}") from error
-
-
-@contextmanager
-def writing(place: PathLike) -> Iterator[BinaryIO]:
-    """Yield a stream to a file that the user named, which is replaced once all is written.
-
-    A device or a pipe is written to as it is.
-    """
-    path = Path(place)
-    if path.is_char_device() or path.is_fifo():
-        with path.open("wb") as stream:
-            yield stream
-        return
-    if path.is_dir():
-        raise InputError(f"cannot write {path}: it is a folder; name a file in it")
-    with replacing(path.resolve() if path.is_symlink() else path) as partial:
-        with partial.open("wb") as stream:
-            yield stream
-        if path.exists():
-            shutil.copymode(path, partial)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -190,7 +145,8 @@ def _copy_into(folder: Path, entry: Path) -> None:
         shutil.copy2(entry, folder, follow_symlinks=False)
 
 
-def _flush(path: Path) -> None:
+def flush(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, is on the disk."""
     if path.is_symlink():
         return
     if os.name == "nt" and (path.is_dir() or not path.stat().st_mode & stat.S_IWRITE):

@@ -6,7 +6,8 @@ from importlib import import_module
 from seqloom.api.loading import open_model
 from seqloom.api.runs import Overrides
 from seqloom.errors import InputError
-from seqloom.files import PathLike, new_folder
+from seqloom.files import PathLike
+from seqloom.outputs import writing_folder
 from seqloom.tasks import TASKS, find_builder
 
 
@@ -32,5 +33,5 @@ def export_model(
     bundle.model.float().requires_grad_(False)
     exporter = import_module(bundle.builder.exports[runtime])
     options = {"int8": True} if int8 else {}
-    with new_folder(out) as folder:
-        exporter.write(bundle, folder, **options)
+    with writing_folder(out) as folder:
+        exporter.write(bundle.shareable(), folder, **options)

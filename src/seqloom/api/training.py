@@ -21,7 +21,8 @@ from seqloom.data.cache import using_cache
 from seqloom.data.dataset import Splits
 from seqloom.data.findings import Finding
 from seqloom.errors import InputError, log
-from seqloom.files import PathLike, new_folder, write_text
+from seqloom.files import PathLike, write_text
+from seqloom.outputs import writing_folder
 from seqloom.parallel.world import World
 from seqloom.recipes.toml import as_toml, read_toml
 from seqloom.runs.checkpoints import newest_checkpoint
@@ -93,15 +94,15 @@ def average(run: PathLike, last: int, out: PathLike, overrides: Overrides = None
     folder = RunFolder(run)
     folder.require_run()
     bundle = bundle_of_run(folder, overrides, mean_of_last_saved(folder, last), folder.checkpoints)
-    with new_folder(out) as model_folder:
-        bundle.save(model_folder)
+    with writing_folder(out) as model_folder:
+        bundle.shareable().save(model_folder)
         write_listing(model_folder)
 
 
 def _resume(run: RunFolder, settings: RecipeSettings, world: World) -> Run:
     check_folder(run.assets)
     builder = find_builder(settings.task)(settings, run.data_format())
-    assets = builder.load_assets(run.assets)
+    assets = builder.resume_assets(run.assets)
     splits = builder.read_splits(assets)
     check_data_for_resume(run, splits)
     return _train(builder, assets, splits, run, world, resuming=True)

@@ -5,12 +5,13 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated, Any
+from typing import IO, Annotated, Any
 
 from typer import Argument, Option
 
 from seqloom.errors import InputError, log
-from seqloom.files import writing
+from seqloom.files import PathLike
+from seqloom.outputs import STANDARD_STREAM, writing
 from seqloom.terminal import command_line
 
 Model = Annotated[str, Argument(help="A run folder or a model folder.", show_default=False)]
@@ -24,6 +25,9 @@ Encoding = Annotated[
 ]
 Device = Annotated[str, Option(help="cpu, cuda, cuda:1, mps, or auto for cuda if it is there.")]
 BatchSize = Annotated[int | None, Option(help="Examples at a time. It does not change the result.")]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Replace an output without keeping it as NAME.bak.")
+]
 
 _LISTS_OF_CORPORA = ("data.train", "data.valid", "data.test")
 _WINDOW_LINES = 2000
@@ -80,16 +84,19 @@ def answer_lines(
     path: Path | None,
     encoding: str,
     answer: Callable[[list[str], int], Iterable[object]],
-    output: Path | None = None,
+    stream: IO[bytes] | None = None,
 ) -> None:
-    """Print the answers to the input as they come."""
-    with writing(output) if output and str(output) != "-" else nullcontext() as stream:
+    """Write the answers to the input as they come, by default to standard output."""
+    with nullcontext(stream) if stream else writing(STANDARD_STREAM, [as_place(path)]) as stream:
         for first, window in input_windows(path, encoding):
             text = "".join(f"{line}\n" for line in answer(window, first))
-            if stream:
-                stream.write(text.encode())
-            else:
-                print(text, end="", flush=True)
+            stream.write(text.encode(errors="surrogateescape"))
+            stream.flush()
+
+
+def as_place(path: Path | None) -> PathLike:
+    """Without a path, a command reads standard input or writes standard output."""
+    return STANDARD_STREAM if path is None or str(path) == STANDARD_STREAM else path
 
 
 def input_windows(path: Path | None, encoding: str) -> Iterator[tuple[int, list[str]]]:
@@ -97,7 +104,7 @@ def input_windows(path: Path | None, encoding: str) -> Iterator[tuple[int, list[
     from seqloom.data.sequences import chunks
     from seqloom.data.text import decode_lines, read_lines
 
-    piped = path is None or str(path) == "-"
+    piped = as_place(path) == STANDARD_STREAM
     if piped:
         lines = decode_lines(sys.stdin.buffer, "standard input", encoding, cut=True)
     else:

@@ -13,14 +13,16 @@ from seqloom.cli.common import (
     Input,
     Model,
     Overrides,
+    Overwrite,
     answer_lines,
+    as_place,
     input_encoding,
     input_windows,
     parsed,
     verb,
 )
-from seqloom.errors import InputError
-from seqloom.files import json_line, writing
+from seqloom.files import json_line
+from seqloom.outputs import writing
 from seqloom.tasks.bert.labels.lines import text_line, words_line
 from seqloom.terminal import printable
 
@@ -106,19 +108,20 @@ def embed(
     batch_size: BatchSize = None,
     encoding: Encoding = None,
     device: Device = "auto",
+    overwrite: Overwrite = False,
 ) -> None:
     """Write a vector of length 1 for each line, as a NumPy matrix of float32."""
     from numpy.lib.format import header_data_from_array_1_0, write_array_header_1_0
 
+    from seqloom.runs.folder import files_of_model
+
     settings = parsed(overrides)
-    run = verb(
-        model, "embed", device, {"batch.eval_size": batch_size} | settings, may_download=True
-    )
-    header = header_data_from_array_1_0(run([]))
-    count, width = header["shape"]
-    with writing(output) as stream:
-        if not stream.seekable():
-            raise InputError(f"--output {output} must be a file, as its header is written last")
+    changes = {"batch.eval_size": batch_size} | settings
+    inputs = [as_place(path), *files_of_model(model)]
+    with writing(as_place(output), inputs, overwrite=overwrite, seekable=True) as stream:
+        run = verb(model, "embed", device, changes, may_download=True)
+        header = header_data_from_array_1_0(run([]))
+        count, width = header["shape"]
         write_array_header_1_0(stream, header)  # NumPy leaves room in it for any count of rows
         for first, lines in input_windows(path, input_encoding(encoding, settings)):
             stream.write(run(lines, first_line=first).tobytes())

@@ -13,7 +13,9 @@ from seqloom.cli.common import (
     Input,
     Model,
     Overrides,
+    Overwrite,
     answer_lines,
+    as_place,
     input_encoding,
     parsed,
     print_figures,
@@ -24,6 +26,7 @@ from seqloom.cli.speech import align, transcribe
 from seqloom.cli.translate import translate
 from seqloom.errors import log
 from seqloom.files import json_line
+from seqloom.outputs import check_output
 
 _PLOTTED_LINES = 8
 
@@ -107,9 +110,14 @@ def segment(
     ] = None,
     encoding: Encoding = None,
     device: Device = "auto",
+    overwrite: Overwrite = False,
 ) -> None:
     """Print a text with the boundaries that each HM-LSTM layer finds in it."""
+    from seqloom.runs.folder import files_of_model
+
     settings = parsed(overrides)
+    if plot:
+        check_output(plot, [as_place(path), *files_of_model(model)])
     run = verb(model, "segment", device, settings)
     pictures: list[Any] = []
 
@@ -124,7 +132,7 @@ def segment(
     if plot:
         from seqloom.report.pictures import save_pictures
 
-        save_pictures(pictures, plot)
+        save_pictures(pictures, plot, overwrite)
 
 
 def forward(
@@ -146,9 +154,11 @@ def forward(
         str | None, Option(help="For such a model: each utterance's speaker.")
     ] = None,
     device: Device = "auto",
+    overwrite: Overwrite = False,
 ) -> None:
     """Write an acoustic model's log-likelihoods for Kaldi's decoders."""
-    verb(model, "forward", device, parsed(overrides))(features, output, cmvn, utt2spk)
+    run = verb(model, "forward", device, parsed(overrides))
+    run(features, output, cmvn, utt2spk, overwrite=overwrite)
 
 
 def export(

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from seqloom import recipes as built_in
-from seqloom.cli.common import Overrides, parsed, paths_and_settings, print_figures
+from seqloom.cli.common import Overrides, Overwrite, parsed, paths_and_settings, print_figures
 from seqloom.errors import InputError, Interrupted
+from seqloom.outputs import is_stream
 from seqloom.terminal import printable
 
 if TYPE_CHECKING:
@@ -114,6 +115,7 @@ def report(
     out: Annotated[
         Path | None, Option(help="The page to write; the first run's report.html by default.")
     ] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write one self-contained HTML page about a run."""
     from seqloom.report import write_report
@@ -121,7 +123,9 @@ def report(
     runs, settings = paths_and_settings(arguments)
     if not runs:
         raise InputError("name at least one run folder")
-    print(write_report(runs, out, overrides=settings))
+    page = write_report(runs, out, overrides=settings, overwrite=overwrite)
+    if not is_stream(page):
+        print(page)
 
 
 def download(
@@ -129,13 +133,14 @@ def download(
         str, Argument(help="ptb, shakespeare, wikitext2, multi30k or fsdd.", show_default=False)
     ],
     to: Annotated[Path, Option(help="It gets a folder of its name in here.")] = Path("data"),
+    overwrite: Overwrite = False,
 ) -> None:
     """Fetch a public data set against its checksums, and show its terms."""
     from seqloom.data.downloads import fetch, find_public
 
     public = find_public(name)
     print(f"Credit: {public.credit}\nTerms: {public.terms}", flush=True)
-    folder = fetch(public, to)
+    folder = fetch(public, to, overwrite)
     print(f"Saved in {folder}. Next:\n\n{public.command(folder)}")
 
 

@@ -1,13 +1,24 @@
 """The commands of a CTC model: `transcribe` and `align`."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from seqloom.cli.common import Device, Model, Overrides, parsed, paths_and_settings, verb
+from seqloom.cli.common import (
+    Device,
+    Model,
+    Overrides,
+    Overwrite,
+    as_place,
+    parsed,
+    paths_and_settings,
+    verb,
+)
 from seqloom.errors import InputError
+from seqloom.outputs import check_output
 from seqloom.terminal import say
 
 _FOR_TRANSCRIBE = ("text", "tsv", "json", "srt", "vtt")
@@ -32,9 +43,11 @@ def transcribe(
     output: Output = None,
     beam: Annotated[int | None, Option(help="The beam size; 1 is greedy.")] = None,
     lm: Annotated[
-        str | None, Option(help="A language model, as plain text or an ARPA file; or none.")
+        str | None,
+        Option(help="A language model, as plain text, a corpus or an ARPA file; or none."),
     ] = None,
     device: Device = "auto",
+    overwrite: Overwrite = False,
 ) -> None:
     """Write down what is said in each recording, with a CTC model."""
     paths, settings = paths_and_settings(arguments)
@@ -42,8 +55,9 @@ def transcribe(
         raise InputError("name at least one audio file")
     form = _checked(form, _FOR_TRANSCRIBE)
     overrides = {"decode.beam": beam, "decode.lm": lm} | settings
+    check_output(as_place(output), paths)
     run = verb(model, "transcribe_with_times", device, overrides, command="transcribe")
-    _write(run, paths, form, output)
+    _write(partial(run, paths), form, output, overwrite)
 
 
 def align(
@@ -55,10 +69,13 @@ def align(
     form: Annotated[str, Option("--format", help=f"{', '.join(_FOR_ALIGN)}.")] = "json",
     output: Output = None,
     device: Device = "auto",
+    overwrite: Overwrite = False,
 ) -> None:
     """Find when each word of a known transcript is said, with a CTC model."""
     form = _checked(form, _FOR_ALIGN)
-    _write(verb(model, "align", device, parsed(overrides)), data, form, output)
+    check_output(as_place(output), [data])
+    run = verb(model, "align", device, parsed(overrides))
+    _write(partial(run, data), form, output, overwrite)
 
 
 def _checked(form: str, known: Sequence[str]) -> str:
@@ -67,18 +84,25 @@ def _checked(form: str, known: Sequence[str]) -> str:
     return form.lower()
 
 
-def _write(run: Callable[..., list[Any]], inputs: Any, form: str, output: Path | None) -> None:
+def _write(run: Callable[..., list[Any]], form: str, output: Path | None, overwrite: bool) -> None:
     """Write each result as it comes, name each that fails, and at the end fail if any did."""
     from seqloom.tasks.speech.ctc.formats import FORMATS
     from seqloom.tasks.speech.ctc.outputs import open_output
 
-    with open_output(FORMATS[form], None if str(output) == "-" else output) as write:
+    place = as_place(output)
+    with open_output(FORMATS[form], place, overwrite) as write:
 
         def on_each(transcript: Any) -> None:
             write(transcript)
             if transcript.error:
                 say(f"error: {transcript.error}")
 
-        transcripts = run(inputs, on_each=on_each)
-    if failures := sum(bool(transcript.error) for transcript in transcripts):
-        raise InputError(f"{failures:,} of {len(transcripts):,} recordings failed")
+        transcripts = run(on_inputs=partial(check_output, place), on_each=on_each)
+        failures = sum(bool(transcript.error) for transcript in transcripts)
+        failed = InputError(f"{failures:,} of {len(transcripts):,} recordings failed")
+        if not transcripts:
+            raise InputError("no recording is listed")
+        if failures == len(transcripts):  # there is no result, so the output stays as it was
+            raise failed
+    if failures:
+        raise failed

@@ -14,12 +14,15 @@ from seqloom.cli.common import (
     Encoding,
     Model,
     Overrides,
+    Overwrite,
     answer_lines,
+    as_place,
     input_encoding,
     parsed,
     verb,
 )
 from seqloom.errors import InputError, log, refuse
+from seqloom.outputs import writing
 
 
 def translate(
@@ -54,17 +57,20 @@ def translate(
     batch_size: BatchSize = None,
     encoding: Encoding = None,
     device: Device = "auto",
+    overwrite: Overwrite = False,
 ) -> None:
     """Translate raw text, a line for each line, or fill in a PO or XLIFF file."""
     from seqloom.api.runs import saying_things_once
     from seqloom.data.text import suffix_of
-    from seqloom.tasks.translation.suffixes import BILINGUAL_SUFFIXES
+    from seqloom.runs.folder import files_of_model
+    from seqloom.tasks.translation.structured import refuse_by_content, refuse_by_name
+    from seqloom.tasks.translation.suffixes import CATALOGUE_SUFFIXES
 
     settings = parsed(overrides)
     options = {"to": to, "glossary": glossary, "beam": beam, "batch_size": batch_size}
     if seed is not None and not sample:
         raise InputError("--seed has no effect without --sample")
-    if path and suffix_of(path) in BILINGUAL_SUFFIXES:
+    if path and suffix_of(path) in CATALOGUE_SUFFIXES:
         for_text = {
             "--nbest": nbest > 1,
             "--sample": sample,
@@ -76,7 +82,7 @@ def translate(
             raise InputError(f"name the file to write with --output, which may be {path} itself")
         fill = verb(model, "translate_file", device, settings, command="translate")
         with saying_things_once():
-            count = fill(path, output, **options)
+            count = fill(path, output, **options, overwrite=overwrite)
         log.info(
             "%s: filled in %s, marked for review",
             output,
@@ -84,15 +90,20 @@ def translate(
         )
         return
 
-    run = verb(model, "nbest", device, settings, command="translate")
     show = _as_json if as_json else _as_text
+    inputs = [as_place(path), glossary, *files_of_model(model)]
+    with writing(as_place(output), inputs, overwrite=overwrite) as stream, saying_things_once():
+        run = verb(model, "nbest", device, settings, command="translate")
+        if path:
+            refuse_by_name(path, run.__self__.source_language)
 
-    def answer(lines: list[str], first: int) -> Iterator[str]:
-        for ranked in run(lines, nbest, sample=sample, seed=seed or 0, first_line=first, **options):
-            yield show(ranked, nbest)
+        def answer(lines: list[str], first: int) -> Iterator[str]:
+            if first == 1:
+                refuse_by_content(lines, path or "standard input")
+            rankings = run(lines, nbest, sample=sample, seed=seed or 0, first_line=first, **options)
+            return (show(ranked, nbest) for ranked in rankings)
 
-    with saying_things_once():
-        answer_lines(path, input_encoding(encoding, settings), answer, output)
+        answer_lines(path, input_encoding(encoding, settings), answer, stream)
 
 
 def _as_text(ranked: list[Any], nbest: int) -> str:

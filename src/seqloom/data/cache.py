@@ -23,9 +23,11 @@ from seqloom.checksums import LISTING, verify_listing, write_listing
 from seqloom.errors import InputError, log
 from seqloom.files import PathLike, remove, remove_whole, replacing_folder
 
-_LAYOUT = 4  # raise it whenever the same input would be prepared differently
+_LAYOUT = 5  # raise it whenever the same input would be prepared differently
 _DEFAULT_GB = 20
 _ENTRY_NAME = re.compile(r"[0-9a-f]{32}")
+_OWN_NAME = re.compile(rf"\.?{_ENTRY_NAME.pattern}(\.\w+)?|leases|eviction\.lock")
+_OWNER_ONLY = 0o700  # the entries give the corpora back
 _ENTRY_MARKS = (LISTING, ".sizes")  # the second is that of earlier layouts
 
 _current_lease: ContextVar["_Lease | None"] = ContextVar("lease", default=None)
@@ -53,7 +55,7 @@ def cached(key: Any, build: Callable[[Path], object]) -> Path:
         if _is_whole(folder):
             return folder
         try:
-            folder.parent.mkdir(parents=True, exist_ok=True)
+            folder.parent.mkdir(_OWNER_ONLY, parents=True, exist_ok=True)
             lock = FileLock(folder.with_suffix(".lock")).acquire()
         except OSError as error:
             raise InputError(
@@ -63,6 +65,7 @@ def cached(key: Any, build: Callable[[Path], object]) -> Path:
         with lock:
             if not _is_whole(folder):
                 with replacing_folder(folder) as partial:
+                    partial.chmod(_OWNER_ONLY)
                     build(partial)
                     write_listing(partial)
         _evict(folder.parent)
@@ -95,6 +98,7 @@ class _Lease:
         if self._root is None:
             _size_limit()  # a faulty limit is named before any work is done
             self._root = _find_root()
+            _make_private(self._root)
         listing = self._root / "leases" / f"{self._name}.txt"
         with suppress(OSError):  # nothing evicts from a cache that cannot be written to
             listing.parent.mkdir(parents=True, exist_ok=True)
@@ -118,6 +122,16 @@ def _find_root() -> Path:
         if os.access(root, os.W_OK):
             return root
     return Path(_temporary_root().name)
+
+
+def _make_private(root: Path) -> None:
+    """Keep other users out. Of a folder that also has other things, only the entries are ours."""
+    with suppress(OSError):
+        root.mkdir(_OWNER_ONLY, parents=True, exist_ok=True)
+        if root.stat().st_mode & ~_OWNER_ONLY & 0o777:
+            is_all_ours = all(_OWN_NAME.fullmatch(path.name) for path in root.iterdir())
+            for folder in [root] if is_all_ours else filter(_is_entry, root.iterdir()):
+                folder.chmod(_OWNER_ONLY)
 
 
 @cache

@@ -17,6 +17,7 @@ from seqloom.data.arrays import Indices, Ints
 from seqloom.data.cache import cached
 from seqloom.data.sequences import Sequences, open_writer, with_progress
 from seqloom.errors import InputError, first_few
+from seqloom.outputs import BACKUP_SUFFIX
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -36,10 +37,13 @@ def key_of(content: bytes) -> int:
 def paths_under(path: str) -> list[str]:
     """List all that is in a folder, at any depth, or that a pattern matches.
 
-    What is hidden is left out, and so is a run that was trained into the data's own folder.
+    What is hidden is left out, and so are the backups of outputs and a run that was trained into
+    the data's own folder.
     """
     pattern = f"{glob.escape(path)}/**" if Path(path).is_dir() else path
     found = [Path(name) for name in glob.glob(pattern, recursive=True)]  # noqa: PTH207
+    if not path.endswith(BACKUP_SUFFIX):
+        found = [name for name in found if name.suffix != BACKUP_SUFFIX]
     folders = {parent for name in found for parent in name.parents}
     runs = {x for x in folders - {Path(path), *Path(path).parents} if _looks_like_run(x)}
     kept = (str(name) for name in found if runs.isdisjoint(name.parents))

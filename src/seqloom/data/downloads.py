@@ -1,5 +1,6 @@
 """Public data sets for a first try. They belong to their makers, and none ships with seqloom."""
 
+import gzip
 import hashlib
 import os
 import re
@@ -7,15 +8,16 @@ import tarfile
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pooch
 
-from seqloom.data.text import open_bytes
 from seqloom.errors import InputError, log, suggestion
-from seqloom.files import replacing, replacing_folder, write_text
+from seqloom.outputs import writing
 from seqloom.terminal import command_line
 
 _RAW = "https://raw.githubusercontent.com"
+_FAULTS = (OSError, ValueError, EOFError, tarfile.TarError, zlib.error)
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 
 
@@ -142,7 +144,7 @@ def find_public(name: str) -> PublicDataset:
     return known[name.lower()]
 
 
-def fetch(public: PublicDataset, root: Path) -> Path:
+def fetch(public: PublicDataset, root: Path, overwrite: bool = False) -> Path:
     """Download and unpack a data set into a folder under `root`, and return that folder.
 
     Files that are already there and intact are kept. `SEQLOOM_MIRROR` names another server.
@@ -152,44 +154,56 @@ def fetch(public: PublicDataset, root: Path) -> Path:
     address = f"{mirror.rstrip('/')}/{public.name}" if mirror else public.address
     pooch.get_logger().setLevel("WARNING")
     for name, checksum in public.files.items():
-        path = folder / name
-        is_archive = name.endswith(".tar.gz")
         log.info("fetching %s/%s", address, name)
         try:
-            pooch.retrieve(f"{address}/{name}", None if is_archive else checksum, name, folder)
-            if is_archive:
-                lay_out_digits(path, folder, checksum)
-        except (OSError, ValueError, EOFError, tarfile.TarError, zlib.error) as error:
-            if is_archive:
-                path.unlink(missing_ok=True)
-            raise InputError(
-                f"could not fetch {address}/{name}, and kept none of it; try again. {error}"
-            ) from error
-        if name.endswith(".gz") and not is_archive:
-            with open_bytes(path) as stream:
-                content = stream.read()
-            with replacing(path.with_suffix("")) as unpacked:
-                unpacked.write_bytes(content)
+            files = _unpack(name, folder / name, checksum)
+        except _FAULTS:
+            files = _download(f"{address}/{name}", name, checksum)
+        for relative, content in files.items():
+            with writing(folder / relative, overwrite=overwrite, is_recording=True) as stream:
+                stream.write(content)
     return folder
 
 
-def lay_out_digits(archive: Path, folder: Path, checksum: str | None = None) -> None:
-    """Unpack FSDD and list it in its makers' split, where takes 0 to 4 are the test set."""
+def _download(address: str, name: str, checksum: str) -> dict[str, bytes]:
+    try:
+        with TemporaryDirectory(prefix="seqloom-") as scratch:
+            return _unpack(name, Path(pooch.retrieve(address, None, name, scratch)), checksum)
+    except _FAULTS as error:
+        raise InputError(
+            f"could not fetch {address}, and kept none of it; try again. {error}"
+        ) from error
+
+
+def _unpack(name: str, path: Path, checksum: str) -> dict[str, bytes]:
+    """Check an upstream file, and return it with the files that come out of it, by name."""
+    content = path.read_bytes()
+    if name.endswith(".tar.gz"):
+        return {name: content} | unpack_digits(path, checksum)
+    _verify(content, checksum)
+    unpacked = {name.removesuffix(".gz"): gzip.decompress(content)} if name.endswith(".gz") else {}
+    return {name: content} | unpacked
+
+
+def _verify(content: bytes, checksum: str) -> None:
+    if (digest := hashlib.sha256(content).hexdigest()) != checksum:
+        raise ValueError(f"Its SHA256 checksum is {digest}, not {checksum}.")
+
+
+def unpack_digits(archive: Path, checksum: str | None = None) -> dict[str, bytes]:
+    """Return FSDD's recordings, and tables of its makers' split: takes 0 to 4 are the test set."""
     sounds = {}
     with tarfile.open(archive) as tar:
         for member in tar:
             match = re.search(r"recordings/(\d_[a-z]+_\d+\.wav)$", member.name)
             if match and member.isfile() and (content := tar.extractfile(member)):
                 sounds[match[1]] = content.read()
-    digest = hashlib.sha256(b"".join(sounds[name] for name in sorted(sounds))).hexdigest()
-    if checksum is not None and digest != checksum:
-        raise ValueError(f"The recordings' SHA256 checksum is {digest}, not {checksum}.")
-    tables = {"train": "", "test": ""}
-    with replacing_folder(folder / "recordings") as recordings:
-        for name in sorted(sounds):
-            (recordings / name).write_bytes(sounds[name])
-            digit, _, take = name.removesuffix(".wav").split("_")
-            split = "test" if int(take) < 5 else "train"
-            tables[split] += f"recordings/{name}\t{_DIGITS[int(digit)]}\n"
-    for split, text in tables.items():
-        write_text(folder / f"{split}.tsv", text)
+    if checksum:
+        _verify(b"".join(sounds[name] for name in sorted(sounds)), checksum)
+    files = {"train.tsv": b"", "test.tsv": b""}
+    for name in sorted(sounds):
+        files[f"recordings/{name}"] = sounds[name]
+        digit, _, take = name.removesuffix(".wav").split("_")
+        table = "test.tsv" if int(take) < 5 else "train.tsv"
+        files[table] += f"recordings/{name}\t{_DIGITS[int(digit)]}\n".encode()
+    return files

@@ -120,7 +120,7 @@ def find_not_prose(path: str, encoding: str, field: str = "text") -> Iterator[Fi
                 kind="not-prose",
                 message=f"{path} seems to be JSON, but its first record has no text under "
                 f"{field!r}, so the JSON itself is read as text. Name the key with data.field; "
-                "if the file is one array, first put a record on each line, with jq -c '.[]'",
+                "if the file is one array, first put a record on each line, with jq -c .[]",
             )
         return
     numbered = enumerate(read_lines(path, encoding), 1)

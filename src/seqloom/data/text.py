@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import webencodings
 
@@ -20,7 +20,17 @@ from seqloom.files import PathLike
 LINE_LIMIT = 10_000_000
 """The most characters that one line may have."""
 
-COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
+class Compression(NamedTuple):
+    open: Callable[..., Any]
+    compress: Callable[[bytes], bytes]
+
+
+COMPRESSIONS = {
+    ".gz": Compression(gzip.open, partial(gzip.compress, mtime=0)),
+    ".bz2": Compression(bz2.open, bz2.compress),
+    ".xz": Compression(lzma.open, lzma.compress),
+}
 _BLOCK_BYTES = 1 << 16
 _compose = partial(unicodedata.normalize, "NFC")
 
@@ -32,7 +42,8 @@ codecs.register_error(_MARK_BAD_BYTES, lambda error: ("\udc80", error.end))
 @contextmanager
 def open_bytes(path: PathLike) -> Iterator[Any]:
     """Open a file to read its bytes, unpacked if its name says that it is compressed."""
-    opener = COMPRESSIONS.get(Path(path).suffix.lower(), open)
+    compression = COMPRESSIONS.get(Path(path).suffix.lower())
+    opener: Any = compression.open if compression else open
     try:
         with opener(path, "rb") as stream:
             yield stream

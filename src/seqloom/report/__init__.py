@@ -1,4 +1,4 @@
-"""One self-contained page about a run, or about several."""
+"""The pages about a run: a report that can be shared, and examples that quote its data."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,13 +8,15 @@ import jinja2
 
 from seqloom.data.cache import using_cache
 from seqloom.data.dataset import Dataset
-from seqloom.errors import InputError
+from seqloom.errors import InputError, log
 from seqloom.files import PathLike, write_text
+from seqloom.outputs import check_output, keep_backup, writing
 from seqloom.recipes.toml import read_toml
 from seqloom.report.charts import curves, histogram
 from seqloom.report.pictures import as_data_url, draw_pictures
+from seqloom.report.privacy import by_name, redacted
 from seqloom.runs.events import last_figures, read_events
-from seqloom.runs.folder import RunFolder
+from seqloom.runs.folder import RunFolder, files_of_model
 from seqloom.runs.model_folder import check_folder
 from seqloom.runs.outcome import KINDS, outcome_of
 from seqloom.tasks import FIT, find_builder
@@ -26,46 +28,78 @@ def write_report(
     out: Path | None = None,
     valid: Dataset | None = None,
     overrides: Overrides = None,
+    overwrite: bool = False,
 ) -> Path:
-    """Write the page, by default into the first run. `valid` spares reading that run's data.
+    """Write the report, by default into the first run, and each run's page of examples.
 
-    `overrides` changes the settings with which the models are opened for their samples.
+    `valid` spares reading the first run's data. `overrides` changes the settings with which the
+    models are opened for their examples.
     """
     folders = [RunFolder(path) for path in paths]
     for folder in folders:
         folder.require_run()
+    if out:
+        check_output(out, [file for folder in folders for file in _files_read(folder)])
     names = [folder.path.resolve().name for folder in folders]
     if len(set(names)) < len(names):
-        names = [str(folder.path) for folder in folders]
+        names = [f"{name} ({number})" for number, name in enumerate(names, 1)]
     runs = [
         _describe(name, folder, valid if folder is folders[0] else None, overrides)
         for name, folder in zip(names, folders, strict=True)
     ]
+    for folder, run in zip(folders, runs, strict=True):
+        if run["settings"]["task"] != FIT:
+            _write_examples(folder, run)
+    if out is None or out.absolute() == folders[0].report.absolute():
+        write_text(folders[0].report, _report_of(runs))
+    else:
+        with writing(out, overwrite=overwrite) as stream:
+            stream.write(_report_of(runs).encode())
+    return out or folders[0].report
+
+
+def _report_of(runs: list[dict[str, Any]]) -> str:
     keys = dict.fromkeys(key for run in runs for key in run["settings"])
     results = [result for run in runs for result in run["results"].values()]
     signatures = [result["bleu_signature"] for result in results if "bleu_signature" in result]
     headlines = {metric: words for run in runs for metric, words in _headlines(run).items()}
-
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__name__, "."), autoescape=True, trim_blocks=True
-    )
-    templates.filters |= {"figure": _format_figure, "address": as_data_url}
-    page = templates.get_template("page.html").render(
+    return _render(
+        "report.html",
         runs=runs,
         metrics=dict.fromkeys(key for result in results for key in result),
         signatures=dict.fromkeys(signatures),
         curves=curves({run["name"]: run["events"] for run in runs}, headlines),
         differing=[key for key in keys if len({str(run["settings"].get(key)) for run in runs}) > 1],
     )
-    out = out or folders[0].report
-    write_text(out, page)
-    return out
+
+
+def _write_examples(folder: RunFolder, run: dict[str, Any]) -> None:
+    page = _render("examples.html", run=run)
+    try:
+        if not folder.owns_examples:
+            keep_backup(folder.examples)
+        write_text(folder.examples, page)
+    except (InputError, OSError) as error:  # a run that is read-only can still be reported on
+        log.warning("%s has no new page of examples: %s", folder.path, error)
+
+
+def _render(template: str, **values: Any) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__name__, "templates"), autoescape=True, trim_blocks=True
+    )
+    templates.filters |= {"figure": _format_figure, "address": as_data_url, "by_name": by_name}
+    return templates.get_template(template).render(values)
+
+
+def _files_read(folder: RunFolder) -> list[PathLike]:
+    sources = [file for split in folder.described_data().values() for file in split["sources"]]
+    return [*files_of_model(folder.path), *sources]
 
 
 def _describe(
     name: str, folder: RunFolder, valid: Dataset | None, overrides: Overrides
 ) -> dict[str, Any]:
-    """Gather what the page shows of one run."""
+    """Gather what the pages show of one run."""
     check_folder(folder.assets)
     events = read_events(folder)
     data = folder.described_data()
@@ -73,7 +107,9 @@ def _describe(
     last = last_figures(events)
     results = {"validation": last.get("final", last.get("valid")), "test": last.get("test")}
     baselines = () if settings["task"] == FIT else find_builder(settings["task"]).baselines
-    outcome = outcome_of(folder, baselines)
+    outcome = outcome_of(folder, baselines, by_name=True)
+    findings = [finding for finding in outcome.findings if finding["kind"] not in KINDS]
+    paths = [*settings.values(), *(file for split in data.values() for file in split["sources"])]
     run = {
         "name": name,
         "events": events,
@@ -83,7 +119,8 @@ def _describe(
         "trained": last.get("train"),
         "summary": outcome.sentences,
         "is_worrying": any(finding["kind"] in KINDS for finding in outcome.findings),
-        "findings": [finding for finding in outcome.findings if finding["kind"] not in KINDS],
+        "findings": findings,
+        "redacted_findings": [x | {"message": redacted(x["message"], paths)} for x in findings],
         "finished": "end" in last,
         "results": {split: figures for split, figures in results.items() if figures},
     }

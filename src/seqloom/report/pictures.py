@@ -15,7 +15,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
 from seqloom.errors import InputError
-from seqloom.files import replacing
+from seqloom.outputs import writing
 from seqloom.tasks.showcase import Picture
 
 _LONGEST_LABEL = 40
@@ -23,6 +23,7 @@ _LONGEST_LABEL = 40
 _STYLE: Any = {
     "text.parse_math": False,  # a user's $ is a dollar sign
     "svg.fonttype": "none",  # the viewer's fonts cover more scripts than ours
+    "svg.hashsalt": "seqloom",  # the same drawing gives the same file
     "font.size": 9,
     "axes.titlelocation": "left",
     "axes.titlesize": 10,
@@ -52,15 +53,16 @@ def draw_pictures(pictures: Sequence[Picture]) -> Figure:
 
 
 @styled()
-def save_pictures(pictures: Sequence[Picture], path: Path) -> None:
+def save_pictures(pictures: Sequence[Picture], path: Path, overwrite: bool) -> None:
     """Draw the pictures into a file, in the format that its suffix names."""
     if not pictures:
         raise InputError(f"cannot draw {path}: there is no text")
     file_format = path.suffix.lower().removeprefix(".")
     if file_format not in ("png", "svg", "pdf"):
         raise InputError(f"cannot draw {path}: name it .png, .svg or .pdf")
-    with replacing(path) as partial:
-        draw_pictures(pictures).savefig(partial, format=file_format, dpi=130)
+    undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(file_format)
+    with writing(path, overwrite=overwrite, seekable=True) as stream:
+        draw_pictures(pictures).savefig(stream, format=file_format, dpi=130, metadata=undated)
 
 
 @styled()

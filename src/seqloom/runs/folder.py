@@ -32,6 +32,11 @@ _UNLISTED_ASSETS = (
     "fit.json",
 )
 """What seqloom may have written among assets that have no list of checksums."""
+_PRETRAINED_FILES = (
+    *("config.json", "model.safetensors"),
+    *("tokenizer.json", "tokenizer_config.json", "vocab.txt"),
+)
+_OWN_PAGE = b'<meta name="generator" content="seqloom">'
 
 
 class RunFolder:
@@ -50,6 +55,15 @@ class RunFolder:
         self.tensorboard = self.path / "tensorboard"
         self.model = self.path / "model"
         self.report = self.path / "report.html"
+
+    @property
+    def examples(self) -> Path:
+        """The page that quotes the data. A file of the user's may have this name too."""
+        return self.path / "examples.html"
+
+    @property
+    def owns_examples(self) -> bool:
+        return self.examples.is_file() and _OWN_PAGE in self.examples.read_bytes()
 
     @property
     def holds_run(self) -> bool:
@@ -119,6 +133,8 @@ class RunFolder:
         remove_files(self.snapshots, snapshots)
         remove_files(self.outputs, [*outputs, *self._final_outputs(), _OUTPUTS_LISTING])
         remove_files(self.tensorboard, boards)
+        if self.owns_examples:
+            self.examples.unlink()
         for path in self.report, self.findings, self.metrics, self.config:
             path.unlink(missing_ok=True)
 
@@ -165,6 +181,20 @@ class RunFolder:
         with suppress(InputError):
             return bool(self.described_data())
         return False
+
+
+def files_of_model(place: PathLike) -> list[Path]:
+    """List the files that opening a run or a model folder may read, so that none is written to."""
+    run = RunFolder(place)
+    if run.holds_run:
+        saved = [*run.checkpoints.glob("step-*/*"), *run.snapshots.glob("step-*")]
+        assets = [run.assets / name for name in run.asset_files()]
+        return [run.config, run.findings, run.metrics, *saved, *assets, *files_of_model(run.model)]
+    return [
+        folder / name
+        for folder in (run.path, run.model)
+        for name in (*_written_in(folder, "model.json", _UNLISTED_ASSETS), *_PRETRAINED_FILES)
+    ]
 
 
 def _written_in(folder: Path, mark: str, unlisted: Sequence[str]) -> list[str]:

@@ -52,8 +52,11 @@ class Outcome:
     """Those from before training, followed by the sentences that are warnings."""
 
 
-def outcome_of(run: RunFolder, baselines: Sequence[Baseline]) -> Outcome:
-    """Judge a run by the first of the baselines that it has figures for, and by its losses."""
+def outcome_of(run: RunFolder, baselines: Sequence[Baseline], by_name: bool = False) -> Outcome:
+    """Judge a run by the first of the baselines that it has figures for, and by its losses.
+
+    With `by_name`, the command that is advised names folders without their paths.
+    """
     earlier = [finding for finding in read_findings(run) if finding["kind"] not in KINDS]
     events = read_events(run)
     if not baselines or not events or events[-1]["event"] != "end":
@@ -61,7 +64,7 @@ def outcome_of(run: RunFolder, baselines: Sequence[Baseline]) -> Outcome:
     last = last_figures(events)
     settings = read_toml(run.config)
     said = [*_against_baseline(last["end"] | last["final"], baselines), *_of_the_losses(events)]
-    advice = _advice({kind for kind, _ in said}, earlier, run, settings)
+    advice = _advice({kind for kind, _ in said}, earlier, run, settings, by_name)
     warnings = [Finding(kind=kind, message=f"{text} {advice}") for kind, text in said if kind]
     return Outcome([*(text for _, text in said), advice], earlier + warnings)
 
@@ -110,7 +113,13 @@ def _of_the_losses(events: list[Event]) -> Iterator[tuple[str, str]]:
         yield "", f"It has neither overfitted nor stopped too soon: {losses}."
 
 
-def _advice(kinds: set[str], earlier: list[Finding], run: RunFolder, settings: Flat) -> str:
+def _advice(
+    kinds: set[str], earlier: list[Finding], run: RunFolder, settings: Flat, by_name: bool
+) -> str:
+    folders = (Path(f"{run.path.resolve()}-{number}") for number in count(2))
+    out = next(folder for folder in folders if not folder.exists())
+    if by_name:
+        run, out = RunFolder(run.path.resolve().name), Path(out.name)
     spoiling = [finding["kind"] for finding in earlier if finding["kind"] in _SPOILING]
     if "below-baseline" in kinds and spoiling:
         return f"Mend the data first ({spoiling[0]}), and see: {_command('check', run.config)}"
@@ -126,8 +135,6 @@ def _advice(kinds: set[str], earlier: list[Finding], run: RunFolder, settings: F
         return "More data is most likely to help."
     dropout = f"model.dropout={min(rate + _MORE_DROPOUT, _HIGHEST_DROPOUT):.3g}"
     changes = [dropout] if "overfit" in kinds else [dropout, longer]
-    folders = (Path(f"{run.path.resolve()}-{number}") for number in count(2))
-    out = next(folder for folder in folders if not folder.exists())
     again = _command("train", run.config, *changes, "--out", out)
     return f"More data is most likely to help. Without it, try more dropout: {again}"
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -80,37 +80,59 @@ class NGramModel:
         return place if place < len(self._keys) and self._keys[place] == key else None
 
 
-def estimate(sentences: Iterable[Sequence[str]], order: int) -> list[NGram]:
+def estimate(
+    sentences: Iterable[Sequence[str]], order: int, kept: Container[Words] | None = None
+) -> list[NGram]:
     """Estimate a model by interpolated Kneser-Ney smoothing (Chen and Goodman, 1998).
 
-    All that is discounted from the single words goes to `UNKNOWN`.
+    All that is discounted from the single words goes to `UNKNOWN`. With `kept`, every other n-gram
+    of two words or more is pruned, and its share goes to its context's back-off weight. The result
+    is sorted, since the order in which the n-grams came would spell out the sentences.
     """
     probabilities: dict[Words, float] = {(UNKNOWN,): 1.0, (START,): 0.0}
     backoffs: dict[Words, float] = {}
     for counts in _adjusted_counts(sentences, order):
         discount = _discount(counts)
+        listed = [x for x in counts if kept is None or len(x) == 1 or x in kept]
         totals: Counter[Words] = Counter()
-        followers: Counter[Words] = Counter()
         for words, count in counts.items():
             totals[words[:-1]] += count
-            followers[words[:-1]] += 1
-        backoffs |= {x: discount * followers[x] / total for x, total in totals.items()}
-        for words, count in counts.items():
+        shares = {x: (counts[x] - discount) / totals[x[:-1]] for x in listed}
+        for words, share in shares.items():
+            backoffs[words[:-1]] = backoffs.get(words[:-1], 1) - share
+        for words, share in shares.items():
             context = words[:-1]
             shorter = backoffs[context] * probabilities[words[1:]] if context else 0
-            probabilities[words] = (count - discount) / totals[context] + shorter
+            probabilities[words] = share + shorter
     probabilities[UNKNOWN,] = backoffs.get((), 1.0)
     return [
         NGram(words, math.log10(p) if p else _NEVER, math.log10(backoffs.get(words, 1)))
-        for words, p in probabilities.items()
+        for words, p in sorted(probabilities.items())
     ]
+
+
+def shared_ngrams(sentences: Iterable[Sequence[str]], order: int) -> set[Words]:
+    """Find the n-grams that two sentences or more have.
+
+    Copies of a sentence count as one, except towards a single word at its start or its end.
+    """
+    counts: Counter[Words] = Counter()
+    for words, copies in Counter(map(_with_markers, sentences)).items():
+        spans = ((start, start + n) for n in range(2, order + 1) for start in range(len(words)))
+        for ngram in {words[start:end] for start, end in spans if end <= len(words)}:
+            is_one_word = len(ngram) - (ngram[0] == START) - (ngram[-1] == END) < 2
+            counts[ngram] += copies if is_one_word else 1
+    return {ngram for ngram, count in counts.items() if count > 1}
+
+
+def _with_markers(sentence: Sequence[str]) -> Words:
+    return START, *(word for word in sentence if word not in (START, END, UNKNOWN)), END
 
 
 def _adjusted_counts(sentences: Iterable[Sequence[str]], order: int) -> list[Counter[Words]]:
     """Count by order. A shorter n-gram counts once for each word that it comes after."""
     counts: list[Counter[Words]] = [Counter() for _ in range(order)]
-    for sentence in sentences:
-        words = (START, *(x for x in sentence if x not in (START, END, UNKNOWN)), END)
+    for words in map(_with_markers, sentences):
         for end in range(2, len(words) + 1):
             ngram = words[max(end - order, 0) : end]
             counts[len(ngram) - 1][ngram] += 1

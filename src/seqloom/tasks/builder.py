@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
@@ -28,7 +28,7 @@ from seqloom.files import FORMAT
 from seqloom.nn.layers import initialise
 from seqloom.parallel.machine import memory_of
 from seqloom.runs.data import refuse_changed_data
-from seqloom.runs.folder import RunFolder
+from seqloom.runs.folder import RunFolder, files_of_model
 from seqloom.runs.model_folder import write_model
 from seqloom.runs.outcome import Baseline
 from seqloom.runs.weights import inherit, weights_of
@@ -61,6 +61,13 @@ class Bundle(Generic[S, A, M]):
     model: M
     run: RunFolder | None = None
     """The run that it was opened from, if any."""
+    folder: Path | None = None
+    """The run folder or the model folder that it was opened from."""
+
+    @property
+    def files(self) -> list[Path]:
+        """The files that it was read from, which no output may replace."""
+        return files_of_model(self.folder) if self.folder else []
 
     @property
     def settings(self) -> S:
@@ -78,6 +85,9 @@ class Bundle(Generic[S, A, M]):
         if self.run:
             refuse_changed_data(self.run, "valid", held_out, "name other data with --data")
         return held_out
+
+    def shareable(self) -> Self:
+        return replace(self, assets=self.builder.shareable(self.assets))
 
     def save(self, folder: Path, chosen: Flat | None = None) -> None:
         write_model(folder, chosen or {}, self.model, self.settings)
@@ -126,6 +136,14 @@ class Builder(ABC, Generic[S, A, M]):
     @abstractmethod
     def load_assets(self, folder: Path) -> A:
         """Read what the assets' `save` wrote."""
+
+    def resume_assets(self, folder: Path) -> A:
+        """Read the assets of a run that goes on, and whose final model will have them."""
+        return self.load_assets(folder)
+
+    def shareable(self, assets: A) -> A:
+        """Leave out of a stored model's assets what must not go into a copy for sharing."""
+        return assets
 
     @abstractmethod
     def adapt_assets(self, assets: A) -> A:

@@ -27,9 +27,10 @@ class Table:
 
 @dataclass(frozen=True)
 class Showcase:
-    """A table of what a model does, for people to look at, and perhaps a picture and figures."""
+    """Samples of what a model does, and perhaps a picture. Both may quote the data."""
 
     headings: tuple[str, ...]
     samples: Sequence[tuple[str, ...]]
     picture: Picture | None = None
     tables: Sequence[Table] = ()
+    """Figures for the report, which is shared, so they must quote none of it."""

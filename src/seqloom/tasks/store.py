@@ -69,4 +69,4 @@ def _restore(
     builder = kind(settings, run.data_format()) if run else kind(settings)
     bundle = builder.build(builder.load_assets(assets_folder))
     assign(weights_of(bundle.model), weights, origin)
-    return replace(bundle, run=run)
+    return replace(bundle, run=run, folder=run.path if run else assets_folder)

@@ -87,6 +87,7 @@ def _from_grid(rows: Iterable[Row], path: str, columns: Columns, chosen: Chosen)
 
 
 def _say_columns(where: str, names: Sequence[str], columns: Columns) -> None:
+    columns.found_names = names
     roles = (
         f"{name[:40]!r} as the {role}" for name, role in zip(names, columns.roles, strict=True)
     )

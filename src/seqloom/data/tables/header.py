@@ -36,6 +36,8 @@ class Columns:
         self.roles = roles
         self.further = further
         """The names of columns that a table need not have. Their cells follow the roles'."""
+        self.found_names: Sequence[str] = ()
+        """What the table that was last read calls each role's column, if it has a header."""
 
     def __str__(self) -> str:
         return " and ".join(f"the {role}" for role in self.roles)

@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -10,6 +11,7 @@ from tokenizers import decoders, models, pre_tokenizers, processors, trainers
 
 from seqloom.data.text import cut_at_spaces, has_surrogate
 from seqloom.data.tokenizers.base import PIECE_CHARACTERS, Tokenizer, encode_in_pieces, sample_lines
+from seqloom.data.tokenizers.privacy import learn_without_quoting
 from seqloom.errors import InputError
 
 _FILE = "tokenizer.json"
@@ -48,6 +50,12 @@ class BytePairs(Tokenizer):
     @classmethod
     def learn(cls, lines: Iterable[str], size: int) -> Self:
         """Learn up to `size` entries beside the 256 bytes."""
+        pieces = (piece for line in lines for piece in cut_at_spaces(line, PIECE_CHARACTERS))
+        text = sample_lines(pieces)
+        return learn_without_quoting(partial(cls._merge, text), size + 256, text)
+
+    @classmethod
+    def _merge(cls, text: list[str], entries: int) -> Self:
         backend = tokenizers.Tokenizer(models.BPE())
         backend.pre_tokenizer = pre_tokenizers.Sequence(
             [
@@ -61,13 +69,12 @@ class BytePairs(Tokenizer):
             single=["\n", "$A"], pair=["\n", "$A", "\n", "$B"], special_tokens=[("\n", cls.end_id)]
         )
         trainer = trainers.BpeTrainer(
-            vocab_size=size + 256,
+            vocab_size=entries,
             special_tokens=["\n"],
             initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
             show_progress=False,
         )
-        pieces = (piece for line in lines for piece in cut_at_spaces(line, PIECE_CHARACTERS))
-        backend.train_from_iterator(sample_lines(pieces), trainer)
+        backend.train_from_iterator(text, trainer)
         return cls(backend)
 
     @classmethod

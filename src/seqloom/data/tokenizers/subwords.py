@@ -4,7 +4,7 @@ import io
 import struct
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -12,6 +12,7 @@ from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 from seqloom.data.text import cut_at_spaces, single_spaced
 from seqloom.data.tokenizers.base import Tokenizer, encode_in_pieces, sample_lines
+from seqloom.data.tokenizers.privacy import learn_without_quoting
 from seqloom.errors import InputError
 from seqloom.settings.data import VOCABULARY_LIMIT
 
@@ -44,28 +45,12 @@ class Subwords(Tokenizer):
 
     @classmethod
     def learn(cls, lines: Iterable[str], size: int) -> Self:
-        model = io.BytesIO()
         text = sample_lines(_learnable_pieces(lines))
         if cls.learns_bytes:
             text = _without_rarest_characters(text, keep=max(size * 3 // 4 - 2, 2))
-        # An option is written into the model, even when it has its default value.
-        fallback: dict[str, Any] = {"byte_fallback": True} if cls.learns_bytes else {}
+        entries = size + 256 * cls.learns_bytes
         try:
-            SentencePieceTrainer.train(
-                sentence_iterator=iter(text),
-                model_writer=model,
-                model_type="bpe",
-                vocab_size=size + 256 * cls.learns_bytes,
-                hard_vocab_limit=False,
-                character_coverage=1.0,
-                normalization_rule_name="identity",
-                unk_id=cls.unknown_id,
-                eos_id=cls.end_id,
-                bos_id=-1,
-                unk_surface=_UNKNOWN_TEXT,
-                minloglevel=2,
-                **fallback,
-            )
+            return learn_without_quoting(partial(cls._merge, text), entries, text)
         except RuntimeError as error:
             needed = len(set("".join(text))) + 2
             raise InputError(
@@ -73,6 +58,27 @@ class Subwords(Tokenizer):
                 if size <= needed
                 else f"cannot learn subwords from this text: {error}"
             ) from error
+
+    @classmethod
+    def _merge(cls, text: list[str], entries: int) -> Self:
+        model = io.BytesIO()
+        # An option is written into the model, even when it has its default value.
+        fallback: dict[str, Any] = {"byte_fallback": True} if cls.learns_bytes else {}
+        SentencePieceTrainer.train(
+            sentence_iterator=iter(text),
+            model_writer=model,
+            model_type="bpe",
+            vocab_size=entries,
+            hard_vocab_limit=False,
+            character_coverage=1.0,
+            normalization_rule_name="identity",
+            unk_id=cls.unknown_id,
+            eos_id=cls.end_id,
+            bos_id=-1,
+            unk_surface=_UNKNOWN_TEXT,
+            minloglevel=2,
+            **fallback,
+        )
         return cls(model.getvalue())
 
     @classmethod

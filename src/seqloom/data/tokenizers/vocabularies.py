@@ -10,6 +10,7 @@ from typing import Self
 from seqloom.data.sequences import chunks
 from seqloom.data.text import single_spaced
 from seqloom.data.tokenizers.base import Tokenizer
+from seqloom.data.tokenizers.privacy import commonest_first
 from seqloom.errors import InputError
 from seqloom.files import read_json, write_json
 from seqloom.settings.data import VOCABULARY_LIMIT
@@ -38,7 +39,7 @@ class Vocabulary(Tokenizer):
             if len(counts) > 4 * VOCABULARY_LIMIT:  # bounds the memory; what goes is too rare
                 counts = Counter(dict(counts.most_common(2 * VOCABULARY_LIMIT)))
         markers = ["<unk>", cls.end_symbol]
-        common = (symbol for symbol, _ in counts.most_common() if symbol not in markers)
+        common = (symbol for symbol in commonest_first(counts) if symbol not in markers)
         return cls([*markers, *common][:size])
 
     @classmethod

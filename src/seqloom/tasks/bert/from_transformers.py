@@ -59,7 +59,7 @@ def open_pretrained(name: str, overrides: Mapping[str, Any] | None) -> Bundle:
     bundle = BertBuilder(settings).build(BertAssets(tokenizer))
     stored = read_weights(folder / "model.safetensors")
     imported = Imported(name, folder, _take_weights(weights_of(bundle.model), stored, name))
-    return replace(bundle, assets=BertAssets(tokenizer, imported=imported))
+    return replace(bundle, assets=BertAssets(tokenizer, imported=imported), folder=folder)
 
 
 def _tokenizer_file(folder: Path, options: dict[str, Any], name: str) -> Path:

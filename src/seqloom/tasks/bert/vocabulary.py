@@ -9,6 +9,7 @@ from tokenizers import Regex, normalizers, pre_tokenizers, trainers
 from seqloom.data.cache import cached
 from seqloom.data.sequences import with_progress
 from seqloom.data.tokenizers import sample_lines
+from seqloom.data.tokenizers.privacy import has_phrase, learn_without_quoting
 from seqloom.errors import log
 from seqloom.files import read_json, write_json
 from seqloom.tasks.bert.settings import WordPieceSettings
@@ -58,20 +59,26 @@ def _learn(
     backend = _backend_for(MARKERS, settings)
     characters = characters_in(learnable_pieces(read()), backend)
     alphabet = _alphabet(characters, backend, settings.size)
+    text = sample_lines(learnable_pieces(read()))
 
-    # The trainer numbers the characters in an order that changes from run to run, and breaks
-    # ties between merges by those numbers. Giving it all of them up front makes it repeatable.
-    trainer = trainers.WordPieceTrainer(
-        vocab_size=settings.size,
-        special_tokens=[*MARKERS, *alphabet, *inner_pieces(alphabet, backend)],
-        initial_alphabet=alphabet,
-        limit_alphabet=len(alphabet),
-        show_progress=False,
-    )
-    backend.train_from_iterator(sample_lines(learnable_pieces(read())), trainer)
-    entries = backend.get_vocab()
-    pieces = sorted(entries, key=entries.get)
-    learned = WordPieces(_backend_for(pieces, settings), "the learned vocabulary")
+    def merge(size: int) -> WordPieces:
+        # The trainer numbers the characters in an order that changes from run to run, and breaks
+        # ties between merges by those numbers. Giving it all of them up front makes it repeatable.
+        trainer = trainers.WordPieceTrainer(
+            vocab_size=size,
+            special_tokens=[*MARKERS, *alphabet, *inner_pieces(alphabet, backend)],
+            initial_alphabet=alphabet,
+            limit_alphabet=len(alphabet),
+            show_progress=False,
+        )
+        trained = _backend_for(MARKERS, settings)
+        trained.train_from_iterator(text, trainer)
+        entries = trained.get_vocab()
+        pieces = sorted(entries, key=entries.get)
+        return WordPieces(_backend_for(pieces, settings), "the learned vocabulary")
+
+    normal = list(map(backend.normalizer.normalize_str, filter(has_phrase, text)))
+    learned = learn_without_quoting(merge, settings.size, normal)
     return learned, (len(alphabet), len(characters))
 
 

@@ -16,6 +16,7 @@ from tokenizers.processors import BertProcessing
 
 from seqloom.data.text import cut_at_spaces, read_lines, suffix_of
 from seqloom.data.tokenizers import PIECE_CHARACTERS, Tokenizer, encode_in_pieces
+from seqloom.data.tokenizers.privacy import commonest_first
 from seqloom.errors import InputError, log
 from seqloom.files import read_optional_object
 from seqloom.settings.data import VOCABULARY_LIMIT
@@ -153,7 +154,7 @@ def characters_in(lines: Iterable[str], backend: Any) -> list[str]:
     counts: Counter[str] = Counter()
     for character, count in raw_counts.items():
         counts.update(dict.fromkeys("".join(_words(character, backend)), count))
-    return [character for character, _ in counts.most_common()]
+    return commonest_first(counts)
 
 
 def inner_pieces(characters: Iterable[str], backend: Any) -> list[str]:

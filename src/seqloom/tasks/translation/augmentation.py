@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from seqloom.data.arrays import Ids, Indices
 from seqloom.data.layout import offsets_of
+from seqloom.data.scripts import UNSPACED
 from seqloom.data.tokenizers.subwords import SPACE, Subwords
 from seqloom.tasks.translation.lexicon import Lexicon
-from seqloom.tasks.translation.scripts import UNSPACED
 from seqloom.tasks.translation.sentences import Sentences
 from seqloom.tasks.translation.settings import TranslationTrainSettings
 from seqloom.tasks.translation.tokenizer import PairTokenizer

@@ -9,8 +9,8 @@ from typing import Any
 import regex
 from sacrebleu.metrics import BLEU, CHRF
 
+from seqloom.data.scripts import UNSPACED
 from seqloom.errors import InputError
-from seqloom.tasks.translation.scripts import UNSPACED
 
 _TOKENISERS = {name: name for name in ("13a", "intl", "zh", "char")}
 _TOKENISERS |= {"tweaked": "none", "plain": "none"}

@@ -158,6 +158,12 @@ class TranslationBuilder(Builder[TranslationSettings, PairTokenizer, EncoderDeco
         return PairTokenizer(vocabulary, habits, self.settings.data.protect)
 
     def _learn_habits(self) -> Habits:
+        stated = zip(*(part.stated_languages() for part in self._training_text.parts), strict=True)
+        source, target = (next(filter(None, codes), "") for codes in stated)
+        languages = {"source_language": source, "target_language": target}
+        return self._measure_habits().model_copy(update=languages)
+
+    def _measure_habits(self) -> Habits:
         if not self.settings.data.protect and not self.settings.decode.split:
             return Habits()  # nothing would use them
         text = self._training_text

@@ -6,11 +6,11 @@ from typing import Self
 
 import regex
 
+from seqloom.data.scripts import UNSPACED
 from seqloom.data.tables import read_table
 from seqloom.data.text import normalise_text, single_spaced
 from seqloom.errors import InputError, refuse
 from seqloom.files import PathLike
-from seqloom.tasks.translation.scripts import UNSPACED
 
 GlossaryLike = PathLike | Mapping[str, str]
 

@@ -38,6 +38,9 @@ class Habits(BaseModel):
     """Nineteen of twenty sources have at most this many sentences."""
     characters: Annotated[int, Field(ge=1)] = 400
     """Hardly any source is longer."""
+    source_language: str = ""
+    target_language: str = ""
+    """As the corpus's files state them, for a model whose settings do not."""
 
     @field_validator("scripts")
     @classmethod
@@ -90,7 +93,12 @@ class Habits(BaseModel):
 
     def followed_by(self, newer: Self) -> Self:
         """Return the habits of a model that is fine-tuned on a corpus with the newer ones."""
-        return newer.model_copy(update={"scripts": tuple(sorted({*self.scripts, *newer.scripts}))})
+        kept = {
+            "scripts": tuple(sorted({*self.scripts, *newer.scripts})),
+            "source_language": newer.source_language or self.source_language,
+            "target_language": newer.target_language or self.target_language,
+        }
+        return newer.model_copy(update=kept)
 
     def keeps_number(self, number: str) -> bool:
         """Tell whether the number is long, and of a form that is the same in both languages."""

@@ -15,6 +15,8 @@ _FILLERS = {"text", "sentence", "sentences", "translation", "lang", "source", "t
 
 _LOCALE = re.compile(r"([a-z]{2,3})(?:[-_](?:[a-z]{2}|\d{3}|han[st]|latn|cyrl|arab|deva))+")
 _LONGEST_NAME = 60
+_SIDES = ("src", "tgt", "trg", "in", "out")
+_NORWEGIAN = {"no", "nb"}  # nearly all that is written under the first is in the second
 
 
 def best_matches(codes: Sequence[str], language: str) -> list[int]:
@@ -39,9 +41,20 @@ def canonical(code: str) -> str:
 
 
 def are_different(code: str, other: str) -> bool:
-    """Tell whether both name well-known languages, and not the same one."""
-    are_known = all(not _names_of(x).isdisjoint(common_names()) for x in (code, other))
-    return are_known and not is_language(code, other)
+    """Tell whether both name real languages, and not the same one in the same script."""
+    if not all(map(_is_real, (code, other))):
+        return False
+    if not is_language(code, other):
+        return {language_part(code), language_part(other)} != _NORWEGIAN
+    return _has_variant(code) and _has_variant(other) and _script_of(code) != _script_of(other)
+
+
+def code_of(name: str) -> str:
+    """Return the code of the language that a column is named after, or nothing."""
+    if _has_variant(name):
+        return name if _is_real(name) else ""
+    part = language_part(name)
+    return next((x for x in common_names().values() if part and part in _names_of(x)), "")
 
 
 def is_language(name: str, language: str) -> bool:
@@ -69,6 +82,20 @@ def common_names() -> dict[str, str]:
     english = {str(code): name for code, name in Locale("en").languages.items()}
     codes = {code: code for code in english if len(code) == 2}
     return codes | {" ".join(name_words(english[code])): code for code in codes}
+
+
+def _is_real(code: str) -> bool:
+    """A file's suffix such as `src` names no language."""
+    names = _names_of(code) - {"und", "mul", "zxx"} if code else set()
+    known = common_names().keys() | Locale("en").languages.keys()
+    return language_part(code) not in _SIDES and not names.isdisjoint(known)
+
+
+def _script_of(code: str) -> str:
+    language, *rest = name_words(code)
+    likely = get_global("likely_subtags")
+    tags = likely.get(f"{language}_{rest[0].upper()}") or likely.get(language, "")
+    return next((x.lower() for x in (*rest, *tags.split("_")) if len(x) == 4), "")
 
 
 def _has_variant(code: str) -> bool:

@@ -1,6 +1,8 @@
 """A trained translation model: translating and scoring."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
 
 from seqloom.data.arrays import Indices
 from seqloom.errors import InputError, log, require_within
@@ -22,6 +24,9 @@ from seqloom.tasks.translation.search import Search, Translation
 from seqloom.tasks.translation.settings import BEAM_LIMIT, PAIR_LIMIT, TranslationSettings
 from seqloom.tasks.translation.tokenizer import PairTokenizer
 
+if TYPE_CHECKING:
+    from seqloom.tasks.translation.catalogues.base import Catalogue, Translate
+
 
 class Translator(LoadedModel[TranslationSettings, PairTokenizer, EncoderDecoder]):
     """Translates raw text and catalogues, and scores given translations.
@@ -29,6 +34,11 @@ class Translator(LoadedModel[TranslationSettings, PairTokenizer, EncoderDecoder]
     `to` is the target language, for a model that has several. A `glossary` is a table's path, or a
     mapping from terms to their translations.
     """
+
+    @property
+    def source_language(self) -> str:
+        """The code of the language that it translates from, if that is known."""
+        return self._settings.data.source or self._assets.habits.source_language
 
     def translate(
         self,
@@ -104,30 +114,48 @@ class Translator(LoadedModel[TranslationSettings, PairTokenizer, EncoderDecoder]
         glossary: GlossaryLike | None = None,
         beam: int | None = None,
         batch_size: int | None = None,
+        overwrite: bool = False,
     ) -> int:
         """Write a PO or XLIFF file with its missing translations filled in and marked for review.
 
-        Return how many entries were filled.
+        Return how many entries were filled. An output that is there keeps its own translations,
+        and gets a backup, unless it is to be overwritten.
         """
-        from seqloom.tasks.translation.catalogues import open_catalogue
+        from seqloom.tasks.translation.catalogues.filling import fill_file
+
+        def prepare(catalogue: "Catalogue") -> tuple[str | None, "Translate"]:
+            language = self._language_for(catalogue, to)
+            if not {"placeholders", "tags"} <= set(self._settings.data.protect):
+                log.warning(
+                    "without data.protect, placeholders and tags may be damaged; check them"
+                )
+            translate = partial(
+                self.translate, to=language, glossary=glossary, beam=beam, batch_size=batch_size
+            )
+            return language or self._assets.habits.target_language, translate
+
+        inputs = [None if isinstance(glossary, Mapping) else glossary, *self._bundle.files]
+        return fill_file(path, output, prepare, inputs, overwrite)
+
+    def _language_for(self, catalogue: "Catalogue", to: str | None) -> str | None:
+        """Settle the target language, and refuse a catalogue that is not in the model's."""
         from seqloom.tasks.translation.languages import are_different, best_matches
 
-        catalogue = open_catalogue(path)
+        data = self._settings.data
         wanted = catalogue.target_language
-        if not to and wanted and len(known := self._settings.data.targets) > 1:
+        if not to and wanted and len(known := data.targets) > 1:
             to = next((known[place] for place in best_matches(known, wanted)), wanted)
         language = self._language(to)
-        if wanted and language and are_different(wanted, language):
-            log.warning("%s is for %s, but the model translates into %s", path, wanted, language)
-        if not {"placeholders", "tags"} <= set(self._settings.data.protect):
-            log.warning("without data.protect, placeholders and tags may be damaged; check them")
-
-        def translate(lines: list[str]) -> list[str]:
-            return self.translate(
-                lines, to=language, glossary=glossary, beam=beam, batch_size=batch_size
-            )
-
-        return catalogue.fill(output, translate, language)
+        for word, key, theirs, ours in (
+            ("from", "source", catalogue.source_language, self.source_language),
+            ("into", "target", wanted, language or self._assets.habits.target_language),
+        ):
+            if are_different(theirs, ours):
+                raise InputError(
+                    f"{catalogue.path} is to be translated {word} {theirs}, but the model "
+                    f"translates {word} {ours}; if those are one language, add data.{key}={theirs}"
+                )
+        return language
 
     def score(self, pairs: Iterable[str | tuple[str, str]], *, first_line: int = 1) -> list[float]:
         """Return the log-probability in nats of each target given its source.
@@ -163,7 +191,8 @@ class Translator(LoadedModel[TranslationSettings, PairTokenizer, EncoderDecoder]
     def _language(self, to: str | None) -> str | None:
         """Settle the target language, by the name that the model knows it under."""
         targets = self._settings.data.targets
-        known = list(self._assets.language_ids) or targets
+        stated = self._assets.habits.target_language
+        known = list(self._assets.language_ids) or targets or ([stated] if stated else [])
         wanted = to or (targets[0] if len(targets) == 1 else None)
         if not wanted or not known or wanted in known:
             self._assets.source_prefix(wanted)  # a model of several languages refuses to guess

@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import regex
 
+from seqloom.data.scripts import UNSPACED, WIDE_PUNCTUATION
 from seqloom.tasks.translation.habits import Habits, sentence_ends
-from seqloom.tasks.translation.scripts import UNSPACED, WIDE_PUNCTUATION
 from seqloom.tasks.translation.spans import MARK, Masked, Span
 
 _SHORTEST_CUT = 100  # a sentence is never cut into passages of fewer characters than this

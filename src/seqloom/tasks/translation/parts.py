@@ -46,6 +46,18 @@ class PairTable:
             next(read_table(self.name, self.data.encoding, columns), None)
         return columns.found_target_language
 
+    def stated_languages(self) -> tuple[str, str]:
+        """Return the codes of the languages that its header names, where the settings name none."""
+        if self.data.source and self.data.target:
+            return "", ""
+        from seqloom.tasks.translation.languages import code_of
+
+        columns = self._columns()
+        with suppress(InputError):  # it is raised again if the table is read
+            next(read_table(self.name, self.data.encoding, columns, self.data.columns), None)
+        source, target = map(code_of, columns.found_names or ("", ""))
+        return source, target
+
     def _columns(self) -> "PairColumns":
         from seqloom.tasks.translation.columns import PairColumns  # it loads Babel's tables
 
@@ -70,6 +82,9 @@ class BilingualFile:
 
     def has_target(self) -> bool:
         return self.target_code is not None
+
+    def stated_languages(self) -> tuple[str, str]:
+        return self.codes or ("", "")
 
     @property
     def target_code(self) -> str | None:
@@ -112,6 +127,9 @@ class AlignedFiles:
 
     def has_target(self) -> bool:
         return Path(self.files[1]).is_file()
+
+    def stated_languages(self) -> tuple[str, str]:
+        return "", ""
 
     def read(self) -> Iterator[tuple[int, Pair]]:
         return enumerate(self._read_in_step(*self.files), 1)

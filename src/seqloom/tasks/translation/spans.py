@@ -10,11 +10,11 @@ from typing import NamedTuple, Self
 
 import regex
 
+from seqloom.data.scripts import UNSPACED, WIDE_PUNCTUATION
 from seqloom.data.text import single_spaced
 from seqloom.search.constraints import FREE
 from seqloom.tasks.translation.glossary import Glossary
 from seqloom.tasks.translation.habits import NUMBER, Habits
-from seqloom.tasks.translation.scripts import UNSPACED, WIDE_PUNCTUATION
 
 MARK = "\0"
 

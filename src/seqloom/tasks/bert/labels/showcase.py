@@ -12,6 +12,7 @@ from seqloom.tasks.showcase import Showcase, Table
 _SAMPLES = 8
 _CONFUSIONS = 10
 _SHOWN_CHARACTERS = 400
+_UNSEEN = "(one that training lacks)"
 _FIGURES = ("Count", "Precision", "Recall", "F1")
 
 
@@ -28,13 +29,27 @@ def show_labels(task: LabelTask, dataset: LabelledText) -> Showcase:
         )
         for place, example in zip(places, examples, strict=True)
     ]
-    tables = list(_tables(true, predicted, task.has_entities))
+    tables = list(_tables(true, predicted, task.has_entities, _nameable(dataset, true)))
     return Showcase(("Text", "True", "Predicted"), samples, tables=tables)
 
 
-def _tables(true: Labels, predicted: Labels, has_entities: bool) -> Iterator[Table]:
+def _nameable(dataset: LabelledText, true: Labels) -> set[str]:
+    """Collect the labels that are no stray texts, as those of misread columns or rows would be."""
+    known = set(dataset.assets.labels)
+    seen = [label for labels in true for label in labels]
+    return known if sum(label in known for label in seen) > len(seen) / 2 else set()
+
+
+def _tables(
+    true: Labels, predicted: Labels, has_entities: bool, known: set[str]
+) -> Iterator[Table]:
+    def named(label: str) -> str:
+        return label if label in known else _UNSEEN
+
+    if not known:
+        return
     errors = [
-        (*pair, f"{n:,}")
+        (*map(named, pair), f"{n:,}")
         for pair, n in confusions(true, predicted).most_common()
         if len(set(pair)) > 1
     ]
@@ -46,7 +61,8 @@ def _tables(true: Labels, predicted: Labels, has_entities: bool) -> Iterator[Tab
         yield Table(
             "Each type of entity", ("Type", *_FIGURES), _rows(by_entity_type(true, predicted))
         )
-    yield Table("Each label", ("Label", *_FIGURES), _rows(by_label(true, predicted)))
+    rows = [(named(label), *figures) for label, *figures in _rows(by_label(true, predicted))]
+    yield Table("Each label", ("Label", *_FIGURES), rows)
 
 
 def _rows(tallies: dict[str, Tally]) -> list[tuple[str, ...]]:

@@ -15,8 +15,8 @@ from seqloom.tasks.speech.acoustic.alignments import (
 from seqloom.tasks.speech.acoustic.assets import AcousticAssets
 from seqloom.tasks.speech.acoustic.settings import AcousticSettings
 from seqloom.tasks.speech.features import Features, group_by_frames
-from seqloom.tasks.speech.kaldi.archives import write_matrices
 from seqloom.tasks.speech.kaldi.locations import Locator
+from seqloom.tasks.speech.kaldi.writer import write_matrices
 from seqloom.tasks.speech.model import SpeechModel, log_posteriors
 
 Utterances = Iterator[tuple[str, Features]]
@@ -33,12 +33,24 @@ class AcousticModel(LoadedModel[AcousticSettings, AcousticAssets, SpeechModel]):
             yield from self._score(self._open_features(locator, features, cmvn, utt2spk))
 
     def forward(
-        self, features: str, output: str, cmvn: str | None = None, utt2spk: str | None = None
+        self,
+        features: str,
+        output: str,
+        cmvn: str | None = None,
+        utt2spk: str | None = None,
+        *,
+        overwrite: bool = False,
     ) -> int:
         """Write the log-likelihoods for Kaldi's decoders, and return the number of utterances."""
         with self._settings.data.locator() as locator:
             utterances = self._open_features(locator, features, cmvn, utt2spk)
-            return write_matrices(output, self._score(utterances), locator)
+            return write_matrices(
+                output,
+                self._score(utterances),
+                [*locator.names, *self._bundle.files],
+                allow_commands=locator.allow_commands,
+                overwrite=overwrite,
+            )
 
     def _open_features(
         self, locator: Locator, features: str, cmvn: str | None, utt2spk: str | None

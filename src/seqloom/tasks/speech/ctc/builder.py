@@ -82,23 +82,41 @@ class CTCBuilder(Builder[CTCSettings, CTCAssets, CTCModel]):
         vocab = self.settings.vocab
         texts = [corpus.clips[item].text for item in items]
         tokenizer = learn_tokenizer(vocab.kind, vocab.size, texts, lambda: texts)
-        learn = partial(LanguageModel.learn, texts, lambda: texts)
-        return CTCAssets(statistics, tokenizer, self._language_model(tokenizer, learn))
+        return CTCAssets(statistics, tokenizer, self._language_model_to_store(tokenizer, texts))
 
     def adapt_assets(self, assets: CTCAssets) -> CTCAssets:
         corpus = self._read_training_corpus(assets.statistics.sample_rate)
         texts = [corpus.clips[item].text for item in self._training_items(corpus)]
         tokenizer = extend_tokenizer(assets.tokenizer, texts, self.settings.vocab.size)
-        learn = partial(LanguageModel.learn, texts, lambda: texts)
-        language_model = self._language_model(tokenizer, learn)
+        language_model = self._language_model_to_store(tokenizer, texts)
         return replace(assets, tokenizer=tokenizer, language_model=language_model)
 
     def load_assets(self, folder: Path) -> CTCAssets:
         tokenizer = KINDS[self.settings.vocab.kind].load(folder)
         load = partial(LanguageModel.load, folder, self.settings.data.normalise)
-        return CTCAssets(
-            AudioStatistics.load(folder), tokenizer, self._language_model(tokenizer, load)
-        )
+        language_model = self._language_model(tokenizer, load, prune=False)
+        return CTCAssets(AudioStatistics.load(folder), tokenizer, language_model)
+
+    def resume_assets(self, folder: Path) -> CTCAssets:
+        """The run may have begun with a language model that is not pruned."""
+        assets = self.load_assets(folder)
+        if not assets.language_model or assets.language_model.is_pruned:
+            return assets
+        corpus = self._read_training_corpus(assets.statistics.sample_rate)
+        texts = [corpus.clips[item].text for item in self._training_items(corpus)]
+        language_model = self._language_model_to_store(assets.tokenizer, texts)
+        return replace(assets, language_model=language_model)
+
+    def shareable(self, assets: CTCAssets) -> CTCAssets:
+        if not assets.language_model or assets.language_model.is_pruned:
+            return assets
+        if not self.settings.decode.lm:
+            log.warning(
+                "the model's language-model.arpa is left out, as it may give its transcripts back; "
+                "for one that does not, add decode.lm=CORPUS, with the training corpus"
+            )
+        language_model = self._language_model(assets.tokenizer, lambda: None, prune=True)
+        return replace(assets, language_model=language_model)
 
     def read(self, assets: CTCAssets, paths: Sequence[str]) -> Transcripts:
         sample_rate = assets.statistics.sample_rate
@@ -164,14 +182,20 @@ class CTCBuilder(Builder[CTCSettings, CTCAssets, CTCModel]):
         level = self.settings.features.level
         return corpus.stored.statistics(items, partial(levelled, level=level), key=level)
 
+    def _language_model_to_store(
+        self, tokenizer: Tokenizer, transcripts: list[str]
+    ) -> LanguageModel | None:
+        learn = partial(LanguageModel.learn, transcripts, lambda: transcripts, prune=True)
+        return self._language_model(tokenizer, learn, prune=True)
+
     def _language_model(
-        self, tokenizer: Tokenizer, default: Callable[[], LanguageModel | None]
+        self, tokenizer: Tokenizer, default: Callable[[], LanguageModel | None], prune: bool
     ) -> LanguageModel | None:
         """Make the one that `decode.lm` names."""
         path = self.settings.decode.lm
         if path is None or path == "none":
             return None if path else default()
-        model = LanguageModel.open(path, self.settings.data)
+        model = LanguageModel.open(path, self.settings.data, prune)
         words = sorted(model.ngrams.vocabulary)
         encoded = zip(words, tokenizer.encode(words), strict=True)
         unspellable = [word for word, symbols in encoded if tokenizer.unknown_id in symbols]

@@ -16,12 +16,6 @@ from numpy.typing import NDArray
 
 from seqloom.errors import import_extra
 
-AUDIO_SUFFIXES = (
-    *(".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", ".au", ".caf", ".sph"),
-    *(".m4a", ".mp4", ".aac", ".webm", ".mka"),
-)
-"""The files in a folder that are taken for recordings. One that is named itself may have any."""
-
 # Playlists, which would have ffmpeg open other files or addresses, are not among these.
 _FFMPEG_FORMATS = "mov,matroska,aac,wav,ogg,mp3,flac,amr,asf,nistsphere"
 _FFMPEG_MARKS = (b"ftyp", b"\x1a\x45\xdf\xa3")  # of MP4 and of Matroska, near the start

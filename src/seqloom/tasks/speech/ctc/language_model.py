@@ -1,23 +1,30 @@
-"""The n-gram model that guides the search: of the transcripts, of other text, or an ARPA file."""
+"""The n-gram model that guides the search: of the transcripts, of other text, or an ARPA file.
+
+The trigrams of a text can be chained back into its sentences. So a model that is to be stored is
+*pruned* to the n-grams that several sentences share, and its first line says that it was.
+"""
 
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Self
 
 from seqloom.data.cache import cached, digest, using_cache
-from seqloom.data.text import read_lines
+from seqloom.data.tables import TABLE_SUFFIXES
+from seqloom.data.text import read_lines, suffix_of
 from seqloom.data.tokenizers.base import sample_lines
 from seqloom.errors import InputError
-from seqloom.search.ngrams import NGramModel, arpa_lines, estimate, read_arpa
+from seqloom.search.ngrams import NGramModel, arpa_lines, estimate, read_arpa, shared_ngrams
 from seqloom.search.spelling import OpenVocabulary
+from seqloom.tasks.speech.ctc.layouts import ClipFinder
 from seqloom.tasks.speech.ctc.settings import TranscriptDataSettings
 from seqloom.tasks.speech.ctc.text import WORD, normalised
 
 _FILE = "language-model.arpa"
 _ORDER = 3
 _HEADER_LINES = 100
+_PRUNED = "# Pruned: no run of words in this model comes from one sentence alone."
 
 
 class LanguageModel:
@@ -26,6 +33,7 @@ class LanguageModel:
     def __init__(self, path: Path, fold_case: bool, encoding: str = "utf-8") -> None:
         self.path = path
         self.encoding = encoding
+        self.is_pruned = next(read_lines(path, encoding), "") == _PRUNED
         lines = read_lines(path, encoding)
         self.ngrams = NGramModel(
             read_arpa(map(str.lower, lines) if fold_case else lines, str(path))
@@ -36,30 +44,37 @@ class LanguageModel:
         return OpenVocabulary(self.ngrams)
 
     @classmethod
-    def learn(cls, origin: Any, lines: Callable[[], Iterable[str]]) -> Self:
+    def learn(cls, origin: Any, lines: Callable[[], Iterable[str]], prune: bool) -> Self:
         """Estimate it, or recall it from the cache. `origin` is all that decides the lines."""
 
         def build(folder: Path) -> None:
-            sentences = filter(None, map(WORD.findall, sample_lines(lines())))
-            _write(folder, arpa_lines(estimate(sentences, _ORDER)))
+            sentences = list(filter(None, map(WORD.findall, sample_lines(lines()))))
+            kept = shared_ngrams(sentences, _ORDER) if prune else None
+            header = [_PRUNED] if prune else []
+            _write(folder, chain(header, arpa_lines(estimate(sentences, _ORDER, kept))))
 
         with using_cache():
-            return cls(cached(["n-grams", _ORDER, origin], build) / _FILE, fold_case=False)
+            return cls(cached(["n-grams", _ORDER, prune, origin], build) / _FILE, fold_case=False)
 
     @classmethod
-    def open(cls, path: str, data: TranscriptDataSettings) -> Self:
-        """Read the user's ARPA file, or learn from their text."""
+    def open(cls, path: str, data: TranscriptDataSettings, prune: bool) -> Self:
+        """Read the user's ARPA file as it is, or learn from their text or corpus of speech."""
 
-        def lines() -> Iterable[str]:
-            text = read_lines(path, data.encoding)
-            return map(normalised, text) if data.normalise else text
-
-        origin = [digest(path), data.encoding, data.normalise]
-        header = islice(read_lines(path, data.encoding), _HEADER_LINES)
-        is_arpa = "\\data\\" in (line.strip().lower() for line in header)
-        model = (
-            cls(Path(path), data.normalise, data.encoding) if is_arpa else cls.learn(origin, lines)
-        )
+        prepare: Callable[[str], str] = normalised if data.normalise else str
+        if Path(path).is_dir() or suffix_of(path) in TABLE_SUFFIXES:
+            with data.locator() as locator:
+                clips = ClipFinder(locator, data.columns).corpus(path, is_for_training=True)
+            texts = [prepare(clip.text) for clip in clips]
+            model = cls.learn(texts, lambda: texts, prune)
+        else:
+            origin = [digest(path), data.encoding, data.normalise]
+            header = islice(read_lines(path, data.encoding), _HEADER_LINES)
+            if "\\data\\" in (line.strip().lower() for line in header):
+                model = cls(Path(path), data.normalise, data.encoding)
+            else:
+                model = cls.learn(
+                    origin, lambda: map(prepare, read_lines(path, data.encoding)), prune
+                )
         if not model.ngrams.vocabulary:
             raise InputError(f"{path} holds no words to make a language model of")
         return model

@@ -15,8 +15,8 @@ from seqloom.data.tables.format_1 import read_format_1_table
 from seqloom.data.tables.header import Chosen
 from seqloom.data.text import normalise_text, read_lines, single_spaced, suffix_of
 from seqloom.errors import InputError, first_few, log, refuse
+from seqloom.outputs import AUDIO_SUFFIXES
 from seqloom.tasks.speech.ctc.clips import Clip
-from seqloom.tasks.speech.ctc.containers import AUDIO_SUFFIXES
 from seqloom.tasks.speech.ctc.ljspeech import read_ljspeech
 from seqloom.tasks.speech.folders import find_parts
 from seqloom.tasks.speech.kaldi.archives import find_table

@@ -13,6 +13,7 @@ from seqloom.data.tables import TABLE_SUFFIXES
 from seqloom.data.text import suffix_of
 from seqloom.errors import InputError, log, refuse
 from seqloom.files import PathLike
+from seqloom.outputs import Inputs
 from seqloom.settings.data import as_paths
 from seqloom.tasks.loaded import LoadedModel
 from seqloom.tasks.speech.ctc.assets import CTCAssets
@@ -26,9 +27,10 @@ from seqloom.tasks.speech.ctc.settings import CTCSettings
 from seqloom.tasks.speech.ctc.text import joined_pieces
 from seqloom.tasks.speech.ctc.timing import Transcript, Word, WordTimer
 from seqloom.tasks.speech.features import Features
-from seqloom.tasks.speech.kaldi.locations import InputFile
+from seqloom.tasks.speech.kaldi.locations import InputFile, Locator
 
 Report = Callable[[Transcript], None]
+InputsReport = Callable[[Inputs], None]
 
 
 class Recognizer(LoadedModel[CTCSettings, CTCAssets, CTCModel]):
@@ -44,9 +46,16 @@ class Recognizer(LoadedModel[CTCSettings, CTCAssets, CTCModel]):
         return [transcript.text for transcript in transcripts]
 
     def transcribe_with_times(
-        self, files: Iterable[PathLike], *, on_each: Report | None = None
+        self,
+        files: Iterable[PathLike],
+        *,
+        on_each: Report | None = None,
+        on_inputs: InputsReport | None = None,
     ) -> list[Transcript]:
-        """Return each recording's text and words, or its `error`. `on_each` gets them at once."""
+        """Return each recording's text and words, or its `error`.
+
+        `on_each` gets each of those at once. Before any, `on_inputs` gets the files that are read.
+        """
         if isinstance(files, str | Path):
             raise InputError("expected a list of files, not one")
         search = Search(self._assets, self._settings.decode)
@@ -67,10 +76,16 @@ class Recognizer(LoadedModel[CTCSettings, CTCAssets, CTCModel]):
         with data.locator() as locator:
             finder = ClipFinder(locator, data.columns)
             clips = [clip for path in files for clip in _recordings(os.fspath(path), finder)]
+            if on_inputs:
+                on_inputs(self._inputs(clips, locator))
             return self._transcripts(clips, understand, on_each)
 
     def align(
-        self, data: PathLike | Sequence[PathLike], *, on_each: Report | None = None
+        self,
+        data: PathLike | Sequence[PathLike],
+        *,
+        on_each: Report | None = None,
+        on_inputs: InputsReport | None = None,
     ) -> list[Transcript]:
         """Time the words of a corpus's transcripts. The rest is as in `transcribe_with_times`."""
         settings = self._settings.data
@@ -83,7 +98,13 @@ class Recognizer(LoadedModel[CTCSettings, CTCAssets, CTCModel]):
         with settings.locator() as locator:
             finder = ClipFinder(locator, settings.columns)
             clips = [clip for path in as_paths(data) for clip in finder.corpus(path)]
+            if on_inputs:
+                on_inputs(self._inputs(clips, locator))
             return self._transcripts(clips, understand, on_each)
+
+    def _inputs(self, clips: Iterable[Clip], locator: Locator) -> Inputs:
+        recordings = [clip.file.name for clip in clips]
+        return [*recordings, *locator.names, self._settings.decode.lm, *self._bundle.files]
 
     def _timer(self) -> WordTimer:
         frame = frame_seconds(self._assets.statistics.sample_rate)

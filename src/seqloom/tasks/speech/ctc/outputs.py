@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from itertools import chain, count
 from pathlib import Path
 
 from seqloom.errors import InputError
-from seqloom.files import writing
+from seqloom.files import PathLike
+from seqloom.outputs import is_stream, writing
 from seqloom.tasks.speech.ctc.formats import Format
 from seqloom.tasks.speech.ctc.timing import Transcript
 
@@ -15,18 +16,18 @@ Write = Callable[[Transcript], None]
 
 
 @contextmanager
-def open_output(form: Format, place: Path | None) -> Iterator[Write]:
-    """For a format that has a suffix, a place without it is a folder."""
-    if form.suffix and place and place.suffix.lower() != form.suffix.lower():
-        yield _into_folder(form, place)
+def open_output(form: Format, place: PathLike, overwrite: bool) -> Iterator[Write]:
+    """For a format that has a suffix, a place without it is a folder, unless it is a stream."""
+    if form.suffix and Path(place).suffix.lower() != form.suffix.lower() and not is_stream(place):
+        if Path(place).is_file():
+            raise InputError(f"{place} is a file; give --output a folder, or a {form.suffix} file")
+        yield _into_folder(form, Path(place), overwrite)
         return
-    with writing(place) if place else nullcontext() as stream:
+    with writing(place, overwrite=overwrite) as stream:
 
         def put(text: str) -> None:
-            if stream:
-                stream.write(text.encode(errors="surrogateescape"))
-            else:
-                print(text, end="", flush=True)
+            stream.write(text.encode(errors="surrogateescape"))
+            stream.flush()
 
         if form.suffix:
             yield from _only_one(form, put)
@@ -50,7 +51,7 @@ def _only_one(form: Format, put: Callable[[str], None]) -> Iterator[Write]:
     put("".join(map(form.write, held)))
 
 
-def _into_folder(form: Format, folder: Path) -> Write:
+def _into_folder(form: Format, folder: Path, overwrite: bool) -> Write:
     """Name each file after its utterance or recording. The later of two alike is numbered."""
     taken: set[str] = set()
 
@@ -60,7 +61,7 @@ def _into_folder(form: Format, folder: Path) -> Write:
         name = next(name for name in names if name.casefold() not in taken)
         taken.add(name.casefold())
         if not transcript.error:
-            with writing(folder / f"{name}{form.suffix}") as stream:
+            with writing(folder / f"{name}{form.suffix}", overwrite=overwrite) as stream:
                 stream.write(form.write(transcript).encode())
 
     return write

@@ -125,8 +125,8 @@ class CTCDecodeSettings(DecodeSettings):
     """The beam of `transcribe`, `evaluate` and the final scores. 1 is greedy, and uses no language
     model. With a file in `decode.lm`, the default is 16."""
     lm: Annotated[str | None, LOCAL] = None
-    """Plain text or an ARPA file to take the language model from, or `none`. By default it is of
-    the training transcripts. That of training is stored with the model."""
+    """Plain text, a corpus or an ARPA file to take the language model from, or `none`. By default
+    it is of the training transcripts. That of training is pruned, and stored with the model."""
     lm_weight: Annotated[float, Field(ge=0, le=100)] | Literal["auto"] = "auto"
     """What its log-probabilities are multiplied by. `auto` is chosen on the validation data at the
     end of the run, and is 0.5 until then."""

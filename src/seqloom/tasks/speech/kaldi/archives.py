@@ -1,25 +1,21 @@
 """Kaldi's tables: archives and `.scp` files, named by specifiers."""
 
-import os
 import re
-import subprocess
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from seqloom.data.text import COMPRESSIONS, suffix_of
-from seqloom.errors import InputError, import_extra, refuse
-from seqloom.tasks.speech.kaldi.locations import InputFile, Locator, vet_command
+from seqloom.errors import InputError, refuse
+from seqloom.tasks.speech.kaldi.locations import InputFile, Locator
 from seqloom.tasks.speech.kaldi.records import read_key, read_labels, read_matrix, skip_matrix
 
 Reader = Callable[[IO[bytes]], NDArray[Any]]
 
-_SPECIFIER = re.compile(
+SPECIFIER = re.compile(
     r"((?:\w{1,3},){0,9}(?:ark|scp)(?:,\w{1,3}){0,9}):(.*)", re.IGNORECASE | re.DOTALL
 )
 _PLACE = re.compile(r"(.*?)(?::(\d{1,18}))?(?:\[([^\[\]]*)\])?", re.DOTALL)
@@ -65,7 +61,7 @@ def find_table(folder: Path, *names: str) -> str:
 
 def location_of(specifier: str) -> str:
     """Drop what stands before a specifier's colon, such as `ark,t`."""
-    match = _SPECIFIER.fullmatch(specifier.strip())
+    match = SPECIFIER.fullmatch(specifier.strip())
     return match[2] if match else specifier
 
 
@@ -73,7 +69,7 @@ def index_table(
     specifier: str, reader: Reader, locator: Locator, listed_in: Path | None = None, where: str = ""
 ) -> dict[str, Entry]:
     """Return the entries by key, in order. A bare path is an archive unless it ends in `.scp`."""
-    if match := _SPECIFIER.fullmatch(specifier.strip()):
+    if match := SPECIFIER.fullmatch(specifier.strip()):
         location = match[2]
         is_scp = "scp" in match[1].lower()
     else:
@@ -87,54 +83,6 @@ def index_table(
             raise InputError(f"{entry.where}: that key occurs twice")
         by_key[entry.key] = entry
     return by_key
-
-
-def write_matrices(
-    specifier: str, matrices: Iterable[tuple[str, NDArray[Any]]], locator: Locator
-) -> int:
-    """Write the matrices under their keys, and return how many there were.
-
-    The specifier is `ark:FILE`, `ark,t:FILE` or `ark,scp:ARK,SCP`. FILE may be `-` or `| command`.
-    """
-    match = _SPECIFIER.fullmatch(specifier.strip())
-    options = match[1].lower().split(",") if match else []
-    if not match or "ark" not in options or not match[2].strip():
-        raise InputError(
-            f"the output must be ark:FILE, ark,t:FILE or ark,scp:ARK,SCP, not {specifier!r}"
-        )
-    targets = match[2].split(",", maxsplit=1) if "scp" in options else [match[2]]
-    commands = []
-    count = 0
-    with ExitStack() as stack:
-        for index, target in enumerate(map(str.strip, targets)):
-            if target.startswith("|") or target.endswith("|"):
-                vet_command(target, locator.allow_commands, "the output")
-                if os.name == "nt":  # it has no /dev/fd
-                    raise InputError(
-                        "on Windows the output cannot be a command; write to a file, or to ark:-"
-                    )
-                command = subprocess.Popen(target.strip("|"), shell=True, stdin=subprocess.PIPE)
-                commands.append(stack.enter_context(command))
-                target = f"/dev/fd/{commands[-1].stdin.fileno()}"  # type: ignore[union-attr]
-            elif locator.is_input(target):
-                raise InputError(f"the output would overwrite {target}, which is an input")
-            targets[index] = target
-        kaldi = import_extra("kaldi_native_io", "speech")
-        try:
-            with kaldi.FloatMatrixWriter(f"{','.join(options)}:{','.join(targets)}") as writer:
-                for key, matrix in matrices:
-                    writer.write(key, np.ascontiguousarray(matrix, np.float32))
-                    count += 1
-        except RuntimeError as error:
-            raise InputError(
-                f"cannot write {specifier}; check that its folder exists and has room"
-            ) from error
-    refuse(
-        f"the command {command.args!r} failed with status {command.returncode}"
-        for command in commands
-        if command.returncode
-    )
-    return count
 
 
 def _scp_entries(scp: InputFile, reader: Reader, locator: Locator) -> Iterator[Entry]:

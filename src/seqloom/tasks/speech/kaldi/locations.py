@@ -118,13 +118,10 @@ class Locator:
             yield key, rest, where
         refuse(problems)
 
-    def is_input(self, path: str) -> bool:
-        """Return whether this file is one of the inputs so far."""
-        for source in self._inputs.values():
-            with suppress(OSError, ValueError):
-                if Path(path).samefile(source.name):  # macOS resolves a name without its case
-                    return True
-        return False
+    @property
+    def names(self) -> list[str]:
+        """The inputs so far. Standard input is `-`."""
+        return [x if x == "-" else source.name for (x, _), source in self._inputs.items()]
 
     def sources(self) -> dict[str, str]:
         """Return the digest of each input so far, by name."""

@@ -18,11 +18,16 @@ class NoPairs(InputError):
     """A file is sound, but has no finished translation between the languages that are wanted."""
 
 
+CATALOGUES: dict[str, type[Catalogue]] = {
+    suffix: POFile if suffix in (".po", ".pot") else XliffFile for suffix in CATALOGUE_SUFFIXES
+}
+
+
 def open_catalogue(path: PathLike) -> Catalogue:
     name = os.fspath(path)
-    if suffix_of(name) not in CATALOGUE_SUFFIXES:
+    if suffix_of(name) not in CATALOGUES:
         raise InputError(f"cannot fill in {name}: only PO (.po) and XLIFF (.xlf) files can be")
-    return POFile(name) if suffix_of(name) in (".po", ".pot") else XliffFile(name)
+    return CATALOGUES[suffix_of(name)](name)
 
 
 def read_pairs(

@@ -5,13 +5,14 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import webencodings
 
-from seqloom.data.text import COMPRESSIONS, open_bytes
+from seqloom.data.text import open_bytes
 from seqloom.errors import InputError
-from seqloom.files import PathLike, writing
+from seqloom.files import PathLike
+from seqloom.tasks.translation.languages import are_different, common_names, language_part
 
 Translate = Callable[[list[str]], list[str]]
 
@@ -19,6 +20,7 @@ CATALOGUE_BYTES = 1 << 27
 """The size of the largest PO or XLIFF file, which is held whole. TMX is read as a stream."""
 
 _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_CODE_IN_NAME = re.compile(r"(?:^|\.)([a-z]{2}(?:[-_][A-Z]\w{1,3})?)\.(?:po|xlf|xliff)\b")
 _BREAK = re.compile(r"(\n|\t| {3,})")  # between lines, or between columns
 
 
@@ -38,12 +40,17 @@ class Unit(NamedTuple):
 class Catalogue(ABC):
     """A file of messages, some of which may lack a translation."""
 
+    source_language: str
     target_language: str
+    """Each is empty if the file does not say."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, content: bytes | None = None) -> None:
+        """Read the file, unless its content is given."""
         self.path = path
-        with open_bytes(path) as stream:
-            self.content: bytes = stream.read(CATALOGUE_BYTES + 1)
+        if content is None:
+            with open_bytes(path) as stream:
+                content = stream.read(CATALOGUE_BYTES + 1)
+        self.content: bytes = content
         if len(self.content) > CATALOGUE_BYTES:
             raise InputError(f"{path} is larger than {CATALOGUE_BYTES >> 20} MiB; split it up")
 
@@ -51,8 +58,32 @@ class Catalogue(ABC):
     def units(self) -> Iterator[Unit]: ...
 
     @abstractmethod
-    def fill(self, output: PathLike, translate: Translate, language: str | None) -> int:
-        """Write it with the missing translations, marked for review. Return how many there were."""
+    def filled(self, translate: Translate, language: str | None) -> tuple[bytes, int]:
+        """Return its content with the missing translations, marked for review, and their count."""
+
+    def merged_with(self, earlier: Self) -> Self:
+        """Return a catalogue that has these messages, and what people wrote in an earlier one."""
+        for role in "source_language", "target_language":
+            ours, theirs = getattr(self, role), getattr(earlier, role)
+            if are_different(ours, theirs):
+                raise InputError(
+                    f"{self.path} has {ours} where {earlier.path} has {theirs}, so the two cannot "
+                    "be merged; choose another output"
+                )
+        merged = type(self)(earlier.path, self._merged_content(earlier))
+        merged.source_language = merged.source_language or earlier.source_language
+        merged.target_language = (
+            merged.target_language or earlier.target_language or self.target_language
+        )
+        return merged
+
+    def name_language_after(self, output: PathLike) -> None:
+        """Where the file states no target language, take one from a name such as `fr.po`."""
+        names = (language_of_name(name) for name in (output, self.path))
+        self.target_language = self.target_language or next(filter(None, names), "")
+
+    @abstractmethod
+    def _merged_content(self, earlier: Self) -> bytes: ...
 
     def _decode(self, encoding: str) -> str:
         """Return the file's text. A byte-order mark overrides the encoding that it declares."""
@@ -68,23 +99,29 @@ class Catalogue(ABC):
             raise InputError(f"{self.path}: cannot read text in {encoding}") from error
         return text
 
-    def _save(self, output: PathLike, text: str, errors: str = "strict") -> None:
-        """Write text with the encoding and the byte-order mark that `_decode` found."""
+    def _encode(self, text: str, errors: str = "strict") -> bytes:
+        """Give text the encoding and the byte-order mark that `_decode` found."""
         mark = next((mark for mark in _MARKS if self.content.startswith(mark)), b"")
         try:
-            content = mark + webencodings.encode(text, self._encoding, errors)
+            return mark + webencodings.encode(text, self._encoding, errors)
         except UnicodeEncodeError as error:
             raise InputError(
                 f"{self.path} is in {self._encoding.name}, which has no {text[error.start]!r}; "
                 "convert it to UTF-8 first"
             ) from error
-        pack = COMPRESSIONS.get(Path(output).suffix.lower())
-        with writing(output) as stream:
-            if pack:
-                with pack(stream, "wb") as packed:
-                    packed.write(content)
-            else:
-                stream.write(content)
+
+
+def language_of_folder(path: PathLike) -> str:
+    """Django leaves a PO file's language blank, and gettext itself goes by the folder."""
+    folder = Path(path).absolute().parent
+    return folder.parent.name if folder.name == "LC_MESSAGES" else ""
+
+
+def language_of_name(path: PathLike) -> str:
+    """Find the code in `fr.po`, `messages.pt_BR.xlf` or `fr/LC_MESSAGES/x.po`."""
+    named = _CODE_IN_NAME.search(Path(path).name)
+    code = named[1] if named and language_part(named[1]) in common_names() else ""
+    return language_of_folder(path) or code
 
 
 def translate_in_layout(
