@@ -177,7 +177,7 @@ def test_the_report_escapes_a_line_that_a_finding_quotes(train, tmp_path):
     path = write_lines(tmp_path / "tags.txt", ["<script>\tO", *TABLES["tabs.conll"]])
     run = train("word-lm", {"data.train": path, "train.steps": 1, "train.report": True})
     assert "<script>" in of_kind("not-prose", run.findings)[0]
-    assert "line 1: &#39;&lt;script&gt;" in (run.path / "report.html").read_text(encoding="utf-8")
+    assert "line 1: &#39;&lt;script&gt;" in (run.path / "examples.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(

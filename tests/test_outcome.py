@@ -53,7 +53,7 @@ def test_a_short_run_is_undertrained_and_its_advice_works(data, tmp_path, cli):
     assert curve.startswith("It was still improving")
     page = (out / "report.html").read_text()
     assert "<b>" not in page
-    assert advice in html.unescape(page[: page.index("<h2>")])
+    assert advice.replace(f"{tmp_path}/", "") in html.unescape(page[: page.index("<h2>")])
 
     cli(*shlex.split(advice.partition(": seqloom ")[2]))
     assert events(out, "end")[-1]["step"] == 6

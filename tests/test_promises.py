@@ -144,7 +144,7 @@ def test_a_recipe_needs_only_training_data(task, data, tmp_path, cli):
     assert "padding share" in cli("check", task, *arguments(given)).out
     result = cli("train", task, *arguments(given), "train.steps=2", "--out", tmp_path / "run")
     assert "held out" in result.err
-    page = (tmp_path / "run/report.html").read_text()
+    page = "".join(path.read_text() for path in tmp_path.glob("run/*.html"))
     assert page.count("<img") == (2 if task in ("word-lm", "text-lm", "classify", "tag") else 3)
     assert "None could be made" not in page
 

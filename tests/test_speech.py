@@ -275,7 +275,7 @@ def test_forward_undoes_the_delay_and_divides_by_the_priors(output, trained, dat
 def test_forward_never_overwrites_its_input(trained, tmp_path, cli):
     archive = write_archive(tmp_path / "x.ark", utterances(2, 0)[0])
     words = "--features", f"scp:{tmp_path}/x.scp", "--output", f"ark:{archive}"
-    assert "is an input" in cli("forward", trained("acoustic").path, *words, status=2).err
+    assert "is also an input" in cli("forward", trained("acoustic").path, *words, status=2).err
     assert len(table(archive)) == 2
 
 

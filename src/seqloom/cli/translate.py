@@ -90,12 +90,12 @@ def translate(
         )
         return
 
+    if path:
+        refuse_by_name(path)
     show = _as_json if as_json else _as_text
     inputs = [as_place(path), glossary, *files_of_model(model)]
     with writing(as_place(output), inputs, overwrite=overwrite) as stream, saying_things_once():
         run = verb(model, "nbest", device, settings, command="translate")
-        if path:
-            refuse_by_name(path, run.__self__.source_language)
 
         def answer(lines: list[str], first: int) -> Iterator[str]:
             if first == 1:

@@ -35,11 +35,6 @@ class Translator(LoadedModel[TranslationSettings, PairTokenizer, EncoderDecoder]
     mapping from terms to their translations.
     """
 
-    @property
-    def source_language(self) -> str:
-        """The code of the language that it translates from, if that is known."""
-        return self._settings.data.source or self._assets.habits.source_language
-
     def translate(
         self,
         lines: Iterable[str],
@@ -142,13 +137,14 @@ class Translator(LoadedModel[TranslationSettings, PairTokenizer, EncoderDecoder]
         from seqloom.tasks.translation.languages import are_different, best_matches
 
         data = self._settings.data
+        habits = self._assets.habits
         wanted = catalogue.target_language
         if not to and wanted and len(known := data.targets) > 1:
             to = next((known[place] for place in best_matches(known, wanted)), wanted)
         language = self._language(to)
         for word, key, theirs, ours in (
-            ("from", "source", catalogue.source_language, self.source_language),
-            ("into", "target", wanted, language or self._assets.habits.target_language),
+            ("from", "source", catalogue.source_language, data.source or habits.source_language),
+            ("into", "target", wanted, language or habits.target_language),
         ):
             if are_different(theirs, ours):
                 raise InputError(

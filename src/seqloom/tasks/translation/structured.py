@@ -48,11 +48,10 @@ _HEAD_WIDTH = 1000
 _COLUMN_NAME = re.compile(r"[\w.()-]+(?: [\w.()-]+)?", re.ASCII)
 
 
-def refuse_by_name(path: PathLike, source_language: str | None) -> None:
-    """Refuse a file whose suffix is that of a format, unless it is the source language's code."""
-    suffix = suffix_of(path)
-    if suffix in _FORMATS and suffix[1:] != (source_language or "").lower():
-        raise _refusal(path, _FORMATS[suffix])
+def refuse_by_name(path: PathLike) -> None:
+    """Refuse a file whose suffix is that of a format."""
+    if kind := _FORMATS.get(suffix_of(path)):
+        raise InputError(f"{_refusal(path, kind)}. If it is plain text, give it on standard input")
 
 
 def refuse_by_content(lines: Sequence[str], name: PathLike) -> None:
