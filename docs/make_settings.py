@@ -6,13 +6,12 @@ from typing import Literal, get_args, get_origin
 
 from seqloom.settings.schema import AT_INFERENCE, ON_RESUME, WHEN_FINE_TUNING, Setting
 from seqloom.tasks import FIT, TASKS, find_builder
-from seqloom.tasks.custom.settings import FitSettings
+from seqloom.tasks.custom.settings import RECIPE, FitSettings
 
 HEAD = """# Settings
 
-Generated from the settings classes by `make docs`. A default here is what applies when a recipe
-leaves the key out; `seqloom recipes NAME` shows what a recipe sets.
-[Training](training.md) explains how settings combine.
+Generated from the settings classes by `make docs`. [Training](training.md#recipes) explains how a
+default gives way to what is implied, to the recipe and to the command line.
 
 Under *Tasks*, "recipes" is every task that has a recipe, and "all" is those and
 [`fit`](your-own-model.md). *May change* says when a key may differ from what a run or a model was
@@ -21,34 +20,47 @@ stored with: when fine-tuning it (T), in a resume (R), and at inference (I)."""
 OCCASIONS = {WHEN_FINE_TUNING: "T", ON_RESUME: "R", AT_INFERENCE: "I"}
 
 
-def cells_of(setting: Setting) -> tuple[str, str, str]:
-    """Return a setting's default, when it may change, and its meaning."""
+def cells_of(setting: Setting) -> tuple[str, str]:
+    """Return when a setting may change, and its meaning."""
     field = setting.field
-    has_default = not field.is_required() and field.default is not None
     occasions = [letter for change, letter in OCCASIONS.items() if change in setting.changes]
     text = " ".join(field.description.split()).replace("|", "\\|")
     if get_origin(field.annotation) is Literal:
         text += f" Choices: {', '.join(f'`{choice}`' for choice in get_args(field.annotation))}."
     if setting.conditions:
         text += f" Only when {' and '.join(map(str, setting.conditions))}."
-    return f"`{json.dumps(field.default)}`" if has_default else "", " ".join(occasions), text
+    return " ".join(occasions), text
+
+
+def default_cell(defaults: dict[str, object]) -> str:
+    """Give each default with the tasks that have it, and the commonest last."""
+    tasks_by_value = defaultdict(list)
+    for task, value in defaults.items():
+        tasks_by_value["none" if value is None else f"`{json.dumps(value)}`"].append(task)
+    *rarer, commonest = sorted(tasks_by_value, key=lambda value: len(tasks_by_value[value]))
+    if not rarer:
+        return "" if commonest == "none" else commonest
+    exceptions = (f"{value} for {', '.join(tasks_by_value[value])}" for value in rarer)
+    return "; ".join([*exceptions, f"otherwise {commonest}"])
 
 
 def reference() -> str:
     schemas = {task: find_builder(task).settings_class for task in TASKS} | {FIT: FitSettings}
-    sections = defaultdict(lambda: defaultdict(list))
+    sections = defaultdict(lambda: defaultdict(dict))
     for task, schema in schemas.items():
+        defaults = schema.defaults | (RECIPE if task == FIT else {})
         for key, setting in schema.by_key().items():
-            sections[key.partition(".")[0]][key, *cells_of(setting)].append(task)
+            default = defaults.get(key, setting.field.default) if "." in key else None
+            sections[key.partition(".")[0]][key, *cells_of(setting)][task] = default
     groups = {tuple(schemas): "all", tuple(TASKS): "recipes"}
     lines = [HEAD]
     for section, rows in sections.items():
         lines.append(f"\n## {section}\n")
         lines.append("| Key | Default | Tasks | May change | Meaning |")
         lines.append("| --- | --- | --- | --- | --- |")
-        for (key, default, changes, text), tasks in sorted(rows.items()):
-            named = groups.get(tuple(tasks), ", ".join(tasks))
-            lines.append(f"| `{key}` | {default} | {named} | {changes} | {text} |")
+        for (key, changes, text), defaults in sorted(rows.items()):
+            named = groups.get(tuple(defaults), ", ".join(defaults))
+            lines.append(f"| `{key}` | {default_cell(defaults)} | {named} | {changes} | {text} |")
     return "\n".join(lines) + "\n"
 
 

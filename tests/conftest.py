@@ -15,8 +15,9 @@ from hypothesis import settings
 
 import seqloom
 from seqloom.cli import main
-from seqloom.nn.devices import cpu_as_gpu
-from seqloom.nn.fusion import Fused
+from seqloom.kernels.devices import cpu_as_gpu
+from seqloom.kernels.gpu.fusion import Fused
+from seqloom.tasks.custom.corpus import seed_generators
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
@@ -36,6 +37,12 @@ def surroundings(tmp_path_factory):
         patch.setenv("SEQLOOM_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("OMP_NUM_THREADS", "1")
         yield
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """No test's draws depend on chance, or on the tests that ran before it."""
+    seed_generators(0)
 
 
 @pytest.fixture(scope="session")

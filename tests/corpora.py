@@ -16,7 +16,10 @@ _ENCODER = {"model.heads": 1, "model.ffn": 24, "model.positions": 24, "vocab.siz
 _TAGS = {"fox": "B-ANIMAL", "dog": "B-ANIMAL", "hill": "B-PLACE", "tree": "I-PLACE"}
 TINY = {
     "word-lm": ("{}.txt", {"model.embedding": 8, "batch.window": 7}),
-    "char-lm": ("{}.txt", {"model.embedding": 8, "model.readout": 12, "batch.window": 30}),
+    "char-lm": (
+        "{}.txt",
+        {"model.cell": "hmlstm", "model.embedding": 8, "model.readout": 12, "batch.window": 30},
+    ),
     "text-lm": (
         "{}.txt",
         {"model.heads": 1, "model.ffn": 24, "model.context": 10, "vocab.size": 20},

@@ -40,7 +40,12 @@ sys.modules.pop("configparser", None)  # so that it is imported anew, and instru
 INSTRUMENTED = ["seqloom", "configparser", "polib"]
 with atheris.instrument_imports(include=INSTRUMENTED, enable_loader_override=False):
     from seqloom import InputError
-    from seqloom.data.tables import read_table
+    from seqloom.formats.audio import corpora as layouts
+    from seqloom.formats.audio import samples as audio
+    from seqloom.formats.catalogues import open_catalogue, read_pairs
+    from seqloom.formats.kaldi import locations
+    from seqloom.formats.tables import read_table
+    from seqloom.formats.tables.pairs import PairColumns
     from seqloom.settings.resolve import resolve
     from seqloom.tasks.speech.acoustic.alignments import (
         SpeakerStatistics,
@@ -49,10 +54,6 @@ with atheris.instrument_imports(include=INSTRUMENTED, enable_loader_override=Fal
     )
     from seqloom.tasks.speech.acoustic.cfg import read_cfg
     from seqloom.tasks.speech.acoustic.settings import AcousticSettings
-    from seqloom.tasks.speech.ctc import audio, layouts
-    from seqloom.tasks.speech.kaldi import locations
-    from seqloom.tasks.translation.catalogues import open_catalogue, read_pairs
-    from seqloom.tasks.translation.columns import PairColumns
 
 CFG = """# MXNet's speech example
 [DEFAULT]

@@ -16,8 +16,7 @@ from safetensors.torch import load_file
 from support import events, weights
 
 import seqloom
-from seqloom.checksums import write_listing
-from seqloom.files import FORMAT
+from seqloom.files import FORMAT, write_listing
 
 FIXTURES = Path(__file__).resolve().parent / "fixtures"
 _HELD_OUT = {
@@ -33,6 +32,7 @@ _TABLE = {
 }
 SET_UPS = {task: (task, {}) for task in TINY} | VARIANTS | _HELD_OUT
 SET_UPS["transformer-table"] = "transformer", _TABLE
+# Format 2 also has `word-lm-backup`, which read `data/texts/a.txt.bak` as data.
 _SHORT = {"train.steps": 3, "train.validate_every": 2, "model.width": 8, "checkpoint.snapshots": 0}
 
 

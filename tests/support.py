@@ -15,10 +15,11 @@ from torch.testing import assert_close
 
 from seqloom.api.loading import open_model, ready_for_use
 from seqloom.errors import Interrupted
+from seqloom.formats.catalogues.filling import fill_file
 from seqloom.runs.checkpoints import newest_checkpoint, write_checkpoint
 from seqloom.runs.folder import RunFolder
 from seqloom.runs.weights import copy_of
-from seqloom.tasks.translation.catalogues.filling import fill_file
+from seqloom.stored import StoredRun
 from seqloom.training.trainer import Trainer
 
 SEQLOOM = [sys.executable, "-m", "seqloom"]
@@ -64,7 +65,8 @@ def rewrite_checkpoint(run, change):
 
     Whatever format it had, it is written in today's, with today's names.
     """
-    checkpoint = newest_checkpoint(folder := RunFolder(run))
+    folder = RunFolder(run)
+    checkpoint = newest_checkpoint(StoredRun(run).saved())
     record = {key: value for key, value in checkpoint.record.items() if key != "format"}
     tensors = {part: copy_of(checkpoint.tensors(part)) for part in record.pop("checksums")}
     change(record, tensors)

@@ -75,3 +75,8 @@ def is_out_of_memory(error: BaseException) -> bool:
     if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
         return True
     return isinstance(error, RuntimeError) and any(words in str(error) for words in _OUT_OF_MEMORY)
+
+
+def quoted(texts: Sequence[str]) -> str:
+    """List the first few texts in quotation marks, for a message."""
+    return first_few([repr(text[:40]) for text in texts[:6]])

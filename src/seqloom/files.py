@@ -1,11 +1,13 @@
-"""Writing so that a crash leaves the old or the new, never a part; and reading that back."""
+"""Writing so that a crash leaves the old or the new, never a part; and noticing damage."""
 
 import errno
+import hashlib
 import json
 import math
 import os
 import shutil
 import stat
+import zlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,10 +17,12 @@ from seqloom.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
-FORMAT = 2
-"""The version of model folders and checkpoints that this release writes."""
+FORMAT = 3
+"""The version of the runs, the models and the checkpoints that this release writes."""
 
 _JSON_BYTES = 1 << 28
+
+LISTING = "checksums.json"
 
 
 @contextmanager
@@ -159,3 +163,52 @@ def flush(path: Path) -> None:
             raise
     finally:
         os.close(descriptor)
+
+
+def checksum_of(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
+
+
+def write_listing(folder: Path) -> None:
+    """List all the files that the folder has now, with their checksums."""
+    files = [path for path in sorted(folder.iterdir()) if path.is_file() and path.name != LISTING]
+    write_json(folder / LISTING, {path.name: checksum_of(path) for path in files})
+
+
+def read_listing(folder: Path) -> dict[str, int] | None:
+    """Return the checksums by file name, or None for a folder that was stored without any."""
+    if not (folder / LISTING).exists():
+        return None
+    listing = read_json(folder / LISTING)
+    if not isinstance(listing, dict) or any(Path(name).name != name for name in listing):
+        raise InputError(f"{folder / LISTING} is damaged: it is not a list of this folder's files")
+    return listing
+
+
+def verify_listing(folder: Path) -> None:
+    """Refuse a folder in which a listed file is missing or is not as it was written."""
+    for name, checksum in (read_listing(folder) or {}).items():
+        try:
+            is_whole = (folder / name).is_file() and checksum_of(folder / name) == checksum
+        except OSError as error:
+            raise InputError(f"cannot read {folder / name}: {error.strerror}") from error
+        if not is_whole:
+            raise InputError(
+                f"{folder / name} is damaged or missing: it does not match {folder / LISTING}. "
+                f"Restore it or, if you changed it on purpose, delete {LISTING}"
+            )
+
+
+def digest(path: PathLike) -> str:
+    """Return the SHA-256 of a file's content."""
+    try:
+        if Path(path).exists() and not Path(path).is_file():
+            raise InputError(f"{path} must be an ordinary file, not a folder or a pipe")
+        with Path(path).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error

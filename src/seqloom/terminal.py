@@ -1,10 +1,13 @@
-"""Writing to a terminal that may be gone, and keeping the user's text from acting on it."""
+"""The terminal: its signals, writing to one that may be gone, and keeping text from acting."""
 
 import os
 import re
 import shlex
+import signal
 import sys
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 import mslex
@@ -58,3 +61,28 @@ def progress_console() -> "Console":
 
     stream: Any = StandardError()
     return Console(file=stream, highlight=False, markup=False, emoji=False, soft_wrap=True)
+
+
+@contextmanager
+def noting_signals() -> Iterator[list[int]]:
+    """Yield a list that the signals received are added to. A second Ctrl-C does not wait."""
+    received: list[int] = []
+
+    def note(number: int, _: object) -> None:
+        if number == signal.SIGINT and number in received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)  # Windows has none, and `nohup` ignores it
+    if hasattr(signal, "SIGBREAK"):
+        numbers.append(signal.SIGBREAK)  # Ctrl-Break, as Windows cannot send SIGTERM
+    if threading.current_thread() is not threading.main_thread():
+        numbers = []
+    before = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler or signal.SIG_DFL)

@@ -6,34 +6,38 @@ from pathlib import Path
 from torch import nn
 
 from seqloom.api.runs import (
-    Overrides,
     Run,
     begin_run,
-    check_data_for_resume,
     finished_run,
+    has_same_data,
     working_in,
     write_final_report,
 )
 from seqloom.data.dataset import Splits
 from seqloom.data.findings import find_overlap
-from seqloom.errors import InputError, first_few, log
+from seqloom.errors import InputError, first_few
 from seqloom.files import PathLike, write_text
 from seqloom.parallel.world import World
-from seqloom.recipes.toml import as_toml, read_toml
-from seqloom.runs.checkpoints import checkpoint_past_model, newest_checkpoint
+from seqloom.runs.checkpoints import newest_checkpoint
 from seqloom.runs.folder import RunFolder, by_step
-from seqloom.runs.model_folder import ModelFolder, check_folder, holds_model, write_model
+from seqloom.runs.model_folder import check_folder, holds_model, write_model
 from seqloom.runs.weights import assign, copy_of, weights_of
 from seqloom.settings.changes import changed_keys, check_for_resume
 from seqloom.settings.resolve import resolve
-from seqloom.settings.schema import Flat
+from seqloom.settings.schema import Flat, Overrides
+from seqloom.settings.toml import as_toml, read_toml
 from seqloom.settings.trainer import ParallelSettings
+from seqloom.stored import StoredRun, stored_weights
 from seqloom.tasks import FIT
-from seqloom.tasks.custom.assets import FitAssets
 from seqloom.tasks.custom.collate import first_length, pad_collate
-from seqloom.tasks.custom.corpus import Collate, Examples, LengthOf, read_splits
-from seqloom.tasks.custom.model import borrowed, check_model, fewest_rows
-from seqloom.tasks.custom.randomness import preserving_generators
+from seqloom.tasks.custom.corpus import (
+    Collate,
+    Examples,
+    LengthOf,
+    preserving_generators,
+    read_splits,
+)
+from seqloom.tasks.custom.model import FitAssets, borrowed, check_model, fewest_rows
 from seqloom.tasks.custom.settings import FitSettings
 from seqloom.tasks.custom.task import FunctionTask, UserLoss
 from seqloom.training.launch import open_engine
@@ -73,7 +77,7 @@ def fit(
         resuming = world.on_main(lambda: _holds_earlier_work(run))
         assets = FitAssets.load(run.assets) if resuming else FitAssets.of(model)
         settings = resolve(FitSettings, assets.recipe, overrides)
-        stored = resolve(FitSettings, read_toml(run.config)) if resuming else None
+        stored = resolve(FitSettings, StoredRun(out).settings) if resuming else None
         if stored:
             check_for_resume(stored, settings)
             assets.refuse_other_model(model, run.path)
@@ -86,7 +90,7 @@ def fit(
             fewest_rows(model),
         )
         if resuming:
-            check_data_for_resume(run, splits)
+            has_same_data(StoredRun(out), splits)
 
         task = FunctionTask(model, loss, settings.train)
         with borrowed(model, settings.train.precision):
@@ -111,10 +115,10 @@ def _train(
         trainer = Trainer(task, splits, engine, settings, run, _repeated_call)
         if stored is None:
             if origin := settings.train.init_from:
-                _load_weights(task.model, Path(origin))
+                assign(weights_of(task.model), *stored_weights(Path(origin)))
             world.on_main(lambda: begin_run(run, splits, list(find_overlap(splits)), assets.save))
         elif _restore(trainer, changed_keys(stored, settings)):
-            _load_weights(task.model, run.model)
+            assign(weights_of(task.model), *stored_weights(run.model))
             return False
         world.on_main(lambda: write_text(run.config, as_toml(settings)))
         save_model = partial(write_model, model=task.model, settings=settings)
@@ -156,20 +160,6 @@ def _restore(trainer: Trainer, changed: list[str]) -> bool:
         assign(weights_of(model), callers_weights)
         raise
     return bool(reason)
-
-
-def _load_weights(model: nn.Module, path: Path) -> None:
-    """Give the model the weights of a model folder, or the newest of a run."""
-    run = RunFolder(path)
-    if run.holds_run and (checkpoint := checkpoint_past_model(run)):
-        log.warning("%s is not finished; using %s", path, checkpoint.path)
-        assign(weights_of(model), checkpoint.tensors("model"), checkpoint.path)
-        return
-    folder = path if holds_model(path) else run.model
-    if not holds_model(folder):
-        raise InputError(f"train.init_from: {path} is not a run folder or a model folder")
-    stored = ModelFolder.open(folder)
-    assign(weights_of(model), stored.weights(), stored.weights_path)
 
 
 def _repeated_call(changes: Flat) -> str:

@@ -1,15 +1,19 @@
-"""Opening a trained model, wherever it is stored."""
+"""Opening a trained model, wherever it is stored: to use it, or to export it."""
 
 import re
+from collections import defaultdict
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from seqloom.api.runs import Overrides
 from seqloom.errors import InputError
 from seqloom.files import PathLike
+from seqloom.formats.outputs import writing_folder
 from seqloom.parallel.machine import find_device
+from seqloom.settings.schema import Overrides
+from seqloom.stored import is_stored_model, open_stored
+from seqloom.tasks import TASKS, find_builder
 from seqloom.tasks.builder import Bundle
-from seqloom.tasks.store import is_stored_model, open_stored
 
 
 def load(model: PathLike, device: str = "auto", overrides: Overrides = None) -> Any:
@@ -33,7 +37,7 @@ def open_model(model: PathLike, overrides: Overrides = None, may_download: bool 
     if is_stored_model(path):
         return open_stored(path, overrides)
     if (path / "config.json").is_file() or (may_download and _is_hub_name(str(model))):
-        from seqloom.tasks.bert.from_transformers import open_pretrained
+        from seqloom.tasks.encoder.from_transformers import open_pretrained
 
         return open_pretrained(str(model), overrides)
     raise InputError(f"{path} is not a run folder or a model folder")
@@ -42,3 +46,29 @@ def open_model(model: PathLike, overrides: Overrides = None, may_download: bool 
 def _is_hub_name(name: str) -> bool:
     """Tell whether it has the form `owner/name`, with no such folder in sight."""
     return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)) and not Path(name).parent.exists()
+
+
+def export_model(
+    model: PathLike, to: str, out: PathLike, overrides: Overrides = None, *, int8: bool = False
+) -> None:
+    runtime = to.lower()
+    tasks_by_runtime = defaultdict(list)
+    for task in TASKS:
+        for name in find_builder(task).exports:
+            tasks_by_runtime[name].append(task)
+    if runtime not in tasks_by_runtime:
+        raise InputError(f"--to must be one of {', '.join(tasks_by_runtime)}, not {to!r}")
+    if int8 and runtime != "ctranslate2":
+        raise InputError("--int8 is for --to ctranslate2 only")
+    may_download = any(find_builder(task).is_on_hub for task in tasks_by_runtime[runtime])
+    bundle = open_model(model, overrides, may_download)
+    if runtime not in bundle.builder.exports:
+        raise InputError(
+            f"{model} is a {bundle.settings.task} model; "
+            f"the {runtime} export is for {' and '.join(tasks_by_runtime[runtime])} models"
+        )
+    bundle.model.float().requires_grad_(False)
+    exporter = import_module(bundle.builder.exports[runtime])
+    options = {"int8": True} if int8 else {}
+    with writing_folder(out) as folder:
+        exporter.write(bundle.shareable(), folder, **options)

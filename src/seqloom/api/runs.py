@@ -1,7 +1,7 @@
 """What starting and finishing a run involve, whether it is of a recipe or of the user's model."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,12 +12,11 @@ from seqloom.data.dataset import Dataset, Splits
 from seqloom.data.findings import Finding, warn_of
 from seqloom.errors import log
 from seqloom.parallel.world import World, init_distributed
-from seqloom.runs.data import refuse_changed_data, write_assets, write_findings
+from seqloom.runs.data import compare_data, write_assets, write_findings
 from seqloom.runs.events import last_figures, read_events
 from seqloom.runs.folder import RunFolder
 from seqloom.runs.outcome import Baseline, outcome_of
-
-Overrides = Mapping[str, Any] | None
+from seqloom.stored import StoredRun, claim_outputs
 
 
 @dataclass(frozen=True)
@@ -70,16 +69,19 @@ def begin_run(
 ) -> None:
     """Write what a new run keeps of its data, in place of any run that is there."""
     if run.holds_run:
+        claim_outputs(run)
         run.remove_run()
     write_assets(run, splits, save_assets)
     write_findings(run, findings)
     warn_of(findings)
 
 
-def check_data_for_resume(run: RunFolder, splits: Splits) -> None:
-    remedy = f"fine-tune on the new data, in another folder, with train.init_from={run.path}"
-    refuse_changed_data(run, "train", splits.train, remedy)
-    refuse_changed_data(run, "valid", splits.valid, remedy)
+def has_same_data(run: StoredRun, splits: Splits) -> bool:
+    """Refuse other files than the run began with, and tell whether they give the same examples."""
+    remedy = f"fine-tune on the new data, in another folder, with train.init_from={run.folder.path}"
+    recorded = run.described_data()
+    is_same_training = compare_data(recorded["train"], splits.train, remedy)
+    return compare_data(recorded["valid"], splits.valid, remedy) and is_same_training
 
 
 def write_final_report(run: RunFolder, world: World, valid: Dataset) -> None:

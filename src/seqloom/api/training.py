@@ -7,34 +7,32 @@ from typing import Any
 
 from seqloom.api.configuring import NewRun, make_builder, open_source, read_recipe
 from seqloom.api.runs import (
-    Overrides,
     Run,
     begin_run,
-    check_data_for_resume,
     finished_run,
+    has_same_data,
     saying_things_once,
     working_in,
     write_final_report,
 )
-from seqloom.checksums import write_listing
 from seqloom.data.cache import using_cache
 from seqloom.data.dataset import Splits
 from seqloom.data.findings import Finding
 from seqloom.errors import InputError, log
-from seqloom.files import PathLike, write_text
-from seqloom.outputs import writing_folder
+from seqloom.files import PathLike, write_listing, write_text
+from seqloom.formats.outputs import writing_folder
 from seqloom.parallel.world import World
-from seqloom.recipes.toml import as_toml, read_toml
 from seqloom.runs.checkpoints import newest_checkpoint
 from seqloom.runs.data import find_overlap_with_source
 from seqloom.runs.folder import RunFolder
-from seqloom.runs.model_folder import check_folder, holds_model
+from seqloom.runs.model_folder import holds_model
 from seqloom.settings.changes import check_for_resume
 from seqloom.settings.recipe import RecipeSettings
-from seqloom.settings.schema import Flat
-from seqloom.tasks import find_builder
+from seqloom.settings.schema import Flat, Overrides, normalise_keys
+from seqloom.settings.toml import as_toml, read_toml
+from seqloom.stored import StoredRun
 from seqloom.tasks.builder import Assets, Builder
-from seqloom.tasks.store import bundle_of_run
+from seqloom.tasks.sizing import SIZE
 from seqloom.terminal import command_line
 from seqloom.training.averaging import mean_of_last_saved
 from seqloom.training.launch import open_engine
@@ -54,24 +52,24 @@ def train(
     new = NewRun(read_recipe(recipe), overrides)
     with working_in(run) as world:
         if world.on_main(lambda: _is_restart(run, new, overwrite)):
-            return _resume(run, _as_stored(new, run), world)
+            return _resume(StoredRun(out), _as_stored(new, run), world)
         size = world.on_main(lambda: new.choose_size(world.size))
         if size:
             log.info("sized for the data and the budget: %s", " ".join(_as_arguments(size)))
         builder = new.builder(size)
         assets = new.assets(builder)
-        return _train(builder, assets, builder.read_splits(assets), run, world, resuming=False)
+        return _train(builder, assets, builder.read_splits(assets), run, world)
 
 
 def resume(run: PathLike, overrides: Overrides = None) -> Run:
     """Go on from a run's newest whole checkpoint."""
-    folder = RunFolder(run)
-    folder.require_run()
-    recipe = read_toml(folder.config)
-    settings = make_builder(recipe, overrides).settings
-    check_for_resume(make_builder(recipe).settings, settings)
-    with working_in(folder) as world:
-        return _resume(folder, settings, world)
+    stored = StoredRun(run)
+    if SIZE in normalise_keys(overrides):
+        raise InputError(f"{SIZE} cannot change in a resume; start a run in another folder")
+    settings = make_builder(stored.settings, overrides).settings
+    check_for_resume(make_builder(stored.settings).settings, settings)
+    with working_in(stored.folder) as world:
+        return _resume(stored, settings, world)
 
 
 def check(recipe: PathLike, overrides: Overrides = None) -> dict[str, Any]:
@@ -91,30 +89,35 @@ def check(recipe: PathLike, overrides: Overrides = None) -> dict[str, Any]:
 
 def average(run: PathLike, last: int, out: PathLike, overrides: Overrides = None) -> None:
     """Write the mean of a run's last saved weights as a model folder."""
-    folder = RunFolder(run)
-    folder.require_run()
-    bundle = bundle_of_run(folder, overrides, mean_of_last_saved(folder, last), folder.checkpoints)
+    stored = StoredRun(run)
+    with using_cache():
+        weights = mean_of_last_saved(stored.saved(), last)
+    bundle = stored.bundle(overrides, weights, stored.folder.checkpoints)
     with writing_folder(out) as model_folder:
         bundle.shareable().save(model_folder)
         write_listing(model_folder)
 
 
-def _resume(run: RunFolder, settings: RecipeSettings, world: World) -> Run:
-    check_folder(run.assets)
-    builder = find_builder(settings.task)(settings, run.data_format())
-    assets = builder.resume_assets(run.assets)
-    splits = builder.read_splits(assets)
-    check_data_for_resume(run, splits)
-    return _train(builder, assets, splits, run, world, resuming=True)
+def _resume(stored: StoredRun, settings: RecipeSettings, world: World) -> Run:
+    builder, assets = stored.builder(settings)
+    assets = builder.resume_assets(assets)
+    return _train(builder, assets, builder.read_splits(assets), stored.folder, world, stored)
 
 
 def _train(
-    builder: Builder, assets: Assets, splits: Splits, run: RunFolder, world: World, resuming: bool
+    builder: Builder,
+    assets: Assets,
+    splits: Splits,
+    run: RunFolder,
+    world: World,
+    stored: StoredRun | None = None,
 ) -> Run:
+    """Begin a run in the folder, or go on with the one that is `stored` there."""
     settings = builder.settings
+    is_unchanged = not stored or has_same_data(stored, splits)
     bundle = builder.build(assets, _TRAINING_COPIES)
-    checkpoint = newest_checkpoint(run) if resuming else None
-    if resuming and not checkpoint and holds_model(run.model):
+    checkpoint = newest_checkpoint(stored.saved()) if stored else None
+    if stored and not checkpoint and holds_model(run.model):
         raise InputError(
             f"{run.path} has a model but no checkpoint to go on from; fine-tune it in another "
             f"folder with train.init_from={run.path}, or replace it with `train --overwrite`"
@@ -126,13 +129,16 @@ def _train(
     with open_engine(task, world, settings.train, settings.parallel) as engine:
         trainer = Trainer(task, splits, engine, settings, run, partial(_resume_command, run))
         if checkpoint:
-            trainer.restore(checkpoint)
+            trainer.restore(checkpoint, is_unchanged)
             if reason := trainer.why_finished():
                 raise InputError(f"{run.path} is finished: {reason}")
         # Nothing can refuse the run now, so it may begin to write.
-        if not resuming:
-            world.on_main(lambda: begin_run(run, splits, _findings(builder, splits), assets.save))
+        save_assets = partial(builder.save_for_run, assets)
+        if not stored:
+            world.on_main(lambda: begin_run(run, splits, _findings(builder, splits), save_assets))
         world.on_main(lambda: write_text(run.config, as_toml(settings)))
+        if stored and not (stored.is_current and is_unchanged):
+            world.on_main(lambda: stored.bring_up_to_date(splits, save_assets))
         trainer.fit(bundle.save)
     finished = finished_run(run, world, builder.baselines)
     if settings.train.report:

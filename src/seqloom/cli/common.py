@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from seqloom.errors import InputError, log
 from seqloom.files import PathLike
-from seqloom.outputs import STANDARD_STREAM, writing
+from seqloom.formats.outputs import STANDARD_STREAM, writing
 from seqloom.terminal import command_line
 
 Model = Annotated[str, Argument(help="A run folder or a model folder.", show_default=False)]
@@ -102,7 +102,7 @@ def as_place(path: Path | None) -> PathLike:
 def input_windows(path: Path | None, encoding: str) -> Iterator[tuple[int, list[str]]]:
     """Yield the input a window at a time, or for a person a line, after its first line's number."""
     from seqloom.data.sequences import chunks
-    from seqloom.data.text import decode_lines, read_lines
+    from seqloom.formats.text import decode_lines, read_lines
 
     piped = as_place(path) == STANDARD_STREAM
     if piped:

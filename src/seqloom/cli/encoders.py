@@ -22,8 +22,8 @@ from seqloom.cli.common import (
     verb,
 )
 from seqloom.files import json_line
-from seqloom.outputs import writing
-from seqloom.tasks.bert.labels.lines import text_line, words_line
+from seqloom.formats.outputs import writing
+from seqloom.formats.text import text_line, words_line
 from seqloom.terminal import printable
 
 

@@ -26,7 +26,8 @@ from seqloom.cli.speech import align, transcribe
 from seqloom.cli.translate import translate
 from seqloom.errors import log
 from seqloom.files import json_line
-from seqloom.outputs import check_output
+from seqloom.formats.kinds import Kind, kind_of
+from seqloom.formats.outputs import check_output
 
 _PLOTTED_LINES = 8
 
@@ -64,12 +65,10 @@ def score(
     device: Device = "auto",
 ) -> None:
     """Print each line's log-probability. For translation a line is source, tab, target."""
-    from seqloom.data.text import suffix_of
-
     settings = parsed(overrides)
     changes = {"batch.eval_size": batch_size} | settings
     run = verb(model, "score_with_counts", device, changes, command="score")
-    if path and suffix_of(path) in (".jsonl", ".ndjson"):
+    if path and kind_of(path) == Kind.JSON_LINES:
         log.warning("each line of %s is scored as it stands, with its JSON; see jq -r .text", path)
 
     def answer(lines: list[str], first: int) -> list[str]:
@@ -130,7 +129,7 @@ def segment(
 
     answer_lines(path, input_encoding(encoding, settings), answer)
     if plot:
-        from seqloom.report.pictures import save_pictures
+        from seqloom.report.drawings import save_pictures
 
         save_pictures(pictures, plot, overwrite)
 
@@ -169,7 +168,7 @@ def export(
     int8: Annotated[bool, Option("--int8", help="For ctranslate2: store 8-bit weights.")] = False,
 ) -> None:
     """Convert a model for the runtime that it will be deployed on."""
-    from seqloom.api.exporting import export_model
+    from seqloom.api.loading import export_model
 
     export_model(model, to, out, parsed(overrides), int8=int8)
     print(out)

@@ -11,7 +11,7 @@ from typer import Argument, Exit, Option
 from seqloom import recipes as built_in
 from seqloom.cli.common import Overrides, Overwrite, parsed, paths_and_settings, print_figures
 from seqloom.errors import InputError, Interrupted
-from seqloom.outputs import is_stream
+from seqloom.formats.outputs import is_stream
 from seqloom.terminal import printable
 
 if TYPE_CHECKING:
@@ -36,7 +36,9 @@ def demo(
 def recipes(name: Annotated[str | None, Argument(help="The recipe to print.")] = None) -> None:
     """List the recipes, or print one as TOML to start from."""
     if name:
-        print(built_in.text_of(name), end="")
+        from seqloom.api.configuring import recipe_to_edit
+
+        print(recipe_to_edit(name), end="")
     else:
         print_figures(built_in.summaries())
 

@@ -18,7 +18,7 @@ from seqloom.cli.common import (
     verb,
 )
 from seqloom.errors import InputError
-from seqloom.outputs import check_output
+from seqloom.formats.outputs import check_output
 from seqloom.terminal import say
 
 _FOR_TRANSCRIBE = ("text", "tsv", "json", "srt", "vtt")
@@ -86,8 +86,7 @@ def _checked(form: str, known: Sequence[str]) -> str:
 
 def _write(run: Callable[..., list[Any]], form: str, output: Path | None, overwrite: bool) -> None:
     """Write each result as it comes, name each that fails, and at the end fail if any did."""
-    from seqloom.tasks.speech.ctc.formats import FORMATS
-    from seqloom.tasks.speech.ctc.outputs import open_output
+    from seqloom.formats.audio.transcripts import FORMATS, open_output
 
     place = as_place(output)
     with open_output(FORMATS[form], place, overwrite) as write:

@@ -22,7 +22,8 @@ from seqloom.cli.common import (
     verb,
 )
 from seqloom.errors import InputError, log, refuse
-from seqloom.outputs import writing
+from seqloom.formats.kinds import CATALOGUES, SUFFIXES, Kind, kind_of, kind_of_lines
+from seqloom.formats.outputs import writing
 
 
 def translate(
@@ -61,16 +62,13 @@ def translate(
 ) -> None:
     """Translate raw text, a line for each line, or fill in a PO or XLIFF file."""
     from seqloom.api.runs import saying_things_once
-    from seqloom.data.text import suffix_of
     from seqloom.runs.folder import files_of_model
-    from seqloom.tasks.translation.structured import refuse_by_content, refuse_by_name
-    from seqloom.tasks.translation.suffixes import CATALOGUE_SUFFIXES
 
     settings = parsed(overrides)
     options = {"to": to, "glossary": glossary, "beam": beam, "batch_size": batch_size}
     if seed is not None and not sample:
         raise InputError("--seed has no effect without --sample")
-    if path and suffix_of(path) in CATALOGUE_SUFFIXES:
+    if path and kind_of(path) in CATALOGUES:
         for_text = {
             "--nbest": nbest > 1,
             "--sample": sample,
@@ -91,7 +89,7 @@ def translate(
         return
 
     if path:
-        refuse_by_name(path)
+        _refuse_structured(path, kind_of(path), ". If it is plain text, give it on standard input")
     show = _as_json if as_json else _as_text
     inputs = [as_place(path), glossary, *files_of_model(model)]
     with writing(as_place(output), inputs, overwrite=overwrite) as stream, saying_things_once():
@@ -99,11 +97,25 @@ def translate(
 
         def answer(lines: list[str], first: int) -> Iterator[str]:
             if first == 1:
-                refuse_by_content(lines, path or "standard input")
+                _refuse_structured(path or "standard input", kind_of_lines(lines))
             rankings = run(lines, nbest, sample=sample, seed=seed or 0, first_line=first, **options)
             return (show(ranked, nbest) for ranked in rankings)
 
         answer_lines(path, input_encoding(encoding, settings), answer, stream)
+
+
+def _refuse_structured(name: object, kind: Kind, advice: str = "") -> None:
+    if kind in CATALOGUES:
+        suffix = SUFFIXES[kind].split()[0]
+        raise InputError(
+            f"{name} is {kind}; to fill it in, give --input a file whose name ends in {suffix}"
+        )
+    if kind != Kind.OTHER:
+        raise InputError(
+            f"{name} is {kind}, which translate cannot read: as lines, its structure would be "
+            "translated too. Give it the text alone, a line each, or convert the file to PO or "
+            f"XLIFF{advice}"
+        )
 
 
 def _as_text(ranked: list[Any], nbest: int) -> str:

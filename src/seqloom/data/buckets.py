@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from seqloom.data.arrays import Indices, Lengths
+from seqloom.data.layout import Indices, Lengths
 from seqloom.errors import InputError, log
 
 

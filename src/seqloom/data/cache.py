@@ -19,11 +19,17 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from seqloom.checksums import LISTING, verify_listing, write_listing
 from seqloom.errors import InputError, log
-from seqloom.files import PathLike, remove, remove_whole, replacing_folder
+from seqloom.files import (
+    LISTING,
+    remove,
+    remove_whole,
+    replacing_folder,
+    verify_listing,
+    write_listing,
+)
 
-_LAYOUT = 5  # raise it whenever the same input would be prepared differently
+_VERSION = 5  # raise it whenever the same input would be prepared differently
 _DEFAULT_GB = 20
 _ENTRY_NAME = re.compile(r"[0-9a-f]{32}")
 _OWN_NAME = re.compile(rf"\.?{_ENTRY_NAME.pattern}(\.\w+)?|leases|eviction\.lock")
@@ -33,23 +39,12 @@ _ENTRY_MARKS = (LISTING, ".sizes")  # the second is that of earlier layouts
 _current_lease: ContextVar["_Lease | None"] = ContextVar("lease", default=None)
 
 
-def digest(path: PathLike) -> str:
-    """Return the SHA-256 of a file's content."""
-    try:
-        if Path(path).exists() and not Path(path).is_file():
-            raise InputError(f"{path} must be an ordinary file, not a folder or a pipe")
-        with Path(path).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-
-
 def cached(key: Any, build: Callable[[Path], object]) -> Path:
     """Return this key's folder, which `build` fills if it is missing or damaged.
 
     Of several processes, only one builds it.
     """
-    name = hashlib.sha256(json.dumps([_LAYOUT, key]).encode()).hexdigest()[:32]
+    name = hashlib.sha256(json.dumps([_VERSION, key]).encode()).hexdigest()[:32]
     with using_cache() as lease:
         folder = lease.take(name)
         if _is_whole(folder):

@@ -1,11 +1,9 @@
 """Several corpora as one run of examples. Each corpus is a file, or the *parts* of a folder."""
 
-import glob
 import hashlib
-import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import compress
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
@@ -13,11 +11,12 @@ from typing import Any, Generic, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from seqloom.data.arrays import Indices, Ints
 from seqloom.data.cache import cached
+from seqloom.data.layout import Indices, Ints
 from seqloom.data.sequences import Sequences, open_writer, with_progress
 from seqloom.errors import InputError, first_few
-from seqloom.outputs import BACKUP_SUFFIX
+from seqloom.files import digest
+from seqloom.formats.text import suffix_of
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -34,35 +33,8 @@ def key_of(content: bytes) -> int:
     return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest(), signed=True) or 1
 
 
-def paths_under(path: str) -> list[str]:
-    """List all that is in a folder, at any depth, or that a pattern matches.
-
-    What is hidden is left out, and so are the backups of outputs and a run that was trained into
-    the data's own folder.
-    """
-    pattern = f"{glob.escape(path)}/**" if Path(path).is_dir() else path
-    found = [Path(name) for name in glob.glob(pattern, recursive=True)]  # noqa: PTH207
-    if not path.endswith(BACKUP_SUFFIX):
-        found = [name for name in found if name.suffix != BACKUP_SUFFIX]
-    folders = {parent for name in found for parent in name.parents}
-    runs = {x for x in folders - {Path(path), *Path(path).parents} if _looks_like_run(x)}
-    kept = (str(name) for name in found if runs.isdisjoint(name.parents))
-    return sorted(kept, key=lambda name: name.replace(os.sep, "/"))  # one order on every system
-
-
-def _looks_like_run(folder: Path) -> bool:
-    """Go by the names alone, so that a run which is damaged is not taken for data either."""
-    return (folder / "config.toml").is_file() and (folder / "assets" / "data.json").is_file()
-
-
-def find_files(path: str) -> list[str]:
-    """List the file itself, the files anywhere in a folder, or those that a pattern matches."""
-    if Path(path).exists() and not Path(path).is_dir():
-        return [path]
-    files = [name for name in paths_under(path) if Path(name).is_file()]
-    if not files:
-        raise InputError(f"cannot read {path}: no such file, and no files in or matching it")
-    return files
+def digest_of_numbers(numbers: Keys | Indices) -> str:
+    return hashlib.sha256(numbers.astype("<i8").tobytes()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -113,6 +85,18 @@ class Part(Protocol[T_co]):
         """Yield each example after its line number."""
 
 
+class FilePart(Generic[T]):
+    """A file whose examples `read(path, *rules)` yields. Nothing else may decide them."""
+
+    def __init__(
+        self, path: str, read: Callable[..., Iterator[tuple[int, T]]], *rules: Any
+    ) -> None:
+        self.name = path
+        self.sources = {path: digest(path)}
+        self.origin = [read.__name__, self.sources[path], suffix_of(path), rules]
+        self.read = partial(read, path, *rules)
+
+
 class TextCorpora(Generic[T]):
     """Reads the examples of every part of some corpora, in order."""
 
@@ -134,7 +118,7 @@ class TextCorpora(Generic[T]):
 
     def origin(self, items: Indices | None = None) -> list[Any]:
         """Return all that decides those examples, or all of them, as a key for the cache."""
-        selection = None if items is None else hashlib.sha256(items.tobytes()).hexdigest()
+        selection = None if items is None else digest_of_numbers(items)
         return [[part.origin for part in self.parts], selection]
 
     def examples(self, items: Indices | None = None) -> Iterator[T]:

@@ -1,20 +1,51 @@
-"""What the trainer sees of any task's data."""
+"""What the trainer sees of any task's data: data sets, and the batches that they make."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
-from seqloom.data.arrays import Ints, Lengths, Rows
-from seqloom.data.batches import Batch
 from seqloom.data.corpora import ExampleIndex
-from seqloom.data.mixing import draw_examples
-from seqloom.data.plans import ITEM, LENGTH, Plan, evaluation_plan, training_plan
+from seqloom.data.layout import Ints, Lengths, Rows, TimeMajor
+from seqloom.data.plans import ITEM, LENGTH, Plan, draw_examples, evaluation_plan, training_plan
 from seqloom.settings.data import BatchSettings
 
 _HISTOGRAM_BINS = 60
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The arrays that a model is given. Each task adds its own."""
+
+    counts: Mapping[str, float]
+    """What losses are divided by: `tokens`, `examples`, and whatever else the task counts."""
+    positions: int
+    """How many vectors the model holds between two of its layers."""
+
+    def chunks(self, count: int) -> Sequence["Batch"]:
+        """Cut the batch into at most that many stretches of time, each with all the rows."""
+        return [self]
+
+
+@dataclass(frozen=True)
+class RecurrentBatch(Batch):
+    """A batch that is laid out a time step after another."""
+
+    layout: TimeMajor
+
+    def chunks(self, count: int) -> list[Self]:
+        """Cut it in time. Each of its arrays must have a row for each position."""
+        arrays = {name: x for name, x in vars(self).items() if isinstance(x, np.ndarray)}
+        size = -(-self.layout.longest // count)
+        chunks = []
+        for first in range(0, self.layout.longest, size):
+            layout = TimeMajor((self.layout.lengths - first).clip(0, size))
+            places = self.layout.positions(layout.rows, layout.times + first)
+            parts: dict[str, Any] = {name: array[places] for name, array in arrays.items()}
+            chunks.append(replace(self, positions=len(places), layout=layout, **parts))
+        return chunks
 
 
 class Dataset(ABC):
@@ -28,7 +59,7 @@ class Dataset(ABC):
         batch: BatchSettings,
         seed: int | None,
         sources: dict[str, str],
-        examples: ExampleIndex | None,
+        examples: ExampleIndex,
     ) -> None:
         self.batch = batch
         self.seed = seed
@@ -36,7 +67,7 @@ class Dataset(ABC):
         self.sources = sources
         """The files that the data came from, each with the digest of its content."""
         self.examples = examples
-        """The examples as the user knows them. A run of format 1 may not know this."""
+        """The examples as the user knows them."""
         self.weights: Sequence[float] | None = None
         """Each corpus's share of a training epoch, if every example is not to be drawn once."""
 
@@ -56,13 +87,8 @@ class Dataset(ABC):
         drawn = draw_examples(self.corpora(epoch), self.weights, epoch, self.seed)
         return training_plan(self.lengths(epoch)[drawn], self.batch, self.seed, epoch).of(drawn)
 
-    def unaugmented(self) -> "Dataset":
-        """Return the same examples without the variations that training gives them."""
-        return self
-
     def corpora(self, epoch: int) -> Ints:
         """Return the corpus of each row of `lengths`."""
-        assert self.examples is not None
         return self.examples.corpora
 
     def facts(self) -> dict[str, Any]:
@@ -89,7 +115,7 @@ class Dataset(ABC):
             "padding_share": self._padding_share(plan),
             "histogram": {"counts": counts.tolist(), "edges": edges.tolist()},
         }
-        if self.examples is not None and self.examples.corpora.any():
+        if self.examples.corpora.any():
             description["examples_by_corpus"] = np.bincount(self.examples.corpora).tolist()
         if plan.buckets:
             description["bucket_keys"] = plan.buckets.bucket_keys

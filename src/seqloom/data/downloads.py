@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 import pooch
 
 from seqloom.errors import InputError, log, suggestion
-from seqloom.outputs import writing
+from seqloom.formats.outputs import writing
 from seqloom.terminal import command_line
 
 _RAW = "https://raw.githubusercontent.com"

@@ -11,10 +11,10 @@ import numpy as np
 
 from seqloom.data.corpora import BLANK
 from seqloom.data.dataset import Dataset, Splits
-from seqloom.data.documents import has_text_records
-from seqloom.data.tables.records import holds_json_lines
-from seqloom.data.text import read_lines, suffix_of
 from seqloom.errors import log
+from seqloom.formats.documents import has_text_records
+from seqloom.formats.kinds import Kind, holds_json_lines, kind_of
+from seqloom.formats.text import read_lines
 
 MUCH_UNKNOWN = 0.1
 """The share of unknown tokens that is worth a warning. Penn Treebank spells 6% as `<unk>`."""
@@ -26,7 +26,6 @@ _SAMPLE_LINES = 300
 _SAMPLE_WIDTH = 10_000
 _FEWEST_LINES = 3
 _REGULAR_SHARE = 0.9
-_TABLE_SUFFIXES = (".csv", ".tsv", ".psv")
 _TAG = re.compile(r"O|[BIESLU]-\S+")
 
 
@@ -141,7 +140,7 @@ def find_not_prose(path: str, encoding: str, field: str = "text") -> Iterator[Fi
 def _tabular_form(lines: list[str], path: str) -> str:
     """Describe the columns that nearly all the lines have, or say nothing if they have none."""
     enough = _REGULAR_SHARE * len(lines)
-    is_named_so = suffix_of(path) in _TABLE_SUFFIXES
+    is_named_so = kind_of(path) == Kind.DELIMITED
     for delimiter, name in ("\t", "tabs"), (",", "commas"), (";", "semicolons"), ("|", "bars"):
         rows = [next(csv.reader([line.replace("\r", " ")], delimiter=delimiter)) for line in lines]
         if is_named_so and len(rows[0]) > 1:  # however many lines its cells run over

@@ -9,7 +9,24 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from seqloom.data.arrays import Indices, Offsets
+Floats = NDArray[np.floating]
+Ints = NDArray[np.int64]
+"""Integers of none of the kinds below, such as counts."""
+
+Ids = Ints
+"""Tokens or classes."""
+
+Indices = Ints
+"""Places in another array, or the numbers of some examples."""
+
+Lengths = Ints
+"""The length of each sequence. With several lengths for each, as for pairs, a row each."""
+
+Offsets = Ints
+"""Where each of several consecutive runs starts, followed by where the last one ends."""
+
+Rows = Ints
+"""A planned batch: a row for each example, with the columns that `data.plans` names."""
 
 
 def offsets_of(lengths: ArrayLike) -> Offsets:

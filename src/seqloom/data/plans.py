@@ -6,16 +6,15 @@ and sharing it among ranks or micro-batches is slicing.
 """
 
 import heapq
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from seqloom.data.arrays import Indices, Ints, Lengths, Rows
 from seqloom.data.buckets import BucketSampler
-from seqloom.data.layout import offsets_of
+from seqloom.data.layout import Indices, Ints, Lengths, Rows, offsets_of
 from seqloom.errors import InputError, log
 from seqloom.settings.data import BatchSettings, StreamSettings
 
@@ -172,3 +171,21 @@ def _bucket_sampler(lengths: Lengths, batch: BatchSettings, seed: int) -> Bucket
         shuffle=True,
         seed=seed,
     )
+
+
+def draw_examples(corpora: Ints, weights: Sequence[float], epoch: int, seed: int | None) -> Indices:
+    """Draw as many examples as there are, given the corpus of each.
+
+    Each corpus is read round and round, from where the last epoch left off, so that its examples
+    are all seen equally often. With a seed their order is shuffled; without, it is the corpus's.
+    """
+    shares = np.cumsum([0, *weights]) / sum(weights)
+    quotas = np.diff(np.round(shares * len(corpora))).astype(np.int64)
+    drawn = []
+    for corpus, quota in enumerate(quotas.tolist()):
+        members = np.flatnonzero(corpora == corpus)
+        if seed is not None:
+            members = np.random.default_rng([seed, corpus, 2]).permutation(members)
+        if len(members):
+            drawn.append(members[(epoch * quota + np.arange(quota)) % len(members)])
+    return np.concatenate(drawn)

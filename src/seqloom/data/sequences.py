@@ -12,8 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from seqloom.data.arrays import Indices, Ints, Lengths
-from seqloom.data.layout import offsets_of
+from seqloom.data.layout import Indices, Ints, Lengths, offsets_of
 from seqloom.files import read_json, write_json
 from seqloom.terminal import printable, progress_console
 

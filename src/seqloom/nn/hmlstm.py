@@ -1,19 +1,57 @@
 """The hierarchical multiscale LSTM of Chung, Ahn and Bengio (2017)."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from seqloom.data.layout import TimeMajor
-from seqloom.nn.devices import on_gpu
-from seqloom.nn.fusion import Tensors
-from seqloom.nn.hmlstm_cell import hierarchy
-from seqloom.nn.hmlstm_kernels import EPSILON
-from seqloom.nn.hmlstm_step import advance, fused_hierarchy
-from seqloom.nn.indexing import pad, take, unpad
+from seqloom.kernels.cpu.hmlstm import hierarchy
+from seqloom.kernels.cpu.hmlstm_loops import EPSILON, wiring
+from seqloom.kernels.devices import Tensors, on_gpu, pad, take, unpad
+from seqloom.kernels.gpu.hmlstm import fused_hierarchy
+from seqloom.kernels.gpu.scan import ProductOf
 from seqloom.nn.lstm import layout_of
+
+_FIRST_GAIN = 0.3
+"""Of layer normalisation. From about 0.5 the gradient grows with every step back in time."""
+
+
+def advance(
+    x: Tensor,
+    state: Tensors,
+    product_of: ProductOf,
+    biases: Sequence[Tensor],
+    slope: float | Tensor,
+) -> Tensors:
+    """Take each layer's h, c and z one step on. `product_of(link, h)` applies a link's weights."""
+    input_level = (x, x, torch.ones_like(x[:, :1]))
+    old = [input_level, *(state[first : first + 3] for first in range(0, len(state), 3))]
+    new = [input_level]
+    for layer, bias in enumerate(biases):
+        gates = bias
+        for link in range(3 * layer, min(3 * layer + 3, len(state) - 1)):
+            source, mask_level, current = wiring(link)
+            levels = new if current else old
+            product = product_of(link, levels[source][0])
+            gates = gates + (product * levels[mask_level][2] if mask_level > 0 else product)
+        h, c, z_old = old[layer + 1]
+        _, _, z_below = new[layer]
+        is_top = layer == len(biases) - 1
+        i, f, g, o, *boundary = gates.split([h.shape[1]] * 4 + ([] if is_top else [1]), dim=1)
+        copy = (1 - z_old) * (1 - z_below)
+        update = (1 - z_old) * z_below
+        c = copy * c + update * f.sigmoid() * c + (1 - copy) * i.sigmoid() * g.tanh()
+        h = copy * h + (1 - copy) * o.sigmoid() * c.tanh()
+        if is_top:
+            z = torch.zeros_like(z_below)
+        else:  # a step, with the gradient of a hard sigmoid
+            soft = ((slope * boundary[0] + 1) / 2).clamp(0, 1)
+            z = (boundary[0] > 0).to(gates.dtype) + (soft - soft.detach())
+        new.append((h, c, z))
+    return tuple(part for level in new[1:] for part in level)
 
 
 @torch.no_grad()
@@ -60,7 +98,7 @@ class HMLSTM(nn.Module):
         )
         self.gains = nn.ParameterList()
         if layer_norm:
-            self.gains.extend(torch.ones(units) for units in link_units)
+            self.gains.extend(torch.full([units], _FIRST_GAIN) for units in link_units)
         for weight in self.links:
             initialise_gates(weight, hidden_size)
         self._parts = [hidden_size, hidden_size, 1] * num_layers  # the widths of h, c and z
@@ -89,7 +127,7 @@ class HMLSTM(nn.Module):
         x = x.to(self.biases[0].dtype)
         sequences = len(layout.lengths)
         initial = self._initial(x, layout, state)
-        recur = fused_hierarchy if on_gpu(x) else hierarchy
+        recur = partial(fused_hierarchy, advance) if on_gpu(x) else hierarchy
         weights = tuple(self.biases), tuple(self.links), tuple(self.gains)
         with torch.autocast(x.device.type, enabled=False):
             histories = recur(layout, float(self.slope), x, initial, *weights)

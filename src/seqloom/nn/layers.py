@@ -4,11 +4,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from seqloom.data.arrays import Ids
-from seqloom.nn.dropout import dropout
-from seqloom.nn.indexing import to_device
-from seqloom.nn.linear import linear
-from seqloom.nn.loss import Loss, linear_cross_entropy
+from seqloom.data.layout import Ids
+from seqloom.kernels.cpu.dropout import dropout
+from seqloom.kernels.cpu.linear import linear
+from seqloom.kernels.devices import to_device
+from seqloom.kernels.loss import Loss, linear_cross_entropy
 from seqloom.settings.recipe import Initialiser
 
 
@@ -60,3 +60,16 @@ def initialise(model: nn.Module, method: Initialiser, scale: float) -> None:
         else:
             bound = scale if method == "uniform" else (2 * scale / sum(weight.shape)) ** 0.5
             weight.uniform_(-bound, bound)
+
+
+class Linear(nn.Linear):
+    """A linear layer that starts with Glorot's weights and a bias of zero."""
+
+    def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
+        super().__init__(inputs, outputs, bias)
+        nn.init.xavier_uniform_(self.weight)
+        if bias:
+            nn.init.zeros_(self.bias)
+
+    def forward(self, x: Tensor, rectify: bool = False) -> Tensor:
+        return linear(x, self.weight, self.bias, rectify)

@@ -1,22 +1,32 @@
 """LSTM layers that spend nothing on padding."""
 
-import warnings
 from collections.abc import Sequence
-from contextlib import nullcontext
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from seqloom.data.layout import TimeMajor
-from seqloom.nn.devices import on_gpu
-from seqloom.nn.dropout import dropout
-from seqloom.nn.indexing import pad, take, unpad
-from seqloom.nn.linear import linear
-from seqloom.nn.lstm_cell import Recurrence
-from seqloom.nn.lstm_step import advance, fused_recurrence
+from seqloom.kernels.cpu.dropout import dropout
+from seqloom.kernels.cpu.linear import linear
+from seqloom.kernels.cpu.lstm import Recurrence
+from seqloom.kernels.devices import Tensors, on_gpu, pad, take, unpad
+from seqloom.kernels.gpu.lstm import cudnn_recurrence, fused_recurrence
 
-# Given to cuDNN a layer at a time, the weights are copied once a call, which is little.
-warnings.filterwarnings("ignore", "RNN module weights are not part of single", module=__name__)
+
+def advance(gates: Tensor, cell: Tensor, peepholes: Tensors = ()) -> tuple[Tensor, Tensor]:
+    """Return the output before any projection, and the new cell, from the gates' products.
+
+    Any peepholes are those of the input, forget and output gates.
+    """
+    i, f, g, o = gates.unflatten(1, (4, -1)).unbind(1)
+    if peepholes:
+        i = i + peepholes[0] * cell
+        f = f + peepholes[1] * cell
+    cell = f.sigmoid() * cell + i.sigmoid() * g.tanh()
+    if peepholes:
+        o = o + peepholes[2] * cell
+    return o.sigmoid() * cell.tanh(), cell
 
 
 class LSTMLayer(nn.Module):
@@ -74,7 +84,7 @@ class LSTMLayer(nn.Module):
 
     def run_kernels(self, x: Tensor, layout: TimeMajor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Run forwards in time through seqloom's kernels or, on a GPU, its fused steps."""
-        recur = fused_recurrence if on_gpu(x) else Recurrence.apply
+        recur = partial(fused_recurrence, advance) if on_gpu(x) else Recurrence.apply
         output, cell = self._split(take(state, layout.order))
         peepholes = None if self.peepholes is None else self.peepholes.view(3, -1)
         with torch.autocast(x.device.type, enabled=False):
@@ -94,30 +104,9 @@ class LSTMLayer(nn.Module):
 
     def run_cudnn(self, x: Tensor, layout: TimeMajor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Run forwards in time through PyTorch's own operator, which knows no peepholes."""
-        sorted_state = take(state, layout.order)
-        active = int(layout.sizes[0])  # the sequences that are not empty
-        initial = [part[None].contiguous() for part in self._split(sorted_state[:active])]
+        projection = [] if self.projection is None else [self.projection]
         weights = [self.incoming, self.recurrent, self.bias, torch.zeros_like(self.bias)]
-        if self.projection is not None:
-            weights.append(self.projection)
-        # Autocast runs cuDNN's LSTM in float16 whatever its own type, and bfloat16 has no loss
-        # scaling that would keep such gradients from underflowing.
-        device = x.device.type
-        may_lower = torch.get_autocast_dtype(device) == torch.float16
-        with nullcontext() if may_lower else torch.autocast(device, enabled=False):
-            y, output, cell = torch.lstm(
-                x,
-                torch.from_numpy(layout.sizes),
-                initial,
-                weights,
-                has_biases=True,
-                num_layers=1,
-                dropout=0.0,
-                train=torch.is_grad_enabled(),
-                bidirectional=False,
-            )
-        final = torch.cat([output[0], cell[0]], dim=1).to(state.dtype)
-        return y, take(torch.cat([final, sorted_state[active:]]), layout.ranks)
+        return cudnn_recurrence(x, layout, state, [*weights, *projection])
 
     def step(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Take one time step, from (sequences, input_size) to the output and the new state.

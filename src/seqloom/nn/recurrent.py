@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from seqloom.data.layout import TimeMajor
-from seqloom.nn.dropout import dropout
+from seqloom.kernels.cpu.dropout import dropout
 from seqloom.nn.lstm import LSTMLayer
 from seqloom.nn.stages import Hidden, Stage, State
 

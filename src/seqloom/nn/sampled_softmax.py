@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqloom.data.arrays import Ids
-from seqloom.nn.indexing import take, to_device
-from seqloom.nn.loss import linear_cross_entropy
+from seqloom.data.layout import Ids
+from seqloom.kernels.devices import take, to_device
+from seqloom.kernels.loss import linear_cross_entropy
 
 _ABSENT = -50.0
 """A logit that has next to no probability. A lower one would give subnormal numbers, which some

@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from seqloom.data.batches import Batch
+from seqloom.data.dataset import Batch
 
 Hidden = tuple[Tensor, ...]
 """The matrices that one stage hands to the next."""

@@ -11,12 +11,12 @@ import numpy as np
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from seqloom.data.arrays import Indices
-from seqloom.data.layout import RowMajor
+from seqloom.data.layout import Indices, RowMajor
+from seqloom.kernels.cpu.dropout import dropout
+from seqloom.kernels.cpu.linear import linear
+from seqloom.kernels.devices import to_device
 from seqloom.nn.attention import attend, attend_at, attention_weights
-from seqloom.nn.dropout import dropout
-from seqloom.nn.indexing import to_device
-from seqloom.nn.linear import Linear, linear
+from seqloom.nn.layers import Linear
 from seqloom.nn.positions import rotated
 from seqloom.settings.recipe import AttentionModelSettings
 

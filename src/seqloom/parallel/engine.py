@@ -7,17 +7,16 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from seqloom.data.arrays import Rows
-from seqloom.data.batches import Batch
-from seqloom.data.dataset import Dataset
-from seqloom.nn.dropout import seeded
+from seqloom.data.dataset import Batch, Dataset
+from seqloom.data.layout import Rows
+from seqloom.kernels.cpu.dropout import seeded
+from seqloom.kernels.torch_internals import foreach
 from seqloom.nn.stages import State
 from seqloom.parallel.lanes import Lanes
-from seqloom.parallel.micro_batches import MicroBatch, StreamState, deal_rows
+from seqloom.parallel.machine import TrainingPrecision
+from seqloom.parallel.micro_batches import MicroBatch, StreamState, Sums, as_floats, deal_rows
 from seqloom.parallel.placement import Placement
-from seqloom.parallel.precision import TrainingPrecision
-from seqloom.parallel.sums import Sums, as_floats, sum_dicts
-from seqloom.parallel.world import World
+from seqloom.parallel.world import World, sum_dicts
 from seqloom.runs.weights import Weights, weights_of
 
 LossFunction = Callable[[Batch, State], tuple[Sums, State]]
@@ -75,18 +74,18 @@ class Engine:
         self, dataset: Dataset, rows: Rows, epoch: int, streams: StreamState
     ) -> list[MicroBatch]:
         """Collate this replica's share of a planned batch, as micro-batches."""
-        hands = deal_rows(rows, self.world, self._micro_batch_count, dataset.fewest_rows)
+        shards = deal_rows(rows, self.world, self._micro_batch_count, dataset.fewest_rows)
         return [
             MicroBatch(
                 slots, dataset.collate(rows[slots], epoch), streams.initial_state(rows, slots)
             )
-            for slots in hands
+            for slots in shards
         ]
 
     def can_split_further(self, dataset: Dataset, rows: Rows) -> bool:
         """Tell whether more micro-batches would each have fewer of these rows."""
-        hands = deal_rows(rows, self.world, self._micro_batch_count, dataset.fewest_rows)
-        return any(len(slots) >= 2 * dataset.fewest_rows for slots in hands)
+        shards = deal_rows(rows, self.world, self._micro_batch_count, dataset.fewest_rows)
+        return any(len(slots) >= 2 * dataset.fewest_rows for slots in shards)
 
     def forward(self, micro_batch: MicroBatch) -> Sums:
         """Run the model and its loss on a micro-batch, and record the results in it."""
@@ -161,7 +160,7 @@ class Engine:
                     loss = objective(micro_batches[index])
                 gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
                 if total:
-                    torch._foreach_add_(total, gradients)
+                    foreach.add_(total, gradients)
                 else:
                     total = [gradient.contiguous() for gradient in gradients]
             return dict(zip(self.parameters, total, strict=True))

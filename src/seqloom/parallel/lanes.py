@@ -12,7 +12,7 @@ from typing import Self, TypeVar
 
 import torch
 
-from seqloom.nn.products.idle_lanes import IdleLanes, idle_lanes
+from seqloom.kernels.cpu.products.threads import IdleLanes, idle_lanes
 from seqloom.parallel.machine import keep_freed_memory, settle_vector_math, usable_threads
 
 T = TypeVar("T")

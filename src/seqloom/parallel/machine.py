@@ -1,10 +1,10 @@
-"""What this process may use: devices, cores and memory."""
+"""What this process may use: devices, their precisions, cores and memory."""
 
 import ctypes
 import math
 import os
 import platform
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -12,6 +12,7 @@ import psutil
 import torch
 
 from seqloom.errors import InputError
+from seqloom.kernels.cpu.products import Arithmetic, Precision, fastest_precision, instruction_set
 
 _CGROUP = Path("/sys/fs/cgroup")
 
@@ -21,6 +22,8 @@ _M_MMAP_MAX = -4
 _M_ARENA_MAX = -8
 
 _VECTOR_MATH = "acos asin atan cos erf erfc erfinv exp log log10 log2 sin sqrt tan tanh trunc"
+
+_AUTOCAST_DTYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
 def find_device(name: str, setting: str = "train.device") -> torch.device:
@@ -96,3 +99,33 @@ def settle_vector_math() -> None:
     for dtype in torch.float32, torch.float64:
         for name in _VECTOR_MATH.split():
             getattr(torch, name)(torch.full((1,), 0.5, dtype=dtype, device="cpu"))
+
+
+class TrainingPrecision:
+    """Applies a value of `train.precision`, and says what it has come to.
+
+    On a GPU with bfloat16, `auto` is autocast. On such a CPU it lowers only the factors of the
+    products in an update, so the compiled kernels stay in use, and validation stays exact.
+    """
+
+    def __init__(self, name: str, device: torch.device) -> None:
+        self._device = device
+        self._products = Precision.FLOAT32
+        if name == "auto" and device.type == "cpu":
+            self._products = fastest_precision()
+            name = "bfloat16 products" if self._products == Precision.BFLOAT16 else "float32"
+        elif name == "auto":
+            is_native = device.type == "cuda" and torch.cuda.is_bf16_supported(False)
+            name = "bfloat16" if is_native else "float32"
+        self.autocast_dtype = _AUTOCAST_DTYPES.get(name)
+        self.meaning = f"{name} on {instruction_set() if device.type == 'cpu' else device.type}"
+        self.description = f"on {device}, in {name}"
+
+    def autocast(self) -> AbstractContextManager[object]:
+        """Enter this for every forward pass."""
+        enabled = self.autocast_dtype is not None
+        return torch.autocast(self._device.type, self.autocast_dtype, enabled=enabled)
+
+    def training_products(self) -> AbstractContextManager[object]:
+        """Enter this for the forward and backward passes of an update."""
+        return Arithmetic(self._products).in_use()

@@ -1,20 +1,23 @@
 """Sharing a planned batch among ranks and micro-batches, with the state that its rows carry."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from seqloom.data.arrays import Indices, Rows
-from seqloom.data.batches import Batch
+from seqloom.data.dataset import Batch
+from seqloom.data.layout import Indices, Rows
 from seqloom.data.plans import LENGTH, START
-from seqloom.nn.indexing import take, to_device
+from seqloom.kernels.devices import take, to_device
 from seqloom.nn.stages import State
-from seqloom.parallel.sums import Sums, sum_dicts
-from seqloom.parallel.world import World
+from seqloom.parallel.world import World, sum_dicts
 from seqloom.runs.weights import Weights
+
+Sums = dict[str, Tensor]
+"""Losses and other figures, each summed over a batch and never averaged."""
 
 
 @dataclass
@@ -34,7 +37,7 @@ class MicroBatch:
 
 
 def deal_rows(rows: Rows, world: World, count: int, fewest: int = 1) -> list[Indices]:
-    """Deal this replica's rows of a batch into at most `count` hands of at least `fewest`.
+    """Deal this replica's rows of a batch into at most `count` shards of at least `fewest`.
 
     A batch that is too small for that leaves the last replicas without rows.
     """
@@ -45,7 +48,7 @@ def deal_rows(rows: Rows, world: World, count: int, fewest: int = 1) -> list[Ind
     slots = slots[rows[slots, LENGTH] > 0]
     if not len(slots):
         return []
-    slots = slots[np.argsort(-rows[slots, LENGTH], kind="stable")]  # so that hands come out even
+    slots = slots[np.argsort(-rows[slots, LENGTH], kind="stable")]  # so that shards come out even
     count = min(count, max(len(slots) // fewest, 1))
     return [slots[first::count] for first in range(count)]
 
@@ -91,3 +94,8 @@ class StreamState:
             if (weight := weight_of(int(layer))) is not None:
                 elsewhere = torch.arange(len(state)) % self.world.replicas != self.world.replica
                 self.state[int(layer)] = state.masked_fill(elsewhere[:, None], 0).to(weight)
+
+
+def as_floats(sums: Mapping[str, Any]) -> dict[str, float]:
+    """Turn tensors into Python's numbers. This waits for the device."""
+    return {name: float(value) for name, value in sums.items()}

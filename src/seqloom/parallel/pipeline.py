@@ -16,12 +16,11 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.distributed.pipelining import PipelineStage, Schedule1F1B, ScheduleGPipe
 
-from seqloom.data.batches import Batch
+from seqloom.data.dataset import Batch
 from seqloom.nn.stages import Hidden, State, output_of, run_stages
 from seqloom.parallel.engine import Engine, Key, Objective, Resources
-from seqloom.parallel.micro_batches import MicroBatch
+from seqloom.parallel.micro_batches import MicroBatch, Sums
 from seqloom.parallel.placement import Criterion, divide_layers, stages_of, weight_of_layer
-from seqloom.parallel.sums import Sums
 from seqloom.runs.weights import Weights, weights_of
 
 _MICRO_BATCHES_A_STAGE = 2

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from seqloom.data.batches import Batch
+from seqloom.data.dataset import Batch
 from seqloom.errors import InputError
 from seqloom.nn.stages import Hidden, Stage, Stages, State, output_of, run_stages
-from seqloom.parallel.sums import Sums, sum_dicts
+from seqloom.parallel.micro_batches import Sums
+from seqloom.parallel.world import sum_dicts
 
 Criterion = Callable[[Any, Batch], Sums]
 """The part of a loss that follows the model: from its output to the sums."""

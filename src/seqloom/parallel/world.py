@@ -9,7 +9,7 @@ import json
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -21,7 +21,6 @@ import torch
 import torch.distributed as dist
 
 from seqloom.errors import InputError
-from seqloom.parallel.sums import sum_dicts
 from seqloom.runs.weights import Weights, to_bytes
 
 T = TypeVar("T")
@@ -165,3 +164,12 @@ def _as_tensor(data: bytes) -> torch.Tensor:
 
 def _as_bytes(tensor: torch.Tensor) -> bytes:
     return tensor.numpy().tobytes()
+
+
+def sum_dicts(dicts: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """Add up the values that have the same name."""
+    totals: dict[str, Any] = {}
+    for values in dicts:
+        for name, value in values.items():
+            totals[name] = totals.get(name, 0) + value
+    return totals

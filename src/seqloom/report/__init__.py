@@ -10,17 +10,16 @@ from seqloom.data.cache import using_cache
 from seqloom.data.dataset import Dataset
 from seqloom.errors import InputError, log
 from seqloom.files import PathLike, write_text
-from seqloom.outputs import check_output, keep_backup, writing
-from seqloom.recipes.toml import read_toml
-from seqloom.report.charts import curves, histogram
-from seqloom.report.pictures import as_data_url, draw_pictures
+from seqloom.formats.outputs import check_output, keep_backup, writing
+from seqloom.report.drawings import as_data_url, curves, draw_pictures, histogram
 from seqloom.report.privacy import by_name, redacted
 from seqloom.runs.events import last_figures, read_events
 from seqloom.runs.folder import RunFolder, files_of_model
 from seqloom.runs.model_folder import check_folder
 from seqloom.runs.outcome import KINDS, outcome_of
+from seqloom.settings.schema import Overrides
+from seqloom.stored import StoredRun, open_stored
 from seqloom.tasks import FIT, find_builder
-from seqloom.tasks.store import Overrides, open_stored
 
 
 def write_report(
@@ -103,7 +102,7 @@ def _describe(
     check_folder(folder.assets)
     events = read_events(folder)
     data = folder.described_data()
-    settings = read_toml(folder.config)
+    settings = StoredRun(folder.path).settings
     last = last_figures(events)
     results = {"validation": last.get("final", last.get("valid")), "test": last.get("test")}
     baselines = () if settings["task"] == FIT else find_builder(settings["task"]).baselines
@@ -132,12 +131,12 @@ def _samples(folder: RunFolder, valid: Dataset | None, overrides: Overrides) -> 
     try:
         with using_cache():
             bundle = open_stored(folder.path, overrides)
-            showcase = bundle.builder.showcase(bundle, valid or bundle.read_validation())
+            samples = bundle.builder.samples(bundle, valid or bundle.read_validation())
     except InputError as error:
         if overrides:  # the user has asked for these very samples
             raise
         return {"missing": str(error)}
-    return {"showcase": showcase, "picture": showcase.picture and draw_pictures([showcase.picture])}
+    return {"samples": samples, "picture": samples.picture and draw_pictures([samples.picture])}
 
 
 def _headlines(run: dict[str, Any]) -> dict[str, str]:

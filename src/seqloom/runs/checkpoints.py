@@ -13,11 +13,11 @@ from typing import Any
 import safetensors
 import torch
 
-from seqloom.checksums import checksum_of
 from seqloom.errors import InputError, log
 from seqloom.files import (
     FORMAT,
     NewerFormat,
+    checksum_of,
     read_versioned,
     remove,
     remove_whole,
@@ -25,8 +25,6 @@ from seqloom.files import (
     replacing_folder,
     write_json,
 )
-from seqloom.runs import format_1
-from seqloom.runs.events import has_ended
 from seqloom.runs.folder import (
     CHECKPOINT_FILES,
     CHECKPOINT_PARTS,
@@ -42,7 +40,7 @@ _SNAPSHOT_RECORD = "seqloom"  # the one key of a snapshot's metadata, which hold
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A checkpoint that has been found whole. Whatever its format, it answers in today's."""
+    """A checkpoint that has been found whole."""
 
     path: Path
     record: dict[str, Any]
@@ -51,18 +49,12 @@ class Checkpoint:
         """Read one of the checkpoint's files. A part that was empty has none."""
         if part not in self.record["checksums"]:
             return {}
-        path = self.path / f"{part}.safetensors"
-        if part == "optimizer" and self.record["format"] == 1:
-            updates = self.record["optimizer"]["updates"]
-            return format_1.upgrade_optimizer_state(read_weights(path), updates)
-        return read_weights(path, self.record["format"])
+        return read_weights(self.path / f"{part}.safetensors")
 
 
-def write_checkpoint(
-    run: RunFolder, step: int, record: dict[str, Any], tensors: dict[str, Weights], keep: int
-) -> None:
+def save_checkpoint(path: Path, record: dict[str, Any], tensors: dict[str, Weights]) -> None:
     checksums = {}
-    with replacing_folder(run.checkpoints / step_name(step), CHECKPOINT_FILES) as folder:
+    with replacing_folder(path, CHECKPOINT_FILES) as folder:
         for part, weights in tensors.items():
             if weights:
                 data = to_bytes(weights)
@@ -70,6 +62,12 @@ def write_checkpoint(
                 checksums[part] = zlib.crc32(data)
         record = {"format": FORMAT, **record, "checksums": checksums}
         write_json(folder / "state.json", record | {"checksum": _record_checksum(record)})
+
+
+def write_checkpoint(
+    run: RunFolder, step: int, record: dict[str, Any], tensors: dict[str, Weights], keep: int
+) -> None:
+    save_checkpoint(run.checkpoints / step_name(step), record, tensors)
     for path in _outdated(by_step(run.checkpoints), step, keep):
         with suppress(PermissionError):  # Windows keeps what is being read, until the next time
             if all(entry.name in CHECKPOINT_FILES for entry in path.iterdir()):
@@ -82,7 +80,7 @@ def newest_checkpoint(run: RunFolder) -> Checkpoint | None:
     """Find the newest whole checkpoint, or None if none was ever written."""
     paths = by_step(run.checkpoints).values()
     for path in reversed(paths):
-        if checkpoint := _open(path):
+        if checkpoint := open_checkpoint(path):
             return checkpoint
     if paths:
         raise InputError(
@@ -93,36 +91,31 @@ def newest_checkpoint(run: RunFolder) -> Checkpoint | None:
 
 def whole_checkpoints(run: RunFolder) -> dict[int, Checkpoint]:
     """Find all the checkpoints that are not damaged, by step."""
-    opened = {step: _open(path) for step, path in by_step(run.checkpoints).items()}
+    opened = {step: open_checkpoint(path) for step, path in by_step(run.checkpoints).items()}
     return {step: checkpoint for step, checkpoint in opened.items() if checkpoint}
-
-
-def checkpoint_past_model(run: RunFolder) -> Checkpoint | None:
-    """Find the newest checkpoint, unless the run has ended since and its model is the newer."""
-    is_final = (run.model / "model.json").is_file() and (has_ended(run) or not run.metrics.exists())
-    return None if is_final else newest_checkpoint(run)
 
 
 def snapshots_of(run: RunFolder) -> dict[int, Path]:
     return by_step(run.snapshots, ".safetensors")
 
 
-def write_snapshot(run: RunFolder, step: int, weights: Weights, keep: int) -> None:
+def save_snapshot(path: Path, weights: Weights) -> None:
     record = {"format": FORMAT, "checksum": _snapshot_checksum(weights)}
-    with replacing(run.snapshots / f"{step_name(step)}.safetensors") as partial:
+    with replacing(path) as partial:
         partial.write_bytes(to_bytes(weights, {_SNAPSHOT_RECORD: json.dumps(record)}))
+
+
+def write_snapshot(run: RunFolder, step: int, weights: Weights, keep: int) -> None:
+    save_snapshot(run.snapshots / f"{step_name(step)}.safetensors", weights)
     for path in _outdated(snapshots_of(run), step, keep):
         with suppress(PermissionError):  # as for a checkpoint
             remove(path)
 
 
 def read_snapshot(path: Path) -> Weights:
-    """Read a snapshot of any format. A run that was resumed by a later release has several."""
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
-        if "format" in metadata:  # PyTorch's own mark, which is all that format 1 has
-            return read_weights(path, version=1)
         weights = read_weights(path)
         if json.loads(metadata[_SNAPSHOT_RECORD])["checksum"] != _snapshot_checksum(weights):
             raise ValueError("it is not as it was written")
@@ -143,12 +136,11 @@ def forget_after(run: RunFolder, step: int) -> None:
                 remove(leftover)
 
 
-def _open(path: Path) -> Checkpoint | None:
+def open_checkpoint(path: Path) -> Checkpoint | None:
+    """Open a checkpoint, or warn that it is damaged."""
     try:
         record = read_versioned(path / "state.json")
-        if record["format"] == 1:
-            record = format_1.upgrade_record(record)
-        elif record.pop("checksum") != _record_checksum(record):
+        if record.pop("checksum") != _record_checksum(record):
             raise InputError("state.json is not as it was written")
         checksums = record["checksums"]
         for part in {"model", *checksums}:

@@ -1,33 +1,32 @@
 """What a run records of its data, and holding later readings of that data to it."""
 
-import hashlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
-from seqloom.checksums import write_listing
+from seqloom.data.corpora import digest_of_numbers
 from seqloom.data.dataset import Dataset, Splits
 from seqloom.data.findings import Finding
-from seqloom.errors import InputError
-from seqloom.files import FORMAT, read_json, replacing, replacing_folder, write_json
+from seqloom.errors import InputError, log
+from seqloom.files import FORMAT, read_json, replacing, replacing_folder, write_json, write_listing
 from seqloom.runs.folder import RunFolder
 
 
 def write_assets(run: RunFolder, splits: Splits, save_assets: Callable[[Path], None]) -> None:
     """Store the run's assets, and with them the description and the digests of its data."""
     described = {
-        name: dataset.describe()
-        | {"format": FORMAT, "sources": dataset.sources, "selection": _selection(dataset)}
+        name: dataset.describe() | _fingerprint(dataset) | {"sources": dataset.sources}
         for name, dataset in splits.named().items()
     }
+    described["train"]["format"] = FORMAT
     with replacing_folder(run.assets, run.asset_files()) as folder:
         save_assets(folder)
         write_json(folder / run.data.name, described)
         write_listing(folder)
 
 
-def refuse_changed_data(run: RunFolder, name: str, dataset: Dataset, remedy: str) -> None:
-    """Check that one of the run's data sets has just the examples that it began with."""
-    recorded = run.described_data()[name]
+def compare_data(recorded: dict[str, Any], dataset: Dataset, remedy: str) -> bool:
+    """Refuse other files than a run began with, and tell whether they give the same examples."""
     before = recorded["sources"]
     if list(before.values()) != list(dataset.sources.values()):
         changed = [
@@ -36,11 +35,17 @@ def refuse_changed_data(run: RunFolder, name: str, dataset: Dataset, remedy: str
         gone = [file for file, digest in before.items() if digest not in dataset.sources.values()]
         culprit = (changed or gone or list(before))[0]
         raise InputError(f"{culprit} is not what this run started with; restore it, or {remedy}")
-    if recorded.get("selection") not in (None, _selection(dataset)):
-        raise InputError(
-            f"the settings now choose other examples of {next(iter(before))} than this run started "
-            f"with; leave those of data as they were, or {remedy}"
+    now = _fingerprint(dataset)
+    is_same = all(recorded.get(key) in (None, value) for key, value in now.items())
+    if not is_same:
+        log.warning(
+            "%s is unchanged, but is now read as other examples than when the run began (%s, and "
+            "then %s); what was held out stays out",
+            next(iter(dataset.sources)),
+            f"{now['examples']:,} with {now['tokens']:,} tokens",
+            f"{recorded.get('examples')} with {recorded.get('tokens')}",
         )
+    return is_same
 
 
 def find_overlap_with_source(origin: str | None, valid: Dataset) -> Iterator[Finding]:
@@ -53,7 +58,10 @@ def find_overlap_with_source(origin: str | None, valid: Dataset) -> Iterator[Fin
     trained_on = described["train"]["sources"].values()
     shared = [file for file, digest in valid.sources.items() if digest in trained_on]
     its_own = list(described["valid"]["sources"].values()), described["valid"].get("selection")
-    if shared and its_own != (list(valid.sources.values()), _selection(valid)):
+    if shared and its_own != (
+        list(valid.sources.values()),
+        digest_of_numbers(valid.examples.items),
+    ):
         yield Finding(
             kind="overlap",
             message=f"validation examples are taken from {shared[0]}, which {source.path} was "
@@ -67,7 +75,6 @@ def write_findings(run: RunFolder, findings: list[Finding]) -> None:
 
 
 def read_findings(run: RunFolder) -> list[Finding]:
-    """A run of format 1 has none."""
     findings = read_json(run.findings) if run.findings.exists() else []
     try:
         return [Finding(kind=entry["kind"], message=entry["message"]) for entry in findings]
@@ -75,8 +82,11 @@ def read_findings(run: RunFolder) -> list[Finding]:
         raise InputError(f"{run.findings} is damaged: it is not a list of findings") from error
 
 
-def _selection(dataset: Dataset) -> str | None:
-    """Take a digest of which examples of its files a data set has."""
-    if dataset.examples is None:
-        return None
-    return hashlib.sha256(dataset.examples.items.astype("<i8").tobytes()).hexdigest()
+def _fingerprint(dataset: Dataset) -> dict[str, Any]:
+    lengths = dataset.example_lengths()
+    return {
+        "examples": len(lengths),
+        "tokens": int(lengths.sum()),
+        "selection": digest_of_numbers(dataset.examples.items),
+        "content": digest_of_numbers(dataset.examples.keys),
+    }

@@ -56,6 +56,11 @@ def has_ended(run: RunFolder) -> bool:
     return bool(lines) and lines[-1].startswith(b'{"event": "end"')
 
 
+def has_final_model(run: RunFolder) -> bool:
+    """Tell whether the run's model is newer than its checkpoints. The events may be deleted."""
+    return has_ended(run) or ((run.model / "model.json").is_file() and not run.metrics.exists())
+
+
 def last_figures(events: list[Event]) -> dict[str, Event]:
     """For each kind of event, return what the last one measured."""
     return {

@@ -12,17 +12,15 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from seqloom.checksums import LISTING, read_listing
 from seqloom.errors import InputError
-from seqloom.files import PathLike, read_json, write_text
+from seqloom.files import LISTING, PathLike, read_json, read_listing, write_text
 
 CHECKPOINT_PARTS = ("model", "optimizer", "carried", "best", "accepted", "average")
 CHECKPOINT_FILES = ("state.json", *(f"{part}.safetensors" for part in CHECKPOINT_PARTS))
 
 TENSORBOARD_SUFFIX = ".seqloom"
 
-_OUTPUTS_LISTING = ".written"
-_FINAL_OUTPUTS = ("valid.txt", "test.txt")
+FINAL_OUTPUTS = ("valid.txt", "test.txt")
 _UNLISTED_ASSETS = (
     "vocab.json",
     "sentencepiece.model",
@@ -52,6 +50,7 @@ class RunFolder:
         self.checkpoints = self.path / "checkpoints"
         self.snapshots = self.path / "snapshots"
         self.outputs = self.path / "outputs"
+        self.written_outputs = self.outputs / ".written"
         self.tensorboard = self.path / "tensorboard"
         self.model = self.path / "model"
         self.report = self.path / "report.html"
@@ -83,10 +82,6 @@ class RunFolder:
             raise InputError(f"{self.data} is damaged: it lacks {error}") from error
         return described
 
-    def data_format(self) -> int:
-        """Return the format version by whose rules the run's data was read and held out."""
-        return self.described_data()["train"].get("format", 1)
-
     def refuse_to_overwrite(self) -> None:
         """Check that a folder which holds no run has nothing where a run would write."""
         if self._holds_assets():  # they are those of a run that died as it started
@@ -109,10 +104,10 @@ class RunFolder:
     def write_output(self, name: str, text: str) -> None:
         """Write a file in `outputs/`, unless one of the user's has that name."""
         path = self.outputs / name
-        if name in _FINAL_OUTPUTS and name not in (written := self._final_outputs()):
+        if name in FINAL_OUTPUTS and name not in (written := self._final_outputs()):
             if path.exists():
                 raise InputError(f"{path} is not this run's; move it away, and resume the run")
-            write_text(self.outputs / _OUTPUTS_LISTING, "\n".join([*written, name]))
+            write_text(self.written_outputs, "\n".join([*written, name]))
         write_text(path, text)
 
     def remove_run(self) -> None:
@@ -131,7 +126,7 @@ class RunFolder:
         ]
         remove_files(self.checkpoints, [])
         remove_files(self.snapshots, snapshots)
-        remove_files(self.outputs, [*outputs, *self._final_outputs(), _OUTPUTS_LISTING])
+        remove_files(self.outputs, [*outputs, *self._final_outputs(), self.written_outputs.name])
         remove_files(self.tensorboard, boards)
         if self.owns_examples:
             self.examples.unlink()
@@ -167,11 +162,9 @@ class RunFolder:
                         folder.rmdir()
 
     def _final_outputs(self) -> list[str]:
-        """Name the final outputs that the run wrote. A run of format 1 kept no list of them."""
-        if (self.outputs / _OUTPUTS_LISTING).is_file():
-            listed = (self.outputs / _OUTPUTS_LISTING).read_bytes().split()
-            return [name for name in _FINAL_OUTPUTS if name.encode() in listed]
-        return list(_FINAL_OUTPUTS) if self.data_format() == 1 else []
+        """Name the final outputs that the run wrote."""
+        listed = self.written_outputs.read_bytes().split() if self.written_outputs.is_file() else []
+        return [name for name in FINAL_OUTPUTS if name.encode() in listed]
 
     def _holds_assets(self) -> bool:
         """Tell a run's assets from another program's folder of that name."""

@@ -6,10 +6,9 @@ from typing import Self
 
 from torch import nn
 
-from seqloom.checksums import verify_listing
 from seqloom.errors import InputError
-from seqloom.files import FORMAT, read_versioned, write_json
-from seqloom.runs.weights import Weights, read_weights, to_bytes, weights_of
+from seqloom.files import FORMAT, read_versioned, verify_listing, write_json
+from seqloom.runs.weights import to_bytes, weights_of
 from seqloom.settings.schema import Flat, Section
 
 _RECORD = "model.json"
@@ -43,9 +42,6 @@ class ModelFolder:
         if not isinstance(record.get("settings"), dict):
             raise InputError(f"{folder / _RECORD} is damaged: it has no settings")
         return cls(folder / _WEIGHTS, record["format"], record["settings"])
-
-    def weights(self) -> Weights:
-        return read_weights(self.weights_path, self.version)
 
 
 def check_folder(folder: Path) -> None:

@@ -12,11 +12,11 @@ from statistics import fmean
 from typing import Any
 
 from seqloom.data.findings import Finding
-from seqloom.recipes.toml import read_toml
 from seqloom.runs.data import read_findings
 from seqloom.runs.events import Event, last_figures, read_events
 from seqloom.runs.folder import RunFolder
 from seqloom.settings.schema import Flat
+from seqloom.settings.toml import read_toml
 from seqloom.terminal import command_line
 
 KINDS = ("below-baseline", "overfit", "undertrained")

@@ -9,8 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from seqloom.errors import InputError, first_few
-from seqloom.files import FORMAT
-from seqloom.runs import format_1
 
 Weights = dict[str, Tensor]
 
@@ -68,10 +66,8 @@ def to_bytes(weights: Mapping[str, Tensor], metadata: dict[str, str] | None = No
     return safetensors.torch.save(tensors, metadata=metadata or {"format": "pt"})
 
 
-def read_weights(path: Path, version: int = FORMAT) -> Weights:
-    """Read a safetensors file. A model's tensors of an older format version get today's names."""
+def read_weights(path: Path) -> Weights:
     try:
-        tensors = safetensors.torch.load_file(path)
+        return safetensors.torch.load_file(path)
     except (OSError, safetensors.SafetensorError) as error:
         raise InputError(f"cannot read {path}: {error}") from error
-    return format_1.rename_weights(tensors) if version == 1 else tensors

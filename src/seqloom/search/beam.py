@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 from torch import Tensor
 
-from seqloom.data.arrays import Ids, Indices
+from seqloom.data.layout import Ids, Indices
 from seqloom.search.constraints import Constraints
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from seqloom.data.arrays import Ids, Indices, Lengths
-from seqloom.nn.ranking import likeliest
+from seqloom.data.layout import Ids, Indices, Lengths
+from seqloom.kernels.cpu.ranking import likeliest
 
 FREE = -1
 """As the predecessor of a sentinel: it has none, and may come anywhere."""

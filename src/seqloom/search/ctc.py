@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from seqloom.data.arrays import Indices
-from seqloom.nn.jit import jit
+from seqloom.data.layout import Indices
+from seqloom.kernels.numba_internals import jit
 from seqloom.search.spelling import Spelled, WordScorer
 
 _LEAST_POSTERIOR = 1e-4

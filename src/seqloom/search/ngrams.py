@@ -1,34 +1,15 @@
-"""Back-off n-gram language models: estimating them, and reading and writing them as ARPA text."""
+"""Back-off n-gram language models: estimating, pruning and querying them."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from seqloom.errors import InputError
+from seqloom.formats.arpa import NEVER, NGram, Words
 
 START, END, UNKNOWN = "<s>", "</s>", "<unk>"
-NGRAM_LIMIT = 50_000_000
-
-Words = tuple[str, ...]
-
-_NEVER = -99.0  # ARPA's logarithm for what has no probability
-_COUNT = re.compile(r"ngram\s+(\d{1,2})\s*=\s*(\d{1,18})", re.IGNORECASE)
-_SECTION = re.compile(r"\\(\d{1,2})-grams:", re.IGNORECASE)
 _ENTRY = np.dtype([("key", np.int64), ("probability", np.float32), ("backoff", np.float32)])
-
-
-class NGram(NamedTuple):
-    """A line of an ARPA file. Both figures are logarithms to base 10."""
-
-    words: Words
-    probability: float
-    """That of the last word after the others."""
-    backoff: float
-    """What it costs to forget the first of these words, when they are the context."""
 
 
 class NGramModel:
@@ -53,7 +34,7 @@ class NGramModel:
         self._probabilities = table["probability"] * math.log(10)
         self._backoffs = table["backoff"] * math.log(10)
         # A model without <unk> gives an unknown word what its rarest n-gram has.
-        self._least = float(self._probabilities[table["probability"] > _NEVER].min(initial=0))
+        self._least = float(self._probabilities[table["probability"] > NEVER].min(initial=0))
         self.vocabulary -= {START, END, UNKNOWN}
 
     def log_probability(self, context: Words, word: str) -> float:
@@ -106,7 +87,7 @@ def estimate(
             probabilities[words] = share + shorter
     probabilities[UNKNOWN,] = backoffs.get((), 1.0)
     return [
-        NGram(words, math.log10(p) if p else _NEVER, math.log10(backoffs.get(words, 1)))
+        NGram(words, math.log10(p) if p else NEVER, math.log10(backoffs.get(words, 1)))
         for words, p in sorted(probabilities.items())
     ]
 
@@ -145,47 +126,3 @@ def _discount(counts: Counter[Words]) -> float:
     """Ney's estimate, which the added ones keep between 0 and 1 on little text."""
     frequencies = Counter(counts.values())
     return (frequencies[1] + 1) / (frequencies[1] + 2 * frequencies[2] + 2)
-
-
-def arpa_lines(ngrams: Sequence[NGram]) -> Iterator[str]:
-    counts = sorted(Counter(len(ngram.words) for ngram in ngrams).items())
-    yield "\\data\\"
-    yield from (f"ngram {length}={count}" for length, count in counts)
-    for length, _ in counts:
-        yield from ("", f"\\{length}-grams:")
-        for words, probability, backoff in ngrams:
-            if len(words) == length:
-                line = f"{probability:.5f}\t{' '.join(words)}"
-                yield f"{line}\t{backoff:.5f}" if backoff else line
-    yield from ("", "\\end\\")
-
-
-def read_arpa(lines: Iterable[str], name: str) -> Iterator[NGram]:
-    """Yield the n-grams. Whatever stands before the first section of them is the header."""
-    declared = 0
-    length = 0
-    for number, line in enumerate(map(str.strip, lines), 1):
-        if line.lower() == "\\end\\" and length:
-            return
-        if section := _SECTION.fullmatch(line):
-            length = int(section[1])
-        elif length and line:
-            yield _parse_ngram(line, length, f"{name}, line {number}")
-        elif count := _COUNT.fullmatch(line):
-            declared += int(count[2])
-            if declared > NGRAM_LIMIT:
-                raise InputError(f"{name} has more than {NGRAM_LIMIT:,} n-grams; prune it")
-    raise InputError(f"{name} is not a whole ARPA file: it must have n-grams, and then \\end\\")
-
-
-def _parse_ngram(line: str, length: int, where: str) -> NGram:
-    first, *fields = re.split(r"[ \t]+", line)  # other white space may be inside a word
-    try:
-        probability, backoff = map(float, [first, *(fields[length:] or ["0"])])
-        if len(fields) < length or not (probability < math.inf and backoff < math.inf):
-            raise ValueError(line)
-    except ValueError as error:
-        raise InputError(
-            f"{where}: expected a log-probability, a {length}-gram and perhaps a back-off weight"
-        ) from error
-    return NGram(tuple(fields[:length]), max(probability, _NEVER), max(backoff, _NEVER))

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqloom.search.ngrams import END, START, UNKNOWN, NGramModel, Words, estimate
+from seqloom.formats.arpa import Words
+from seqloom.search.ngrams import END, START, UNKNOWN, NGramModel, estimate
 
 _SPELLING_ORDER = 4
 _SPELLING_WORDS = 20_000

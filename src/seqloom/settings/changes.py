@@ -1,7 +1,6 @@
 """Holding new settings to those that a run or a model was stored with."""
 
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from seqloom.errors import InputError, first_few, log, refuse
 from seqloom.settings.resolve import resolve
@@ -11,6 +10,7 @@ from seqloom.settings.schema import (
     TRAINING_ONLY,
     WHEN_FINE_TUNING,
     Flat,
+    Overrides,
     Section,
     normalise_keys,
 )
@@ -34,7 +34,7 @@ def check_for_resume(stored: S, new: S) -> None:
         )
 
 
-def resolve_for_inference(schema: type[S], stored: Flat, overrides: Mapping[str, Any] | None) -> S:
+def resolve_for_inference(schema: type[S], stored: Flat, overrides: Overrides) -> S:
     """Apply overrides to a stored model's settings.
 
     One that would make the weights compute something else is refused, and one that only training
@@ -64,7 +64,7 @@ def resolve_for_inference(schema: type[S], stored: Flat, overrides: Mapping[str,
 
 
 def resolve_for_fine_tuning(
-    kind: type[S], source: Section, recipe: Flat, overrides: Mapping[str, Any] | None
+    kind: type[S], source: Section, recipe: Flat, overrides: Flat, implied: Flat
 ) -> S:
     """Resolve a recipe in which the source model's fixed settings replace the recipe's own.
 
@@ -80,7 +80,7 @@ def resolve_for_fine_tuning(
         if any(x.key in fixed and not x.holds(inherited) for x in setting.conditions)
     }
     free = {key: value for key, value in recipe.items() if key not in fixed | pointless}
-    settings = resolve(kind, free | inherited, overrides)
+    settings = resolve(kind, free | inherited, overrides, implied)
     refuse(
         f"{key} is {inherited.get(key)} in the model of train.init_from, and cannot become {value}"
         for key, value in settings.flat().items()

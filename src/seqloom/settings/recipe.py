@@ -17,7 +17,8 @@ from seqloom.settings.schema import (
 )
 from seqloom.settings.trainer import ParallelSettings, TrainerSettings
 
-Size = Annotated[Literal["auto", "standard"] | None, WHEN_FINE_TUNING]
+Size = Annotated[Literal["auto", "standard"], Field(exclude=True), WHEN_FINE_TUNING]
+"""It only chooses other settings, so it is never stored."""
 Layers = Annotated[int, Field(ge=1, le=1000)]
 Width = Annotated[int, Field(ge=1, le=1_000_000)]
 OptionalWidth = Annotated[int, Field(ge=0, le=1_000_000)]
@@ -43,7 +44,7 @@ class ModelSettings(Section):
 class SizedModelSettings(ModelSettings):
     """The model of a task that can choose its own size."""
 
-    size: Size = None
+    size: Size = "auto"
     """What a new run takes for the vocabulary, shape, batch and dropout that are not set: the
     task's `standard` ones, or with `auto` those that suit its corpus and budget."""
 
@@ -56,7 +57,7 @@ class AttentionModelSettings(ModelSettings):
     16."""
     ffn: Width = 1024
     """Units in each feed-forward block."""
-    attention_dropout: Annotated[bool, TRAINING_ONLY] = True
+    attention_dropout: Annotated[bool, TRAINING_ONLY] = False
     """Drop out attention weights too."""
 
     @property

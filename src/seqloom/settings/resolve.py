@@ -1,32 +1,29 @@
-"""From a recipe and overrides to checked settings."""
+"""From a recipe and overrides to checked settings.
+
+A value has four sources, from the lowest: the schema's default, what the data, the start and the
+budget imply, the recipe, and the overrides.
+"""
 
 import json
 import re
-from collections.abc import Mapping
 from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import ValidationError
 
 from seqloom.errors import InputError, refuse, suggestion
-from seqloom.settings.schema import Flat, Section, nest, normalise_keys
+from seqloom.settings.schema import Flat, Overrides, Section, nest, normalise_keys
 
 S = TypeVar("S", bound=Section)
 
-_RIVALS = (
-    {"train.steps", "train.epochs", "train.minutes"},
-    {"batch.size", "batch.tokens"},
-    {"batch.window", "batch.buckets"},
-    {"schedule.from_epoch", "schedule.from_share"},
-)
-"""An override of one key in such a set drops the recipe's others."""
 
-_NAMED_SECTIONS = ("optimizer", "schedule")
-"""An override of the `name` in such a section drops the rest of the recipe's section."""
-
-
-def resolve(schema: type[S], recipe: Flat, overrides: Mapping[str, Any] | None = None) -> S:
-    """Apply the overrides to the recipe, and check that every key is known, valid and acts."""
+def resolve(
+    schema: type[S],
+    recipe: Flat,
+    overrides: Overrides = None,
+    implied: Flat | None = None,
+) -> S:
+    """Lay the sources over each other, and check that every key is known, valid and acts."""
     given = normalise_keys(overrides)
     if "task" in given:
         raise InputError("the task comes with the recipe; choose another from `seqloom recipes`")
@@ -37,31 +34,34 @@ def resolve(schema: type[S], recipe: Flat, overrides: Mapping[str, Any] | None =
         if key not in known
     )
     given = {key: _parse(value, known[key].field.annotation) for key, value in given.items()}
-    merged = _without_replaced(recipe, given) | selected_by(schema, given) | given
+    chosen = _laid_under(given, recipe, schema)
+    merged = _laid_under(chosen, implied or {}, schema)
+    merged = _laid_under(merged, schema.defaults_beside(merged), schema)
     merged["task"] = recipe["task"].strip().lower()
     settings = _validate(schema, merged)
 
-    # A recipe's key that an override has made pointless is dropped; any other is a mistake.
+    # A key that a higher source has made pointless is dropped; any other is a mistake.
     idle = settings.idle()
     refuse(
         f"{key} has no effect unless {condition}"
         for key, condition in idle.items()
         if key in given
-        or (key in merged and merged.get(condition.key) == recipe.get(condition.key))
+        or (key in chosen and chosen.get(condition.key) == recipe.get(condition.key))
     )
     active = {key: value for key, value in merged.items() if key not in idle}
     return settings if active == merged else _validate(schema, active)
 
 
-def selected_by(schema: type[Section], given: Flat) -> Flat:
-    """Return the settings that follow from giving keys which only one choice has."""
-    conditions = (x for key, own in schema.by_key().items() if key in given for x in own.conditions)
-    return {x.key: x.values[0] for x in conditions if x.selects}
-
-
-def with_defaults(recipe: Flat, defaults: Flat) -> Flat:
-    """Fill in what a recipe leaves out. If it names another optimiser, ours brings nothing."""
-    return _without_replaced(defaults, recipe) | recipe
+def _laid_under(higher: Flat, lower: Flat, schema: type[Section]) -> Flat:
+    """Add what a lower source says, but for that which the higher one's changes replace."""
+    known = schema.by_key()
+    changed = {
+        key: value
+        for key, value in higher.items()
+        if str(value).lower() != str(lower.get(key, known[key].field.default)).lower()
+    }
+    replaced = schema.replaced_by(changed, lower)
+    return {key: value for key, value in lower.items() if key not in replaced} | higher
 
 
 def _validate(schema: type[S], values: Flat) -> S:
@@ -72,23 +72,6 @@ def _validate(schema: type[S], values: Flat) -> S:
         for problem in error.errors():  # a key that fits no member of a union has one for each
             messages.setdefault(*_explain(problem, values))
         raise InputError("\n".join(messages.values())) from error
-
-
-def _without_replaced(recipe: Flat, given: Flat) -> Flat:
-    replaced: set[str] = set()
-    for rivals in _RIVALS:
-        if any(given.get(key) for key in rivals):
-            replaced |= rivals
-    if isinstance(given.get("batch.buckets"), list):
-        replaced |= {"batch.scheme", "batch.growth"}
-    for section in _NAMED_SECTIONS:
-        name = f"{section}.name"
-        if name in given and str(given[name]).lower() != recipe.get(name):
-            replaced |= {key for key in recipe if key.startswith(f"{section}.")}
-    ends_streams = "batch.window" in replaced | given.keys() and not given.get("batch.window")
-    if ends_streams and recipe.get("train.divisor") == "window":
-        replaced.add("train.divisor")
-    return {key: value for key, value in recipe.items() if key not in replaced}
 
 
 def _parse(value: Any, annotation: Any) -> Any:

@@ -12,6 +12,9 @@ from pydantic.fields import FieldInfo
 Flat = dict[str, Any]
 """Settings by dotted key."""
 
+Overrides = Mapping[str, Any] | None
+"""Settings as a user gives them: by dotted key, or in tables."""
+
 
 class Change(Flag):
     """When a setting may differ from the value that a stored run or model has.
@@ -50,8 +53,6 @@ class When:
 
     key: str
     values: tuple[Any, ...] = ()
-    selects: bool = False
-    """Whether overriding the marked key gives the other its first value, unless that is given."""
 
     def holds(self, settings: Flat) -> bool:
         value = settings.get(self.key)
@@ -62,8 +63,8 @@ class When:
         return f"{self.key} is {' or '.join(names) or 'set'}"
 
 
-def when(key: str, *values: Any, selects: bool = False) -> When:
-    return When(key, values, selects)
+def when(key: str, *values: Any) -> When:
+    return When(key, values)
 
 
 def _absolute(value: Any) -> Any:
@@ -109,6 +110,10 @@ class Section(BaseModel):
 
     changes: ClassVar[Change] = NEVER
 
+    defaults: ClassVar[Flat] = {}
+    """A task's own defaults, by dotted key: for the keys that it shares with other tasks, and for
+    those that act only under a condition, whose field has the value for when they do not."""
+
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
@@ -127,6 +132,16 @@ class Section(BaseModel):
             if _has_choices(field.annotation) and isinstance(values.get(key), str):
                 values[key] = values[key].strip().lower()
         return values
+
+    @classmethod
+    def defaults_beside(cls, chosen: Flat) -> Flat:
+        """Return the defaults that suit what has been chosen."""
+        return cls.defaults
+
+    @classmethod
+    def replaced_by(cls, changed: Flat, lower: Flat) -> set[str]:
+        """Name the keys of a source that give way when a higher one has changed those."""
+        return set()
 
     @classmethod
     def by_key(cls) -> dict[str, Setting]:
@@ -187,6 +202,6 @@ def nest(flat: Flat) -> dict[str, Any]:
     return tables
 
 
-def normalise_keys(settings: Mapping[str, Any] | None) -> Flat:
+def normalise_keys(settings: Overrides) -> Flat:
     """Flatten settings as a person wrote them, ignoring the case of their keys."""
     return {key.strip().lower(): value for key, value in flatten(settings or {}).items()}

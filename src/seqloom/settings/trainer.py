@@ -13,6 +13,7 @@ from seqloom.settings.schema import (
     WHEN_FINE_TUNING,
     Amount,
     Count,
+    Flat,
     Positive,
     Rate,
     Section,
@@ -20,6 +21,14 @@ from seqloom.settings.schema import (
     Whole,
     when,
 )
+
+_RIVALS = (
+    {"train.steps", "train.epochs", "train.minutes"},
+    {"batch.size", "batch.tokens"},
+    {"batch.window", "batch.buckets"},
+    {"schedule.from_epoch", "schedule.from_share"},
+)
+"""Each set has several ways to say one thing."""
 
 _DEFAULT_RATES = {"sgd": 1.0, "speech-sgd": 1.0, "muon": 0.005}
 _DEFAULT_MOMENTA = {"speech-sgd": 0.9, "muon": 0.95}
@@ -48,7 +57,7 @@ class TrainSettings(Section):
     divisor: Literal["tokens", "examples", "window"] = "tokens"
     """What the summed loss is divided by: the batch's real tokens, its examples, or streams x
     `batch.window`."""
-    clip_norm: Amount = 0
+    clip_norm: Amount = 1.0
     """Above 0, the largest norm of all gradients together."""
     clip_value: Amount = 0
     """Above 0, the largest magnitude of each element of a gradient."""
@@ -56,17 +65,16 @@ class TrainSettings(Section):
     """This times the sum of squares of the weight matrices joins the loss, before clipping."""
     validate_epochs: Count = 1
     """Validation follows each time that this many epochs have ended, and the end of the run."""
-    validate_every: Whole = 0
+    validate_every: Whole = 2000
     """Above 0, validation also comes this many updates after the last one."""
-    evaluate_train: bool = False
-    """Score the training set too at each validation, without dropout."""
     metric: Annotated[str, WHEN_FINE_TUNING] = "loss"
     """What picks the best model, and what patience and the schedule watch."""
     patience: Whole = 0
     """Validations without improvement before stopping early; 0 is never."""
     final: Literal["best", "last", "running-average", "checkpoint-average"] = "best"
     """The weights of the final model. `checkpoint-average` is the mean of the last
-    `checkpoint.snapshots` validations' weights."""
+    `checkpoint.snapshots` validations' weights. Giving `train.metric` or `train.patience` replaces
+    a default's or a recipe's `last` with `best`."""
     average_epochs: Annotated[Positive, when("train.final", "running-average")] = 5
     """The last epochs, over whose updates the running average is taken."""
     init_from: Annotated[str | None, BeforeValidator(_path_or_name), WHEN_FINE_TUNING, LOCAL] = None
@@ -74,7 +82,7 @@ class TrainSettings(Section):
     device: str = "auto"
     """`cpu`, `cuda`, `cuda:1`, `mps`, or `auto` for CUDA if it is there, and otherwise the CPU."""
     precision: Annotated[Literal["auto", "float32", "float64", "bfloat16", "float16"], ANY_TIME] = (
-        "float32"
+        "auto"
     )
     """`auto` takes products in bfloat16 where the hardware has it, and is otherwise `float32`. The
     16-bit types are PyTorch's autocast, with float32 weights; `float16` scales the loss."""
@@ -109,13 +117,13 @@ class OptimizerSettings(Section):
 
     name: Annotated[
         Literal["sgd", "speech-sgd", "adam", "adamw", "bert-adam", "muon"], WHEN_FINE_TUNING
-    ] = "adamw"
-    """The update rule. Changing it drops the recipe's other `optimizer` keys."""
-    lr: Positive = 0.001
-    """The learning rate that the schedule scales. By default 1 for the two SGDs and 0.005 for
-    Muon."""
-    momentum: Annotated[Rate, when("optimizer.name", "sgd", "speech-sgd", "muon")] = 0
-    """By default 0.9 for `speech-sgd` and 0.95 for Muon."""
+    ] = "muon"
+    """The update rule. Changing it drops the other `optimizer` keys of lower sources."""
+    lr: Positive = _DEFAULT_RATES["muon"]
+    """The learning rate that the schedule scales. With another update rule than the task's, it is
+    by default 1 for the two SGDs and 0.001 for the Adams."""
+    momentum: Annotated[Rate, when("optimizer.name", "sgd", "speech-sgd", "muon")] = 0.95
+    """By default 0 for `sgd` and 0.9 for `speech-sgd`."""
     betas: Annotated[
         tuple[Rate, Rate], when("optimizer.name", "adam", "adamw", "bert-adam", "muon")
     ] = (0.9, 0.999)
@@ -133,7 +141,7 @@ class OptimizerSettings(Section):
     def _defaults_by_name(cls, values: Any) -> Any:
         if not isinstance(values, dict):
             return values
-        name = str(values.get("name")).lower()
+        name = str(values.get("name", "muon")).lower()
         defaults = {
             "lr": _DEFAULT_RATES.get(name, 0.001),
             "momentum": _DEFAULT_MOMENTA.get(name, 0),
@@ -150,11 +158,12 @@ class ScheduleSettings(Section):
             "constant", "warmup-decay", "linear", "inverse-sqrt", "epoch-decay", "plateau", "revert"
         ],
         WHEN_FINE_TUNING,
-    ] = "constant"
-    """How the learning rate changes. Changing it drops the recipe's other `schedule` keys."""
+    ] = "warmup-decay"
+    """How the learning rate changes. Changing it drops the other `schedule` keys of lower
+    sources."""
     warmup: Annotated[Share, when("schedule.name", "warmup-decay", "linear")] = 0.05
     """The share of the budget over which the rate rises from 0."""
-    decay: Annotated[Share, when("schedule.name", "warmup-decay")] = 0.6
+    decay: Annotated[Share, when("schedule.name", "warmup-decay")] = 0.7
     """The share of the budget, at its end, over which the rate falls to 0."""
     warmup_steps: Annotated[Count, when("schedule.name", "inverse-sqrt")] = 4000
     """The update at which the rate peaks, at `optimizer.lr`."""
@@ -206,6 +215,24 @@ class TrainerSettings(Section):
     optimizer: OptimizerSettings = OptimizerSettings()
     schedule: ScheduleSettings = ScheduleSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
+
+    @classmethod
+    def replaced_by(cls, changed: Flat, lower: Flat) -> set[str]:
+        replaced = {key for rivals in _RIVALS if any(map(changed.get, rivals)) for key in rivals}
+        for section in "optimizer", "schedule":
+            if f"{section}.name" in changed:
+                replaced |= {key for key in lower if key.startswith(f"{section}.")}
+        if isinstance(changed.get("batch.buckets"), list):
+            replaced |= {"batch.scheme", "batch.growth"}
+        has_streams = changed.get("batch.window", "batch.window" not in replaced)
+        if not has_streams and lower.get("train.divisor") == "window":
+            replaced.add("train.divisor")
+        if (
+            changed.keys() & {"train.metric", "train.patience"}
+            and lower.get("train.final") == "last"
+        ):
+            replaced.add("train.final")
+        return replaced
 
     @model_validator(mode="after")
     def _has_snapshots_to_average(self) -> Self:

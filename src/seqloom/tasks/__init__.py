@@ -11,14 +11,14 @@ if TYPE_CHECKING:
 TASKS = {
     "word-lm": "language.builder:WordBuilder",
     "char-lm": "language.builder:CharacterBuilder",
-    "text-lm": "language.text_lm.builder:TextBuilder",
+    "text-lm": "language.builder:TextLMBuilder",
     "transformer": "translation.builder:TransformerBuilder",
     "gnmt": "translation.builder:GNMTBuilder",
     "acoustic": "speech.acoustic.builder:AcousticBuilder",
     "ctc": "speech.ctc.builder:CTCBuilder",
-    "bert": "bert.builder:BertBuilder",
-    "classify": "bert.labels.builder:ClassifyBuilder",
-    "tag": "bert.labels.builder:TagBuilder",
+    "bert": "encoder.pretraining.builder:BertBuilder",
+    "classify": "encoder.labels.builder:ClassifyBuilder",
+    "tag": "encoder.labels.builder:TagBuilder",
 }
 
 FIT = "fit"

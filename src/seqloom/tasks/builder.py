@@ -1,9 +1,10 @@
 """From a task's settings to its assets, data sets, model and task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
@@ -11,8 +12,7 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from seqloom.data.arrays import Ints
-from seqloom.data.corpora import ExampleIndex
+from seqloom.data.corpora import ExampleIndex, TextCorpora
 from seqloom.data.dataset import Dataset, Splits
 from seqloom.data.findings import (
     Finding,
@@ -21,22 +21,22 @@ from seqloom.data.findings import (
     find_too_little,
     find_unknown_symbols,
 )
-from seqloom.data.holding_out import Split, hold_out, hold_out_as_format_1
+from seqloom.data.holding_out import HeldOut, HoldingOut, Split, hold_out
+from seqloom.data.layout import Indices
 from seqloom.data.tokenizers import Tokenizer
 from seqloom.errors import InputError, first_few, log, refuse
-from seqloom.files import FORMAT
 from seqloom.nn.layers import initialise
 from seqloom.parallel.machine import memory_of
-from seqloom.runs.data import refuse_changed_data
-from seqloom.runs.folder import RunFolder, files_of_model
+from seqloom.runs.data import compare_data
+from seqloom.runs.folder import files_of_model
 from seqloom.runs.model_folder import write_model
 from seqloom.runs.outcome import Baseline
 from seqloom.runs.weights import inherit, weights_of
 from seqloom.settings.data import as_paths
 from seqloom.settings.recipe import RecipeSettings
 from seqloom.settings.schema import Flat
-from seqloom.tasks.showcase import Showcase
-from seqloom.tasks.sizing import Extent, Sizes
+from seqloom.tasks.samples import Samples
+from seqloom.tasks.sizing import CorpusSize, Sizes
 from seqloom.training.task import Task
 
 
@@ -50,6 +50,7 @@ S = TypeVar("S", bound=RecipeSettings)
 A = TypeVar("A", bound=Assets)
 M = TypeVar("M", bound=nn.Module)
 T = TypeVar("T", bound=Tokenizer)
+C = TypeVar("C", bound=TextCorpora)
 
 
 @dataclass(frozen=True)
@@ -59,10 +60,10 @@ class Bundle(Generic[S, A, M]):
     builder: "Builder[S, A, M]"
     assets: A
     model: M
-    run: RunFolder | None = None
-    """The run that it was opened from, if any."""
     folder: Path | None = None
     """The run folder or the model folder that it was opened from."""
+    described_data: Callable[[], dict[str, Any]] | None = None
+    """Reads what its run recorded of the data, if it was opened from a run."""
 
     @property
     def files(self) -> list[Path]:
@@ -82,8 +83,8 @@ class Bundle(Generic[S, A, M]):
             return self.builder.read(self.assets, as_paths(valid))
         _, held_out = self.builder.read_training(self.assets)
         assert held_out is not None
-        if self.run:
-            refuse_changed_data(self.run, "valid", held_out, "name other data with --data")
+        if self.described_data:
+            compare_data(self.described_data()["valid"], held_out, "name other data with --data")
         return held_out
 
     def shareable(self) -> Self:
@@ -124,10 +125,17 @@ class Builder(ABC, Generic[S, A, M]):
     starts_from: ClassVar[Sequence[str]] = ()
     """The tasks, beside its own, whose models `train.init_from` may name."""
 
-    def __init__(self, settings: S, data_format: int = FORMAT) -> None:
-        """A stored run gives the format by whose rules its data was read and held out."""
+    holding_out: ClassVar[HoldingOut]
+
+    def __init__(self, settings: S) -> None:
         self.settings = settings
-        self.is_format_1 = data_format == 1
+        self.recall_held_out: Callable[[], HeldOut] | None = None
+        """A stored run sets this, so that it never chooses anew."""
+
+    @property
+    @abstractmethod
+    def training_examples(self) -> ExampleIndex:
+        """All the examples of `data.train`, before any is held out."""
 
     @abstractmethod
     def learn_assets(self) -> A:
@@ -137,9 +145,9 @@ class Builder(ABC, Generic[S, A, M]):
     def load_assets(self, folder: Path) -> A:
         """Read what the assets' `save` wrote."""
 
-    def resume_assets(self, folder: Path) -> A:
-        """Read the assets of a run that goes on, and whose final model will have them."""
-        return self.load_assets(folder)
+    def resume_assets(self, assets: A) -> A:
+        """Return the assets with which a run goes on, and which its final model will have."""
+        return assets
 
     def shareable(self, assets: A) -> A:
         """Leave out of a stored model's assets what must not go into a copy for sharing."""
@@ -165,24 +173,19 @@ class Builder(ABC, Generic[S, A, M]):
     def make_task(self, model: M, assets: A) -> Task: ...
 
     @abstractmethod
-    def showcase(self, bundle: Bundle[S, A, M], dataset: Any) -> Showcase:
+    def samples(self, bundle: Bundle[S, A, M], dataset: Any) -> Samples:
         """Show, for the report, what a model makes of some validation data."""
 
     @classmethod
-    def defaults_for(cls, source: Bundle | None) -> Flat:
-        """Choose, for the model that a run starts from or for none, what a recipe may leave out."""
+    def implied_by(cls, source: Bundle) -> Flat:
+        """Choose the settings that suit the model that a run starts from."""
         return {}
 
-    @classmethod
-    def suit_recipe(cls, recipe: Flat, overrides: Flat) -> Flat:
-        """Change what a new run's overrides have made unsuitable in its recipe."""
-        return recipe
-
-    def measure_corpus(self) -> Extent:
+    def measure_corpus(self) -> CorpusSize:
         """Say how much there is to train on, without learning the assets."""
         raise NotImplementedError
 
-    def choose_size(self, corpus: Extent, ranks: int) -> Flat:
+    def choose_size(self, corpus: CorpusSize, ranks: int) -> Flat:
         """Choose among the sizes, for a run on that corpus and that many ranks."""
         assert self.sizes is not None
         return self.sizes.choose(corpus, self.settings, ranks)
@@ -203,21 +206,27 @@ class Builder(ABC, Generic[S, A, M]):
             raise InputError("data.train is not set; name your training data with data.train=PATH")
         return as_paths(self.settings.data.train)
 
-    def split(
-        self,
-        examples: ExampleIndex,
-        unit: str,
-        *,
-        most: int,
-        runs: int = 0,
-        strata: Ints | None = None,
-    ) -> Split | None:
-        """Hold out validation examples, unless there is `data.valid`."""
+    def choose_held_out(self, examples: ExampleIndex) -> Split:
+        return hold_out(examples, self.holding_out)
+
+    @cached_property
+    def split(self) -> Split | None:
+        """The examples to train on and those held out, unless there is `data.valid`."""
         if self.settings.data.valid:
             return None
-        if self.is_format_1:
-            return hold_out_as_format_1(len(examples.keys), unit, most=most, runs=runs)
-        return hold_out(examples, unit, most=most, runs=runs, strata=strata)
+        if self.recall_held_out:
+            return self.recall_held_out().split(self.training_examples)
+        return self.choose_held_out(self.training_examples)
+
+    @property
+    def training_items(self) -> Indices:
+        return self.split.training if self.split else self.training_examples.items
+
+    def save_for_run(self, assets: A, folder: Path) -> None:
+        """Write the assets and, since a model folder must not have that, what is held out."""
+        assets.save(folder)
+        if self.split:
+            HeldOut.of(self.split, self.training_examples).save(folder)
 
     def read_splits(self, assets: A) -> Splits:
         """Read all the data of a run. The problems of every split are reported together."""
@@ -285,6 +294,33 @@ class Builder(ABC, Generic[S, A, M]):
             if weights[corpus] and corpus not in present
         )
         train.weights = weights
+
+
+class TextBuilder(Builder[S, A, M], Generic[S, A, M, C]):
+    """A builder whose examples are read from text files."""
+
+    bytes_per_token: ClassVar[float]
+    """What a task that has `sizes` expects, before it has a vocabulary."""
+
+    @abstractmethod
+    def open(self, paths: Sequence[str]) -> C: ...
+
+    @cached_property
+    def training_text(self) -> C:
+        return self.open(self.training_paths)
+
+    @property
+    def training_examples(self) -> ExampleIndex:
+        return self.training_text.index
+
+    @property
+    def training_origin(self) -> list[Any]:
+        """All that decides the text that is trained on, as a key for the cache."""
+        return self.training_text.origin(self.training_items)
+
+    def measure_corpus(self) -> CorpusSize:
+        sizes = self.training_text.bytes_of(self.training_items)
+        return CorpusSize.of_text(sizes, self.bytes_per_token)
 
 
 def extend_tokenizer(tokenizer: T, lines: Iterable[str], size: int) -> T:

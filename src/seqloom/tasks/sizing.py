@@ -6,8 +6,8 @@ Nothing here is timed, so the same command on the same kind of machine always ge
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from seqloom.data.arrays import Ints
-from seqloom.nn.products import Precision, fastest_precision
+from seqloom.data.layout import Ints
+from seqloom.kernels.cpu.products import Precision, fastest_precision
 from seqloom.parallel.machine import usable_threads
 from seqloom.settings.recipe import RecipeSettings
 from seqloom.settings.schema import Flat
@@ -23,21 +23,21 @@ _ACCELERATOR = 50
 
 
 @dataclass(frozen=True)
-class Extent:
+class CorpusSize:
     """How much training data there is, as far as is known before there is a vocabulary."""
 
     examples: int
     tokens: float
 
     @classmethod
-    def of_text(cls, sizes: Ints, bytes_per_token: float) -> "Extent":
+    def of_text(cls, sizes: Ints, bytes_per_token: float) -> "CorpusSize":
         """Estimate it from the bytes of each example. Blank ones do not count."""
         return cls(max(int((sizes > 0).sum()), 1), max(int(sizes.sum()) / bytes_per_token, 1))
 
 
 @dataclass(frozen=True)
-class Rung:
-    """One size of a ladder, and what a run needs for it. Tokens are those of `Extent`."""
+class ModelSize:
+    """One size of a ladder, and what a run needs for it. Tokens are those of `CorpusSize`."""
 
     changes: Flat
     """What differs from the standard size."""
@@ -55,7 +55,7 @@ class Sizes:
 
     standard: Flat
     """Every setting that is chosen, as it is in a run that is not sized."""
-    ladder: Sequence[Rung]
+    ladder: Sequence[ModelSize]
     """From the smallest, which needs nothing, to the largest."""
     dropouts: Mapping[float, float]
     """Each rate, under the passes over the corpus from which it applies."""
@@ -64,7 +64,7 @@ class Sizes:
     small_corpora: Mapping[float, Flat] = field(default_factory=dict)
     """Further changes, each under the tokens of corpus below which it applies."""
 
-    def choose(self, corpus: Extent, settings: RecipeSettings, ranks: int) -> Flat:
+    def choose(self, corpus: CorpusSize, settings: RecipeSettings, ranks: int) -> Flat:
         """Take the largest size for which there is both the data and the budget."""
         work = self._work(corpus, settings, ranks)
         *_, rung = (x for x in self.ladder if corpus.tokens >= x.corpus and work >= x.work)
@@ -75,7 +75,7 @@ class Sizes:
             chosen |= self.small_corpora[min(limits)]
         return chosen
 
-    def _work(self, corpus: Extent, settings: RecipeSettings, ranks: int) -> float:
+    def _work(self, corpus: CorpusSize, settings: RecipeSettings, ranks: int) -> float:
         """Estimate the tokens that the standard size would train on within the budget."""
         unit, budget = settings.train.budget
         if unit == "minutes":

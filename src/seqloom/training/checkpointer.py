@@ -7,17 +7,15 @@ from typing import Any
 from seqloom.data.dataset import Dataset
 from seqloom.errors import InputError, first_few, is_out_of_memory, log
 from seqloom.parallel.engine import Engine
-from seqloom.recipes.toml import read_toml
 from seqloom.runs.checkpoints import Checkpoint, write_checkpoint
 from seqloom.runs.folder import RunFolder
 from seqloom.runs.weights import Weights, assign, copy_of
 from seqloom.settings.schema import AT_INFERENCE, ON_RESUME
 from seqloom.settings.trainer import TrainerSettings
-from seqloom.training.evaluation import probe_loss
-from seqloom.training.progress import Progress
 from seqloom.training.schedules import ScheduleState
-from seqloom.training.state import TrainState
+from seqloom.training.state import Progress, TrainState
 from seqloom.training.task import Task
+from seqloom.training.validation import probe_loss
 
 _PROBE_TOLERANCE = 1e-3
 _PROBE_TOLERANCE_IN_16_BITS = 5e-2
@@ -67,17 +65,13 @@ class Checkpointer:
         world.on_main(lambda: write_checkpoint(self._run, step, record, tensors, keep))
 
     def changed_since(self, checkpoint: Checkpoint) -> list[str]:
-        """List the settings that differ from those that the checkpoint was written with.
-
-        One of format 1 does not say, and has those that the run was last started with.
-        """
+        """List the settings that differ from those that the checkpoint was written with."""
         schema = self._settings.by_key()
-        before = checkpoint.record.get("settings") or read_toml(self._run.config)
-        before = self._settings.without_local(before)
+        before = self._settings.without_local(checkpoint.record.get("settings", {}))
         now = self._settings.flat()
         return [key for key in before if key in schema and before[key] != now.get(key)]
 
-    def restore(self, checkpoint: Checkpoint, state: TrainState) -> int:
+    def restore(self, checkpoint: Checkpoint, state: TrainState, has_same_data: bool) -> int:
         """Load the weights and the state. Return the `event_bytes` that it was saved with."""
         record = checkpoint.record
         try:
@@ -109,8 +103,9 @@ class Checkpointer:
             state.progress.given_up = False
         if not changes.pop("train.precision", None):  # the probe's tolerance allows for a change
             self._check_precision(record.get("precision"))
-        if not any(AT_INFERENCE in allowed for allowed in changes.values()):
-            self._check_probe(probe, checkpoint)  # other settings of evaluation give another loss
+        # Other examples, or other settings of evaluation, give another loss.
+        if has_same_data and not any(AT_INFERENCE in allowed for allowed in changes.values()):
+            self._check_probe(probe, checkpoint)
         return event_bytes
 
     def _check_precision(self, before: str | None) -> None:

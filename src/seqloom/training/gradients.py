@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from seqloom.nn.devices import on_cpu
+from seqloom.kernels.devices import on_cpu
+from seqloom.kernels.torch_internals import foreach
 from seqloom.parallel.engine import Engine
 from seqloom.runs.weights import Weights
 
@@ -35,9 +36,9 @@ class Gradients:
             for group in _groups({name: x for name, x in share.items() if name in per_lane[0]}):
                 gradients = [per_lane[0][name] for name in group]
                 for other in per_lane[1:]:
-                    torch._foreach_add_(gradients, [other[name] for name in group])
+                    foreach.add_(gradients, [other[name] for name in group])
                 if scale != 1:
-                    torch._foreach_div_(gradients, scale)
+                    foreach.div_(gradients, scale)
                 for weight, gradient in zip(group.values(), gradients, strict=True):
                     if self._weight_penalty and weight.dim() > 1:
                         gradient.add_(weight, alpha=2 * self._weight_penalty)
@@ -60,7 +61,7 @@ class Gradients:
         def shrink(share: Weights) -> None:
             for group in _groups({name: x.grad for name, x in share.items() if x.grad is not None}):
                 gradients = list(group.values())
-                torch._foreach_mul_(gradients, factor.to(gradients[0].device))
+                foreach.mul_(gradients, factor.to(gradients[0].device))
 
         self._engine.lanes.map(shrink, self._shares)
 
@@ -83,16 +84,16 @@ def _clip_values(gradients: list[Tensor], limit: float) -> Sequence[Tensor]:
     if not limit:
         return _squared_norms(gradients)
     before = torch.stack(_squared_norms(gradients))
-    torch._foreach_clamp_min_(gradients, -limit)
-    torch._foreach_clamp_max_(gradients, limit)
+    foreach.clamp_min_(gradients, -limit)
+    foreach.clamp_max_(gradients, limit)
     return torch.stack(_squared_norms(gradients)).where(before.isfinite(), before).unbind()
 
 
 def _squared_norms(gradients: list[Tensor]) -> list[Tensor]:
     if on_cpu(gradients[0]):
         return [flat @ flat for flat in map(torch.ravel, gradients)]
-    norms = torch._foreach_norm(gradients)
-    return list(torch._foreach_mul(norms, norms))
+    norms = foreach.norm(gradients)
+    return list(foreach.mul(norms, norms))
 
 
 @dataclass

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from seqloom.training.newton_schulz import orthogonalise
+from seqloom.kernels.newton_schulz import orthogonalise
+from seqloom.kernels.torch_internals import foreach
 
 Group = dict[str, Any]
 """A parameter group: its `params` and its hyperparameters."""
@@ -59,14 +60,14 @@ class SGD(Optimizer):
     def update(self, group: Group, weights: list[Tensor], gradients: list[Tensor]) -> None:
         lr, momentum = self._lr_and_momentum(group)
         if group["weight_decay"]:
-            torch._foreach_add_(gradients, weights, alpha=group["weight_decay"])
+            foreach.add_(gradients, weights, alpha=group["weight_decay"])
         if not group["momentum"]:
-            torch._foreach_add_(weights, gradients, alpha=-lr)
+            foreach.add_(weights, gradients, alpha=-lr)
             return
         velocities = self._states(weights, "velocity")
-        torch._foreach_mul_(velocities, momentum)
-        torch._foreach_add_(velocities, gradients, alpha=-lr)
-        torch._foreach_add_(weights, velocities)
+        foreach.mul_(velocities, momentum)
+        foreach.add_(velocities, gradients, alpha=-lr)
+        foreach.add_(weights, velocities)
 
     def _lr_and_momentum(self, group: Group) -> tuple[float, float]:
         return group["lr"], group["momentum"]
@@ -139,14 +140,14 @@ class BertAdam(AdamW):
         beta1, beta2 = group["betas"]
         means = self._states(weights, "exp_avg")
         squares = self._states(weights, "exp_avg_sq")
-        torch._foreach_add_(self._states(weights, "step"), 1)
-        torch._foreach_lerp_(means, gradients, 1 - beta1)
-        torch._foreach_mul_(squares, beta2)
-        torch._foreach_addcmul_(squares, gradients, gradients, 1 - beta2)
-        denominators = torch._foreach_sqrt(squares)
-        torch._foreach_add_(denominators, group["eps"])
-        torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
-        torch._foreach_addcdiv_(weights, means, denominators, -group["lr"])
+        foreach.add_(self._states(weights, "step"), 1)
+        foreach.lerp_(means, gradients, 1 - beta1)
+        foreach.mul_(squares, beta2)
+        foreach.addcmul_(squares, gradients, gradients, 1 - beta2)
+        denominators = foreach.sqrt(squares)
+        foreach.add_(denominators, group["eps"])
+        foreach.mul_(weights, 1 - group["lr"] * group["weight_decay"])
+        foreach.addcdiv_(weights, means, denominators, -group["lr"])
 
 
 class Muon(Optimizer):
@@ -165,15 +166,15 @@ class Muon(Optimizer):
 
     def update(self, group: Group, weights: list[Tensor], gradients: list[Tensor]) -> None:
         means = self._states(weights, "exp_avg")
-        torch._foreach_lerp_(means, gradients, 1 - group["momentum"])
-        torch._foreach_lerp_(gradients, means, group["momentum"])
+        foreach.lerp_(means, gradients, 1 - group["momentum"])
+        foreach.lerp_(gradients, means, group["momentum"])
 
         by_shape = defaultdict(list)  # matrices of one shape are orthogonalised together
         for weight, direction in zip(weights, gradients, strict=True):
             by_shape[weight.shape, weight.device].append((weight, direction))
 
-        torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
+        foreach.mul_(weights, 1 - group["lr"] * group["weight_decay"])
         for (shape, _), pairs in by_shape.items():
             alike, directions = zip(*pairs, strict=True)
             updates = orthogonalise(torch.stack(directions)).unbind()
-            torch._foreach_add_(alike, updates, alpha=-group["lr"] * 0.2 * max(shape) ** 0.5)
+            foreach.add_(alike, updates, alpha=-group["lr"] * 0.2 * max(shape) ** 0.5)

@@ -1,5 +1,6 @@
 """All that the trainer sees of a task."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
@@ -8,7 +9,7 @@ from torch import nn
 
 from seqloom.nn.stages import State
 from seqloom.parallel.lanes import Lanes
-from seqloom.parallel.sums import Sums
+from seqloom.parallel.micro_batches import Sums
 from seqloom.settings.schema import Flat
 
 M = TypeVar("M", bound=nn.Module)
@@ -82,3 +83,12 @@ class Task(Generic[M]):
 
     def after_validation(self, metrics: Metrics) -> None:
         """Warn of whatever the metrics show to be wrong."""
+
+
+def perplexity(loss: float) -> float:
+    """Turn a mean loss in nats into a perplexity, which is infinite past what a float holds."""
+    return math.exp(loss) if loss < 700 else math.inf
+
+
+def bits(nats: float) -> float:
+    return nats / math.log(2)

@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from seqloom.checksums import write_listing
-from seqloom.data.arrays import Rows
 from seqloom.data.dataset import Splits
+from seqloom.data.layout import Rows
 from seqloom.data.plans import LENGTH
 from seqloom.errors import InputError, Interrupted, is_out_of_memory, log
-from seqloom.files import replacing_folder
-from seqloom.nn.jit import seconds_compiling
+from seqloom.files import replacing_folder, write_listing
+from seqloom.kernels.numba_internals import seconds_compiling
 from seqloom.parallel.engine import Engine
 from seqloom.parallel.micro_batches import MicroBatch, StreamState
 from seqloom.runs.checkpoints import Checkpoint, forget_after, write_snapshot
@@ -22,16 +21,15 @@ from seqloom.runs.folder import RunFolder
 from seqloom.runs.weights import assign, copy_of
 from seqloom.settings.schema import Flat
 from seqloom.settings.trainer import TrainerSettings
+from seqloom.terminal import noting_signals
 from seqloom.training.averaging import final_weights, update_running_average
 from seqloom.training.checkpointer import Checkpointer
-from seqloom.training.evaluation import weights_are_finite
 from seqloom.training.logger import Logger
 from seqloom.training.schedules import SCHEDULES, Verdict
-from seqloom.training.signals import noting_signals
 from seqloom.training.state import TrainState
 from seqloom.training.step import TrainStep
 from seqloom.training.task import Task
-from seqloom.training.validation import Validator
+from seqloom.training.validation import Validator, weights_are_finite
 
 _AVERAGING_KEYS = {
     "train.steps",
@@ -84,10 +82,12 @@ class Trainer:
         self._latest: Sequence[MicroBatch] = ()
         self._begin_epoch()
 
-    def restore(self, checkpoint: Checkpoint) -> None:
-        self.logger.event_bytes = self.checkpointer.restore(checkpoint, self.state)
-        self._saved_step = self.state.progress.step
+    def restore(self, checkpoint: Checkpoint, has_same_data: bool = True) -> None:
+        self.logger.event_bytes = self.checkpointer.restore(checkpoint, self.state, has_same_data)
+        progress = self.state.progress
+        self._saved_step = progress.step
         self._begin_epoch()
+        progress.batch = min(progress.batch, self._plan.count)  # other examples may make fewer
         if _AVERAGING_KEYS.intersection(self.checkpointer.changed_since(checkpoint)):
             self._fit_average_to_budget()
 

@@ -1,4 +1,4 @@
-"""Validating during training, and scoring the final model."""
+"""Measuring a model on a data set: during training, and at its end."""
 
 import math
 from functools import partial
@@ -6,15 +6,59 @@ from functools import partial
 import torch
 
 from seqloom.data.dataset import Dataset, Splits
-from seqloom.data.plans import evaluation_plan
 from seqloom.parallel.engine import Engine
+from seqloom.parallel.micro_batches import MicroBatch, StreamState, deal_rows
+from seqloom.parallel.world import World, sum_dicts
 from seqloom.runs.folder import RunFolder, step_name
 from seqloom.runs.weights import copy_of
 from seqloom.settings.schema import Flat
 from seqloom.settings.trainer import TrainSettings
-from seqloom.training.evaluation import sum_over, weights_are_finite
 from seqloom.training.state import TrainState
 from seqloom.training.task import Metrics, Task
+
+_PROBE_ROWS = 4
+
+
+@torch.no_grad()
+def sum_over(engine: Engine, dataset: Dataset) -> dict[str, float]:
+    """Add up the counts and the loss's sums over a data set, taking each example once."""
+    engine.begin_evaluation()
+    plan = dataset.plan()
+    streams = StreamState(engine.world)
+    counts: dict[str, float] = {}
+    sums: dict[str, float] = {}
+    for rows in plan:
+        micro_batches = engine.split(dataset, rows, 0, streams)
+        engine.infer(micro_batches)
+        if plan.window:
+            streams.advance(micro_batches, len(rows))
+        counts = sum_dicts([counts, engine.counts(micro_batches)])
+        sums = sum_dicts([sums, engine.sums(micro_batches)])
+    return engine.world.all_sum(counts) | engine.world.all_sum(sums)
+
+
+@torch.no_grad()
+def probe_loss(task: Task, engine: Engine, dataset: Dataset) -> float:
+    """Return the objective on a few fixed examples, or 0 if it is not finite there.
+
+    They make one micro-batch on the first replica, so the result is the same however the run is
+    divided, even if collating them draws random numbers.
+    """
+    engine.begin_evaluation()
+    rows = dataset.plan().rows(0)[:_PROBE_ROWS]
+    shards = deal_rows(rows, World(), count=1) if engine.world.replica == 0 else []
+    micro_batches = [MicroBatch(slots, dataset.collate(rows[slots], 0), {}) for slots in shards]
+    engine.infer(micro_batches)
+    counts = engine.world.all_sum(engine.counts(micro_batches))
+    totals = counts | engine.world.all_sum(engine.sums(micro_batches))
+    loss = sum(totals[name] / (totals[count] or 1) for name, count in task.objective.items())
+    return loss if math.isfinite(loss) else 0.0
+
+
+def weights_are_finite(engine: Engine) -> bool:
+    """Tell whether all that is trained is finite, on every rank."""
+    finite = all(bool(weight.isfinite().all()) for weight in engine.parameters.values())
+    return all(engine.world.all_gather(finite))
 
 
 class Validator:
@@ -36,8 +80,6 @@ class Validator:
         """
         progress = state.progress
         metrics = self.evaluate(self._splits.valid, step_name(progress.step), final=False)
-        if self._settings.evaluate_train:
-            metrics |= self._training_metrics()
         self._task.after_validation(metrics)
         score = self._score(metrics)
         progress.validated_step = progress.step
@@ -71,11 +113,6 @@ class Validator:
         choose = partial(self._task.calibrate, self._splits.valid, self._engine.lanes)
         with self._engine.gathered(), torch.no_grad():
             return self._engine.world.on_main(choose)
-
-    def _training_metrics(self) -> Metrics:
-        train = self._splits.train.unaugmented()
-        sums = sum_over(self._engine, train, evaluation_plan(train.lengths(0), train.batch))
-        return {f"train_{name}": value for name, value in self._task.metrics(sums).items()}
 
     def _score(self, metrics: Metrics) -> float:
         if not weights_are_finite(self._engine) or not math.isfinite(float(metrics["loss"])):

@@ -6,12 +6,7 @@ from typing import Any
 
 from seqloom.data.cache import cached
 from seqloom.data.sequences import with_progress
-from seqloom.data.tokenizers.base import (
-    PIECE_CHARACTERS,
-    Tokenizer,
-    encode_in_pieces,
-    sample_lines,
-)
+from seqloom.data.tokenizers.base import PIECE_CHARACTERS, Tokenizer, encode_in_pieces, sample_lines
 from seqloom.data.tokenizers.byte_pairs import BytePairs
 from seqloom.data.tokenizers.subwords import Subwords, SubwordsOrBytes
 from seqloom.data.tokenizers.vocabularies import Characters, MarkedPieces, Vocabulary, Words

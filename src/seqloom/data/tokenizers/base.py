@@ -1,20 +1,28 @@
-"""What every tokenizer does, and how much text it is given at once."""
+"""What every tokenizer does, how much text it is given, and how it keeps from quoting that."""
 
 import hashlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
+from unicodedata import east_asian_width
+
+import regex
 
 from seqloom.data.sequences import CHUNK_CHARACTERS, chunks
-from seqloom.data.text import cut_at_spaces
+from seqloom.formats.text import UNSPACED, cut_at_spaces
 
 PIECE_CHARACTERS = 100_000
 """A longer line goes to a library in pieces, as some take hundreds of bytes for each character."""
 
 _SAMPLE_CHARACTERS = 20_000_000
+
+_RARE = 5
+
+has_phrase = regex.compile(rf"[{UNSPACED}\u30fc]{{4}}").search
+"""Finds a run of letters that may be several words, in a script that puts no space between them."""
 
 
 class Tokenizer(ABC):
@@ -89,3 +97,40 @@ def sample_lines(lines: Iterable[str]) -> list[str]:
                 stride *= 2
                 size = sum(map(len, sample))
     return sample
+
+
+T = TypeVar("T", bound=Tokenizer)
+
+
+def commonest_first(counts: Mapping[str, int]) -> list[str]:
+    """Rank symbols by their counts, and rare words of one count alphabetically.
+
+    Left in the order in which they came, those would spell out the sentences that have them. A wide
+    character, as of Chinese or Korean, tells as much as a word.
+    """
+
+    def rank(symbol: str) -> tuple[int, str]:
+        is_word = len(symbol) > 1 or east_asian_width(symbol) == "W"
+        return -counts[symbol], symbol if is_word and counts[symbol] <= _RARE else ""
+
+    return sorted(counts, key=rank)
+
+
+def learn_without_quoting(learn: Callable[[int], T], entries: int, lines: Sequence[str]) -> T:
+    """Have `learn` merge up to that many entries, but stop before one that quotes the lines.
+
+    Where no spaces bound the pieces, merging goes on until a small corpus's sentences are whole
+    entries. The commonest pairs are merged first, so what is lost would each have served once.
+    """
+    text = "\n".join(lines)
+
+    def is_quotation(piece: str) -> bool:
+        return bool(has_phrase(piece)) and 0 <= text.find(piece) == text.rfind(piece)
+
+    while True:
+        tokenizer = learn(entries)
+        pieces = (tokenizer.decode([x]).removeprefix("##") for x in range(len(tokenizer)))
+        first = next((index for index, piece in enumerate(pieces) if is_quotation(piece)), None)
+        if first is None:
+            return tokenizer
+        entries = len(tokenizer) - sum(len(symbol) > 1 for symbol in tokenizer.symbols[first:])

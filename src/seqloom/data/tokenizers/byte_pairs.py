@@ -9,10 +9,15 @@ from typing import Self
 import tokenizers
 from tokenizers import decoders, models, pre_tokenizers, processors, trainers
 
-from seqloom.data.text import cut_at_spaces, has_surrogate
-from seqloom.data.tokenizers.base import PIECE_CHARACTERS, Tokenizer, encode_in_pieces, sample_lines
-from seqloom.data.tokenizers.privacy import learn_without_quoting
+from seqloom.data.tokenizers.base import (
+    PIECE_CHARACTERS,
+    Tokenizer,
+    encode_in_pieces,
+    learn_without_quoting,
+    sample_lines,
+)
 from seqloom.errors import InputError
+from seqloom.formats.text import cut_at_spaces, has_surrogate
 
 _FILE = "tokenizer.json"
 

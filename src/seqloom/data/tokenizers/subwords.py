@@ -10,10 +10,14 @@ from typing import Any, ClassVar, Self
 
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
-from seqloom.data.text import cut_at_spaces, single_spaced
-from seqloom.data.tokenizers.base import Tokenizer, encode_in_pieces, sample_lines
-from seqloom.data.tokenizers.privacy import learn_without_quoting
+from seqloom.data.tokenizers.base import (
+    Tokenizer,
+    encode_in_pieces,
+    learn_without_quoting,
+    sample_lines,
+)
 from seqloom.errors import InputError
+from seqloom.formats.text import cut_at_spaces, single_spaced
 from seqloom.settings.data import VOCABULARY_LIMIT
 
 SPACE = "\u2581"

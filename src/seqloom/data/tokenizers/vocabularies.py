@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Self
 
 from seqloom.data.sequences import chunks
-from seqloom.data.text import single_spaced
-from seqloom.data.tokenizers.base import Tokenizer
-from seqloom.data.tokenizers.privacy import commonest_first
+from seqloom.data.tokenizers.base import Tokenizer, commonest_first
 from seqloom.errors import InputError
 from seqloom.files import read_json, write_json
+from seqloom.formats.text import single_spaced
 from seqloom.settings.data import VOCABULARY_LIMIT
 
 

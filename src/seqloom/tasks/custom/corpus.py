@@ -2,24 +2,46 @@
 
 import hashlib
 import operator
-from collections.abc import Callable, Sequence
+import random
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
+import torch
 
-from seqloom.data.arrays import Indices, Lengths, Rows
-from seqloom.data.batches import Batch
 from seqloom.data.corpora import ExampleIndex, key_of
-from seqloom.data.dataset import Dataset, Splits
-from seqloom.data.holding_out import hold_out
+from seqloom.data.dataset import Batch, Dataset, Splits
+from seqloom.data.holding_out import HoldingOut, hold_out
+from seqloom.data.layout import Indices, Lengths, Rows
 from seqloom.data.plans import ITEM, LENGTH, POSITIONS, Plan, plan_of, similar_lengths
 from seqloom.data.sequences import with_progress
 from seqloom.errors import InputError, log
 from seqloom.settings.data import BatchSettings
-from seqloom.tasks.custom.fingerprint import content_of
-from seqloom.tasks.custom.randomness import seed_generators
+from seqloom.tasks.custom.model import content_of
 from seqloom.tasks.custom.settings import FitSettings
+
+
+def seed_generators(*key: int) -> None:
+    """Make what Python, NumPy and PyTorch on the CPU draw next a function of these numbers."""
+    seed = int(np.random.SeedSequence(key).generate_state(1)[0])
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+
+
+@contextmanager
+def preserving_generators() -> Iterator[None]:
+    """On leaving, put those three generators back as they were."""
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
+    try:
+        with torch.random.fork_rng([]):
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
 
 
 class Examples(Protocol):
@@ -112,7 +134,7 @@ def read_splits(
         validation_items = np.arange(len(valid))
     else:
         validation = training
-        split = hold_out(training.index, "examples", most=1000)
+        split = hold_out(training.index, HoldingOut("examples", most=1000))
         training_items = split.training
         validation_items = split.held_out
     seed = settings.train.seed

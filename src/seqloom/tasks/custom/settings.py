@@ -35,3 +35,6 @@ class FitTrainSettings(TrainSettings):
 class FitSettings(TrainerSettings):
     train: FitTrainSettings
     batch: BatchSettings
+
+    # Products in bfloat16 are taken by seqloom's own layers, which a user's model need not have.
+    defaults = {"train.precision": "float32", "schedule.decay": 0.6}

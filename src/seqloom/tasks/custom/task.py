@@ -13,12 +13,10 @@ from seqloom.data.dataset import Dataset
 from seqloom.errors import InputError, first_few, log, suggestion
 from seqloom.nn.stages import State
 from seqloom.parallel.engine import Engine
-from seqloom.parallel.micro_batches import MicroBatch
-from seqloom.parallel.sums import Sums
+from seqloom.parallel.micro_batches import MicroBatch, Sums
 from seqloom.runs.events import EVENT_KEYS
 from seqloom.tasks.custom.collate import map_tensors
-from seqloom.tasks.custom.corpus import CollatedBatch
-from seqloom.tasks.custom.randomness import seed_generators
+from seqloom.tasks.custom.corpus import CollatedBatch, seed_generators
 from seqloom.tasks.custom.settings import FitTrainSettings
 from seqloom.training.task import Metrics, Task
 

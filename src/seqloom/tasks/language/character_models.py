@@ -4,10 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from seqloom.errors import InputError
-from seqloom.nn.dropout import dropout
+from seqloom.kernels.cpu.dropout import dropout
 from seqloom.nn.hmlstm import HMLSTM, initialise_gates
-from seqloom.nn.layers import Embedding, OutputProjection, normal_matrix
-from seqloom.nn.linear import Linear
+from seqloom.nn.layers import Embedding, Linear, OutputProjection, normal_matrix
 from seqloom.nn.recurrent import RecurrentStack
 from seqloom.nn.stages import Stage, Stages, State
 from seqloom.tasks.language.corpus import TokenBatch

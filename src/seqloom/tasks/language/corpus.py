@@ -7,13 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from seqloom.data.arrays import Ids, Indices, Ints, Lengths, Offsets, Rows
-from seqloom.data.batches import RecurrentBatch
-from seqloom.data.corpora import ExampleIndex
-from seqloom.data.dataset import Dataset
-from seqloom.data.layout import TimeMajor, cut_long, offsets_of
-from seqloom.data.mixing import draw_examples
-from seqloom.data.plans import ITEM, LENGTH, START, Plan, training_plan
+from seqloom.data.dataset import Dataset, RecurrentBatch
+from seqloom.data.layout import (
+    Ids,
+    Indices,
+    Ints,
+    Lengths,
+    Offsets,
+    Rows,
+    TimeMajor,
+    cut_long,
+    offsets_of,
+)
+from seqloom.data.plans import ITEM, LENGTH, START, Plan, draw_examples, training_plan
 from seqloom.data.sequences import Sequences, count_ids
 from seqloom.data.tokenizers import Tokenizer
 from seqloom.tasks.language.settings import LanguageBatchSettings
@@ -35,8 +41,6 @@ class TokenStream(Dataset):
 
     The stream is a ring, so the first token follows an end marker as every line's does.
     """
-
-    examples: ExampleIndex
 
     def __init__(self, text: EncodedText, batch: LanguageBatchSettings, seed: int | None) -> None:
         super().__init__(batch, seed, text.corpora.sources, text.examples)

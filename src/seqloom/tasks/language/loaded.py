@@ -9,16 +9,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqloom.data.arrays import Indices
 from seqloom.data.findings import MUCH_UNKNOWN
-from seqloom.data.text import normalise_text
+from seqloom.data.layout import Indices
 from seqloom.data.tokenizers import Tokenizer
 from seqloom.errors import InputError, log, require_within
 from seqloom.files import PathLike
+from seqloom.formats.text import normalise_text
 from seqloom.nn.stages import State
 from seqloom.search.sampling import sample
 from seqloom.settings.data import StreamSettings
-from seqloom.tasks.inference import (
+from seqloom.tasks.language.corpus import batch_predicting, batch_reading
+from seqloom.tasks.language.settings import CharacterSettings, LanguageSettings
+from seqloom.tasks.language.text import size_in_bytes
+from seqloom.tasks.loaded import (
+    LoadedModel,
     Score,
     inference,
     map_batched,
@@ -27,13 +31,8 @@ from seqloom.tasks.inference import (
     sequence_log_probabilities,
     truncate,
 )
-from seqloom.tasks.language.corpus import batch_predicting, batch_reading
-from seqloom.tasks.language.settings import CharacterSettings, LanguageSettings
-from seqloom.tasks.language.text import size_in_bytes
-from seqloom.tasks.loaded import LoadedModel
-from seqloom.tasks.metrics import bits
-from seqloom.tasks.showcase import Picture
-from seqloom.training.task import Metrics
+from seqloom.tasks.samples import Picture
+from seqloom.training.task import Metrics, bits
 
 PICTURED_CHARACTERS = 90
 

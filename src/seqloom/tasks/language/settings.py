@@ -1,11 +1,12 @@
-"""The settings that all language models have, and those of the word and character models."""
+"""The settings and the sizes of the three language models."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from seqloom.settings.data import DataSettings, StreamSettings, VocabularySize
 from seqloom.settings.recipe import (
+    AttentionModelSettings,
     DecodeSettings,
     ModelSettings,
     OptionalWidth,
@@ -18,13 +19,60 @@ from seqloom.settings.schema import (
     WHEN_FINE_TUNING,
     Amount,
     Count,
+    Flat,
     Section,
     Whole,
     when,
 )
 from seqloom.settings.trainer import TrainSettings
+from seqloom.tasks.sizing import ModelSize, Sizes, transformer_shape
+
+_LARGE = {"vocab.size": 7936, "batch.tokens": 8192}
+
+TEXT_SIZES = Sizes(
+    standard={
+        "vocab.size": 3840,
+        **transformer_shape(4, 128),
+        "model.dropout": 0.05,
+        "batch.tokens": 4096,
+    },
+    ladder=(
+        ModelSize({"model.layers": 2, "batch.tokens": 2048}),
+        ModelSize({}, corpus=500e3, work=3e6),
+        ModelSize(transformer_shape(4, 192), corpus=4e6, work=25e6, cost=2),
+        ModelSize(transformer_shape(4, 256) | _LARGE, corpus=16e6, work=100e6, cost=4),
+        ModelSize(transformer_shape(8, 256) | _LARGE, corpus=64e6, work=400e6, cost=7),
+    ),
+    dropouts={0: 0.0, 2: 0.05, 6: 0.15, 20: 0.3},
+    small_corpora={150e3: {"vocab.size": 768}, 400e3: {"vocab.size": 1792}},
+    rate=400e3,
+)
 
 _HIERARCHICAL = when("model.cell", "hmlstm")
+
+
+def _lstm_shape(layers: int, width: int, embedding: int) -> dict[str, int]:
+    return {"model.layers": layers, "model.width": width, "model.embedding": embedding}
+
+
+WORD_SIZES = Sizes(
+    standard={
+        "vocab.size": 30_000,
+        **_lstm_shape(1, 256, 160),
+        "model.dropout": 0.25,
+        "batch.size": 64,
+    },
+    ladder=(
+        ModelSize({"batch.size": 32}),
+        ModelSize({}, corpus=200e3, work=3e6),
+        ModelSize(_lstm_shape(1, 384, 256), corpus=2e6, work=25e6, cost=2),
+        ModelSize(_lstm_shape(1, 640, 320), corpus=8e6, work=100e6, cost=4),
+        ModelSize(_lstm_shape(2, 640, 400), corpus=32e6, work=400e6, cost=8),
+    ),
+    dropouts={0: 0.1, 3: 0.25, 20: 0.35},
+    small_corpora={200e3: {"model.dropout": 0.5}},
+    rate=480e3,
+)
 
 
 class VocabSettings(Section):
@@ -61,23 +109,42 @@ class RecurrentSettings(LanguageSettings):
 class WordModelSettings(SizedModelSettings):
     embedding: OptionalWidth = 0
     """The width of the word vectors; 0 is `model.width`."""
-    tied: bool = False
+    tied: bool = True
     """Use the word vectors as the output layer too, through a projection if the widths differ."""
     embedding_dropout: Annotated[bool, TRAINING_ONLY] = True
     """Drop out the word vectors, as well as each layer's output."""
-    zipf_start: Annotated[bool, TRAINING_ONLY] = False
+    zipf_start: Annotated[bool, TRAINING_ONLY] = True
     """Start the output layer's bias at the words' frequencies by Zipf's law, and not at 0."""
 
 
 class WordTrainSettings(LanguageTrainSettings):
     sampled_words: Annotated[Whole, WHEN_FINE_TUNING] = 0
     """Above 0, training scores each target against a sample of this many words, if the vocabulary
-    has more. Evaluation takes all the words."""
+    has more. Evaluation takes all the words. Giving `train.init_from` or `data.weights` turns it
+    off, since they upset the order of frequency in which it takes the vocabulary to be."""
 
 
 class WordSettings(RecurrentSettings):
     train: WordTrainSettings
     model: WordModelSettings = WordModelSettings()
+
+    defaults = WORD_SIZES.standard | {
+        "batch.window": 35,
+        "batch.rotate": True,
+        "optimizer.lr": 0.008,
+        "optimizer.betas": [0.9, 0.99],
+        "optimizer.weight_decay": 0.1,
+        "schedule.warmup": 0.03,
+        "train.epochs": 6,
+        "train.sampled_words": 2048,
+    }
+
+    @classmethod
+    def replaced_by(cls, changed: Flat, lower: Flat) -> set[str]:
+        is_upset = changed.get("train.init_from") or changed.get("data.weights")
+        return super().replaced_by(changed, lower) | (
+            {"train.sampled_words"} if is_upset else set()
+        )
 
 
 class CharacterDataSettings(LanguageDataSettings):
@@ -86,19 +153,20 @@ class CharacterDataSettings(LanguageDataSettings):
 
 
 class CharacterModelSettings(ModelSettings):
-    cell: Literal["hmlstm", "lstm"] = "hmlstm"
-    """The hierarchical multiscale LSTM, or an ordinary stack as its baseline."""
-    embedding: Width = 128
+    cell: Literal["lstm", "hmlstm"] = "lstm"
+    """An ordinary stack, or the hierarchical multiscale LSTM, which is slower and which `segment`
+    needs."""
+    embedding: Width = 64
     """The width of the character vectors."""
-    readout: Width = 512
+    readout: Width = 192
     """The width of the gated output module."""
-    layer_norm: Annotated[bool, _HIERARCHICAL] = False
+    layer_norm: Annotated[bool, _HIERARCHICAL] = True
     """Normalise each matrix product in the cell."""
-    slope: Annotated[float, Field(ge=1), _HIERARCHICAL, TRAINING_ONLY] = 1
+    slope: Annotated[float, Field(ge=1), _HIERARCHICAL, TRAINING_ONLY] = 3
     """The slope of the boundary's gradient grows from 1 to this."""
-    slope_epochs: Annotated[Count, _HIERARCHICAL, TRAINING_ONLY] = 100
+    slope_epochs: Annotated[Count, _HIERARCHICAL, TRAINING_ONLY] = 10
     """The epochs that it takes to get there."""
-    boundary_norm: Annotated[Amount, _HIERARCHICAL, TRAINING_ONLY] = 0
+    boundary_norm: Annotated[Amount, _HIERARCHICAL, TRAINING_ONLY] = 1.9365
     """Above 0, the largest norm of the weights that decide each boundary."""
 
     @property
@@ -109,3 +177,48 @@ class CharacterModelSettings(ModelSettings):
 class CharacterSettings(RecurrentSettings):
     data: CharacterDataSettings = CharacterDataSettings()
     model: CharacterModelSettings = CharacterModelSettings()
+
+    defaults = {
+        "model.layers": 3,
+        "model.width": 128,
+        "model.dropout": 0.05,
+        "batch.size": 32,
+        "batch.window": 64,
+        "batch.rotate": True,
+        "optimizer.lr": 0.006,
+        "optimizer.betas": [0.9, 0.99],
+        "optimizer.weight_decay": 0.1,
+        "schedule.warmup": 0.03,
+        "train.epochs": 8,
+    }
+
+
+class PieceVocabSettings(VocabSettings):
+    size: VocabularySize = 3840
+    """The most entries that the vocabulary may have, apart from the 256 bytes."""
+
+
+class TextModelSettings(AttentionModelSettings, SizedModelSettings):
+    context: Annotated[int, Field(ge=2, le=8192)] = 256
+    """The most tokens that the model reads at once."""
+
+    @model_validator(mode="after")
+    def _can_rotate(self) -> Self:
+        if self.width % (2 * self.heads):
+            raise ValueError("rotary positions need model.width / model.heads to be even")
+        return self
+
+
+class TextSettings(LanguageSettings):
+    vocab: PieceVocabSettings = PieceVocabSettings()
+    model: TextModelSettings = TextModelSettings()
+
+    defaults = TEXT_SIZES.standard | {
+        "batch.mixed": True,
+        "optimizer.lr": 0.01,
+        "optimizer.momentum": 0.85,
+        "optimizer.betas": [0.9, 0.98],
+        "optimizer.weight_decay": 0.1,
+        "schedule.warmup": 0.03,
+        "train.epochs": 4,
+    }

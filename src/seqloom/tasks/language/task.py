@@ -9,14 +9,13 @@ from torch import Tensor
 from seqloom.errors import log
 from seqloom.nn.sampled_softmax import Strata, sampled_cross_entropy
 from seqloom.nn.stages import State
-from seqloom.parallel.sums import Sums
+from seqloom.parallel.micro_batches import Sums
 from seqloom.tasks.language.character_models import HierarchicalModel
 from seqloom.tasks.language.corpus import TokenBatch, TokenStream
 from seqloom.tasks.language.settings import CharacterModelSettings
 from seqloom.tasks.language.text import unigram_loss
 from seqloom.tasks.language.word_model import WordModel
-from seqloom.tasks.metrics import bits, perplexity
-from seqloom.training.task import Metrics, Task
+from seqloom.training.task import Metrics, Task, bits, perplexity
 
 _SAMPLING = 2**31  # keeps the sample's random numbers apart from those of any rank's dropout
 

@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from seqloom.data.arrays import Indices, Lengths
-from seqloom.data.cache import cached, digest
-from seqloom.data.corpora import ExampleIndex, TextCorpora, find_files
-from seqloom.data.documents import has_text_records, record_text
+from seqloom.data.cache import cached
+from seqloom.data.corpora import ExampleIndex, TextCorpora
+from seqloom.data.layout import Indices, Lengths
 from seqloom.data.sequences import Sequences, chunks, count_ids, open_writer, with_progress
-from seqloom.data.tables.records import holds_json_lines
-from seqloom.data.text import read_lines, single_spaced
 from seqloom.data.tokenizers import Tokenizer
+from seqloom.files import digest
+from seqloom.formats.documents import has_text_records, record_text
+from seqloom.formats.folders import find_files
+from seqloom.formats.kinds import holds_json_lines
+from seqloom.formats.text import read_lines, single_spaced
 
 _USUAL_FIELD = "text"
 

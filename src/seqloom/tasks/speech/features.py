@@ -9,19 +9,28 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from seqloom.data.arrays import Indices
-from seqloom.data.batches import RecurrentBatch
 from seqloom.data.cache import cached
 from seqloom.data.corpora import Keys, key_of
-from seqloom.data.layout import RowMajor, TimeMajor, offsets_of
+from seqloom.data.dataset import RecurrentBatch
+from seqloom.data.layout import Indices, RowMajor, TimeMajor, offsets_of
+from seqloom.data.records import Record
 from seqloom.data.sequences import Sequences, open_writer, with_progress
 from seqloom.errors import InputError, refuse
-from seqloom.tasks.speech.statistics import FeatureStatistics
 
 T = TypeVar("T")
 
 Features = NDArray[np.float32]
 """A matrix with a row for each frame."""
+
+
+@dataclass(frozen=True)
+class FeatureStatistics(Record):
+    """The mean and the standard deviation of each feature. A task adds its own facts to them."""
+
+    file_name = "features.json"
+
+    mean: list[float]
+    deviation: list[float]
 
 
 @dataclass(frozen=True)

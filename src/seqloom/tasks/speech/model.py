@@ -1,22 +1,41 @@
-"""A network for both speech tasks: a stack of LSTMs over feature frames (Sak et al., 2014)."""
+"""The settings and the LSTM that the two speech tasks share."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from seqloom.data.arrays import Indices
-from seqloom.nn.indexing import take, to_device
+from seqloom.data.layout import Indices
+from seqloom.formats.kaldi.locations import Locator
+from seqloom.kernels.devices import take, to_device
 from seqloom.nn.layers import OutputProjection, normal_matrix
 from seqloom.nn.recurrent import RecurrentStack
 from seqloom.nn.stages import Stage, Stages, State
 from seqloom.parallel.lanes import Lanes
-from seqloom.tasks.inference import map_batched
-from seqloom.tasks.speech.features import FeatureBatch, Features, pack_by_time
-from seqloom.tasks.speech.settings import SpeechModelSettings
-from seqloom.tasks.speech.statistics import FeatureStatistics
+from seqloom.settings.data import DataSettings
+from seqloom.settings.recipe import ModelSettings, OptionalWidth
+from seqloom.settings.schema import ANY_TIME, LOCAL
+from seqloom.tasks.loaded import map_batched
+from seqloom.tasks.speech.features import FeatureBatch, Features, FeatureStatistics, pack_by_time
+
+
+class SpeechDataSettings(DataSettings):
+    allow_commands: Annotated[bool, ANY_TIME, LOCAL] = False
+    """Run the `command |` entries of Kaldi's tables. Taken from the command line or the API
+    only."""
+
+    def locator(self) -> Locator:
+        """Make what finds and reads the inputs that the data names."""
+        return Locator(self.allow_commands, self.encoding)
+
+
+class SpeechModelSettings(ModelSettings):
+    projection: OptionalWidth = 0
+    """Above 0, each layer's output is projected to this width."""
+    peepholes: bool = False
+    """Let the gates see the cell."""
 
 
 class Normaliser(nn.Module):

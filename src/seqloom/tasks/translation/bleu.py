@@ -4,13 +4,17 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from statistics import fmean
 from typing import Any
 
 import regex
 from sacrebleu.metrics import BLEU, CHRF
 
-from seqloom.data.scripts import UNSPACED
 from seqloom.errors import InputError
+from seqloom.formats.text import UNSPACED
+from seqloom.tasks.translation.corpus.pairs import Pairs
+from seqloom.tasks.translation.settings import BeamSettings
+from seqloom.training.task import Metrics
 
 _TOKENISERS = {name: name for name in ("13a", "intl", "zh", "char")}
 _TOKENISERS |= {"tweaked": "none", "plain": "none"}
@@ -104,3 +108,40 @@ def _tweaked(line: str) -> str:
     """
     words = (" ".join(line.split()) + " ").replace("@@ ", "").split(" ")[:-1]
     return re.sub(r"(\S)-(\S)", r"\1 ##AT##-##AT## \2", " ".join(words))
+
+
+class Scorer:
+    """Scores translations of a data set, beside what a copy of its sources would score."""
+
+    def __init__(self, dataset: Pairs, settings: BeamSettings) -> None:
+        as_output = dataset.encoded.tokenizer.vocabulary.as_reference
+        self._places = dataset.places_by_language
+        self._references = [list(map(as_output, lines)) for lines in dataset.references]
+        self._settings = settings
+        self._of_copying = self._by_language(list(map(as_output, dataset.source_lines)))
+
+    def metrics(self, translations: Sequence[str], with_chrf: bool) -> Metrics:
+        """With several target languages, a score is the mean of theirs, which follow it."""
+        results = self._by_language(translations)
+        metrics: Metrics = {}
+        for name in ("bleu", "chrf") if with_chrf else ("bleu",):
+            for key, own in (name, results), (f"copy_{name}", self._of_copying):
+                scores = {
+                    x: result.score if name == "bleu" else result.chrf for x, result in own.items()
+                }
+                metrics[key] = fmean(scores.values())
+                if len(scores) > 1:
+                    metrics |= {f"{key}_{language}": score for language, score in scores.items()}
+        signatures = dict.fromkeys(result.signature for result in results.values())
+        return metrics | {"bleu_signature": ", ".join(signatures)}
+
+    def _by_language(self, lines: Sequence[str]) -> dict[str | None, Bleu]:
+        return {
+            language: bleu(
+                [lines[place] for place in places],
+                [[references[place] for place in places] for references in self._references],
+                self._settings.bleu,
+                self._settings.lower_case,
+            )
+            for language, places in self._places.items()
+        }

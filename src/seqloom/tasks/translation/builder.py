@@ -3,58 +3,61 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 
-from seqloom.data.arrays import Indices
 from seqloom.data.cache import cached
 from seqloom.data.dataset import Splits
 from seqloom.data.findings import Finding
-from seqloom.data.holding_out import Split, hold_out_as_format_1
-from seqloom.data.tokenizers import KINDS, Tokenizer, learn_tokenizer
+from seqloom.data.holding_out import HoldingOut
+from seqloom.data.layout import Indices
+from seqloom.data.tokenizers import KINDS, learn_tokenizer
 from seqloom.errors import InputError, log, refuse
 from seqloom.runs.outcome import Baseline
 from seqloom.settings.data import as_paths
 from seqloom.settings.schema import Flat
-from seqloom.tasks.builder import Builder, Bundle, extend_tokenizer
-from seqloom.tasks.showcase import Showcase
-from seqloom.tasks.sizing import Extent
-from seqloom.tasks.translation.augmentation import Augmenter
-from seqloom.tasks.translation.corpus import Guide, Pairs
-from seqloom.tasks.translation.findings import find_copies, find_slip
-from seqloom.tasks.translation.gnmt import GNMT
-from seqloom.tasks.translation.habits import Habits
-from seqloom.tasks.translation.lexicon import Lexicon
-from seqloom.tasks.translation.loaded import Translator
-from seqloom.tasks.translation.model import EncoderDecoder
-from seqloom.tasks.translation.parallel_text import EncodedPairs, ParallelText
+from seqloom.tasks.builder import Bundle, TextBuilder, extend_tokenizer
+from seqloom.tasks.samples import Samples
+from seqloom.tasks.sizing import CorpusSize
+from seqloom.tasks.translation.corpus.augmentation import Augmenter
+from seqloom.tasks.translation.corpus.lexicon import Lexicon
+from seqloom.tasks.translation.corpus.pairs import Guide, Pairs
+from seqloom.tasks.translation.corpus.parallel_text import (
+    EncodedPairs,
+    ParallelText,
+    find_copies,
+    find_slip,
+)
+from seqloom.tasks.translation.loaded import Translator, show_translations
+from seqloom.tasks.translation.models.base import EncoderDecoder
+from seqloom.tasks.translation.models.gnmt import GNMT
+from seqloom.tasks.translation.models.transformer import Transformer
 from seqloom.tasks.translation.settings import (
     PAIR_LIMIT,
+    SIZES,
     GNMTSettings,
     TransformerSettings,
     TranslationSettings,
-)
-from seqloom.tasks.translation.showcase import show_translations
-from seqloom.tasks.translation.sizes import (
-    BYTES_PER_TOKEN,
-    SIZES,
     epochs_between_validations,
     for_few_pairs,
 )
-from seqloom.tasks.translation.spans import MARK, SpanFinder
 from seqloom.tasks.translation.task import TranslationTask
-from seqloom.tasks.translation.tokenizer import SENTINELS, PairTokenizer, with_control_tokens
-from seqloom.tasks.translation.transformer import Transformer
+from seqloom.tasks.translation.text.span_rules import SpanRules, current_span_rules
+from seqloom.tasks.translation.text.spans import MARK, SpanFinder
+from seqloom.tasks.translation.text.statistics import CorpusStatistics
+from seqloom.tasks.translation.text.tokenizer import SENTINELS, PairTokenizer, with_control_tokens
 
-_MOST_HELD_OUT = 1000
 _CHARACTERS_A_TOKEN = 4
-_HABIT_PAIRS = 10_000
+_MEASURED_PAIRS = 10_000
 
 
-class TranslationBuilder(Builder[TranslationSettings, PairTokenizer, EncoderDecoder]):
+class TranslationBuilder(
+    TextBuilder[TranslationSettings, PairTokenizer, EncoderDecoder, ParallelText]
+):
     """Builds either model. A subclass names the model's class and its settings."""
 
     model_class: ClassVar[type[EncoderDecoder]]
@@ -62,31 +65,37 @@ class TranslationBuilder(Builder[TranslationSettings, PairTokenizer, EncoderDeco
     headlines = {"bleu": "BLEU", "perplexity": "perplexity"}
     baselines = (Baseline("bleu", "BLEU", "copy_bleu", "copying the source", True),)
     enough_data = 30_000, "target tokens"
+    holding_out = HoldingOut("pairs", most=1000)
 
     def learn_assets(self) -> PairTokenizer:
         vocab = self.settings.vocab
         data = self.settings.data
-        habits = self._learn_habits()
+        statistics = self._learn_statistics()
+        rules = current_span_rules()
         kind = "subwords or bytes" if vocab.bytes else vocab.kind
-        origin = [self._training_text.origin(self._training_items), data.protect]
-        vocabulary = learn_tokenizer(
-            kind, vocab.size, origin, partial(self._training_lines, habits)
-        )
-        return self._tokenizer(with_control_tokens(vocabulary, data), habits)
+        origin = [self.training_origin, data.protect, vars(rules)]
+        lines = partial(self._training_lines, rules, statistics)
+        vocabulary = with_control_tokens(learn_tokenizer(kind, vocab.size, origin, lines), data)
+        return PairTokenizer(vocabulary, rules, statistics, data.protect)
 
     def adapt_assets(self, assets: PairTokenizer) -> PairTokenizer:
         data = self.settings.data
-        habits = assets.habits.followed_by(self._learn_habits())
-        lines = self._training_lines(habits)
+        statistics = assets.statistics.followed_by(self._learn_statistics())
+        lines = self._training_lines(assets.rules, statistics)
         vocabulary = extend_tokenizer(assets.vocabulary, lines, self.settings.vocab.size)
-        return self._tokenizer(with_control_tokens(vocabulary, data), habits)
+        vocabulary = with_control_tokens(vocabulary, data)
+        return PairTokenizer(vocabulary, assets.rules, statistics, data.protect)
 
     def load_assets(self, folder: Path) -> PairTokenizer:
         vocabulary = KINDS[self.settings.vocab.kind].load(folder)
-        return self._tokenizer(vocabulary, Habits.load(folder))
+        rules, statistics = SpanRules.load(folder), CorpusStatistics.load(folder)
+        return PairTokenizer(vocabulary, rules, statistics, self.settings.data.protect)
+
+    def open(self, paths: Sequence[str]) -> ParallelText:
+        return ParallelText(paths, self.settings.data)
 
     def read(self, assets: PairTokenizer, paths: Sequence[str]) -> Pairs:
-        text = ParallelText(paths, self.settings.data, self.is_format_1)
+        text = self.open(paths)
         encoded = text.encode(assets)
         too_long = np.flatnonzero(encoded.lengths.max(1) > PAIR_LIMIT + 1)
         if len(too_long):
@@ -99,18 +108,12 @@ class TranslationBuilder(Builder[TranslationSettings, PairTokenizer, EncoderDeco
         return pairs
 
     def read_training(self, assets: PairTokenizer) -> tuple[Pairs, Pairs | None]:
-        encoded = self._training_text.encode(assets)
+        encoded = self.training_text.encode(assets)
         usable = self._usable(encoded)
-        if self.settings.data.valid:
+        if not self.split:
             return self._training_pairs(encoded, usable), None
-        if self.is_format_1:  # it chose among the usable pairs, which the tokenizer decides
-            split = hold_out_as_format_1(len(usable), "pairs", most=_MOST_HELD_OUT)
-            training = usable[split.training]
-            held_out = usable[split.held_out]
-        else:
-            assert self._split is not None
-            training = np.intersect1d(usable, self._split.training)
-            held_out = np.intersect1d(usable, self._split.held_out)
+        training = np.intersect1d(usable, self.split.training)
+        held_out = np.intersect1d(usable, self.split.held_out)
         if not len(training) or not len(held_out):
             raise InputError(
                 f"{encoded.text.name}: too few pairs are within data.max_length to hold some out; "
@@ -131,13 +134,13 @@ class TranslationBuilder(Builder[TranslationSettings, PairTokenizer, EncoderDeco
     def make_task(self, model: EncoderDecoder, assets: PairTokenizer) -> TranslationTask:
         return TranslationTask(model, assets, self.settings)
 
-    def showcase(self, bundle: Bundle, dataset: Pairs) -> Showcase:
+    def samples(self, bundle: Bundle, dataset: Pairs) -> Samples:
         return show_translations(bundle, dataset)
 
     @cached_property
-    def _training_text(self) -> ParallelText:
+    def training_text(self) -> ParallelText:
         data = self.settings.data
-        text = ParallelText(self.training_paths, data, self.is_format_1)
+        text = self.open(self.training_paths)
         present = {part.data.target for part in text.parts}
         refuse(
             f"{text.name} has nothing in {one.target}, which data.target names"
@@ -146,41 +149,31 @@ class TranslationBuilder(Builder[TranslationSettings, PairTokenizer, EncoderDeco
         )
         return text
 
-    @cached_property
-    def _split(self) -> Split | None:
-        return self.split(self._training_text.index, "pairs", most=_MOST_HELD_OUT)
-
-    @property
-    def _training_items(self) -> Indices | None:
-        return self._split.training if self._split else None
-
-    def _tokenizer(self, vocabulary: Tokenizer, habits: Habits) -> PairTokenizer:
-        return PairTokenizer(vocabulary, habits, self.settings.data.protect)
-
-    def _learn_habits(self) -> Habits:
-        stated = zip(*(part.stated_languages() for part in self._training_text.parts), strict=True)
+    def _learn_statistics(self) -> CorpusStatistics:
+        stated = zip(*(part.stated_languages() for part in self.training_text.parts), strict=True)
         source, target = (next(filter(None, codes), "") for codes in stated)
-        languages = {"source_language": source, "target_language": target}
-        return self._measure_habits().model_copy(update=languages)
+        return replace(self._measure_statistics(), source_language=source, target_language=target)
 
-    def _measure_habits(self) -> Habits:
+    def _measure_statistics(self) -> CorpusStatistics:
         if not self.settings.data.protect and not self.settings.decode.split:
-            return Habits()  # nothing would use them
-        text = self._training_text
-        items = text.index.select(self._training_items).items
+            return CorpusStatistics()  # nothing would use them
+        text = self.training_text
+        items = self.training_items
         language = self.settings.data.source
         longest = _CHARACTERS_A_TOKEN * self.settings.data.max_length  # the model sees no others
 
         def build(folder: Path) -> None:
-            sample = text.examples(items[:: len(items) // _HABIT_PAIRS + 1])
-            Habits.learn(sample, language, longest).save(folder)
+            sample = text.examples(items[:: len(items) // _MEASURED_PAIRS + 1])
+            CorpusStatistics.learn(sample, language, longest).save(folder)
 
-        return Habits.load(cached(["habits", text.origin(items), language, longest], build))
+        return CorpusStatistics.load(
+            cached(["statistics", text.origin(items), language, longest], build)
+        )
 
-    def _training_lines(self, habits: Habits) -> Iterator[str]:
+    def _training_lines(self, rules: SpanRules, statistics: CorpusStatistics) -> Iterator[str]:
         """Read the lines that the vocabulary is learned from, without the spans that pass it by."""
-        finder = SpanFinder(self.settings.data.protect, habits)
-        for source, target in self._training_text.examples(self._training_items):
+        finder = SpanFinder(self.settings.data.protect, rules, statistics)
+        for source, target in self.training_text.examples(self.training_items):
             if self.settings.data.protect:
                 sides = finder.mask_pair(source, target, len(SENTINELS))[:2]
                 source, target = (side.text.replace(MARK, " ") for side in sides)
@@ -224,19 +217,17 @@ class TransformerBuilder(TranslationBuilder):
     model_class = Transformer
     exports = {"ctranslate2": "seqloom.tasks.translation.to_ctranslate2"}
     sizes = SIZES
+    bytes_per_token = 8  # of both sides together
 
-    def measure_corpus(self) -> Extent:
-        return Extent.of_text(self._training_text.bytes_of(self._training_items), BYTES_PER_TOKEN)
-
-    def choose_size(self, corpus: Extent, ranks: int) -> Flat:
+    def choose_size(self, corpus: CorpusSize, ranks: int) -> Flat:
         size = super().choose_size(corpus, ranks)
         data = self.settings.data
         if self.settings.vocab.bytes:  # without them, a small vocabulary cannot write all the text
             size |= for_few_pairs(corpus.examples)
         if data.valid:
             with suppress(InputError):  # `read_splits` names it, with the faults of the other files
-                valid = ParallelText(as_paths(data.valid), data).bytes_of().sum()
-                share = valid / self._training_text.bytes_of().sum()
+                valid = self.open(as_paths(data.valid)).bytes_of().sum()
+                share = valid / self.training_text.bytes_of().sum()
                 size["train.validate_epochs"] = epochs_between_validations(share)
         return size
 

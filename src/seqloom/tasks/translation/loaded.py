@@ -4,10 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from seqloom.data.arrays import Indices
+from seqloom.data.layout import Indices
 from seqloom.errors import InputError, log, require_within
 from seqloom.files import PathLike
-from seqloom.tasks.inference import (
+from seqloom.formats.text import single_spaced
+from seqloom.tasks.builder import Bundle
+from seqloom.tasks.loaded import (
+    LoadedModel,
     Score,
     inference,
     map_batched,
@@ -16,16 +19,20 @@ from seqloom.tasks.inference import (
     sequence_log_probabilities,
     truncate,
 )
-from seqloom.tasks.loaded import LoadedModel
-from seqloom.tasks.translation.corpus import batch_of_pairs
-from seqloom.tasks.translation.glossary import Glossary, GlossaryLike
-from seqloom.tasks.translation.model import EncoderDecoder
+from seqloom.tasks.samples import Picture, Samples
+from seqloom.tasks.translation.corpus.pairs import Pairs, batch_of_pairs
+from seqloom.tasks.translation.models.base import EncoderDecoder
 from seqloom.tasks.translation.search import Search, Translation
 from seqloom.tasks.translation.settings import BEAM_LIMIT, PAIR_LIMIT, TranslationSettings
-from seqloom.tasks.translation.tokenizer import PairTokenizer
+from seqloom.tasks.translation.text.glossary import Glossary, GlossaryLike
+from seqloom.tasks.translation.text.tokenizer import PairTokenizer
 
 if TYPE_CHECKING:
-    from seqloom.tasks.translation.catalogues.base import Catalogue, Translate
+    from seqloom.formats.catalogues.base import Catalogue, Translate
+
+_SAMPLES = 6
+_SHOWN_TOKENS = 40
+_SHOWN_CHARACTERS = 300
 
 
 class Translator(LoadedModel[TranslationSettings, PairTokenizer, EncoderDecoder]):
@@ -116,7 +123,7 @@ class Translator(LoadedModel[TranslationSettings, PairTokenizer, EncoderDecoder]
         Return how many entries were filled. An output that is there keeps its own translations,
         and gets a backup, unless it is to be overwritten.
         """
-        from seqloom.tasks.translation.catalogues.filling import fill_file
+        from seqloom.formats.catalogues.filling import fill_file
 
         def prepare(catalogue: "Catalogue") -> tuple[str | None, "Translate"]:
             language = self._language_for(catalogue, to)
@@ -127,24 +134,29 @@ class Translator(LoadedModel[TranslationSettings, PairTokenizer, EncoderDecoder]
             translate = partial(
                 self.translate, to=language, glossary=glossary, beam=beam, batch_size=batch_size
             )
-            return language or self._assets.habits.target_language, translate
+            return language or self._assets.statistics.target_language, translate
 
         inputs = [None if isinstance(glossary, Mapping) else glossary, *self._bundle.files]
         return fill_file(path, output, prepare, inputs, overwrite)
 
     def _language_for(self, catalogue: "Catalogue", to: str | None) -> str | None:
         """Settle the target language, and refuse a catalogue that is not in the model's."""
-        from seqloom.tasks.translation.languages import are_different, best_matches
+        from seqloom.formats.languages import are_different, best_matches
 
         data = self._settings.data
-        habits = self._assets.habits
+        statistics = self._assets.statistics
         wanted = catalogue.target_language
         if not to and wanted and len(known := data.targets) > 1:
             to = next((known[place] for place in best_matches(known, wanted)), wanted)
         language = self._language(to)
         for word, key, theirs, ours in (
-            ("from", "source", catalogue.source_language, data.source or habits.source_language),
-            ("into", "target", wanted, language or habits.target_language),
+            (
+                "from",
+                "source",
+                catalogue.source_language,
+                data.source or statistics.source_language,
+            ),
+            ("into", "target", wanted, language or statistics.target_language),
         ):
             if are_different(theirs, ours):
                 raise InputError(
@@ -187,13 +199,13 @@ class Translator(LoadedModel[TranslationSettings, PairTokenizer, EncoderDecoder]
     def _language(self, to: str | None) -> str | None:
         """Settle the target language, by the name that the model knows it under."""
         targets = self._settings.data.targets
-        stated = self._assets.habits.target_language
+        stated = self._assets.statistics.target_language
         known = list(self._assets.language_ids) or targets or ([stated] if stated else [])
         wanted = to or (targets[0] if len(targets) == 1 else None)
         if not wanted or not known or wanted in known:
             self._assets.source_prefix(wanted)  # a model of several languages refuses to guess
             return wanted
-        from seqloom.tasks.translation.languages import best_matches  # it loads Babel's tables
+        from seqloom.formats.languages import best_matches  # it loads Babel's tables
 
         if len(places := best_matches(known, wanted)) != 1:
             raise InputError(f"this model translates into {' and '.join(known)}, not into {wanted}")
@@ -213,3 +225,33 @@ def _split_pair(pair: str | tuple[str, str], number: int) -> tuple[str, str]:
         raise InputError(f"line {number}: expected a source, a tab and a target")
     source, target = normalise_lines(sides)
     return source, target
+
+
+def show_translations(bundle: Bundle, dataset: Pairs) -> Samples:
+    model = bundle.model
+    tokenizer = bundle.assets
+    settings = bundle.settings
+    language, places = next(iter(dataset.places_by_language.items()))
+    source_lengths = dataset.lengths(0)[:, 0] - 1
+
+    def is_unsuitable(place: int) -> bool:
+        return not 0 < source_lengths[place] <= _SHOWN_TOKENS
+
+    shown = sorted(places, key=is_unsuitable)[:_SAMPLES]
+    sources = [single_spaced(dataset.source_lines[x])[:_SHOWN_CHARACTERS] for x in shown]
+    with inference(model) as lanes:
+        search = Search(model, tokenizer, settings.decode, settings.data.source, _SAMPLES, lanes)
+        translations = [best.text for (best,) in search.translate(sources, language)]
+        passage = search.passages([tokenizer.finder.mask(sources[0])], language)[0]
+        (hypotheses,) = search.hypotheses([passage])
+        target = hypotheses[0].ids if hypotheses else []
+        pair = batch_of_pairs(model.layout, [passage.ids], [target], tokenizer)
+        attention = model.alignment(pair).cpu().numpy()
+
+    def labels(ids: list[int]) -> list[str]:
+        return [tokenizer.symbols[token] for token in (*ids, tokenizer.end_id)]
+
+    references = [dataset.references[0][place] for place in shown]
+    samples = list(zip(sources, translations, references, strict=True))
+    picture = Picture("Attention to the source", attention, labels(passage.ids), labels(target))
+    return Samples(("Source", "Translation", "Reference"), samples, picture)

@@ -7,20 +7,20 @@ from itertools import groupby
 
 import numpy as np
 
-from seqloom.data.arrays import Indices
+from seqloom.data.layout import Indices
 from seqloom.errors import log
 from seqloom.parallel.lanes import Lanes
 from seqloom.search.beam import Hypothesis, beam_search
 from seqloom.search.constraints import Constraints
 from seqloom.search.sampling import sample_sentences
-from seqloom.tasks.inference import map_batched, truncate_line
-from seqloom.tasks.translation.corpus import batch_of_pairs
-from seqloom.tasks.translation.glossary import Glossary
-from seqloom.tasks.translation.model import EncoderDecoder
-from seqloom.tasks.translation.paragraphs import Splitter, gap_after
+from seqloom.tasks.loaded import map_batched, truncate_line
+from seqloom.tasks.translation.corpus.pairs import batch_of_pairs
+from seqloom.tasks.translation.models.base import EncoderDecoder
 from seqloom.tasks.translation.settings import PARAGRAPH_LIMIT, SOURCE_LIMIT, BeamSettings
-from seqloom.tasks.translation.spans import Masked
-from seqloom.tasks.translation.tokenizer import PairTokenizer
+from seqloom.tasks.translation.text.glossary import Glossary
+from seqloom.tasks.translation.text.paragraphs import Splitter, gap_after
+from seqloom.tasks.translation.text.spans import Masked
+from seqloom.tasks.translation.text.tokenizer import PairTokenizer
 
 _SAMPLED_AMONG = 10  # beyond the likeliest few tokens, a smoothed model's tail is noise
 _HYPOTHESIS_POSITIONS = 200_000  # source tokens x beam in one batch, which bounds the caches
@@ -85,7 +85,9 @@ class Search:
         """Cut each line into one passage or more, and encode them."""
         tokenizer = self.tokenizer
         most_spans = len(tokenizer.sentinel_ids)
-        splitter = Splitter(tokenizer.habits, self.source_language, most_spans, self.settings.split)
+        splitter = Splitter(
+            tokenizer.statistics, self.source_language, most_spans, self.settings.split
+        )
         parts = [
             (source, number, part)
             for number, line in enumerate(lines, first_line)

@@ -17,12 +17,39 @@ from seqloom.settings.schema import (
     TRAINING_ONLY,
     WHEN_FINE_TUNING,
     Amount,
+    Flat,
     Rate,
     Section,
     Whole,
     when,
 )
 from seqloom.settings.trainer import TrainSettings
+from seqloom.tasks.sizing import ModelSize, Sizes, transformer_shape
+
+_TRAINED_FOR_EACH_VALIDATED = 5
+
+_LARGE = {"vocab.size": 8000, "batch.tokens": 4096}
+
+SIZES = Sizes(
+    standard={
+        "vocab.size": 4000,
+        **transformer_shape(3, 128),
+        "model.dropout": 0.1,
+        "batch.tokens": 2048,
+        "data.max_length": 250,
+        "train.guided_epochs": 2,
+        "train.validate_epochs": 1,
+    },
+    ladder=(
+        ModelSize({"model.layers": 2, "batch.tokens": 1024}),
+        ModelSize({}, corpus=150e3, work=2e6),
+        ModelSize(transformer_shape(3, 192), corpus=1e6, work=12e6, cost=2),
+        ModelSize(transformer_shape(3, 256) | _LARGE, corpus=4e6, work=50e6, cost=4),
+        ModelSize(transformer_shape(6, 256) | _LARGE, corpus=16e6, work=200e6, cost=7),
+    ),
+    dropouts={0: 0.0, 4: 0.1, 40: 0.2},
+    rate=200e3,
+)
 
 BEAM_LIMIT = 1000
 PARAGRAPH_LIMIT = 100_000
@@ -35,6 +62,25 @@ PAIR_LIMIT = 10_000
 SpanKind = Literal["links", "emails", "placeholders", "tags", "code", "emoji", "numbers", "scripts"]
 _SUBWORDS_ONLY = when("vocab.kind", "subwords")
 _LONGEST_LANGUAGE = 24
+
+
+def for_few_pairs(pairs: int) -> Flat:
+    """Shrink the vocabulary of a small corpus, which then makes more tokens of the same pairs."""
+    if pairs < 1500:
+        return {"vocab.size": 500, "data.max_length": 600, "train.guided_epochs": 0}
+    if pairs < 2500:
+        return {"vocab.size": 1000, "data.max_length": 450, "train.guided_epochs": 0}
+    if pairs < 5000:
+        return {"vocab.size": 2000, "data.max_length": 350}
+    return {}
+
+
+def epochs_between_validations(share: float) -> int:
+    """Keep a validation set that is that share of the corpus from taking much of the budget.
+
+    Translating a pair takes about as long as training on it.
+    """
+    return max(int(_TRAINED_FOR_EACH_VALIDATED * min(share, 1)), 1)
 
 
 class PairDataSettings(DataSettings):
@@ -86,7 +132,7 @@ class PairVocabSettings(Section):
     kind: Literal["subwords", "words", "marked"] = "subwords"
     """SentencePiece pieces, whole words, or text already cut with `@@` marks. Both sides share
     it."""
-    size: VocabularySize = 8000
+    size: VocabularySize = 4000
     """The most entries that the vocabulary may have, apart from bytes and sentinels."""
     bytes: Annotated[bool, _SUBWORDS_ONLY, TRAINING_ONLY] = False
     """Write a character that has no piece as its bytes, so that nothing is unknown."""
@@ -100,14 +146,14 @@ class TranslationModelSettings(ModelSettings):
 class TranslationTrainSettings(TrainSettings):
     metric: Annotated[Literal["loss", "perplexity", "bleu", "chrf"], WHEN_FINE_TUNING] = "loss"
     """What picks the best model, and what patience and the schedule watch."""
-    label_smoothing: Annotated[Rate, ANY_TIME] = 0
+    label_smoothing: Annotated[Rate, ANY_TIME] = 0.1
     """The share of each target that is spread over the whole vocabulary."""
     subword_dropout: Annotated[Rate, _SUBWORDS_ONLY, ANY_TIME] = 0
     """The chance that a piece is taken apart again in training, which shows more spellings of each
     word."""
     subword_delay: Annotated[Whole, when("train.subword_dropout"), _SUBWORDS_ONLY, ANY_TIME] = 0
     """The epochs for which that chance is 0. It then grows to its full size over as many again."""
-    guided_alignment: Annotated[Amount, ANY_TIME] = 0
+    guided_alignment: Annotated[Amount, ANY_TIME] = 1.0
     """The weight of a loss that draws one head's attention to the source tokens that a statistical
     aligner links with each target token. Translating and copying are then learned much sooner."""
     guided_epochs: Annotated[Whole, when("train.guided_alignment"), ANY_TIME] = 0
@@ -119,7 +165,7 @@ class BeamSettings(DecodeSettings):
     """The beam of `translate`, `evaluate` and the final scores."""
     valid_beam: Annotated[int, Field(ge=0, le=BEAM_LIMIT)] = 1
     """The beam of the validations during training; 0 translates nothing there."""
-    alpha: Annotated[float, Field(ge=0, le=10)] | Literal["auto"] = 1.0
+    alpha: Annotated[float, Field(ge=0, le=10)] | Literal["auto"] = "auto"
     """Scores are log-probabilities over ((k + length) / (k + 1)) ^ alpha. `auto` is chosen on the
     validation data at the end of the run, and is 1 until then."""
     k: Amount = 5
@@ -128,7 +174,7 @@ class BeamSettings(DecodeSettings):
     """The most tokens in a translation."""
     max_ratio: Annotated[float, Field(ge=0, le=1000)] = 2
     """Above 0, a translation also ends at this many times its source's tokens, plus 10."""
-    split: bool = False
+    split: bool = True
     """Translate a line in parts if it has more sentences, or is longer, than those in training."""
     bleu: Literal["auto", "13a", "intl", "zh", "char", "tweaked", "plain"] = "auto"
     """How BLEU tokenises. `auto` goes by the script of the references."""
@@ -152,6 +198,14 @@ class TranslationSettings(RecipeSettings):
     model: TranslationModelSettings
     train: TranslationTrainSettings
     decode: BeamSettings = BeamSettings()
+
+    defaults = {
+        "data.protect": ["all"],
+        "vocab.bytes": True,
+        "optimizer.lr": 0.01,
+        "optimizer.betas": [0.9, 0.98],
+        "train.epochs": 15,
+    }
 
     @model_validator(mode="after")
     def _can_be_judged(self) -> Self:
@@ -181,7 +235,7 @@ class TransformerModelSettings(
     """Layer normalisation before each sublayer, or after its residual sum."""
     input_norm: bool = False
     """Normalise the embedded input of both stacks too."""
-    positions: Literal["paper", "gluon", "rotary"] = "paper"
+    positions: Literal["paper", "gluon", "rotary"] = "rotary"
     """Sinusoids added to the embeddings, with a frequency for each pair of columns or, as in
     GluonNLP, for each column; or queries and keys rotated in self-attention."""
 
@@ -198,17 +252,27 @@ class TransformerModelSettings(
 class TransformerSettings(TranslationSettings):
     model: TransformerModelSettings = TransformerModelSettings()
 
+    defaults = {
+        **TranslationSettings.defaults,
+        **SIZES.standard,
+        "batch.mixed": True,
+        "optimizer.momentum": 0.85,
+        "optimizer.weight_decay": 0.15,
+        "train.subword_dropout": 0.1,
+        "train.subword_delay": 8,
+    }
+
 
 class GNMTModelSettings(TranslationModelSettings):
     bidirectional: Whole = 1
     """How many of the encoder's lowest layers read both ways. The top layer never does, so a
     single layer makes the default 0."""
-    residual: bool = False
+    residual: bool = True
     """Add its input to the output of each decoder layer but the first, and of each forward-only
     encoder layer but the first."""
-    embedding_dropout: Annotated[bool, TRAINING_ONLY] = False
+    embedding_dropout: Annotated[bool, TRAINING_ONLY] = True
     """Drop out the embeddings, as well as the layers' outputs."""
-    shortcut: bool = False
+    shortcut: bool = True
     """Add the source's embeddings to the encoder's output, and the attention's context to the
     decoder's. With `model.tied`, even an untrained model then writes the token that it looks at."""
 
@@ -227,3 +291,12 @@ class GNMTModelSettings(TranslationModelSettings):
 
 class GNMTSettings(TranslationSettings):
     model: GNMTModelSettings = GNMTModelSettings()
+
+    defaults = TranslationSettings.defaults | {
+        "model.width": 128,
+        "model.dropout": 0.1,
+        "batch.tokens": 2048,
+        "optimizer.weight_decay": 0.05,
+        "schedule.warmup": 0.03,
+        "train.guided_epochs": 3,
+    }

@@ -8,19 +8,18 @@ from torch import Tensor
 
 from seqloom.nn.stages import Hidden, State
 from seqloom.parallel.lanes import Lanes
-from seqloom.parallel.sums import Sums
+from seqloom.parallel.micro_batches import Sums
 from seqloom.settings.schema import Flat
-from seqloom.tasks.inference import decoding_arithmetic
-from seqloom.tasks.metrics import perplexity
-from seqloom.tasks.translation.corpus import PairBatch, Pairs
-from seqloom.tasks.translation.model import EncoderDecoder
+from seqloom.tasks.loaded import decoding_arithmetic
+from seqloom.tasks.translation.corpus.pairs import PairBatch, Pairs
+from seqloom.tasks.translation.models.base import EncoderDecoder
 from seqloom.tasks.translation.search import Search
 from seqloom.tasks.translation.settings import BeamSettings, TranslationSettings
-from seqloom.tasks.translation.tokenizer import PairTokenizer
-from seqloom.training.task import Decoded, Metrics, Task
+from seqloom.tasks.translation.text.tokenizer import PairTokenizer
+from seqloom.training.task import Decoded, Metrics, Task, perplexity
 
 if TYPE_CHECKING:
-    from seqloom.tasks.translation.scores import Scorer
+    from seqloom.tasks.translation.bleu import Scorer
 
 _ALPHA_STEP = 0.5
 _HIGHEST_ALPHA = 3.0
@@ -94,7 +93,7 @@ class TranslationTask(Task[EncoderDecoder]):
         return {"decode.alpha": alpha}
 
     def _decode(self, dataset: Pairs, lanes: Lanes, settings: BeamSettings, final: bool) -> Decoded:
-        from seqloom.tasks.translation.scores import Scorer  # sacreBLEU is slow to import
+        from seqloom.tasks.translation.bleu import Scorer  # sacreBLEU is slow to import
 
         size = dataset.batch.eval_size
         search = Search(self.model, self.tokenizer, settings, self._source_language, size, lanes)

@@ -7,14 +7,12 @@ import regex
 import torch
 from torch import Tensor
 
-from seqloom.data.arrays import Indices
-from seqloom.data.layout import offsets_of
+from seqloom.data.layout import Indices, offsets_of
 from seqloom.data.tokenizers import BytePairs
-from seqloom.tasks.inference import inference, map_batched
 from seqloom.tasks.language.loaded import Draw, LanguageModel
-from seqloom.tasks.language.text_lm.model import CachedReader, TextModel
-from seqloom.tasks.language.text_lm.task import TextTask
+from seqloom.tasks.language.text_lm.model import CachedReader, TextModel, TextTask
 from seqloom.tasks.language.text_lm.windows import Windows
+from seqloom.tasks.loaded import inference, map_batched
 
 _CONTROL = regex.compile(rb"[\x00-\x08\x0b-\x1f\x7f]")
 

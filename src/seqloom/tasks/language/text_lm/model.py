@@ -1,20 +1,24 @@
-"""A causal Transformer with rotary positions, shaped so that it is also a GPT-NeoX."""
+"""The causal Transformer of `text-lm`, and its loss."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
 
-from seqloom.data.arrays import Ids
-from seqloom.data.layout import RowMajor
-from seqloom.nn.dropout import dropout
+from seqloom.data.layout import Ids, RowMajor
+from seqloom.kernels.cpu.dropout import dropout
+from seqloom.kernels.devices import take
+from seqloom.kernels.loss import Loss
 from seqloom.nn.layers import Embedding, OutputProjection, normal_matrix
-from seqloom.nn.stages import Stage, Stages
+from seqloom.nn.stages import Stage, Stages, State
 from seqloom.nn.transformer_blocks import BlockShape, FeedForward, SelfAttention, start_as_identity
-from seqloom.tasks.language.text_lm.settings import TextModelSettings
-from seqloom.tasks.language.text_lm.windows import WindowBatch
+from seqloom.parallel.micro_batches import Sums
+from seqloom.tasks.language.settings import TextModelSettings
+from seqloom.tasks.language.text import unigram_loss
+from seqloom.tasks.language.text_lm.windows import PackedText, WindowBatch
+from seqloom.training.task import Metrics, Task, bits, perplexity
 
 
 class TextModel(nn.Module):
@@ -97,3 +101,26 @@ class CachedReader:
             for layer, cache in zip(layers, self.caches, strict=True):
                 x = layer(x, layout, cache)
         return model.output(model.norm(x[-1:]))[0]
+
+
+class TextTask(Task[TextModel]):
+    """Predicts each next token."""
+
+    def loss(self, batch: WindowBatch, state: State) -> tuple[Sums, State]:
+        return self.criterion(self.model(batch), batch), {}
+
+    def criterion(self, output: Tensor, batch: WindowBatch) -> Sums:
+        return {"loss": self.cross_entropy(output, batch).total}
+
+    def cross_entropy(self, output: Tensor, batch: WindowBatch) -> Loss:
+        scored = output if len(batch.scored) == len(output) else take(output, batch.scored)
+        return self.model.output.cross_entropy(scored, batch.targets)
+
+    def metrics(self, sums: Mapping[str, float]) -> Metrics:
+        return super().metrics(sums) | {
+            "perplexity": perplexity(sums["loss"] / sums["tokens"]),
+            "bits_per_byte": bits(sums["loss"] / sums["bytes"]),
+        }
+
+    def baselines(self, train: PackedText, valid: PackedText) -> Metrics:
+        return {"unigram_loss": unigram_loss(train.text, valid.text)}

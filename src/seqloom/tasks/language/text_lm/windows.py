@@ -9,11 +9,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from seqloom.data.arrays import Ids, Indices, Ints, Lengths, Offsets, Rows
-from seqloom.data.batches import Batch
 from seqloom.data.corpora import ExampleIndex
-from seqloom.data.dataset import Dataset
-from seqloom.data.layout import RowMajor, offsets_of
+from seqloom.data.dataset import Batch, Dataset
+from seqloom.data.layout import Ids, Indices, Ints, Lengths, Offsets, RowMajor, Rows, offsets_of
 from seqloom.data.plans import ITEM
 from seqloom.settings.data import BatchSettings
 from seqloom.tasks.language.text import EncodedText

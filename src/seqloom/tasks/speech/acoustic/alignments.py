@@ -9,11 +9,11 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from seqloom.data.text import read_lines, suffix_of
 from seqloom.errors import InputError
-from seqloom.tasks.speech.kaldi.archives import Entry, find_table, index_table, location_of
-from seqloom.tasks.speech.kaldi.locations import Locator
-from seqloom.tasks.speech.kaldi.records import parse_labels, read_htk, read_labels, read_matrix
+from seqloom.formats.kaldi.archives import Entry, find_table, index_table, location_of
+from seqloom.formats.kaldi.locations import Locator
+from seqloom.formats.kaldi.records import parse_labels, read_htk, read_labels, read_matrix
+from seqloom.formats.text import read_lines, suffix_of
 
 _NO_TRANSFORM = "NO_FEATURE_TRANSFORM"
 _HTK_ORDERS = {"htk": ">", "htk_little": "<"}

@@ -9,8 +9,9 @@ from pathlib import Path
 import torch
 
 from seqloom.errors import InputError, log, refuse, suggestion
-from seqloom.recipes.toml import read_toml, recipe_lines
+from seqloom.recipes import find_recipe
 from seqloom.settings.schema import Flat
+from seqloom.settings.toml import read_toml, recipe_lines
 
 _RENAMED = {
     "data.format": "data.format",
@@ -82,7 +83,7 @@ class _Conversion:
         self.path = path
         self.given = given
         renamed = {_RENAMED[key]: value for key, value in given.items() if key in _RENAMED}
-        self.recipe = read_toml("ami-lstmp") | renamed
+        self.recipe = read_toml(find_recipe("ami-lstmp")) | renamed
         self.unused = dict(_NOT_HONOURED)
 
     def convert_data(self) -> None:

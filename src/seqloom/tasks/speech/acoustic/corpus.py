@@ -6,25 +6,41 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from seqloom.data.arrays import Ids, Indices, Ints, Lengths, Rows
 from seqloom.data.cache import cached
 from seqloom.data.corpora import ExampleIndex
 from seqloom.data.dataset import Dataset
-from seqloom.data.layout import TimeMajor
+from seqloom.data.layout import Ids, Indices, Ints, Lengths, Rows, TimeMajor
 from seqloom.data.plans import ITEM, LENGTH, START
 from seqloom.data.sequences import Sequences, open_writer
 from seqloom.errors import InputError, first_few, log, refuse
+from seqloom.formats.kaldi.archives import Entry, find_table
+from seqloom.formats.kaldi.locations import Locator, find_parts
 from seqloom.settings.data import StreamSettings
 from seqloom.tasks.speech.acoustic.alignments import SpeakerStatistics, find_aligned, read_features
 from seqloom.tasks.speech.acoustic.settings import AcousticSettings
-from seqloom.tasks.speech.features import FeatureBatch, StoredFeatures, store_features
-from seqloom.tasks.speech.folders import find_parts
-from seqloom.tasks.speech.kaldi.archives import Entry, find_table
-from seqloom.tasks.speech.kaldi.locations import Locator
+from seqloom.tasks.speech.features import (
+    FeatureBatch,
+    FeatureStatistics,
+    StoredFeatures,
+    store_features,
+)
 
 _CLASS_LIMIT = 1_000_000
 _FEATURE_TABLES = ("feats.scp", "feats.ark")
+
+
+@dataclass(frozen=True)
+class AcousticAssets(FeatureStatistics):
+    counts: list[int]
+    """The training frames of each class."""
+
+    @property
+    def log_priors(self) -> NDArray[np.float32]:
+        """A class seen at most once gets a prior of 1, so that dividing by it gives no boost."""
+        counts = np.array(self.counts, np.float64)
+        return np.log(np.where(counts > 1, counts / counts.sum(), 1)).astype(np.float32)
 
 
 @dataclass(frozen=True)

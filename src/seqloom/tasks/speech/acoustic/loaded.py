@@ -1,25 +1,32 @@
-"""A trained acoustic model: log-likelihoods for Kaldi's decoders."""
+"""A trained acoustic model: log-likelihoods for Kaldi's decoders, samples, and its ONNX graph."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
+from seqloom.data.layout import Ids
 from seqloom.errors import InputError, log
-from seqloom.tasks.inference import inference
-from seqloom.tasks.loaded import LoadedModel
+from seqloom.formats.kaldi.locations import Locator
+from seqloom.formats.kaldi.writer import write_matrices
+from seqloom.nn.onnx_graph import Graph, save_streaming
+from seqloom.tasks.builder import Bundle
+from seqloom.tasks.loaded import LoadedModel, inference
+from seqloom.tasks.samples import Picture, Samples
 from seqloom.tasks.speech.acoustic.alignments import (
     SpeakerStatistics,
     index_features,
     read_features,
 )
-from seqloom.tasks.speech.acoustic.assets import AcousticAssets
+from seqloom.tasks.speech.acoustic.corpus import AcousticAssets, Frames
 from seqloom.tasks.speech.acoustic.settings import AcousticSettings
-from seqloom.tasks.speech.features import Features, group_by_frames
-from seqloom.tasks.speech.kaldi.locations import Locator
-from seqloom.tasks.speech.kaldi.writer import write_matrices
+from seqloom.tasks.speech.features import Features, evenly_spaced, group_by_frames
 from seqloom.tasks.speech.model import SpeechModel, log_posteriors
 
 Utterances = Iterator[tuple[str, Features]]
+
+_SHOWN_FRAMES = 500
+_SHOWN_RUNS = 30
 
 
 class AcousticModel(LoadedModel[AcousticSettings, AcousticAssets, SpeechModel]):
@@ -92,3 +99,48 @@ def frame_log_posteriors(
     with inference(model) as lanes:
         results = log_posteriors(model, extended, settings.batch.eval_size, lanes)
     return [result[delay:] for result in results]
+
+
+def show_alignments(bundle: Bundle, dataset: Frames) -> Samples:
+    corpus = dataset.corpus
+    items = evenly_spaced(dataset.items)
+    lengths = np.minimum(corpus.labels.lengths, _SHOWN_FRAMES)
+    utterances = [corpus.stored.features[item][: lengths[item]] for item in items]
+    results = frame_log_posteriors(bundle.model, bundle.settings, utterances)
+    samples = []
+    for item, result in zip(items, results, strict=True):
+        aligned = corpus.labels[item][: lengths[item]]
+        likeliest = result.argmax(1)
+        accuracy = f"{(likeliest == aligned).mean():.0%}"
+        samples.append((corpus.keys[item], _runs(aligned), _runs(likeliest), accuracy))
+    title = f"Posteriors over time for {corpus.keys[items[0]]}"
+    picture = Picture(title, np.exp(results[0]).T, "frame", "pdf")
+    return Samples(
+        ("Utterance", "Aligned pdfs", "Likeliest pdfs", "Frames right"), samples, picture
+    )
+
+
+def _runs(labels: Ids) -> str:
+    """Write each run of equal labels once."""
+    firsts = labels[np.diff(labels, prepend=-1) != 0]
+    return " ".join(map(str, firsts[:_SHOWN_RUNS]))
+
+
+def write(bundle: Bundle, folder: Path) -> None:
+    model = bundle.model
+    settings = bundle.settings
+    graph = Graph()
+    centred = graph.node("Sub", "features", model.normaliser.mean)
+    x = graph.node("Mul", centred, model.normaliser.scale)
+    x = graph.recurrent_stack(x, model.layers)
+    logits = graph.linear(x, model.output.weight, model.output.bias)
+    log_posteriors = graph.node("LogSoftmax", logits)
+    graph.node("Sub", log_posteriors, bundle.assets.log_priors, outputs=["log_likelihoods"])
+    save_streaming(
+        graph,
+        model.layers,
+        inputs={"features": ["batch", "time", len(model.normaliser.mean)]},
+        outputs={"log_likelihoods": ["batch", "time", len(model.output.weight)]},
+        path=folder / "model.onnx",
+        notes={"delay": str(settings.model.delay), "normalise": settings.features.normalise},
+    )

@@ -8,7 +8,7 @@ from seqloom.settings.data import StreamSettings
 from seqloom.settings.recipe import OptionalWidth, RecipeSettings
 from seqloom.settings.schema import AT_INFERENCE, TRAINING_ONLY, WHEN_FINE_TUNING, Section, Whole
 from seqloom.settings.trainer import TrainSettings
-from seqloom.tasks.speech.settings import SpeechDataSettings, SpeechModelSettings
+from seqloom.tasks.speech.model import SpeechDataSettings, SpeechModelSettings
 
 
 class AlignedDataSettings(SpeechDataSettings):
@@ -34,7 +34,7 @@ class AcousticModelSettings(SpeechModelSettings):
 
 
 class AcousticTrainSettings(TrainSettings):
-    metric: Annotated[Literal["loss", "frame_accuracy"], WHEN_FINE_TUNING] = "loss"
+    metric: Annotated[Literal["loss", "frame_accuracy"], WHEN_FINE_TUNING] = "frame_accuracy"
     """What picks the best model, and what patience and the schedule watch."""
 
 
@@ -44,3 +44,14 @@ class AcousticSettings(RecipeSettings):
     model: AcousticModelSettings = AcousticModelSettings()
     batch: StreamSettings
     train: AcousticTrainSettings
+
+    defaults = {
+        "model.projection": 128,
+        "model.peepholes": True,
+        "model.dropout": 0.15,
+        "batch.tokens": 1500,
+        "optimizer.lr": 0.008,
+        "optimizer.betas": [0.9, 0.99],
+        "optimizer.weight_decay": 0.1,
+        "train.epochs": 15,
+    }

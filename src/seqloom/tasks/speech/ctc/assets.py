@@ -1,13 +1,27 @@
-"""What a CTC model learns from its data before training."""
+"""What a CTC model learns from its data before training, and how it spells."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from seqloom.data.tokenizers import Tokenizer
+from seqloom.data.tokenizers import Subwords, Tokenizer
 from seqloom.tasks.speech.ctc.language_model import LanguageModel
-from seqloom.tasks.speech.ctc.text import spellings_of
-from seqloom.tasks.speech.statistics import FeatureStatistics
+from seqloom.tasks.speech.ctc.normalisation import Normalisation
+from seqloom.tasks.speech.features import FeatureStatistics
+
+
+def spellings_of(tokenizer: Tokenizer) -> list[str]:
+    """Return the text of each symbol, with any space that it has."""
+    spell = tokenizer.decode_fragment if isinstance(tokenizer, Subwords) else tokenizer.decode
+    return [spell([symbol]) for symbol in range(len(tokenizer))]
+
+
+def encode_word(tokenizer: Tokenizer, word: str, is_first: bool, follows_space: bool) -> list[int]:
+    """Return the symbols that a word has in its transcript, with any space before it."""
+    if isinstance(tokenizer, Subwords):
+        return tokenizer.encode_fragment(f" {word}" if is_first or follows_space else word)
+    needs_space = follows_space and not is_first and " " in tokenizer.symbols
+    return tokenizer.encode([f" {word}" if needs_space else word])[0]
 
 
 @dataclass(frozen=True)
@@ -19,6 +33,8 @@ class AudioStatistics(FeatureStatistics):
 class CTCAssets:
     statistics: AudioStatistics
     tokenizer: Tokenizer
+    normalisation: Normalisation
+    """It acts only with `data.normalise`."""
     language_model: LanguageModel | None
 
     @property
@@ -33,5 +49,6 @@ class CTCAssets:
     def save(self, folder: Path) -> None:
         self.statistics.save(folder)
         self.tokenizer.save(folder)
+        self.normalisation.save(folder)
         if self.language_model:
             self.language_model.save(folder)

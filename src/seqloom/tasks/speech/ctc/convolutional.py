@@ -12,13 +12,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from seqloom.data.arrays import Indices
-from seqloom.data.layout import RowMajor
-from seqloom.nn.convolution import depthwise
-from seqloom.nn.dropout import dropout
-from seqloom.nn.indexing import take
-from seqloom.nn.layers import OutputProjection, normal_matrix
-from seqloom.nn.linear import Linear
+from seqloom.data.layout import Indices, RowMajor
+from seqloom.kernels.cpu.convolution import depthwise
+from seqloom.kernels.cpu.dropout import dropout
+from seqloom.kernels.devices import take
+from seqloom.nn.layers import Linear, OutputProjection, normal_matrix
 from seqloom.nn.stages import Stage, Stages, State
 from seqloom.nn.transformer_blocks import BlockShape, FeedForward, Sublayer, start_as_identity
 from seqloom.tasks.speech.ctc.settings import CTCModelSettings

@@ -1,28 +1,44 @@
-"""Recordings with their transcripts: read once, and what is wrong with them."""
+"""Recordings with their transcripts: read once, checked, and made into batches."""
 
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from seqloom.data.arrays import Indices
 from seqloom.data.cache import cached
 from seqloom.data.corpora import ExampleIndex
+from seqloom.data.dataset import Dataset
+from seqloom.data.layout import Ids, Indices, Lengths, Rows
+from seqloom.data.plans import ITEM
+from seqloom.data.tokenizers import Tokenizer
 from seqloom.errors import InputError, first_few
 from seqloom.files import read_json, write_json
-from seqloom.tasks.speech.ctc.audio import Fault, Reading, rate_of
-from seqloom.tasks.speech.ctc.clips import Clip
-from seqloom.tasks.speech.ctc.filterbanks import FRAMES_A_SECOND, filterbanks
-from seqloom.tasks.speech.ctc.layouts import ClipFinder
+from seqloom.formats.audio.corpora import ClipFinder
+from seqloom.formats.audio.samples import FAULTS_IN_WORDS, Clip, Fault, Reading, rate_of
+from seqloom.formats.kaldi.records import FRAME_LIMIT
+from seqloom.search.ctc import steps_needed
+from seqloom.tasks.speech.ctc.augmentation import Augmenter
+from seqloom.tasks.speech.ctc.filterbanks import (
+    FRAMES_A_SECOND,
+    filterbanks,
+    levelled,
+    stack_frames,
+)
+from seqloom.tasks.speech.ctc.normalisation import Normalisation
 from seqloom.tasks.speech.ctc.settings import AudioFeatureSettings, CTCSettings
-from seqloom.tasks.speech.ctc.text import normalised
-from seqloom.tasks.speech.features import Features, StoredFeatures, evenly_spaced, store_features
-from seqloom.tasks.speech.kaldi.records import FRAME_LIMIT
+from seqloom.tasks.speech.features import (
+    FeatureBatch,
+    Features,
+    StoredFeatures,
+    evenly_spaced,
+    pack_by_time,
+    store_features,
+)
 
 _RATE, _FAULTS = range(2)  # the notes that are stored for each clip
 _CLIPS_FOR_RATE = 100
@@ -55,18 +71,18 @@ def read_transcribed(
     paths: Sequence[str],
     settings: CTCSettings,
     sample_rate: int,
-    is_format_1: bool,
+    normalisation: Normalisation,
     is_for_training: bool = False,
 ) -> TranscribedCorpus:
     """Read some corpora. With a `sample_rate` of 0, it is chosen to suit them."""
     data = settings.data
     bins = settings.features.bins
     with data.locator() as locator:
-        finder = ClipFinder(locator, data.columns, is_format_1)
+        finder = ClipFinder(locator, data.columns)
         by_corpus = [finder.corpus(path, is_for_training) for path in paths]
         clips = [clip for own in by_corpus for clip in own]
         if data.normalise:
-            clips = [replace(clip, text=normalised(clip.text)) for clip in clips]
+            clips = [replace(clip, text=normalisation(clip.text)) for clip in clips]
         sources = locator.sources()
         stretches = [(sources[x.file.name], x.offset, x.channel, x.start, x.end) for x in clips]
         rate = sample_rate or _capped(_commonest_rate(clips, stretches), settings.features)
@@ -102,3 +118,97 @@ def _commonest_rate(clips: Sequence[Clip], key: Any) -> int:
         write_json(folder / "rate.json", rates.most_common(1)[0][0] if rates else rate_of(clips[0]))
 
     return read_json(cached(["sample rate", key], build) / "rate.json")
+
+
+@dataclass(frozen=True)
+class TranscriptBatch(FeatureBatch):
+    steps: Lengths
+    """Those of each utterance that the loss is over."""
+    targets: Ids
+    """The symbols of one transcript after another."""
+    target_lengths: Lengths
+
+
+@dataclass(frozen=True)
+class EncodedCorpus:
+    """A corpus with the symbols of its transcripts, and which utterances CTC cannot take."""
+
+    corpus: TranscribedCorpus
+    targets: list[list[int]]
+    is_too_short: NDArray[np.bool_]
+    is_too_long: NDArray[np.bool_]
+
+    @classmethod
+    def of(cls, corpus: TranscribedCorpus, targets: list[list[int]], settings: CTCSettings) -> Self:
+        frames = corpus.stored.features.lengths
+        is_too_short = -(-frames // settings.model.stack) < [*map(steps_needed, targets)]
+        return cls(
+            corpus, targets, is_too_short, frames > settings.data.max_seconds * FRAMES_A_SECOND
+        )
+
+
+class Transcripts(Dataset):
+    """Some utterances of a transcribed corpus. In training they are augmented anew each epoch."""
+
+    def __init__(
+        self,
+        encoded: EncodedCorpus,
+        items: Indices,
+        settings: CTCSettings,
+        augment: Augmenter | None = None,
+    ) -> None:
+        """It is for training if it has `augment`."""
+        self.corpus = corpus = encoded.corpus
+        seed = settings.train.seed if augment else None
+        super().__init__(settings.batch, seed, corpus.sources, corpus.index.select(items))
+        self.items = items
+        self.encoded = encoded
+        self._stack = settings.model.stack
+        self._level = settings.features.level
+        self._augment = augment
+
+    def lengths(self, epoch: int) -> Lengths:
+        return self.corpus.stored.features.lengths[self.items, None]
+
+    def collate(self, rows: Rows, epoch: int) -> TranscriptBatch:
+        items = self.items[rows[:, ITEM]]
+        utterances, transcripts = zip(*(self._example(item, epoch) for item in items), strict=True)
+        layout, inputs = pack_by_time([stack_frames(x, self._stack) for x in utterances])
+        is_scored = ~self.encoded.is_too_long[items]
+        frames = self.corpus.stored.features.lengths[items[is_scored]]  # before augmentation
+        return TranscriptBatch(
+            {"tokens": int(frames.sum()), "examples": len(items)},
+            len(inputs),
+            layout,
+            inputs,
+            steps=layout.lengths * is_scored,
+            targets=np.array([symbol for ids in transcripts for symbol in ids], dtype=np.int64),
+            target_lengths=np.array([*map(len, transcripts)]),
+        )
+
+    def facts(self) -> dict[str, Any]:
+        """The faults are counted in the whole corpus, since training leaves some of them out."""
+        corpus = self.corpus
+        rates = Counter(corpus.own_rates[self.items].tolist())
+        symbols = [x for item in self.items for x in self.encoded.targets[item]]
+        return {
+            "hours": float(self.lengths(0).sum() / FRAMES_A_SECOND / 3600),
+            "speakers": len(set(corpus.speakers_of(self.items)) - {""}),
+            "sample_rates": {str(rate): count for rate, count in rates.most_common()},
+            **{str(x.name).lower(): int(corpus.has(x).sum()) for x in FAULTS_IN_WORDS},
+            "unknown_share": symbols.count(Tokenizer.unknown_id) / max(len(symbols), 1),
+            "too_short": int(self.encoded.is_too_short.sum()),
+            "too_long": int(self.encoded.is_too_long.sum()),
+        }
+
+    def _example(self, item: int, epoch: int) -> tuple[Features, list[int]]:
+        features = self.corpus.stored.features[item]
+        symbols = self.encoded.targets[item]
+        if self.encoded.is_too_long[item]:  # one frame holds its place
+            return levelled(features[:1], self._level), []
+        if not self._augment:
+            return levelled(features, self._level), symbols
+        assert self.seed is not None
+        random = np.random.default_rng([self.seed, epoch, item, 1])
+        features, has_words = self._augment(features, steps_needed(symbols) * self._stack, random)
+        return features, symbols if has_words else []

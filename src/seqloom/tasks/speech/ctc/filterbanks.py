@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from seqloom.errors import InputError, import_extra
-from seqloom.tasks.speech.ctc.audio import Samples
+from seqloom.formats.audio.samples import Waveform
 from seqloom.tasks.speech.ctc.settings import Level
 from seqloom.tasks.speech.features import Features
 
@@ -19,7 +19,7 @@ CEILING = 1.0
 _PAUSE_FRAMES = 25
 
 
-def filterbanks(blocks: Iterable[Samples], rate: int, bins: int) -> Iterator[Features]:
+def filterbanks(blocks: Iterable[Waveform], rate: int, bins: int) -> Iterator[Features]:
     """Yield (frames, bins) as the samples come in, as Kaldi's `compute-fbank-feats` without dither.
 
     A clip shorter than a frame is padded to one.
@@ -38,7 +38,7 @@ def filterbanks(blocks: Iterable[Samples], rate: int, bins: int) -> Iterator[Fea
         ) from error
     missing = math.ceil(rate * options.frame_opts.frame_length_ms / 1000)
 
-    def frames_with(samples: Samples) -> Features:
+    def frames_with(samples: Waveform) -> Features:
         first = bank.num_frames_ready
         bank.accept_waveform(rate, samples.tolist())
         frames = np.array([*map(bank.get_frame, range(first, bank.num_frames_ready))], np.float32)

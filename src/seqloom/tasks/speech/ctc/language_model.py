@@ -10,16 +10,19 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Self
 
-from seqloom.data.cache import cached, digest, using_cache
-from seqloom.data.tables import TABLE_SUFFIXES
-from seqloom.data.text import read_lines, suffix_of
+from seqloom.data.cache import cached, using_cache
 from seqloom.data.tokenizers.base import sample_lines
 from seqloom.errors import InputError
-from seqloom.search.ngrams import NGramModel, arpa_lines, estimate, read_arpa, shared_ngrams
+from seqloom.files import digest
+from seqloom.formats.arpa import arpa_lines, read_arpa
+from seqloom.formats.audio.corpora import ClipFinder
+from seqloom.formats.audio.words import WORD
+from seqloom.formats.kinds import TABLES, kind_of
+from seqloom.formats.text import read_lines
+from seqloom.search.ngrams import NGramModel, estimate, shared_ngrams
 from seqloom.search.spelling import OpenVocabulary
-from seqloom.tasks.speech.ctc.layouts import ClipFinder
+from seqloom.tasks.speech.ctc.normalisation import Normalisation
 from seqloom.tasks.speech.ctc.settings import TranscriptDataSettings
-from seqloom.tasks.speech.ctc.text import WORD, normalised
 
 _FILE = "language-model.arpa"
 _ORDER = 3
@@ -57,17 +60,18 @@ class LanguageModel:
             return cls(cached(["n-grams", _ORDER, prune, origin], build) / _FILE, fold_case=False)
 
     @classmethod
-    def open(cls, path: str, data: TranscriptDataSettings, prune: bool) -> Self:
+    def open(
+        cls, path: str, data: TranscriptDataSettings, normalisation: Normalisation, prune: bool
+    ) -> Self:
         """Read the user's ARPA file as it is, or learn from their text or corpus of speech."""
-
-        prepare: Callable[[str], str] = normalised if data.normalise else str
-        if Path(path).is_dir() or suffix_of(path) in TABLE_SUFFIXES:
+        prepare: Callable[[str], str] = normalisation if data.normalise else str
+        if Path(path).is_dir() or kind_of(path) in TABLES:
             with data.locator() as locator:
                 clips = ClipFinder(locator, data.columns).corpus(path, is_for_training=True)
             texts = [prepare(clip.text) for clip in clips]
             model = cls.learn(texts, lambda: texts, prune)
         else:
-            origin = [digest(path), data.encoding, data.normalise]
+            origin = [digest(path), data.encoding, data.normalise and vars(normalisation)]
             header = islice(read_lines(path, data.encoding), _HEADER_LINES)
             if "\\data\\" in (line.strip().lower() for line in header):
                 model = cls(Path(path), data.normalise, data.encoding)

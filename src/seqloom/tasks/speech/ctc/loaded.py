@@ -7,30 +7,35 @@ from pathlib import Path
 
 import numpy as np
 
-from seqloom.data.corpora import paths_under
 from seqloom.data.sequences import with_progress
-from seqloom.data.tables import TABLE_SUFFIXES
-from seqloom.data.text import suffix_of
 from seqloom.errors import InputError, log, refuse
 from seqloom.files import PathLike
-from seqloom.outputs import Inputs
+from seqloom.formats.audio.corpora import ClipFinder
+from seqloom.formats.audio.samples import FAULTS_IN_WORDS, Clip, Fault, Reading
+from seqloom.formats.audio.transcripts import Transcript, Word
+from seqloom.formats.audio.words import joined_pieces
+from seqloom.formats.folders import paths_under
+from seqloom.formats.kaldi.locations import InputFile, Locator
+from seqloom.formats.kinds import TABLES, Kind, is_audio, kind_of
+from seqloom.formats.outputs import Inputs
+from seqloom.formats.text import suffix_of
 from seqloom.settings.data import as_paths
-from seqloom.tasks.loaded import LoadedModel
+from seqloom.tasks.builder import Bundle
+from seqloom.tasks.loaded import LoadedModel, inference
+from seqloom.tasks.samples import Picture, Samples
 from seqloom.tasks.speech.ctc.assets import CTCAssets
-from seqloom.tasks.speech.ctc.audio import FAULTS_IN_WORDS, Fault, Reading
-from seqloom.tasks.speech.ctc.clips import Clip
 from seqloom.tasks.speech.ctc.convolutional import CTCModel
+from seqloom.tasks.speech.ctc.corpus import Transcripts
 from seqloom.tasks.speech.ctc.filterbanks import filterbanks, frame_seconds
-from seqloom.tasks.speech.ctc.layouts import ClipFinder, is_audio
-from seqloom.tasks.speech.ctc.search import Search, hear
+from seqloom.tasks.speech.ctc.search import Search, WordTimer, log_posteriors_of_pieces
 from seqloom.tasks.speech.ctc.settings import CTCSettings
-from seqloom.tasks.speech.ctc.text import joined_pieces
-from seqloom.tasks.speech.ctc.timing import Transcript, Word, WordTimer
-from seqloom.tasks.speech.features import Features
-from seqloom.tasks.speech.kaldi.locations import InputFile, Locator
+from seqloom.tasks.speech.features import Features, evenly_spaced
 
 Report = Callable[[Transcript], None]
 InputsReport = Callable[[Inputs], None]
+
+_SHOWN_STEPS = 500
+_SHOWN_SYMBOLS = 20
 
 
 class Recognizer(LoadedModel[CTCSettings, CTCAssets, CTCModel]):
@@ -68,7 +73,7 @@ class Recognizer(LoadedModel[CTCSettings, CTCAssets, CTCModel]):
             for piece in pieces:
                 symbols = search.symbols(piece)
                 texts.append(self._assets.tokenizer.decode(symbols))
-                words += timer.heard(piece, symbols, clip.start + steps * timer.step_seconds)
+                words += timer.recognised(piece, symbols, clip.start + steps * timer.step_seconds)
                 steps += len(piece)
             return joined_pieces(texts), words
 
@@ -123,7 +128,9 @@ class Recognizer(LoadedModel[CTCSettings, CTCAssets, CTCModel]):
         recordings = ((x, x.filterbanks(rate, settings.features.bins)) for x in attempts)
         transcripts = []
         with self._decoding(settings.decode) as lanes:
-            for attempt, pieces in hear(self._model, self._assets, settings, recordings, lanes):
+            for attempt, pieces in log_posteriors_of_pieces(
+                self._model, self._assets, settings, recordings, lanes
+            ):
                 clip = attempt.reading.clip
                 try:
                     text, words = understand(clip, pieces)
@@ -175,6 +182,30 @@ def _recordings(path: str, finder: ClipFinder) -> Iterable[Clip]:
         if not (names := [name for name in paths_under(path) if is_audio(name)]):
             raise InputError(f"{path} holds no audio files")
         return [Clip("", InputFile(name, Path(name))) for name in names]
-    if suffix_of(path) in (*TABLE_SUFFIXES, ".json", ".txt"):
+    if kind_of(path) in (*TABLES, Kind.JSON) or suffix_of(path) == ".txt":
         return finder.recordings(path)
     return [Clip("", InputFile(path, Path(path)))]
+
+
+def show_transcripts(bundle: Bundle, dataset: Transcripts) -> Samples:
+    assets = bundle.assets
+    items = evenly_spaced(dataset.items)
+    clips = [dataset.corpus.clips[item] for item in items]
+    recordings = [(None, [dataset.corpus.stored.features[item]]) for item in items]
+    with inference(bundle.model) as lanes:
+        recognised = log_posteriors_of_pieces(
+            bundle.model, assets, bundle.settings, recordings, lanes
+        )
+        results = [list(pieces) for _, pieces in recognised]
+    search = Search(assets, bundle.settings.decode)
+    samples = [
+        (clip.key, search.text(pieces), clip.text)
+        for clip, pieces in zip(clips, results, strict=True)
+    ]
+    first_piece = results[0][0]
+    likeliest = np.sort(np.argsort(-first_piece.max(0))[:_SHOWN_SYMBOLS])
+    symbols = assets.tokenizer.symbols
+    labels = ["blank" if token == assets.blank_id else symbols[token] for token in likeliest]
+    posteriors = np.exp(first_piece[:_SHOWN_STEPS, likeliest]).T
+    picture = Picture(f"Posteriors over time for {clips[0].key}", posteriors, "step", labels)
+    return Samples(("Utterance", "Heard", "Transcript"), samples, picture)

@@ -1,17 +1,20 @@
-"""From filterbanks of any length to log-posteriors, and from those to symbols."""
+"""From filterbanks of any length to log-posteriors, and from those to symbols and timed words."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import TypeVar
 
 import numpy as np
 
+from seqloom.errors import InputError
+from seqloom.formats.audio.transcripts import Word
+from seqloom.formats.audio.words import WORD, joined_pieces, with_words_apart
 from seqloom.parallel.lanes import Lanes
-from seqloom.search.ctc import best_path, prefix_search
+from seqloom.search.ctc import align, best_path, prefix_search, steps_needed
 from seqloom.search.spelling import WordScorer
-from seqloom.tasks.speech.ctc.assets import CTCAssets
+from seqloom.tasks.speech.ctc.assets import CTCAssets, encode_word
 from seqloom.tasks.speech.ctc.convolutional import CTCModel
 from seqloom.tasks.speech.ctc.filterbanks import (
     FRAMES_A_SECOND,
@@ -20,7 +23,6 @@ from seqloom.tasks.speech.ctc.filterbanks import (
     stack_frames,
 )
 from seqloom.tasks.speech.ctc.settings import CTCDecodeSettings, CTCSettings
-from seqloom.tasks.speech.ctc.text import joined_pieces, with_words_apart
 from seqloom.tasks.speech.features import Features, group_by_frames
 from seqloom.tasks.speech.model import log_posteriors
 
@@ -29,7 +31,7 @@ T = TypeVar("T")
 _HARDLY_EVER = -30.0
 
 
-def hear(
+def log_posteriors_of_pieces(
     model: CTCModel,
     assets: CTCAssets,
     settings: CTCSettings,
@@ -85,3 +87,71 @@ class Search:
             return None
         spellings = [with_words_apart(text) for text in self.assets.spellings]
         return WordScorer(language_model.vocabulary, spellings, *self.settings.weight_and_bonus)
+
+
+@dataclass(frozen=True)
+class WordTimer:
+    assets: CTCAssets
+    step_seconds: float
+
+    def recognised(
+        self, log_posteriors: Features, symbols: Sequence[int], start: float
+    ) -> list[Word]:
+        """Time the words that the symbols spell, in a piece that begins at `start`."""
+        found = WORD.finditer(self._spelled(symbols))
+        return self._timed(log_posteriors, symbols, [(x[0], *x.span()) for x in found], start)
+
+    def known(
+        self, log_posteriors: Features, text: str, normalise: bool, start: float
+    ) -> list[Word]:
+        """Time a transcript's words, as they are written. Mere punctuation is passed over."""
+        symbols: list[int] = []
+        places = []
+        length = 0
+        for word in WORD.finditer(text):
+            if spoken := self.assets.normalisation(word[0]) if normalise else word[0]:
+                follows_space = text[word.start() - 1 : word.start()].isspace()
+                own = encode_word(self.assets.tokenizer, spoken, not symbols, follows_space)
+                spelled = self._spelled(own)
+                length += len(spelled)
+                places.append((word[0], length - len(spelled.lstrip()), length))
+                symbols += own
+        if steps_needed(symbols) > len(log_posteriors):
+            raise InputError("it is too short for its transcript")
+        return self._timed(log_posteriors, symbols, places, start)
+
+    def _spelled(self, symbols: Sequence[int]) -> str:
+        return "".join(self.assets.spellings[symbol] for symbol in symbols)
+
+    def _timed(
+        self,
+        log_posteriors: Features,
+        symbols: Sequence[int],
+        places: Iterable[tuple[str, int, int]],
+        start: float,
+    ) -> list[Word]:
+        """`places` gives each word with its range in what the symbols spell.
+
+        The characters of a symbol share its steps evenly.
+        """
+        if not symbols:
+            return []
+        firsts, ends = align(log_posteriors, symbols, self.assets.blank_id)
+        peaks = [
+            log_posteriors[a:b, x].max() for a, b, x in zip(firsts, ends, symbols, strict=True)
+        ]
+        lengths = [len(self.assets.spellings[symbol]) for symbol in symbols]
+        owners = np.repeat(np.arange(len(symbols)), lengths)  # the symbol of each character
+        ranks = np.arange(len(owners)) - np.array([0, *accumulate(lengths)])[owners]
+        durations = ((ends - firsts) / lengths)[owners] * self.step_seconds
+        starts = start + firsts[owners] * self.step_seconds + ranks * durations
+        scores = np.array(peaks)[owners]
+        return [
+            Word(
+                word,
+                round(float(starts[first]), 3),
+                round(float(starts[end - 1] + durations[end - 1]), 3),
+                round(float(np.exp(scores[first:end].mean())), 4),
+            )
+            for word, first, end in places
+        ]

@@ -8,19 +8,19 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional as F
 
-from seqloom.data.arrays import Indices
+from seqloom.data.layout import Indices
 from seqloom.errors import import_extra
-from seqloom.nn.indexing import pad, to_device
+from seqloom.formats.audio.words import with_words_apart
+from seqloom.kernels.devices import pad, to_device
 from seqloom.parallel.lanes import Lanes
-from seqloom.parallel.sums import Sums
+from seqloom.parallel.micro_batches import Sums
 from seqloom.settings.schema import Flat
-from seqloom.tasks.inference import decoding_arithmetic
+from seqloom.tasks.loaded import decoding_arithmetic
 from seqloom.tasks.speech.ctc.assets import CTCAssets
 from seqloom.tasks.speech.ctc.convolutional import CTCModel
-from seqloom.tasks.speech.ctc.dataset import TranscriptBatch, Transcripts
-from seqloom.tasks.speech.ctc.search import Search, hear
+from seqloom.tasks.speech.ctc.corpus import TranscriptBatch, Transcripts
+from seqloom.tasks.speech.ctc.search import Search, log_posteriors_of_pieces
 from seqloom.tasks.speech.ctc.settings import CTCDecodeSettings, CTCSettings
-from seqloom.tasks.speech.ctc.text import with_words_apart
 from seqloom.tasks.speech.features import Features, evenly_spaced
 from seqloom.training.task import Decoded, Metrics, Task
 
@@ -58,7 +58,9 @@ class CTCTask(Task[CTCModel]):
     def decode(self, dataset: Transcripts, lanes: Lanes, final: bool) -> Decoded:
         decoding = self.decoding if final else self.decoding.model_copy(update={"beam": 1})
         search = Search(self.assets, decoding)
-        hypotheses = [search.text(pieces) for pieces in self._hear(dataset, dataset.items, lanes)]
+        hypotheses = [
+            search.text(pieces) for pieces in self._log_posteriors(dataset, dataset.items, lanes)
+        ]
         clips = [dataset.corpus.clips[item] for item in dataset.items]
         wer, cer = self._error_rates([clip.text for clip in clips], hypotheses)
         lines = [f"{clip.key} {text}" for clip, text in zip(clips, hypotheses, strict=True)]
@@ -74,14 +76,14 @@ class CTCTask(Task[CTCModel]):
         count = len(valid.items) * _CALIBRATION_FRAMES // int(valid.lengths(0).sum())
         items = evenly_spaced(valid.items, count + 1)
         references = [with_words_apart(valid.corpus.clips[item].text) for item in items]
-        heard = list(self._hear(valid, items, lanes))
+        posteriors = list(self._log_posteriors(valid, items, lanes))
 
         def settings_at(point: tuple[float, ...]) -> CTCDecodeSettings:
             return decoding.model_copy(update=dict(zip(keys, point, strict=True)))
 
         @cache
         def wrong_words(point: tuple[float, ...]) -> int:
-            texts = map(Search(self.assets, settings_at(point)).text, heard)
+            texts = map(Search(self.assets, settings_at(point)).text, posteriors)
             found = self.jiwer.process_words(references, [*map(with_words_apart, texts)])
             return found.substitutions + found.deletions + found.insertions
 
@@ -98,11 +100,15 @@ class CTCTask(Task[CTCModel]):
     def baselines(self, train: Transcripts, valid: Transcripts) -> Metrics:
         return {"silence_wer": 1.0}
 
-    def _hear(self, dataset: Transcripts, items: Indices, lanes: Lanes) -> Iterator[list[Features]]:
+    def _log_posteriors(
+        self, dataset: Transcripts, items: Indices, lanes: Lanes
+    ) -> Iterator[list[Features]]:
         settings = self.settings.model_copy(update={"batch": dataset.batch})
         recordings = ((None, [dataset.corpus.stored.features[item]]) for item in items)
         with decoding_arithmetic(self.model, self.decoding).in_use():
-            for _, pieces in hear(self.model, self.assets, settings, recordings, lanes):
+            for _, pieces in log_posteriors_of_pieces(
+                self.model, self.assets, settings, recordings, lanes
+            ):
                 yield list(pieces)
 
     def _error_rates(self, references: Sequence[str], texts: Sequence[str]) -> tuple[float, float]:

@@ -1,0 +1,1 @@
+"""Recordings, the corpora that list them, and transcripts with their times."""

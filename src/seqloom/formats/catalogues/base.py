@@ -1,0 +1,142 @@
+"""What the formats have in common: their units, and saving a file as it was found."""
+
+import codecs
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import webencodings
+
+from seqloom.errors import InputError
+from seqloom.files import PathLike
+from seqloom.formats.languages import are_different, common_names, language_part
+from seqloom.formats.text import open_bytes
+
+Translate = Callable[[list[str]], list[str]]
+
+CATALOGUE_BYTES = 1 << 27
+"""The size of the largest PO or XLIFF file, which is held whole. TMX is read as a stream."""
+
+_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_CODE_IN_NAME = re.compile(r"(?:^|\.)([a-z]{2}(?:[-_][A-Z]\w{1,3})?)\.(?:po|xlf|xliff)\b")
+_BREAK = re.compile(r"(\n|\t| {3,})")  # between lines, or between columns
+
+
+class Variant(NamedTuple):
+    language: str
+    """It is empty if the file does not say."""
+    text: str
+
+
+class Unit(NamedTuple):
+    """A finished translation: one text in two languages or more, the original first."""
+
+    line: int
+    variants: Sequence[Variant]
+
+
+class Catalogue(ABC):
+    """A file of messages, some of which may lack a translation."""
+
+    source_language: str
+    target_language: str
+    """Each is empty if the file does not say."""
+
+    def __init__(self, path: str, content: bytes | None = None) -> None:
+        """Read the file, unless its content is given."""
+        self.path = path
+        if content is None:
+            with open_bytes(path) as stream:
+                content = stream.read(CATALOGUE_BYTES + 1)
+        self.content: bytes = content
+        if len(self.content) > CATALOGUE_BYTES:
+            raise InputError(f"{path} is larger than {CATALOGUE_BYTES >> 20} MiB; split it up")
+
+    @abstractmethod
+    def units(self) -> Iterator[Unit]: ...
+
+    @abstractmethod
+    def filled(self, translate: Translate, language: str | None) -> tuple[bytes, int]:
+        """Return its content with the missing translations, marked for review, and their count."""
+
+    def merged_with(self, earlier: Self) -> Self:
+        """Return a catalogue that has these messages, and what people wrote in an earlier one."""
+        for role in "source_language", "target_language":
+            ours, theirs = getattr(self, role), getattr(earlier, role)
+            if are_different(ours, theirs):
+                raise InputError(
+                    f"{self.path} has {ours} where {earlier.path} has {theirs}, so the two cannot "
+                    "be merged; choose another output"
+                )
+        merged = type(self)(earlier.path, self._merged_content(earlier))
+        merged.source_language = merged.source_language or earlier.source_language
+        merged.target_language = (
+            merged.target_language or earlier.target_language or self.target_language
+        )
+        return merged
+
+    def name_language_after(self, output: PathLike) -> None:
+        """Where the file states no target language, take one from a name such as `fr.po`."""
+        names = (language_of_name(name) for name in (output, self.path))
+        self.target_language = self.target_language or next(filter(None, names), "")
+
+    @abstractmethod
+    def _merged_content(self, earlier: Self) -> bytes: ...
+
+    def _decode(self, encoding: str) -> str:
+        """Return the file's text. A byte-order mark overrides the encoding that it declares."""
+        try:
+            declared = webencodings.Encoding(encoding, codecs.lookup(encoding))
+            text, self._encoding = webencodings.decode(self.content, declared, errors="strict")
+        except UnicodeDecodeError as error:
+            line = self.content.count(b"\n", 0, error.start) + 1
+            raise InputError(
+                f"{self.path}, line {line}: not {error.encoding.upper()} text, as it declares"
+            ) from error
+        except (LookupError, ValueError, TypeError) as error:
+            raise InputError(f"{self.path}: cannot read text in {encoding}") from error
+        return text
+
+    def _encode(self, text: str, errors: str = "strict") -> bytes:
+        """Give text the encoding and the byte-order mark that `_decode` found."""
+        mark = next((mark for mark in _MARKS if self.content.startswith(mark)), b"")
+        try:
+            return mark + webencodings.encode(text, self._encoding, errors)
+        except UnicodeEncodeError as error:
+            raise InputError(
+                f"{self.path} is in {self._encoding.name}, which has no {text[error.start]!r}; "
+                "convert it to UTF-8 first"
+            ) from error
+
+
+def language_of_folder(path: PathLike) -> str:
+    """Django leaves a PO file's language blank, and gettext itself goes by the folder."""
+    folder = Path(path).absolute().parent
+    return folder.parent.name if folder.name == "LC_MESSAGES" else ""
+
+
+def language_of_name(path: PathLike) -> str:
+    """Find the code in `fr.po`, `messages.pt_BR.xlf` or `fr/LC_MESSAGES/x.po`."""
+    named = _CODE_IN_NAME.search(Path(path).name)
+    code = named[1] if named and language_part(named[1]) in common_names() else ""
+    return language_of_folder(path) or code
+
+
+def translate_keeping_spaces(
+    texts: Sequence[str], translate: Translate, keeps_lines: Sequence[bool]
+) -> list[str]:
+    """Translate texts, leaving the white space around each and, where asked, inside it."""
+    pieces_by_text = [
+        _BREAK.split(text) if by_line else [text]
+        for text, by_line in zip(texts, keeps_lines, strict=True)
+    ]
+    cores = list(dict.fromkeys(part.strip() for parts in pieces_by_text for part in parts))
+    translations = dict(zip(cores, translate(cores), strict=True))
+
+    def translated(part: str) -> str:
+        core = part.strip()
+        return part.replace(core, translations[core] or core, 1)
+
+    return ["".join(map(translated, parts)) for parts in pieces_by_text]

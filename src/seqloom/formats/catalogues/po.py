@@ -1,0 +1,213 @@
+"""gettext's PO files. They are changed line by line, so that all the rest stays as it is."""
+
+import codecs
+import gettext
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Self
+
+from babel import UnknownLocaleError
+from babel.messages.plurals import get_plural
+
+from seqloom.errors import InputError
+from seqloom.formats.catalogues.base import (
+    Catalogue,
+    Translate,
+    Unit,
+    Variant,
+    language_of_folder,
+    translate_keeping_spaces,
+)
+from seqloom.formats.catalogues.po_syntax import OBSOLETE, Entry, parse_entries, quoted
+from seqloom.formats.text import normalise_text
+
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_CHARSET = re.compile(rb'(?i)(?:"|\\n)Content-Type:[^\r\n]{0,80}?charset=([\w.:-]+)')
+_HEADER_BYTES = 1 << 20
+_HEADER = (None, "")
+_PLURAL_COUNT = re.compile(r"nplurals\s*=\s*([1-9])\b")
+_PLURAL_RULE = re.compile(r"\bplural\s*=\s*([^;]+)")
+_UNSET_PLURALS = "nplurals=INTEGER; plural=EXPRESSION;"
+_USUAL_PLURALS = "nplurals=2; plural=(n != 1);"
+_COUNTS = range(200)
+
+
+class POFile(Catalogue):
+    def __init__(self, path: str, content: bytes | None = None) -> None:
+        super().__init__(path, content)
+        self._lines = _LINE.findall(self._decode(_declared_encoding(self.content)))
+        self._newline = re.sub(r"[^\r\n]", "", "".join(self._lines[:1])) or "\n"
+        self._all = list(parse_entries(self._lines, self._encoding.codec_info.name, path))
+        live = [entry for entry in self._all if not entry.is_obsolete]
+        self._entries = [entry for entry in live if entry.text("msgid")]
+        self._header_entry = next((x for x in live if x.key == _HEADER and not x.fault), None)
+        header = self._header_entry.text("msgstr") if self._header_entry else ""
+        fields = (line.partition(":") for line in header.split("\n"))
+        self._header = {name.strip().lower(): value.strip() for name, _, value in fields}
+        self.source_language = self._header.get("x-source-language", "")
+        self.target_language = self._header.get("language") or language_of_folder(path)
+
+    def units(self) -> Iterator[Unit]:
+        for entry in self._entries:
+            # Where the plural's original is empty, the singular's is a key and no text.
+            if "fuzzy" in entry.flags or (entry.is_plural and not entry.text("msgid_plural")):
+                continue
+            forms = entry.forms
+            by_source = dict(zip(self._sources_of(entry, len(forms)), forms, strict=True))
+            for source, target in by_source.items():
+                if target.strip():
+                    original = Variant(self.source_language, normalise_text(source))
+                    translated = Variant(self.target_language, normalise_text(target))
+                    yield Unit(entry.start + 1, (original, translated))
+
+    def filled(self, translate: Translate, language: str | None) -> tuple[bytes, int]:
+        self._refuse_faulty_entries()
+        lines = list(self._lines)
+        lacks_plurals = "plural-forms" not in self._header
+        self._complete_template(lines, language)
+        wanted = ((entry, self._wanted_forms(entry)) for entry in self._entries)
+        missing = [(entry, forms) for entry, forms in wanted if not all(forms)]
+        sources = [
+            source
+            for entry, forms in missing
+            for source, form in zip(self._sources_of(entry, len(forms)), forms, strict=True)
+            if not form
+        ]
+        translations = iter(translate_keeping_spaces(sources, translate, [True] * len(sources)))
+        for entry, forms in missing:
+            self._put_forms(lines, entry, [form or next(translations) for form in forms])
+            self._mark_fuzzy(lines, entry)
+        if lacks_plurals and any(entry.is_plural for entry, _ in missing):
+            self._declare_plurals(lines)
+        return self._encode("".join(lines)), len(missing)
+
+    def _merged_content(self, earlier: Self) -> bytes:
+        """Add to the earlier file the messages that it lacks, and revive its obsolete ones."""
+        if not earlier._all:
+            return self.content
+        self._refuse_faulty_entries()
+        earlier._refuse_faulty_entries()
+        newline = earlier._newline
+        lines = list(earlier._lines)
+        known = {x.key: x for x in sorted(earlier._all, key=lambda entry: not entry.is_obsolete)}
+
+        def text_of(entry: Entry) -> str:
+            return "".join(line.rstrip("\r\n") + newline for line in self._lines[entry.lines])
+
+        added = []
+        for key, entry in {entry.key: entry for entry in self._entries}.items():
+            if not (old := known.get(key)):
+                added.append(newline + text_of(entry))
+            elif entry.is_finished and not old.is_finished:
+                _replace(lines, old.lines, text_of(entry))
+            elif old.is_obsolete:
+                lines[old.lines] = map(_revived, lines[old.lines])
+        if self._header_entry and not earlier._header_entry:
+            lines.insert(0, text_of(self._header_entry) + newline)
+        text = "".join(lines)
+        ending = newline if added and not text.endswith(("\n", "\r")) else ""
+        return earlier._encode(text + ending + "".join(added))
+
+    def _refuse_faulty_entries(self) -> None:
+        for entry in self._all:
+            if entry.fault and not entry.is_obsolete:
+                raise InputError(f"{self.path}, {entry.fault}")
+
+    def _wanted_forms(self, entry: Entry) -> list[str]:
+        """Return the forms that it has, with a blank for each that is to be filled in."""
+        forms = entry.forms
+        if all(forms) or not entry.is_plural:
+            return forms
+        count = self._plural_count
+        return forms if any(forms[count:]) else (forms + [""] * count)[:count]
+
+    def _complete_template(self, lines: list[str], language: str | None) -> None:
+        """Fill in the two blanks of a template's header without which no translation compiles."""
+        plurals = _USUAL_PLURALS
+        with suppress(ValueError, UnknownLocaleError):
+            plurals = get_plural(
+                (self.target_language or language or "en").replace("-", "_")
+            ).plural_forms
+        if self._header.get("plural-forms", _UNSET_PLURALS) == _UNSET_PLURALS:
+            self._header["plural-forms"] = plurals
+        if self._header_entry:
+            place = self._header_entry.fields["msgstr"].lines
+            lines[place] = (
+                line.replace("charset=CHARSET", "charset=UTF-8").replace(_UNSET_PLURALS, plurals)
+                for line in lines[place]
+            )
+
+    def _declare_plurals(self, lines: list[str]) -> None:
+        """Add the rule that the forms were written by to the header, if there is a header."""
+        if self._header_entry and (header := self._header_entry.text("msgstr")):
+            field = f"Plural-Forms: {self._header['plural-forms']}\n"
+            last = self._header_entry.lines.stop - 1
+            added = quoted(field if header.endswith("\n") else f"\n{field}")
+            lines[last] = lines[last].rstrip("\r\n") + self._newline + added + self._newline
+
+    @property
+    def _plural_count(self) -> int:
+        declared = _PLURAL_COUNT.search(self._header["plural-forms"])
+        return int(declared[1]) if declared else max(self._form_by_count) + 1
+
+    @cached_property
+    def _form_by_count(self) -> list[int]:
+        """The plural form that each of the first few numbers takes."""
+        declared = self._header.get("plural-forms", _UNSET_PLURALS)
+        rule = _PLURAL_RULE.search(_USUAL_PLURALS if declared == _UNSET_PLURALS else declared)
+        try:
+            return list(map(gettext.c2py(rule[1] if rule else ""), _COUNTS))
+        except (ValueError, ArithmeticError) as error:
+            raise InputError(f"{self.path}: its Plural-Forms cannot be read: {error}") from error
+
+    def _sources_of(self, entry: Entry, count: int) -> list[str]:
+        """Say which text each of an entry's forms translates."""
+        singular, plural = entry.text("msgid"), entry.text("msgid_plural")
+        if not plural:
+            return [singular] * count
+        forms = self._form_by_count
+        # A form that also serves 21, or every number, must be able to show the number.
+        is_alike = all(singular.count(x) == plural.count(x) for x in "%{")
+        has_singular = count > 1 and (is_alike or forms[1] not in forms[2:])
+        return [singular if has_singular and form == forms[1] else plural for form in range(count)]
+
+    def _put_forms(self, lines: list[str], entry: Entry, forms: Sequence[str]) -> None:
+        """Write an entry's new forms. Those that it had keep their very lines."""
+        written = ""
+        for number, form in enumerate(forms):
+            keyword = f"msgstr[{number}]" if entry.is_plural else "msgstr"
+            own = "".join(lines[entry.fields[keyword].lines]) if entry.text(keyword) else ""
+            written += (own.rstrip("\r\n") or f"{keyword} {quoted(form)}") + self._newline
+        first = min(x.lines.start for name, x in entry.fields.items() if name.startswith("msgstr"))
+        _replace(lines, slice(first, entry.lines.stop), written)
+
+    def _mark_fuzzy(self, lines: list[str], entry: Entry) -> None:
+        if "fuzzy" in entry.flags:
+            return
+        comments = range(entry.first_line, entry.start)
+        if flags := [i for i in comments if lines[i].lstrip().startswith("#,")]:
+            lines[flags[-1]] = lines[flags[-1]].replace("#,", "#, fuzzy,", 1)
+        else:
+            place = next((i for i in comments if lines[i].lstrip().startswith("#|")), entry.start)
+            lines[place] = f"#, fuzzy{self._newline}{lines[place]}"
+
+
+def _declared_encoding(content: bytes) -> str:
+    with suppress(LookupError):
+        if declared := _CHARSET.search(content, 0, _HEADER_BYTES):
+            return codecs.lookup(declared[1].decode()).name
+    return "utf-8"
+
+
+def _replace(lines: list[str], place: slice, text: str) -> None:
+    """Put text in the place of some lines, so that the later ones keep their indices."""
+    lines[place] = [text, *[""] * (place.stop - place.start - 1)]
+
+
+def _revived(line: str) -> str:
+    if not (mark := OBSOLETE.match(line)):
+        return line
+    rest = line[mark.end() :]
+    return f"#{rest}" if rest.startswith("|") else rest

@@ -1,0 +1,115 @@
+"""Telling whether a column's name or a file's code is that of a language."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+
+from babel import Locale, UnknownLocaleError
+from babel.core import get_global
+
+from seqloom.formats.text import plain_name
+
+_FILLERS = {"text", "sentence", "sentences", "translation", "lang", "source", "target"}
+"""Words that may stand beside a language in the name of its column, as in `text_en`."""
+
+_LOCALE = re.compile(r"([a-z]{2,3})(?:[-_](?:[a-z]{2}|\d{3}|han[st]|latn|cyrl|arab|deva))+")
+_LONGEST_NAME = 60
+_SIDES = ("src", "tgt", "trg", "in", "out")
+_NORWEGIAN = {"no", "nb"}  # nearly all that is written under the first is in the second
+
+
+def best_matches(codes: Sequence[str], language: str) -> list[int]:
+    """Find the codes that are the language's own or, failing that, of it in another spelling.
+
+    So `es` finds `es-MX` unless there is an `es` or an `es-ES`, and `es-AR` never finds `es-MX`.
+    """
+    exact = [i for i, code in enumerate(codes) if canonical(code) == canonical(language)]
+    return exact or [
+        i
+        for i, code in enumerate(codes)
+        if is_language(code, language) and not (_has_variant(code) and _has_variant(language))
+    ]
+
+
+def canonical(code: str) -> str:
+    """Spell a code one way, without the region if that is the language's usual one, as in de-DE."""
+    language, *rest = name_words(code) or [""]
+    likely = get_global("likely_subtags").get(language, "").rpartition("_")[2].lower()
+    usual = "pt" if language == "pt" else likely  # to translators, Brazil's is always pt-BR
+    return language if rest == [usual] else "-".join([language, *rest])
+
+
+def are_different(code: str, other: str) -> bool:
+    """Tell whether both name real languages, and not the same one in the same script."""
+    if not all(map(_is_real, (code, other))):
+        return False
+    if not is_language(code, other):
+        return {language_part(code), language_part(other)} != _NORWEGIAN
+    return _has_variant(code) and _has_variant(other) and _script_of(code) != _script_of(other)
+
+
+def code_of(name: str) -> str:
+    """Return the code of the language that a column is named after, or nothing."""
+    if _has_variant(name):
+        return name if _is_real(name) else ""
+    part = language_part(name)
+    return next((x for x in common_names().values() if part and part in _names_of(x)), "")
+
+
+def is_language(name: str, language: str) -> bool:
+    return plain_name(name) == plain_name(language) or language_part(name) in _names_of(language)
+
+
+def name_words(name: str) -> list[str]:
+    return [
+        word for word in re.findall(r"[^\s_.()\[\]-]+", name.casefold()) if word not in _FILLERS
+    ]
+
+
+def language_part(name: str) -> str:
+    """Strip `en-US`, `English (US)` or `translation.en` down to the language."""
+    if len(name) > _LONGEST_NAME or name.endswith("."):
+        return ""
+    name = re.sub(r"\s*\(.*\)$", "", name.rpartition(".")[2])
+    locale = _LOCALE.fullmatch(name.casefold())
+    return locale[1] if locale else " ".join(name_words(name))
+
+
+@cache
+def common_names() -> dict[str, str]:
+    """Map the two-letter codes and the English names of languages to their codes."""
+    english = {str(code): name for code, name in Locale("en").languages.items()}
+    codes = {code: code for code in english if len(code) == 2}
+    return codes | {" ".join(name_words(english[code])): code for code in codes}
+
+
+def _is_real(code: str) -> bool:
+    """A file's suffix such as `src` names no language."""
+    names = _names_of(code) - {"und", "mul", "zxx"} if code else set()
+    known = common_names().keys() | Locale("en").languages.keys()
+    return language_part(code) not in _SIDES and not names.isdisjoint(known)
+
+
+def _script_of(code: str) -> str:
+    language, *rest = name_words(code)
+    likely = get_global("likely_subtags")
+    tags = likely.get(f"{language}_{rest[0].upper()}") or likely.get(language, "")
+    return next((x.lower() for x in (*rest, *tags.split("_")) if len(x) == 4), "")
+
+
+def _has_variant(code: str) -> bool:
+    return bool(_LOCALE.fullmatch(code.casefold()))
+
+
+@cache
+def _names_of(language: str) -> set[str]:
+    """Collect a language's codes, and its names in English and in itself."""
+    given = language_part(language)
+    aliases = get_global("language_aliases")
+    code = common_names().get(given) or aliases.get(given, given).partition("_")[0]
+    names = {given, code, Locale("en").languages.get(code, code)}
+    names |= {alias for alias, canonical in aliases.items() if canonical == code}
+    with suppress(ValueError, UnknownLocaleError):
+        names.add(Locale(code).get_language_name() or code)
+    return {" ".join(name_words(name)) for name in names} - {""}

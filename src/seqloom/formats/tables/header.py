@@ -1,0 +1,220 @@
+"""Finding a table's header, and the columns that a task wants."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from seqloom.errors import InputError, first_few
+from seqloom.formats.text import plain_name
+
+Chosen = Sequence[str | int] | None
+"""The value of `data.columns`: each column by its name, or by its number from 1."""
+
+COLUMN_LIMIT = 16_384
+_HEADER_ROWS = 20
+_WIDE_TITLE_ROWS = 5
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+class Ambiguous(Exception):
+    """A header names columns of the right kind, but does not settle which to read."""
+
+
+class Columns:
+    """The columns that a task wants: for each role, the names that it goes by, the best first."""
+
+    other_form = ""
+    """Advice on what the task takes besides tables, for a file with a single column."""
+
+    def __init__(
+        self, roles: Mapping[str, Sequence[str]], further: Sequence[Sequence[str]] = ()
+    ) -> None:
+        self.roles = roles
+        self.further = further
+        """The names of columns that a table need not have. Their cells follow the roles'."""
+        self.found_names: Sequence[str] = ()
+        """What the table that was last read calls each role's column, if it has a header."""
+
+    def __str__(self) -> str:
+        return " and ".join(f"the {role}" for role in self.roles)
+
+    def locate(self, names: Sequence[str]) -> list[int] | None:
+        """Return the place of each role in a row, if that row can only be a header."""
+        places: list[int] = []
+        for role in self.roles:
+            place = self.find(role, names, places)
+            if place is None:
+                return None
+            places.append(place)
+        return places
+
+    def locate_in_top_row(self, names: Sequence[str]) -> list[int] | None:
+        """Return the places in a row with no data above it, which needs less to be a header."""
+        return self.locate(names)
+
+    def locate_further(self, names: Sequence[str]) -> list[int | None]:
+        """Return the place of each further column in a header, if it has one."""
+        if not self.further:
+            return []
+        plain = [plain_name(name) for name in names]
+        return [next((plain.index(x) for x in own if x in plain), None) for own in self.further]
+
+    def is_unmistakable(self, names: Sequence[str]) -> bool:
+        """Tell whether a row is a header wherever it stands, even one of other columns."""
+        return False
+
+    def find(self, role: str, names: Sequence[str], taken: Sequence[int]) -> int | None:
+        """Return the column that has the best of a role's names, among those not yet taken."""
+        for wanted in self.roles[role]:
+            places = [
+                i for i, name in enumerate(names) if is_named(name, wanted) and i not in taken
+            ]
+            if len(places) > 1:
+                raise Ambiguous(f"more than one column is named {wanted}")
+            if places:
+                return places[0]
+        return None
+
+    def is_known(self, name: str) -> bool:
+        """Tell whether a header could have this cell."""
+        return any(is_named(name, wanted) for names in self.roles.values() for wanted in names)
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int
+    """The line of the header, or 0 if there is none."""
+    places: list[int]
+    width: int
+    """No row may have anything past this many cells."""
+    names: Sequence[str] = ()
+    full_rows_above: int = 0
+    """How many rows of the title are as full as those of the data, and so might be data."""
+
+
+def is_named(name: str, wanted: str) -> bool:
+    """Compare a name with a plain one. A nested field, `a.b`, also answers to `b`."""
+    name = plain_name(name)
+    return name == wanted or (name.endswith(f".{wanted}") and " " not in name.rpartition(".")[0])
+
+
+def find_header(rows: Sequence[Row], path: str, columns: Columns, chosen: Chosen) -> Header:
+    """Look through a table's first rows that are not empty. What is above a header is a title."""
+    usual_cells, _ = Counter(_filled(row) for row in reversed(rows)).most_common(1)[0]
+    tags = _tags(rows)
+    wide_rows_above = 0
+    for row in rows[:_HEADER_ROWS]:
+        names = ["" if (place, cell) in tags else cell for place, cell in enumerate(row.cells)]
+        is_top = wide_rows_above == 0 or columns.is_unmistakable(names)
+        try:
+            places = _places_if_header(names, columns, chosen, is_top)
+        except Ambiguous as reason:
+            if is_top or _filled(row) == sum(map(columns.is_known, names)) > 2:
+                raise _unsettled(f"{path}, line {row.line}", str(reason), columns) from reason
+            places = None
+        if places:
+            return Header(row.line, places, len(row.cells), row.cells, wide_rows_above)
+        if _filled(row) >= max(usual_cells, 2):
+            wide_rows_above += 1
+        if wide_rows_above > _WIDE_TITLE_ROWS:
+            break
+    return _without_header(rows, path, columns, chosen)
+
+
+def locate_fields(names: list[str], where: str, columns: Columns, chosen: Chosen) -> list[str]:
+    """Return the wanted ones among a record's fields. Those of a JSON array are its places."""
+    try:
+        if chosen:
+            places = _chosen_places(names, chosen)
+        elif names == [str(number) for number in range(1, len(columns.roles) + 1)]:
+            return names
+        else:
+            places = columns.locate_in_top_row(names)
+    except Ambiguous as reason:
+        raise _unsettled(where, str(reason), columns) from reason
+    if not places:
+        wanted = f"data.columns={','.join(map(str, chosen))}" if chosen else columns
+        cause = f"its fields ({first_few([name[:40] for name in names])}) do not name {wanted}"
+        raise _unsettled(where, cause, columns)
+    return [names[place] for place in places]
+
+
+def _tags(rows: Sequence[Row]) -> set[tuple[int, str]]:
+    """Find what most rows have in one place, such as a language's code. It names no column."""
+    distinct = {tuple(row.cells) for row in rows[: 2 * _HEADER_ROWS]}
+    counts = Counter(tag for cells in distinct for tag in enumerate(cells))
+    return {tag for tag, count in counts.items() if count > max(len(distinct) / 2, 1)}
+
+
+def _places_if_header(
+    cells: list[str], columns: Columns, chosen: Chosen, is_top: bool
+) -> list[int] | None:
+    if not chosen:
+        return columns.locate_in_top_row(cells) if is_top else columns.locate(cells)
+    places = _chosen_places(cells, chosen)
+    if not places or any(isinstance(column, str) for column in chosen):
+        return places
+    if is_top:
+        return places if all(columns.is_known(cells[place]) for place in places) else None
+    return places if columns.locate(cells) else None
+
+
+def _chosen_places(names: Sequence[str], chosen: Sequence[str | int]) -> list[int] | None:
+    places = []
+    for column in chosen:
+        if isinstance(column, int):
+            matches = [column - 1] if column <= len(names) else []
+        else:
+            wanted = plain_name(column)
+            matches = [i for i, name in enumerate(names) if plain_name(name) == wanted]
+            matches = matches or [i for i, name in enumerate(names) if is_named(name, wanted)]
+        if len(matches) > 1:
+            raise Ambiguous(f"more than one column is named {column}")
+        if not matches:
+            return None
+        places.append(matches[0])
+    return places
+
+
+def _without_header(rows: Sequence[Row], path: str, columns: Columns, chosen: Chosen) -> Header:
+    """Take the columns by number or, if there are just enough of them, in order."""
+    widths = Counter(len(row.cells) for row in rows)
+    width = max(widths, key=lambda width: (widths[width], width == len(columns.roles)))
+    first = next(row for row in rows if len(row.cells) == width)
+    where = f"{path}, line {first.line}"
+    shown = first_few([repr(cell[:30]) for cell in first.cells])
+    if chosen:
+        numbers = [column for column in chosen if isinstance(column, int)]
+        if len(numbers) < len(chosen) or max(numbers) > width:
+            wanted = ",".join(map(str, chosen))
+            raise InputError(f"{where}: data.columns={wanted} does not fit its cells ({shown})")
+        return Header(0, [number - 1 for number in numbers], width)
+    if width == len(columns.roles):
+        return Header(0, list(range(width)), width)
+    if width == 1:
+        raise InputError(
+            f"{where}: expected {columns} in columns, but found only one column ({shown}); "
+            "in a text file, put a tab, a comma, a semicolon or | between the cells"
+            f"{columns.other_form}"
+        )
+    used = [i for i in range(width) if any(row.cells[i] for row in rows if len(row.cells) > i)]
+    if len(used) != len(columns.roles):
+        cause = f"it has {len(used)} columns ({shown}), and no header names {columns}"
+        raise _unsettled(where, cause, columns)
+    return Header(0, used, used[-1] + 1)
+
+
+def _filled(row: Row) -> int:
+    return sum(map(bool, row.cells))
+
+
+def _unsettled(where: str, cause: str, columns: Columns) -> InputError:
+    return InputError(
+        f"{where}: {cause}; say which columns are {columns} with data.columns, "
+        "by name or by number from 1, such as data.columns=1,2"
+    )

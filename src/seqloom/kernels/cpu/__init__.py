@@ -1,0 +1,1 @@
+"""Loops that Numba compiles for the CPU, and the matrix products that they are built on."""

@@ -1,0 +1,98 @@
+"""Attention by compiled loops over sequences and heads, which spend nothing on padding."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seqloom.data.layout import Indices, RowMajor
+from seqloom.kernels.cpu.dropout import dropout
+from seqloom.kernels.cpu.products.instructions import Precision
+from seqloom.kernels.cpu.products.tiles import micro_kernel
+
+
+def attend_ragged(
+    inputs: Sequence[Tensor],
+    queries: RowMajor,
+    keys: RowMajor,
+    heads: int,
+    causal: bool,
+    rate: float,
+) -> Tensor:
+    return _Ragged.apply(queries, keys, heads, causal, rate, torch.is_grad_enabled(), *inputs)
+
+
+def attend_at_places(q: Tensor, k: Tensor, v: Tensor, places: Indices, heads: int) -> Tensor:
+    out = q.new_empty(q.shape)
+    space = _kernels().workspace(0, 1, places.shape[1])
+    _kernels().at_places(*_arrays(out, q, k, v), places, heads, space)
+    return out
+
+
+class _Ragged(torch.autograd.Function):
+    """Attends for one sequence and head at a time, which is little enough to stay in the cache."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        queries: RowMajor,
+        keys: RowMajor,
+        heads: int,
+        causal: bool,
+        rate: float,
+        differentiate: bool,
+        *inputs: Tensor,
+    ) -> Tensor:
+        kernels = _kernels()
+        inputs = tuple(x if x.stride(1) == 1 else x.contiguous() for x in inputs)
+        q, k, v = _separated(_arrays(*inputs))
+        weight_count = heads * int(queries.lengths @ kernels.padded(keys.lengths))
+        weights = inputs[0].new_empty(weight_count if differentiate or rate else 0)
+        dropout_mask = dropout(torch.ones_like(weights), rate) if rate else weights[:0]
+        ctx.layouts = queries, keys
+        ctx.heads = heads
+        ctx.save_for_backward(weights, dropout_mask, *inputs)
+        out = weights.new_empty(q.shape)
+        arrays = out.numpy(), q, k, v, *_arrays(weights, dropout_mask)
+        kernels.forward(*arrays, *_arrangement(q, queries, keys, heads), causal)
+        return out
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
+        weights, dropout_mask, *inputs = ctx.saved_tensors
+        d_inputs = [x.new_empty(x.shape) for x in inputs]
+        arrays = (
+            *_separated(_arrays(*d_inputs)),
+            np.ascontiguousarray(d_out.numpy(force=True)),
+            *_separated(_arrays(*inputs)),
+            *_arrays(weights, dropout_mask),
+        )
+        queries, keys = ctx.layouts
+        _kernels().backward(*arrays, *_arrangement(d_out, queries, keys, ctx.heads))
+        return None, None, None, None, None, None, *d_inputs
+
+
+def _separated(inputs: Sequence[Any]) -> list[Any]:
+    """Return views of the queries, the keys and the values."""
+    width = sum(x.shape[1] for x in inputs) // 3
+    return [x[:, first : first + width] for x in inputs for first in range(0, x.shape[1], width)]
+
+
+def _arrangement(q: Any, queries: RowMajor, keys: RowMajor, heads: int) -> tuple[Any, ...]:
+    """Return the arguments that both kernels take after their tensors."""
+    space = _kernels().workspace(q.shape[1] // heads, queries.longest, keys.longest)
+    return queries.offsets, keys.offsets, heads, micro_kernel(Precision.FLOAT32).address, space
+
+
+def _kernels() -> Any:
+    """Import the kernels on first use, because importing them compiles them."""
+    from seqloom.kernels.cpu import attention_loops
+
+    return attention_loops
+
+
+def _arrays(*tensors: Tensor) -> list[Any]:
+    return [tensor.numpy(force=True) for tensor in tensors]

@@ -1,0 +1,195 @@
+"""Matrix products. This is the one place that chooses how a product runs.
+
+The choice follows from the device, the instruction set and the shape, and never from a timing, so
+results repeat. No flag of PyTorch's is read or changed, but for autocast.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from threading import Lock
+from typing import Any
+
+import numpy as np
+import torch
+from numba.extending import overload
+from torch import Tensor
+
+from seqloom.kernels.cpu.kernel import compiles
+from seqloom.kernels.cpu.products.blocks import Packed, by_packed, pack_columns
+from seqloom.kernels.cpu.products.instructions import FEATURES, Precision, instruction_set
+from seqloom.kernels.cpu.products.threads import multiply, multiply_by_packed, multiply_stacks
+
+__all__ = [
+    "Arithmetic",
+    "Packed",
+    "Precision",
+    "add_product",
+    "by_weight",
+    "fastest_precision",
+    "instruction_set",
+    "matmul",
+    "matmul_stacks",
+    "pack",
+    "weight_gradient",
+]
+
+_FEWEST_ROWS = 8  # with fewer, packing the other matrix costs more than it saves
+
+
+class Arithmetic:
+    """Says in which precision float32 tensors on the CPU are multiplied. Sums are never lowered.
+
+    With `frozen`, no weight changes for as long as this object is used, so each is packed once.
+    int8 needs that, and serves only for products by weights.
+    """
+
+    def __init__(self, precision: Precision = Precision.FLOAT32, frozen: bool = False) -> None:
+        self.precision = precision
+        self.frozen = frozen
+        self.packed: dict[tuple[Any, ...], Packed] = {}
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Apply it in this thread and its lanes, to backward passes too."""
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+
+_current = ContextVar("arithmetic", default=Arithmetic())  # noqa: B039 - this one keeps nothing
+_packing = Lock()
+
+
+def fastest_precision() -> Precision:
+    """Return the precision that this CPU trains fastest in."""
+    return Precision.BFLOAT16 if "avx512bf16" in FEATURES else Precision.FLOAT32
+
+
+def matmul(left: Tensor, right: Tensor) -> Tensor:
+    """Return `left @ right` for two matrices. This has no gradient."""
+    if not _suits_micro_kernel(left.shape[0], left, right):
+        return _by_library(left, right)
+    out = left.new_empty((left.shape[0], right.shape[1]))
+    multiply(out.numpy(), None, _as_array(left), _as_array(right).T, _unpacked_precision())
+    return out
+
+
+def matmul_stacks(left: Tensor, right: Tensor, symmetric: bool = False) -> Tensor:
+    """Return `left @ right` for two stacks of matrices. This has no gradient.
+
+    Results that are known to be `symmetric` take little over half the work.
+    """
+    if not _suits_micro_kernel(left.shape[1], left, right):
+        return _by_library(left, right)
+    out = left.new_empty((*left.shape[:2], right.shape[2]))
+    factors = _as_array(left), _as_array(right).mT
+    multiply_stacks(out.numpy(), *factors, _unpacked_precision(), symmetric)
+    return out
+
+
+def by_weight(x: Tensor, weight: Tensor, bias: Tensor | None, rectify: bool = False) -> Tensor:
+    """Return `x @ weight.T + bias`, through a ReLU if `rectify`. This has no gradient."""
+    is_frozen = _current.get().frozen and compiles(x)
+    if not is_frozen and not _suits_micro_kernel(x.shape[0], x, weight):
+        out = _by_library(x, weight.T, bias)
+        return out.relu_() if rectify else out
+    out = x.new_empty((x.shape[0], weight.shape[0]))
+    addend = None if bias is None else bias.numpy(force=True)[None]
+    if is_frozen:
+        rows = np.ascontiguousarray(x.numpy(force=True))
+        multiply_by_packed(out.numpy(), addend, rows, _packed(_as_array(weight)), rectify)
+    else:
+        factors = _as_array(x), _as_array(weight)
+        multiply(out.numpy(), addend, *factors, _unpacked_precision(), rectify)
+    return out
+
+
+def weight_gradient(d_out: Tensor, x: Tensor, onto: Tensor | None = None) -> Tensor:
+    """Return `d_out.T @ x`. Given a contiguous matrix `onto`, add it to that and return the sum."""
+    if _suits_micro_kernel(d_out.shape[1], d_out, x):
+        out = x.new_empty((d_out.shape[1], x.shape[1])) if onto is None else onto
+        addend = None if onto is None else onto.numpy()
+        multiply(out.numpy(), addend, _as_array(d_out).T, _as_array(x).T, _unpacked_precision())
+        return out
+    if onto is None:
+        return _by_library(d_out.T, x).to(x.dtype)
+    if torch.is_autocast_enabled(x.device.type) or _wants_bfloat16(x):
+        return onto.add_(_by_library(d_out.T, x))  # the sum keeps its full precision
+    return onto.addmm_(d_out.T, x)
+
+
+def pack(weight: Tensor) -> Any:
+    """Prepare a (depth, width) matrix as the right-hand side of `add_product`.
+
+    A library rearranges the weights on every call, which for the 10 to 60 rows of one time step
+    costs about as much as the arithmetic.
+    """
+    return _packed(_as_array(weight).T) if compiles(weight) else weight
+
+
+def add_product(out: Tensor, x: Tensor, weight: Any, step: int) -> None:
+    """Add `x @ weight` to `out`, in a kernel. `weight` is what `pack` has made.
+
+    Odd and even steps go through the weights in opposite directions, so that each begins with
+    those that the last has left in the cache.
+    """
+    out.addmm_(x, weight)
+
+
+@overload(add_product, strict=False)
+def _compiled_add_product(*kinds: Any) -> Any:
+    def add(out: Any, x: Any, weight: Any, step: int) -> None:
+        by_packed(out, out, x, weight.panels, weight.precision, weight.kernel, False, step % 2 > 0)
+
+    return add
+
+
+def _suits_micro_kernel(rows: int, left: Tensor, right: Tensor) -> bool:
+    """Choose between our micro-kernel and PyTorch's library, for matrices that are not packed.
+
+    On x86 ours is near MKL at its best, and MKL leaves AMD's wide registers unused. Intel's AMX
+    and Apple's matrix units are far ahead of any vector code, and only libraries reach them.
+    """
+    if not (compiles(left) and compiles(right)) or torch.is_autocast_enabled("cpu"):
+        return False
+    if rows < _FEWEST_ROWS or not right.numel():
+        return False
+    if _current.get().precision == Precision.BFLOAT16:
+        return "amx-bf16" not in FEATURES
+    return "avx2" in FEATURES
+
+
+def _wants_bfloat16(x: Tensor) -> bool:
+    return compiles(x) and _current.get().precision == Precision.BFLOAT16
+
+
+def _by_library(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    if _wants_bfloat16(left):
+        product = (left.bfloat16() @ right.bfloat16()).float()
+    else:
+        product = left @ right
+    return product if bias is None else product.to(bias.dtype).add_(bias)
+
+
+def _packed(columns: Any) -> Packed:
+    arithmetic = _current.get()
+    if not arithmetic.frozen:
+        return pack_columns(columns, arithmetic.precision)
+    key = (columns.ctypes.data, columns.shape, columns.strides)
+    with _packing:  # all lanes come to a weight at about the same time
+        if key not in arithmetic.packed:
+            arithmetic.packed[key] = pack_columns(columns, arithmetic.precision)
+    return arithmetic.packed[key]
+
+
+def _unpacked_precision() -> Precision:
+    precision = _current.get().precision
+    return Precision.FLOAT32 if precision == Precision.INT8 else precision
+
+
+def _as_array(x: Tensor) -> Any:
+    """View a matrix or a stack whose rows or columns are contiguous, and copy any other."""
+    return (x if 1 in x.stride()[-2:] else x.contiguous()).numpy(force=True)

@@ -1,0 +1,123 @@
+"""Dividing a product among PyTorch's own threads or idle lanes, which changes no bit of it."""
+
+import ctypes
+from collections.abc import Callable
+from concurrent.futures import Executor
+from contextvars import ContextVar
+from threading import Semaphore
+from typing import Any
+
+import numpy as np
+import torch
+
+from seqloom.kernels.cpu.products.blocks import Packed, by_matrices, by_matrix, by_packed, rows_of
+from seqloom.kernels.cpu.products.instructions import PANEL_WIDTH, Precision
+from seqloom.kernels.cpu.products.tiles import micro_kernel
+from seqloom.kernels.torch_internals import parallel_for
+
+_SMALLEST_SHARE = 2**22  # the multiplications that are worth waking a thread for
+_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
+
+
+class IdleLanes:
+    """Counts the threads of a pool that have nothing to do."""
+
+    def __init__(self, pool: Executor) -> None:
+        self._pool = pool
+        self._idle = Semaphore(0)
+
+    def add_one(self) -> None:
+        self._idle.release()
+
+    def share(self, work: Callable[[int, int], None], most: int) -> None:
+        """Call `work(part, parts)` for each of at most that many parts, the first of them here."""
+        parts = 1
+        while parts < most and self._idle.acquire(blocking=False):
+            parts += 1
+        futures = [self._pool.submit(work, part, parts) for part in range(1, parts)]
+        work(0, parts)
+        for future in futures:
+            future.result()
+            self._idle.release()
+
+
+idle_lanes: ContextVar[IdleLanes | None] = ContextVar("idle_lanes", default=None)
+"""In a lane, those that it may give work to."""
+
+
+def multiply(
+    out: Any, addend: Any, x: Any, columns: Any, precision: Precision, rectify: bool = False
+) -> None:
+    """Compute `by_matrix`, with each thread taking some of the rows or of the columns."""
+    addend = _or_zeros(addend, out)
+    options = int(precision), micro_kernel(precision).address, rectify
+
+    def some_rows(some: slice) -> None:
+        by_matrix(out[some], rows_of(addend, some), x[some], columns, *options)
+
+    def some_columns(some: slice) -> None:
+        by_matrix(out[:, some], addend[:, some], x, columns[some], *options)
+
+    cost = out.size * x.shape[-1]
+    if len(x) > len(columns):
+        _in_parts(some_rows, len(x), 1, cost)
+    else:
+        _in_parts(some_columns, len(columns), PANEL_WIDTH, cost)
+
+
+def multiply_stacks(out: Any, x: Any, columns: Any, precision: Precision, symmetric: bool) -> None:
+    """Compute `by_matrices`, with each thread taking some of the stack."""
+    zeros = _or_zeros(None, out)
+    options = int(precision), micro_kernel(precision).address, symmetric
+
+    def some_matrices(some: slice) -> None:
+        by_matrices(out[some], zeros, x[some], columns[some], *options)
+
+    _in_parts(some_matrices, len(x), 1, out.size * x.shape[-1])
+
+
+def multiply_by_packed(out: Any, addend: Any, x: Any, weight: Packed, rectify: bool) -> None:
+    """Compute `by_packed`, with each thread taking some of the panels."""
+    addend = _or_zeros(addend, out)
+
+    def some_columns(some: slice) -> None:
+        panels = weight.panels[some.start // PANEL_WIDTH :]
+        by_packed(out[:, some], addend[:, some], x, panels, *weight[1:], rectify, False)
+
+    _in_parts(some_columns, out.shape[1], PANEL_WIDTH, out.size * x.shape[1])
+
+
+def _or_zeros(addend: Any, out: Any) -> Any:
+    return np.zeros((1, out.shape[-1]), np.float32) if addend is None else addend
+
+
+def _in_parts(work: Callable[[slice], None], size: int, unit: int, cost: int) -> None:
+    """Give each thread a slice of whole units, of an axis of that size."""
+    units = -(-size // unit)
+    most = max(min(units, cost // _SMALLEST_SHARE), 1)
+
+    def one_part(part: int, parts: int) -> None:
+        work(slice(units * part // parts * unit, units * (part + 1) // parts * unit))
+
+    if (parts := min(torch.get_num_threads(), most)) > 1:
+        _in_torch_threads(one_part, parts)
+    elif lanes := idle_lanes.get():
+        lanes.share(one_part, most)
+    else:
+        one_part(0, 1)
+
+
+def _in_torch_threads(work: Callable[[int, int], None], parts: int) -> None:
+    """Use PyTorch's threads. They spin after each operation, so a second pool would fight them."""
+    errors: list[BaseException] = []
+
+    def run(first: int, end: int, _: Any) -> None:
+        try:
+            for part in range(first, end):
+                work(part, parts)
+        except BaseException as error:  # it cannot cross the C code
+            errors.append(error)
+
+    parallel_for(_CALLBACK)(0, parts, 1, _CALLBACK(run), None)
+    if errors:
+        raise errors[0]

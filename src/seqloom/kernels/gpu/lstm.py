@@ -1,0 +1,85 @@
+"""An LSTM's pass over time on a GPU: cuDNN's, or a fused step after another."""
+
+import warnings
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import cache
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from seqloom.data.layout import TimeMajor
+from seqloom.kernels.devices import Tensors, take
+from seqloom.kernels.gpu.scan import Link, ProductOf, Step, scan
+
+# Given to cuDNN a layer at a time, the weights are copied once a call, which is little.
+warnings.filterwarnings("ignore", "RNN module weights are not part of single", module=__name__)
+
+
+def cudnn_recurrence(
+    x: Tensor, layout: TimeMajor, state: Tensor, weights: list[Tensor]
+) -> tuple[Tensor, Tensor]:
+    """Run PyTorch's own operator with the weights of `torch.nn.LSTM`. Return the state too."""
+    sorted_state = take(state, layout.order)
+    active = int(layout.sizes[0])  # the sequences that are not empty
+    output_size = weights[1].shape[1]
+    initial = [x[None].contiguous() for x in sorted_state[:active].tensor_split([output_size], 1)]
+    # Autocast runs cuDNN's LSTM in float16 whatever its own type, and bfloat16 has no loss
+    # scaling that would keep such gradients from underflowing.
+    device = x.device.type
+    may_lower = torch.get_autocast_dtype(device) == torch.float16
+    with nullcontext() if may_lower else torch.autocast(device, enabled=False):
+        y, output, cell = torch.lstm(
+            x,
+            torch.from_numpy(layout.sizes),
+            initial,
+            weights,
+            has_biases=True,
+            num_layers=1,
+            dropout=0.0,
+            train=torch.is_grad_enabled(),
+            bidirectional=False,
+        )
+    final = torch.cat([output[0], cell[0]], dim=1).to(state.dtype)
+    return y, take(torch.cat([final, sorted_state[active:]]), layout.ranks)
+
+
+@cache
+def _step_of(advance: Callable[..., Tensors]) -> Step:
+    def step(state: Tensors, product_of: ProductOf, gates: Tensor, *peepholes: Tensor) -> Tensors:
+        hidden, cell = state
+        return advance(gates + product_of(0, hidden), cell, peepholes)
+
+    return step
+
+
+def fused_recurrence(
+    advance: Callable[..., Tensors],
+    x: Tensor,
+    output: Tensor,
+    cell: Tensor,
+    incoming: Tensor,
+    recurrent: Tensor,
+    bias: Tensor,
+    projection: Tensor | None,
+    peepholes: Tensor | None,
+    layout: TimeMajor,
+) -> Tensors:
+    """Compute what `Recurrence` does, from the equations in `advance`.
+
+    A projection is folded into the recurrent weight, which saves a launch in each direction of
+    every step. The initial output is projected already, so its product joins the first input's.
+    """
+    gates = F.linear(x, incoming, bias)
+    shared = () if peepholes is None else tuple(row.expand_as(cell) for row in peepholes)
+    if projection is None:
+        return scan(
+            _step_of(advance), layout, gates, (output, cell), [Link(recurrent, 0)], shared=shared
+        )
+    active = int(layout.sizes[0])  # the sequences that are not empty
+    gates[:active] += F.linear(output[:active], recurrent)
+    link = Link(recurrent @ projection, 0)
+    initial = torch.zeros_like(cell), cell
+    hidden, cells = scan(_step_of(advance), layout, gates, initial, [link], shared=shared)
+    return torch.cat([output, F.linear(hidden[len(cell) :], projection)]), cells

@@ -1,0 +1,99 @@
+"""The files of an older run or model, as today's code would have written them."""
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import safetensors
+
+from seqloom.data.cache import cached
+from seqloom.files import FORMAT, checksum_of, digest, read_json, write_json, write_text
+from seqloom.migrations.settings import version_of
+from seqloom.migrations.weights import rename_weights, upgrade_optimizer_state, upgrade_record
+from seqloom.runs.checkpoints import open_checkpoint, save_checkpoint, save_snapshot, snapshots_of
+from seqloom.runs.folder import CHECKPOINT_PARTS, FINAL_OUTPUTS, RunFolder, by_step
+from seqloom.runs.model_folder import ModelFolder
+from seqloom.runs.weights import Weights, read_weights
+from seqloom.settings.schema import Flat
+
+_RULES = {"transformer": "spans.json", "gnmt": "spans.json", "ctc": "normalisation.json"}
+"""The files beside this one that have the rules which formats 1 and 2 kept in their code."""
+_ASSETS = ("vocab.json", "sentencepiece.model", "features.json", "language-model.arpa")
+_UNMEASURED = {"scripts": [], "rewritten": [], "sentences": 1, "characters": 400}
+
+
+def assets_folder(folder: Path, settings: Flat, version: int) -> Path:
+    """Return a folder with the assets of a run or a model, and with its rules for text."""
+    rules = _RULES.get(settings["task"])
+    if version == FORMAT or not rules:
+        return folder
+    files = [folder / name for name in _ASSETS if (folder / name).is_file()]
+    habits = folder / "habits.json"
+    statistics = read_json(habits) if habits.exists() else _UNMEASURED
+
+    def build(copy: Path) -> None:
+        for file in *files, Path(__file__).with_name(rules):
+            shutil.copyfile(file, copy / file.name)
+        write_json(copy / "statistics.json", statistics)
+
+    return cached(["upgraded", rules, statistics, {x.name: digest(x) for x in files}], build)
+
+
+def model_weights(model: ModelFolder) -> Weights:
+    weights = read_weights(model.weights_path)
+    return rename_weights(weights) if model.version == 1 else weights
+
+
+def with_current_checkpoints(run: RunFolder, settings: Flat) -> RunFolder:
+    """Return a folder that has the run's checkpoints and snapshots in today's form."""
+    if version_of(run) > 1:
+        return run
+
+    def build(folder: Path) -> None:
+        for saved in run.checkpoints, run.snapshots:
+            if saved.is_dir():
+                shutil.copytree(saved, folder / saved.name, symlinks=True)
+        upgrade_saved(RunFolder(folder), settings)
+
+    files = sorted([*run.checkpoints.glob("step-*/*"), *run.snapshots.glob("step-*")])
+    key = [(str(file.absolute()), digest(file)) for file in files if file.is_file()]
+    return RunFolder(cached(["checkpoints", key, settings], build))
+
+
+def upgrade_saved(run: RunFolder, settings: Flat) -> None:
+    """Rewrite what format 1 saved. What is damaged stays as it is, to be named where it is read."""
+    for path in by_step(run.checkpoints).values():
+        with suppress(KeyError, TypeError, ValueError, FileNotFoundError):
+            _upgrade_checkpoint(path, settings)
+    for path in snapshots_of(run).values():
+        with suppress(OSError, safetensors.SafetensorError):
+            with safetensors.safe_open(path, "pt") as file:
+                is_outdated = "format" in (file.metadata() or {})  # it had only PyTorch's mark
+            if is_outdated:
+                save_snapshot(path, rename_weights(read_weights(path)))
+
+
+def list_outputs(run: RunFolder) -> None:
+    """Format 1 kept no list of the final outputs that it wrote."""
+    if version_of(run) == 1 and run.outputs.is_dir() and not run.written_outputs.exists():
+        write_text(run.written_outputs, "\n".join(FINAL_OUTPUTS))
+
+
+def _upgrade_checkpoint(path: Path, settings: Flat) -> None:
+    """If format 2 went on with the run, it recorded `data.field` but did not follow it."""
+    record = read_json(path / "state.json")
+    if record["format"] > 1:
+        field = settings.get("data.field")
+        if record["settings"].get("data.field") != field and (whole := open_checkpoint(path)):
+            tensors = {part: whole.tensors(part) for part in whole.record["checksums"]}
+            whole.record["settings"]["data.field"] = field
+            save_checkpoint(path, whole.record, tensors)
+        return
+    checksums = record["checksums"]
+    files = {part: path / f"{part}.safetensors" for part in {"model", *checksums}}
+    if all(x in CHECKPOINT_PARTS and checksum_of(files[x]) == checksums[x] for x in files):
+        record = upgrade_record(record) | {"settings": settings}
+        state = read_weights(files.pop("optimizer")) if "optimizer" in files else {}
+        tensors = {part: rename_weights(read_weights(file)) for part, file in files.items()}
+        tensors["optimizer"] = upgrade_optimizer_state(state, record["optimizer"]["updates"])
+        save_checkpoint(path, record, tensors)

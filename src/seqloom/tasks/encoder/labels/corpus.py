@@ -1,0 +1,219 @@
+"""Labelled examples as a data set: their windows, their augmentation and their batches."""
+
+from collections.abc import Callable, Iterator
+from copy import copy
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from seqloom.data.cache import cached
+from seqloom.data.corpora import ExampleIndex
+from seqloom.data.dataset import Dataset
+from seqloom.data.layout import Ids, Indices, Ints, Lengths, RowMajor, Rows, offsets_of
+from seqloom.data.plans import ITEM
+from seqloom.data.sequences import Sequences, chunks, open_writer, with_progress
+from seqloom.tasks.encoder.labels.examples import Example, LabelAssets, LabelledCorpora
+from seqloom.tasks.encoder.labels.settings import LabelSettings
+from seqloom.tasks.encoder.model import ID, SEGMENT, SequenceBatch, marked, shortened
+from seqloom.tasks.encoder.wordpiece import WordPieces
+
+TARGET = 2
+"""The column of a labelled sequence that follows those of a marked one."""
+NO_TARGET = -1
+_WHOLE = -1
+
+
+_OWNER, _LOST = range(2)
+
+Cut = Iterator[tuple[Ids, Indices, int]]
+"""An example's sequences, each with its labelled places and the tokens that it has lost."""
+Cutter = Callable[[list[list[int]], WordPieces, int], Cut]
+
+
+class Augmenter:
+    def __init__(self, tokenizer: WordPieces, settings: LabelSettings) -> None:
+        self._settings = settings.train
+        self._longest = settings.longest
+        self._mask_id = tokenizer.mask_id
+        self._is_ordinary = ~np.isin(np.arange(len(tokenizer)), tokenizer.special_ids)
+        self._halves = _halves_of(tokenizer) if settings.train.subword_dropout else None
+
+    def __call__(self, sequence: Ids, item: int, epoch: int) -> Ids:
+        """What is drawn depends on the seed, the epoch and the item, and not on its batch."""
+        random = np.random.default_rng([self._settings.seed, epoch, item])
+        sequence = self._taken_apart(sequence, random)
+        is_hidden = random.random(len(sequence)) < self._settings.token_dropout
+        sequence[is_hidden & self._is_ordinary[sequence[:, ID]], ID] = self._mask_id
+        return sequence
+
+    def _taken_apart(self, sequence: Ids, random: np.random.Generator) -> Ids:
+        """Return a copy in which some pieces are cut in two. The first half keeps any label."""
+        if self._halves is None:
+            return sequence.copy()
+        halves = self._halves[sequence[:, ID]]
+        is_cut = (halves[:, 0] != _WHOLE) & (
+            random.random(len(halves)) < self._settings.subword_dropout
+        )
+        is_cut &= is_cut.cumsum() <= self._longest - len(sequence)
+        longer = sequence.repeat(1 + is_cut, axis=0)
+        firsts = np.flatnonzero(is_cut) + np.arange(is_cut.sum())
+        longer[firsts, ID], longer[firsts + 1, ID] = halves[is_cut].T
+        longer[firsts + 1, TARGET] = NO_TARGET
+        return longer
+
+
+def _halves_of(tokenizer: WordPieces) -> Ids:
+    """Tabulate, as (tokens, 2), each piece's longest beginning and its rest, if both are pieces."""
+    numbers = {piece: number for number, piece in enumerate(tokenizer.symbols)}
+    halves = np.full((len(tokenizer), 2), _WHOLE)
+    for piece, number in numbers.items():
+        for cut in range(3 if piece.startswith("##") else 1, len(piece)):
+            if piece[:cut] in numbers and f"##{piece[cut:]}" in numbers:
+                halves[number] = numbers[piece[:cut]], numbers[f"##{piece[cut:]}"]
+    halves[tokenizer.special_ids] = _WHOLE
+    return halves
+
+
+def as_one_text(parts: list[list[int]], tokenizer: WordPieces, longest: int) -> Cut:
+    kept = shortened(parts, longest)
+    yield marked(kept, tokenizer), np.array([0]), sum(map(len, parts)) - sum(map(len, kept))
+
+
+def as_words(words: list[list[int]], tokenizer: WordPieces, longest: int) -> Cut:
+    return ((sequence, places, 0) for sequence, places in windows_of(words, tokenizer, longest))
+
+
+@dataclass(frozen=True)
+class LabelBatch(SequenceBatch):
+    labelled: Indices
+    """The positions that have a label."""
+    places: Indices
+    """Those of them whose label the model knows."""
+    targets: Ids
+
+
+class LabelledText(Dataset):
+    """Some of the examples of labelled corpora. A long sentence to tag makes several rows."""
+
+    examples: ExampleIndex
+
+    def __init__(
+        self,
+        text: LabelledCorpora,
+        items: Indices | None,
+        assets: LabelAssets,
+        settings: LabelSettings,
+        cut: Cutter,
+        seed: int | None,
+    ) -> None:
+        super().__init__(settings.batch, seed, text.sources, text.index.select(items))
+        self.text = text
+        self.assets = assets
+        self.sequences, notes = _encode(text, assets.tokenizer, settings.longest, cut)
+        self.rows = np.flatnonzero(np.isin(notes[:, _OWNER], self.examples.items))
+        """Its own among the `sequences`."""
+        self.owners = notes[self.rows, _OWNER]
+        self.shortened = self.owners[notes[self.rows, _LOST] > 0]
+        """The examples that have lost their ends."""
+        numbers = {label: number for number, label in enumerate(assets.labels)}
+        self._model_ids = np.array([numbers.get(name, NO_TARGET) for name in text.names])
+        self._is_majority = np.array([name == assets.majority for name in text.names])
+        train = settings.train
+        varies = seed is not None and (train.subword_dropout or train.token_dropout)
+        self._augment = Augmenter(assets.tokenizer, settings) if varies else None
+
+    def unaugmented(self) -> "LabelledText":
+        plain = copy(self)
+        plain._augment = None
+        return plain
+
+    def lengths(self, epoch: int) -> Lengths:
+        return self.sequences.lengths[self.rows, None]
+
+    def corpora(self, epoch: int) -> Ints:
+        return self.text.index.corpora[self.owners]
+
+    def collate(self, rows: Rows, epoch: int) -> LabelBatch:
+        items = rows[:, ITEM]
+        sequences = [self.sequences[row] for row in self.rows[items]]
+        if augment := self._augment:
+            sequences = [augment(x, item, epoch) for x, item in zip(sequences, items, strict=True)]
+        table = np.concatenate(sequences, dtype=np.int64)
+        labelled = np.flatnonzero(table[:, TARGET] != NO_TARGET)
+        labels = table[labelled, TARGET]
+        targets = self._model_ids[labels]
+        is_known = targets != NO_TARGET
+        counts = {
+            "tokens": len(table),
+            "examples": len(rows),
+            "labels": len(labels),
+            "known_labels": int(is_known.sum()),
+            "majority": int(self._is_majority[labels].sum()),
+            "unknown": int((table[:, ID] == self.assets.tokenizer.unknown_id).sum()),
+        }
+        inputs = RowMajor(list(map(len, sequences))), table[:, ID], table[:, SEGMENT]
+        return LabelBatch(
+            counts, len(table), *inputs, labelled, labelled[is_known], targets[is_known]
+        )
+
+    def true_labels(self) -> list[list[str]]:
+        names = self.text.names
+        return [[names[x] for x in self.text.labels[item]] for item in self.examples.items]
+
+    def facts(self) -> dict[str, Any]:
+        counts = self.text.count_labels(self.examples.items)
+        facts = {
+            "labels": int((counts > 0).sum()),
+            "commonest_label_share": counts.max() / counts.sum(),
+        }
+        unknown = self.sequences.count_in_each(self.assets.tokenizer.unknown_id, ID)[self.rows]
+        facts["unknown_share"] = float(unknown.sum() / self.lengths(0).sum())
+        return facts | ({"shortened": len(self.shortened)} if len(self.shortened) else {})
+
+
+def _encode(
+    text: LabelledCorpora, tokenizer: WordPieces, longest: int, cut: Cutter
+) -> tuple[Sequences, Ints]:
+    """Return the sequences, each (length, 3), and for each its example and its lost tokens."""
+
+    def build(folder: Path) -> None:
+        examples = with_progress(text.examples(), f"Reading {text.label}")
+        encoded = (
+            parts
+            for chunk in chunks(examples, characters=Example.characters)
+            for parts in tokenizer.encode_groups([example.texts for example in chunk])
+        )
+        with open_writer(folder / "ids") as sequences, open_writer(folder / "notes") as notes:
+            for item, parts in enumerate(encoded):
+                labels = text.labels[item]
+                for sequence, places, lost in cut(parts, tokenizer, longest):
+                    targets = np.full(len(sequence), NO_TARGET)
+                    targets[places], labels = np.split(labels, [len(places)])
+                    sequences.append(np.column_stack([sequence, targets]))
+                    notes.append(np.array([[item, lost]]))
+
+    folder = cached(["labelled", text.origin(), tokenizer.identity, longest], build)
+    return Sequences(folder / "ids"), Sequences(folder / "notes").values
+
+
+def windows_of(
+    words: list[list[int]], tokenizer: WordPieces, longest: int
+) -> Iterator[tuple[Ids, Indices]]:
+    """Yield marked sequences, each with the places of the words that it is to label.
+
+    Those are all the words, once each and in order. In a sentence that does not fit, each has a
+    quarter of a window as context on either side.
+    """
+    words = [ids or [tokenizer.unknown_id] for ids in words]  # such as a zero-width space
+    ids = [token for word in words for token in word]
+    firsts = offsets_of(list(map(len, words)))[:-1]
+    room = longest - 2
+    margin = 0 if len(ids) <= room else room // 4
+    stride = room - 2 * margin
+    for first in range(0, len(ids), stride):
+        own = firsts[slice(*np.searchsorted(firsts, [first, first + stride]))]
+        if len(own):
+            start = max(first - margin, 0)
+            yield marked([ids[start : first + stride + margin]], tokenizer), own - start + 1

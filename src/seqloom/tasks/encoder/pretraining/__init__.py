@@ -1,0 +1,1 @@
+"""The task `bert`: masked tokens and next sentences."""

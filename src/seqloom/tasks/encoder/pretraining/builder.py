@@ -1,0 +1,106 @@
+"""Building BERT for pre-training."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from seqloom.data.dataset import Dataset
+from seqloom.data.findings import Finding, find_tables_among
+from seqloom.data.holding_out import HoldingOut
+from seqloom.errors import InputError, log
+from seqloom.runs.outcome import Baseline
+from seqloom.tasks.builder import Bundle, TextBuilder, extend_tokenizer
+from seqloom.tasks.encoder.pretraining.corpus import MaskedText
+from seqloom.tasks.encoder.pretraining.documents import BertAssets, Documents, Shards
+from seqloom.tasks.encoder.pretraining.loaded import MaskedLanguageModel, show_guesses
+from seqloom.tasks.encoder.pretraining.task import Bert, PretrainingTask
+from seqloom.tasks.encoder.settings import SIZES, BertSettings
+from seqloom.tasks.encoder.vocabulary import make_tokenizer
+from seqloom.tasks.encoder.wordpiece import WordPieces
+from seqloom.tasks.samples import Samples
+
+
+class BertBuilder(TextBuilder[BertSettings, BertAssets, Bert, Shards]):
+    settings_class = BertSettings
+    loaded_class = MaskedLanguageModel
+    exports = {"transformers": "seqloom.tasks.encoder.to_transformers"}
+    headlines = {"masked_accuracy": "masked accuracy"}
+    baselines = (
+        Baseline(
+            "mask_only_loss", "loss at masks", "unigram_loss", "the tokens' frequencies", False
+        ),
+    )
+    enough_data = 100_000, "tokens"
+    sizes = SIZES
+    is_on_hub = True
+    bytes_per_token = 4
+    holding_out = HoldingOut("sentences", most=5000, runs=1)  # so that documents stay whole
+
+    def open(self, paths: Sequence[str]) -> Shards:
+        return Shards(paths, self.settings.data)
+
+    def learn_assets(self) -> BertAssets:
+        vocab = self.settings.vocab
+        return self.assets_with(make_tokenizer(vocab, self.training_origin, self._training_lines))
+
+    def adapt_assets(self, assets: BertAssets) -> BertAssets:
+        assets.warn_of_untrained_heads()
+        size = self.settings.vocab.size
+        return self.assets_with(extend_tokenizer(assets.tokenizer, self._training_lines(), size))
+
+    def assets_with(self, tokenizer: WordPieces) -> BertAssets:
+        """Count the tokens' frequencies in the text that will be trained on."""
+        text = self.training_text.encode(tokenizer, self.training_items)
+        return BertAssets.counted_on(text, tokenizer)
+
+    def load_assets(self, folder: Path) -> BertAssets:
+        return BertAssets.load(folder)
+
+    def read(self, assets: BertAssets, paths: Sequence[str]) -> MaskedText:
+        text = self.open(paths).encode(assets.tokenizer)
+        return self._masked_text(text, assets, seed=None)
+
+    def read_training(self, assets: BertAssets) -> tuple[MaskedText, MaskedText | None]:
+        text = self.training_text.encode(assets.tokenizer, self.training_items)
+        train = self._masked_text(text, assets, self.settings.train.seed)
+        documents = len(text.documents) - 1
+        sentences = text.documents[-1]
+        if self.settings.data.next_sentence and documents in (1, sentences):
+            log.warning(
+                "%s is one document, or has one sentence in each, so the next-sentence task "
+                "teaches nothing; see data.layout and data.next_sentence",
+                self.training_text.name,
+            )
+        if not self.split:
+            return train, None
+        held_out = self.training_text.encode(assets.tokenizer, self.split.held_out)
+        return train, self._masked_text(held_out, assets, seed=None)
+
+    def find_misread(self, datasets: Iterable[Dataset]) -> list[Finding]:
+        data = self.settings.data
+        return find_tables_among(datasets, data.encoding, data.field)
+
+    def make_model(self, assets: BertAssets) -> Bert:
+        model = Bert(len(assets.tokenizer), self.settings.model, self.settings.data.next_sentence)
+        if self.settings.model.unigram_start and assets.surprisals is not None:
+            model.masked_lm.output.bias = nn.Parameter(torch.tensor(-assets.surprisals).float())
+        return model
+
+    def make_task(self, model: Bert, assets: BertAssets) -> PretrainingTask:
+        assets.warn_of_untrained_heads()
+        return PretrainingTask(model)
+
+    def samples(self, bundle: Bundle, dataset: MaskedText) -> Samples:
+        return show_guesses(bundle, dataset)
+
+    def _training_lines(self) -> Iterator[str]:
+        return (text for _, text in self.training_text.examples(self.training_items))
+
+    def _masked_text(self, text: Documents, assets: BertAssets, seed: int | None) -> MaskedText:
+        counts = text.counts(len(assets.tokenizer))
+        if not np.delete(counts, assets.tokenizer.special_ids).any():
+            raise InputError(f"{text.shards.name} has no word that the vocabulary knows")
+        return MaskedText(text, assets, self.settings, seed)

@@ -1,0 +1,1 @@
+"""From the files of a parallel corpus to its batches."""

@@ -1,0 +1,1 @@
+"""The two encoder-decoders."""

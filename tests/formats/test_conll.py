@@ -1,0 +1,86 @@
+"""Reading CoNLL's columns and CoNLL-U."""
+
+import gzip
+
+import pytest
+from corpora import write_lines
+
+from seqloom import InputError
+from seqloom.tasks.encoder.labels.examples import find_conll_files
+from seqloom.tasks.encoder.labels.settings import WordDataSettings
+
+pytestmark = pytest.mark.quick
+
+EXPECTED = [(["#", "New", "York"], ["O", "B-LOC", "I-LOC"]), (["#tag", ",", '"'], ["O", "O", "O"])]
+CLEAN = '#\tO\nNew\tB-LOC\nYork\tI-LOC\n\n#tag\tO\n,\tO\n"\tO\n'
+FORMS = {
+    "clean": CLEAN,
+    "spaces": CLEAN.replace("\t", "  "),
+    "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "breaks of one tab": "\n\n" + CLEAN.replace("\n\n", "\n\t\n \n") + "\n\n",
+    "a title and a header": "Our corpus\n\nWord\tNER_Tag\n" + CLEAN,
+    "columns that a header swaps": 'Tag|Token\nO|#\nB-LOC|New\nI-LOC|York\n\nO|#tag\nO|,\nO|"\n',
+    "a spreadsheet": '#,O\nNew,B-LOC\nYork,I-LOC\n,\n#tag,O\n",",O\n"""",O\n',
+    "a header again": "word\tentity\n" + CLEAN.replace("\n\n", "\n\nword\tentity\n"),
+    "entities after parts of speech": "word\tpos\tentity\n" + CLEAN.replace("\t", "\tNN\t"),
+    "a space after the separator": CLEAN.replace("\t", " | "),
+    "remarks as wide as the rows": "# id 7\tdomain=en\n" + CLEAN.replace("\t", " _ _ "),
+    "CoNLL-2003": "-DOCSTART- -X- -X- O\n\n" + CLEAN.replace("\t", " NN I-NP "),
+    "numbers and remarks": "# id = 1\n1\t#\tO\n2\tNew\tB-LOC\n3\tYork\tI-LOC\n\n"
+    '# id = 2\n1\t#tag\tO\n2\t,\tO\n3\t"\tO\n',
+}
+TREEBANK = [
+    "# text = moo 10 000",
+    "1-2\tmoo\t_\t_\t_\t_\t_\t_\t_\t_",
+    "1\tmu\tmu\tPRON\tP\t_\t0\troot\t_\t_",
+    "2\ta\ta\tAUX\tINFL\t_\t1\taux\t_\t_",
+    "2.1\tgone\t_\tVERB\t_\t_\t_\t_\t_\t_",
+    "3\t10 000\t_\tNUM\tN\t_\t1\tobj\t_\t_",
+]
+
+
+def read(path, columns=None):
+    files = find_conll_files(str(path), WordDataSettings(columns=columns))
+    return [tuple(example) for file in files for _, example in file.read()]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_sentences(form, tmp_path):
+    (tmp_path / "train.txt").write_bytes(FORMS[form].encode())
+    assert read(tmp_path / "train.txt") == EXPECTED
+
+
+@pytest.mark.parametrize("name", ["a.conllu.gz", "a.txt.gz"])
+def test_conll_u_gives_upos_without_ranges_and_empty_nodes(name, tmp_path):
+    (tmp_path / name).write_bytes(gzip.compress("\n".join(TREEBANK).encode()))
+    assert read(tmp_path / name) == [(["mu", "a", "10 000"], ["PRON", "AUX", "NUM"])]
+    assert read(tmp_path / name, "XPOS")[0][1] == ["P", "INFL", "N"]
+    assert read(tmp_path / name, "3,deprel") == [(["mu", "a", "_"], ["root", "aux", "obj"])]
+
+
+def test_notes_after_the_tags_are_passed_over_and_the_columns_are_said(tmp_path, caplog):
+    path = write_lines(tmp_path / "a.iob2", ["1\tOslo\tB-LOC\t-\tfirst", "2\tis\tO\t-\t-"])
+    assert read(path) == [(["Oslo", "is"], ["B-LOC", "O"])]
+    assert "column 2 as the words, and column 3 as the labels ('B-LOC', 'O')" in caplog.text
+
+
+def test_of_a_treebanks_folder_only_conll_u_is_read(tmp_path):
+    write_lines(tmp_path / "train.conllu", TREEBANK)
+    write_lines(tmp_path / "README.md", ["About this treebank"])
+    assert len(read(tmp_path)) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "lines", "columns", "message"),
+    [
+        ("a.conll", ["a\tO", "b\tO", "c", "d\tO"], None, "line 3: expected 2 columns, found 1"),
+        ("a.conllu", [*TREEBANK, "4\tb\tb\tX"], None, "line 7: expected 10 columns, found 4"),
+        ("a.txt", ["Plain prose, this is.", "And more", "Yes"], None, "not in CoNLL"),
+        ("a.conll", ["", "# nothing"], None, "has no words"),
+        ("a.conll", ["a\tO"], "3", "no column 3 for data.columns, but only 1 to 2"),
+        ("a.conllu", TREEBANK, "ner", "no column ner .* only id, form"),
+    ],
+)
+def test_faults_are_named(name, lines, columns, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        read(write_lines(tmp_path / name, lines), columns)

@@ -1,0 +1,74 @@
+"""The Transformer's search steps, held to its own modules and to the whole forward pass."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from seqloom.data.layout import RowMajor
+from seqloom.kernels.cpu.decoder_step import CompiledLayer
+from seqloom.kernels.cpu.products import Arithmetic, Precision
+from seqloom.parallel.lanes import Lanes
+from seqloom.tasks.translation.models.transformer import CachedDecoder, Transformer
+from seqloom.tasks.translation.settings import TransformerModelSettings
+
+pytestmark = pytest.mark.quick
+
+TOKENS, WIDTH, BEAM = 20, 32, 3
+SOURCES = RowMajor(np.array([5, 1, 19]))
+
+
+def random_model(**choices):
+    settings = TransformerModelSettings(layers=2, width=WIDTH, heads=2, ffn=72, **choices)
+    model = Transformer(TOKENS, settings).eval().requires_grad_(False)
+    for weight in model.parameters():
+        weight.add_(0.1 * torch.randn_like(weight))
+    return model
+
+
+def random_steps(count):
+    """Each step's tokens, parents and owners. The second sentence finishes halfway."""
+    rng = np.random.default_rng(0)
+    before = np.arange(len(SOURCES.lengths))
+    for step in range(count):
+        owners = np.repeat([0, 1, 2] if step < count // 2 else [0, 2], BEAM)
+        parents = np.array([rng.choice(np.flatnonzero(before == owner)) for owner in owners])
+        yield rng.integers(TOKENS, size=len(owners)), parents, owners
+        before = owners
+
+
+@pytest.mark.parametrize("precision", [Precision.FLOAT32, Precision.INT8])
+@pytest.mark.parametrize("positions", ["rotary", "paper"])
+@pytest.mark.parametrize("norm", ["pre", "post"])
+def test_the_compiled_layer_steps_as_its_modules_do(norm, positions, precision):
+    model, memory = random_model(norm=norm, positions=positions), torch.randn(25, WIDTH)
+    # In int8, an input that differs in its last bit can be rounded a whole step apart.
+    tolerance = 1e-4 if precision == Precision.FLOAT32 else 0.1
+    with torch.no_grad(), Lanes(False, threads=1), Arithmetic(precision, frozen=True).in_use():
+        compiled, plain = (CachedDecoder(model, memory, SOURCES) for _ in range(2))
+        plain.layers = list(model.decoder.layers)
+        assert all(isinstance(layer, CompiledLayer) for layer in compiled.layers)
+        for step in random_steps(20):
+            assert_close(compiled(*step), plain(*step), rtol=0, atol=tolerance)
+
+
+@torch.no_grad()
+def test_places_in_the_cache_are_used_again_and_none_too_soon():
+    model, memory, length = random_model(), torch.randn(25, WIDTH), 60
+    decoder = CachedDecoder(model, memory, SOURCES)
+    history = np.empty((len(SOURCES.lengths), 0), np.int64)
+    places_given = 0
+    for tokens, parents, owners in random_steps(length):
+        found = decoder(tokens, parents, owners)
+        history = np.column_stack([history[parents], tokens])
+        places_given += len(tokens)
+
+    target, source = RowMajor(np.array([length])), RowMajor(SOURCES.lengths[:1])
+    batch = SimpleNamespace(target_layout=target, source_layout=source, alignment=None)
+    for row in range(BEAM):
+        y = model.target_embedding(history[row], target.times)
+        (wanted,) = model.decoder(batch, y, memory[:5])
+        assert_close(found[row], wanted[-1], rtol=0, atol=1e-4)
+    assert len(decoder.caches[0]) < places_given / 2
