@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from support import events, opened, rewrite_checkpoint
 import seqloom
 from seqloom.api.training import average
 from seqloom.data import records
+from seqloom.stored import StoredRun
 from seqloom.tasks.speech.ctc import builder as ctc_builder
 from seqloom.tasks.translation.corpus.files import AlignedFiles
 from seqloom.tasks.translation.text import span_rules
@@ -196,3 +198,14 @@ def test_a_faulty_pattern_in_a_model_is_named(pattern, trained, tmp_path, monkey
     (model / "spans.json").write_text(json.dumps({"patterns": {"code": pattern}, "hint": ""}))
     with pytest.raises(seqloom.InputError, match="spans.json"):
         seqloom.load(model).translate(["a" * 200])
+
+
+@pytest.mark.parametrize("name", ["transformer-held-out", "ctc-held-out"])
+def test_a_later_format_would_leave_what_format_3_stored_as_it_is(name, stored, monkeypatch):
+    stored("format-3", name)
+    wanted = seqloom.load(name).evaluate(None)
+    for module in [x for name, x in sys.modules.items() if name.startswith("seqloom.")]:
+        if hasattr(module, "FORMAT"):
+            monkeypatch.setattr(module, "FORMAT", 4)
+    assert StoredRun(name).assets_folder() == Path(name, "assets")
+    assert seqloom.load(name).evaluate(None) == wanted

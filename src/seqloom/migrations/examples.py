@@ -10,7 +10,7 @@ import numpy as np
 from seqloom.data.corpora import digest_of_numbers
 from seqloom.data.holding_out import HeldOut, Split, choose_by_position
 from seqloom.errors import log
-from seqloom.files import FORMAT, digest
+from seqloom.files import digest
 from seqloom.formats.kaldi.locations import Locator
 from seqloom.formats.outputs import BACKUP_SUFFIX
 from seqloom.migrations.settings import version_of
@@ -22,7 +22,7 @@ def described_data(run: RunFolder) -> dict[str, Any]:
     """Read the run's record of its data, with the files that today's readers open for the same."""
     described = run.described_data()
     version = version_of(run)
-    if version == FORMAT:
+    if version >= 3:
         return described
     for split in described.values():
         sources = split["sources"]
@@ -47,7 +47,7 @@ def _as_of_today(sources: dict[str, str]) -> Iterator[tuple[str, str]]:
 def held_out(run: RunFolder, builder: Builder, assets: Assets) -> HeldOut:
     """Read what the run held out, or find it again by the rule of the release that began it."""
     version = version_of(run)
-    if version == FORMAT:
+    if version >= 3:
         return HeldOut.load(run.assets)
     described = run.described_data()
     paths = builder.training_paths

@@ -7,7 +7,7 @@ from pathlib import Path
 import safetensors
 
 from seqloom.data.cache import cached
-from seqloom.files import FORMAT, checksum_of, digest, read_json, write_json, write_text
+from seqloom.files import checksum_of, digest, read_json, write_json, write_text
 from seqloom.migrations.settings import version_of
 from seqloom.migrations.weights import rename_weights, upgrade_optimizer_state, upgrade_record
 from seqloom.runs.checkpoints import open_checkpoint, save_checkpoint, save_snapshot, snapshots_of
@@ -25,7 +25,7 @@ _UNMEASURED = {"scripts": [], "rewritten": [], "sentences": 1, "characters": 400
 def assets_folder(folder: Path, settings: Flat, version: int) -> Path:
     """Return a folder with the assets of a run or a model, and with its rules for text."""
     rules = _RULES.get(settings["task"])
-    if version == FORMAT or not rules:
+    if version >= 3 or not rules:
         return folder
     files = [folder / name for name in _ASSETS if (folder / name).is_file()]
     habits = folder / "habits.json"

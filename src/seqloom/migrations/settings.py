@@ -46,7 +46,7 @@ def model_settings(stored: Flat, version: int) -> Flat:
         return stored
     schema = find_builder(task).settings_class
     tables = tomllib.loads(Path(__file__).with_name("defaults.toml").read_text(encoding="ascii"))
-    defaults = flatten(tables["all"]) | flatten(tables[str(task).strip().lower()])
+    defaults = flatten(tables["all"]) | flatten(tables.get(str(task).strip().lower(), {}))
     return resolve(schema, schema.without_local(stored), implied=defaults).flat() | stored
 
 
