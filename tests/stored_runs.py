@@ -32,7 +32,7 @@ _TABLE = {
 }
 SET_UPS = {task: (task, {}) for task in TINY} | VARIANTS | _HELD_OUT
 SET_UPS["transformer-table"] = "transformer", _TABLE
-# Format 2 also has `word-lm-backup`, which read `data/texts/a.txt.bak` as data.
+# The older formats also have a few runs on data that only they read so, each with its own test.
 _SHORT = {"train.steps": 3, "train.validate_every": 2, "model.width": 8, "checkpoint.snapshots": 0}
 
 

@@ -111,14 +111,19 @@ class NewerFormat(InputError):
 def read_versioned(path: Path) -> dict[str, Any]:
     """Read a JSON object, if it has a format version that this release understands."""
     record = read_json(path)
-    if not isinstance(record, dict) or not isinstance(record.get("format"), int):
+    checked_version(record.get("format") if isinstance(record, dict) else None, path)
+    return record
+
+
+def checked_version(version: Any, path: Path) -> int:
+    if not isinstance(version, int):
         raise InputError(f"{path} is damaged: it has no format version")
-    if record["format"] > FORMAT:
+    if version > FORMAT:
         raise NewerFormat(
-            f"{path} has format version {record['format']}, and this seqloom reads up to {FORMAT}; "
+            f"{path} has format version {version}, and this seqloom reads up to {FORMAT}; "
             "install a newer seqloom"
         )
-    return record
+    return version
 
 
 def remove(path: Path) -> None:

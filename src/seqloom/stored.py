@@ -150,8 +150,6 @@ def _restore(
         assets = builder.load_assets(assets_folder)
     bundle = builder.build(assets)
     assign(weights_of(bundle.model), weights, origin)
-    return (
-        replace(bundle, folder=run.folder.path, described_data=run.described_data)
-        if run
-        else bundle
-    )
+    if run:
+        return replace(bundle, folder=run.folder.path, described_data=run.described_data)
+    return bundle

@@ -209,3 +209,25 @@ def test_a_later_format_would_leave_what_format_3_stored_as_it_is(name, stored, 
             monkeypatch.setattr(module, "FORMAT", 4)
     assert StoredRun(name).assets_folder() == Path(name, "assets")
     assert seqloom.load(name).evaluate(None) == wanted
+
+
+@pytest.mark.parametrize("name", ["word-lm-jsonl", "ctc-kaldi"])
+def test_data_that_format_1_read_in_another_way_gives_its_run_the_same_examples(name, stored):
+    """It took JSON Lines for plain text, and knew no speakers. These have snapshots too."""
+    stored("format-1", name)
+    average(name, 2, "before")
+    expected = json.loads(Path(name, "resumed.json").read_text())["losses"]
+    assert resumed_figures(name)["losses"] == pytest.approx(expected, rel=1e-5)
+    seqloom.resume(name, {"train.steps": 7, "train.final": "checkpoint-average"})
+
+
+def test_a_full_disk_leaves_a_run_of_format_1_whole(stored):
+    def full(*_):
+        raise seqloom.InputError("No space left on device")
+
+    stored("format-1", "transformer")
+    StoredRun("transformer").saved()  # the cache has room
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(seqloom.InputError, match="space"):
+        patch.setattr("seqloom.migrations.folders.save_checkpoint", full)
+        seqloom.resume("transformer", {"train.steps": 6})
+    assert_resumes_as_its_release_did("transformer")

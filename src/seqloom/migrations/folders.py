@@ -63,8 +63,11 @@ def with_current_checkpoints(run: RunFolder, settings: Flat) -> RunFolder:
 def upgrade_saved(run: RunFolder, settings: Flat) -> None:
     """Rewrite what format 1 saved. What is damaged stays as it is, to be named where it is read."""
     for path in by_step(run.checkpoints).values():
+        upgraded = None
         with suppress(KeyError, TypeError, ValueError, FileNotFoundError):
-            _upgrade_checkpoint(path, settings)
+            upgraded = _upgraded_checkpoint(path, settings)
+        if upgraded:
+            save_checkpoint(path, *upgraded)
     for path in snapshots_of(run).values():
         with suppress(OSError, safetensors.SafetensorError):
             with safetensors.safe_open(path, "pt") as file:
@@ -79,21 +82,21 @@ def list_outputs(run: RunFolder) -> None:
         write_text(run.written_outputs, "\n".join(FINAL_OUTPUTS))
 
 
-def _upgrade_checkpoint(path: Path, settings: Flat) -> None:
-    """If format 2 went on with the run, it recorded `data.field` but did not follow it."""
+def _upgraded_checkpoint(path: Path, settings: Flat) -> tuple[Flat, dict[str, Weights]] | None:
+    """Return its record and its tensors, unless it is up to date or damaged."""
     record = read_json(path / "state.json")
-    if record["format"] > 1:
+    if record["format"] > 1:  # format 2 went on with the run, and recorded a field that it ignored
         field = settings.get("data.field")
-        if record["settings"].get("data.field") != field and (whole := open_checkpoint(path)):
-            tensors = {part: whole.tensors(part) for part in whole.record["checksums"]}
-            whole.record["settings"]["data.field"] = field
-            save_checkpoint(path, whole.record, tensors)
-        return
+        if record["settings"].get("data.field") == field or not (whole := open_checkpoint(path)):
+            return None
+        whole.record["settings"]["data.field"] = field
+        return whole.record, {part: whole.tensors(part) for part in whole.record["checksums"]}
     checksums = record["checksums"]
     files = {part: path / f"{part}.safetensors" for part in {"model", *checksums}}
-    if all(x in CHECKPOINT_PARTS and checksum_of(files[x]) == checksums[x] for x in files):
-        record = upgrade_record(record) | {"settings": settings}
-        state = read_weights(files.pop("optimizer")) if "optimizer" in files else {}
-        tensors = {part: rename_weights(read_weights(file)) for part, file in files.items()}
-        tensors["optimizer"] = upgrade_optimizer_state(state, record["optimizer"]["updates"])
-        save_checkpoint(path, record, tensors)
+    if not all(x in CHECKPOINT_PARTS and checksum_of(files[x]) == checksums[x] for x in files):
+        return None
+    record = upgrade_record(record) | {"settings": settings}
+    state = read_weights(files.pop("optimizer")) if "optimizer" in files else {}
+    tensors = {part: rename_weights(read_weights(file)) for part, file in files.items()}
+    tensors["optimizer"] = upgrade_optimizer_state(state, record["optimizer"]["updates"])
+    return record, tensors

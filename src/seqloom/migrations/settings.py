@@ -6,7 +6,7 @@ from itertools import islice, permutations
 from pathlib import Path
 
 from seqloom.errors import InputError
-from seqloom.files import FORMAT
+from seqloom.files import FORMAT, checked_version
 from seqloom.formats.kinds import holds_json_lines
 from seqloom.formats.tables import read_table
 from seqloom.formats.tables.pairs import PairColumns
@@ -26,7 +26,7 @@ _HEADER_ROWS = 6
 
 def version_of(run: RunFolder) -> int:
     """Return the format of the release that began the run."""
-    return run.described_data()["train"].get("format", 1)
+    return checked_version(run.described_data()["train"].get("format", 1), run.data)
 
 
 def without_retired(recipe: Flat) -> Flat:
