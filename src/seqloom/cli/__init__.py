@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn, TextIO
 
 import typer
 
-from seqloom.cli import models, runs
+from seqloom.cli import models, runs, speech, translate
 from seqloom.errors import InputError, is_out_of_memory, log
 from seqloom.terminal import say
 
@@ -22,7 +22,29 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for _command in (*runs.COMMANDS, *models.COMMANDS):
+for _command in (
+    runs.demo,
+    runs.recipes,
+    runs.download,
+    runs.check,
+    runs.train,
+    runs.resume,
+    runs.average,
+    runs.report,
+    models.evaluate,
+    translate.translate,
+    models.score,
+    models.generate,
+    models.segment,
+    speech.forward,
+    speech.transcribe,
+    speech.align,
+    models.fill_mask,
+    models.classify,
+    models.tag,
+    models.embed,
+    models.export,
+):
     app.command()(_command)
 
 

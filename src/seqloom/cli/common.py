@@ -11,13 +11,12 @@ from typer import Argument, Option
 
 from seqloom.errors import InputError, log
 from seqloom.files import PathLike
-from seqloom.formats.outputs import STANDARD_STREAM, writing
+from seqloom.formats.outputs import STANDARD_STREAM, Inputs, writing
 from seqloom.terminal import command_line
 
-Model = Annotated[str, Argument(help="A run folder or a model folder.", show_default=False)]
+Model = Annotated[str, Argument(help="A run folder or a model folder.")]
 Overrides = Annotated[
-    list[str] | None,
-    Argument(metavar="[KEY=VALUE]...", help="Settings to change.", show_default=False),
+    list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings to change.")
 ]
 Input = Annotated[Path | None, Option("--input", help="A text file, in place of standard input.")]
 Encoding = Annotated[
@@ -75,7 +74,7 @@ def verb(
     return getattr(loaded, name)
 
 
-def input_encoding(option: str | None, settings: Mapping[str, str]) -> str:
+def input_encoding(option: str | None, settings: Mapping[str, Any]) -> str:
     """Take the encoding of a command's input from `--encoding`, or else from `data.encoding=`."""
     return option or settings.get("data.encoding", "utf-8")
 
@@ -97,6 +96,13 @@ def answer_lines(
 def as_place(path: Path | None) -> PathLike:
     """Without a path, a command reads standard input or writes standard output."""
     return STANDARD_STREAM if path is None or str(path) == STANDARD_STREAM else path
+
+
+def files_read(model: str, path: Path | None, *others: Path | None) -> Inputs:
+    """List what a command reads, and so must not write to: its input, any others and its model."""
+    from seqloom.runs.folder import files_of_model
+
+    return [as_place(path), *others, *files_of_model(model)]
 
 
 def input_windows(path: Path | None, encoding: str) -> Iterator[tuple[int, list[str]]]:

@@ -1,5 +1,6 @@
-"""Commands that use a model."""
+"""The commands of language models and encoders, and those that any model has."""
 
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,18 +17,19 @@ from seqloom.cli.common import (
     Overwrite,
     answer_lines,
     as_place,
+    files_read,
     input_encoding,
+    input_windows,
     parsed,
     print_figures,
     verb,
 )
-from seqloom.cli.encoders import classify, embed, fill_mask, tag
-from seqloom.cli.speech import align, transcribe
-from seqloom.cli.translate import translate
 from seqloom.errors import log
 from seqloom.files import json_line
 from seqloom.formats.kinds import Kind, kind_of
-from seqloom.formats.outputs import check_output
+from seqloom.formats.outputs import check_output, writing
+from seqloom.formats.text import text_line, words_line
+from seqloom.terminal import printable
 
 _PLOTTED_LINES = 8
 
@@ -65,9 +67,8 @@ def score(
     device: Device = "auto",
 ) -> None:
     """Print each line's log-probability. For translation a line is source, tab, target."""
-    settings = parsed(overrides)
-    changes = {"batch.eval_size": batch_size} | settings
-    run = verb(model, "score_with_counts", device, changes, command="score")
+    settings = {"batch.eval_size": batch_size} | parsed(overrides)
+    run = verb(model, "score_with_counts", device, settings, command="score")
     if path and kind_of(path) == Kind.JSON_LINES:
         log.warning("each line of %s is scored as it stands, with its JSON; see jq -r .text", path)
 
@@ -112,11 +113,9 @@ def segment(
     overwrite: Overwrite = False,
 ) -> None:
     """Print a text with the boundaries that each HM-LSTM layer finds in it."""
-    from seqloom.runs.folder import files_of_model
-
     settings = parsed(overrides)
     if plot:
-        check_output(plot, [as_place(path), *files_of_model(model)])
+        check_output(plot, files_read(model, path))
     run = verb(model, "segment", device, settings)
     pictures: list[Any] = []
 
@@ -134,36 +133,101 @@ def segment(
         save_pictures(pictures, plot, overwrite)
 
 
-def forward(
+def fill_mask(
     model: Model,
-    features: Annotated[
-        str, Option(help="A Kaldi rspecifier, such as scp:feats.scp.", show_default=False)
-    ],
-    output: Annotated[
-        str,
-        Option(
-            help="A Kaldi wspecifier, such as ark:- or ark,scp:out.ark,out.scp.", show_default=False
-        ),
-    ],
     overrides: Overrides = None,
-    cmvn: Annotated[
-        str | None, Option(help="For a model normalised by speaker: the statistics.")
-    ] = None,
-    utt2spk: Annotated[
-        str | None, Option(help="For such a model: each utterance's speaker.")
-    ] = None,
+    path: Input = None,
+    top: Annotated[int, Option(help="Candidates for each mask.")] = 5,
+    encoding: Encoding = None,
+    device: Device = "auto",
+) -> None:
+    """Print BERT's best guesses for each [MASK], with their probabilities. Tabs separate masks."""
+    settings = parsed(overrides)
+    run = verb(model, "fill_mask", device, settings, command="fill-mask", may_download=True)
+
+    def answer(lines: list[str], first: int) -> Iterator[str]:
+        for masks in run(lines, top=top, first_line=first):
+            cells = ["  ".join(f"{token} {p:.4f}" for token, p in guesses) for guesses in masks]
+            yield "\t".join(cells)
+
+    answer_lines(path, input_encoding(encoding, settings), answer)
+
+
+def classify(
+    model: Model,
+    overrides: Overrides = None,
+    path: Input = None,
+    json: Annotated[
+        bool, Option("--json", help="Print an object a line, with every label's probability.")
+    ] = False,
+    batch_size: BatchSize = None,
+    encoding: Encoding = None,
+    device: Device = "auto",
+) -> None:
+    """Print each line's label. For a model of pairs a line is a text, a tab, and a text."""
+    settings = {"batch.eval_size": batch_size} | parsed(overrides)
+    method = "classify_with_probabilities" if json else "classify"
+    run = verb(model, method, device, settings, command="classify")
+
+    def answer(lines: list[str], first: int) -> list[str]:
+        answers = run(lines, first_line=first)
+        return [json_line(x) if json else printable(text_line([x])) for x in answers]
+
+    answer_lines(path, input_encoding(encoding, settings), answer)
+
+
+def tag(
+    model: Model,
+    overrides: Overrides = None,
+    path: Input = None,
+    json: Annotated[
+        bool, Option("--json", help="Print an object a line, with words and probabilities.")
+    ] = False,
+    batch_size: BatchSize = None,
+    encoding: Encoding = None,
+    device: Device = "auto",
+) -> None:
+    """Split each line at white space, and print the labels of its words."""
+    settings = {"batch.eval_size": batch_size} | parsed(overrides)
+    run = verb(model, "tag_with_probabilities", device, settings, command="tag")
+
+    def answer(lines: list[str], _: int) -> list[str]:
+        return [json_line(x) if json else printable(words_line(x["labels"])) for x in run(lines)]
+
+    answer_lines(path, input_encoding(encoding, settings), answer)
+
+
+def embed(
+    model: Model,
+    output: Annotated[Path, Option(help="The .npy file to write.")],
+    overrides: Overrides = None,
+    path: Input = None,
+    batch_size: BatchSize = None,
+    encoding: Encoding = None,
     device: Device = "auto",
     overwrite: Overwrite = False,
 ) -> None:
-    """Write an acoustic model's log-likelihoods for Kaldi's decoders."""
-    run = verb(model, "forward", device, parsed(overrides))
-    run(features, output, cmvn, utt2spk, overwrite=overwrite)
+    """Write a vector of length 1 for each line, as a NumPy matrix of float32."""
+    from numpy.lib.format import header_data_from_array_1_0, write_array_header_1_0
+
+    settings = {"batch.eval_size": batch_size} | parsed(overrides)
+    inputs = files_read(model, path)
+    with writing(as_place(output), inputs, overwrite=overwrite, seekable=True) as stream:
+        run = verb(model, "embed", device, settings, may_download=True)
+        header = header_data_from_array_1_0(run([]))
+        count, width = header["shape"]
+        write_array_header_1_0(stream, header)  # NumPy leaves room in it for any count of rows
+        for first, lines in input_windows(path, input_encoding(encoding, settings)):
+            stream.write(run(lines, first_line=first).tobytes())
+            count += len(lines)
+        stream.seek(0)
+        write_array_header_1_0(stream, header | {"shape": (count, width)})
 
 
 def export(
     model: Model,
-    to: Annotated[str, Option(help="ctranslate2, transformers or onnx.", show_default=False)],
-    out: Annotated[Path, Option(help="The folder to make.", show_default=False)],
+    to: Annotated[str, Option(help="ctranslate2, transformers or onnx.")],
+    out: Annotated[Path, Option(help="The folder to make.")],
     overrides: Overrides = None,
     int8: Annotated[bool, Option("--int8", help="For ctranslate2: store 8-bit weights.")] = False,
 ) -> None:
@@ -172,20 +236,3 @@ def export(
 
     export_model(model, to, out, parsed(overrides), int8=int8)
     print(out)
-
-
-COMMANDS = (
-    evaluate,
-    translate,
-    score,
-    generate,
-    segment,
-    forward,
-    transcribe,
-    align,
-    fill_mask,
-    classify,
-    tag,
-    embed,
-    export,
-)

@@ -17,8 +17,8 @@ from seqloom.terminal import printable
 if TYPE_CHECKING:
     from seqloom.api.runs import Run
 
-Recipe = Annotated[str, Argument(help="A built-in recipe's name, or a file.", show_default=False)]
-RunPath = Annotated[Path, Argument(help="A run folder.", show_default=False)]
+Recipe = Annotated[str, Argument(help="A built-in recipe's name, or a file.")]
+RunPath = Annotated[Path, Argument(help="A run folder.")]
 
 
 def demo(
@@ -74,7 +74,7 @@ def check(
 
 def train(
     recipe: Recipe,
-    out: Annotated[Path, Option(help="The run folder to make.", show_default=False)],
+    out: Annotated[Path, Option(help="The run folder to make.")],
     overrides: Overrides = None,
     overwrite: Annotated[
         bool, Option("--overwrite", help="Replace a run that is there, and nothing else.")
@@ -95,8 +95,8 @@ def resume(run: RunPath, overrides: Overrides = None) -> None:
 
 def average(
     run: RunPath,
-    last: Annotated[int, Option(help="How many to average.", show_default=False)],
-    out: Annotated[Path, Option(help="The model folder to make.", show_default=False)],
+    last: Annotated[int, Option(help="How many to average.")],
+    out: Annotated[Path, Option(help="The model folder to make.")],
     overrides: Overrides = None,
 ) -> None:
     """Write the mean of a run's last checkpoints as a model folder."""
@@ -131,9 +131,7 @@ def report(
 
 
 def download(
-    name: Annotated[
-        str, Argument(help="ptb, shakespeare, wikitext2, multi30k or fsdd.", show_default=False)
-    ],
+    name: Annotated[str, Argument(help="ptb, shakespeare, wikitext2, multi30k or fsdd.")],
     to: Annotated[Path, Option(help="It gets a folder of its name in here.")] = Path("data"),
     overwrite: Overwrite = False,
 ) -> None:
@@ -158,6 +156,3 @@ def _trained(action: Callable[[], "Run"]) -> "Run":
         print_figures(run.test or run.valid, indent="  ")
         print(printable(run.summary))
     return run
-
-
-COMMANDS = (demo, recipes, download, check, train, resume, average, report)

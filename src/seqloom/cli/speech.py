@@ -1,4 +1,4 @@
-"""The commands of a CTC model: `transcribe` and `align`."""
+"""The commands of the speech models."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -28,6 +28,27 @@ Output = Annotated[
     Path | None,
     Option(help="A file to write or, for formats with a file for each recording, a folder."),
 ]
+
+
+def forward(
+    model: Model,
+    features: Annotated[str, Option(help="A Kaldi rspecifier, such as scp:feats.scp.")],
+    output: Annotated[
+        str, Option(help="A Kaldi wspecifier, such as ark:- or ark,scp:out.ark,out.scp.")
+    ],
+    overrides: Overrides = None,
+    cmvn: Annotated[
+        str | None, Option(help="For a model normalised by speaker: the statistics.")
+    ] = None,
+    utt2spk: Annotated[
+        str | None, Option(help="For such a model: each utterance's speaker.")
+    ] = None,
+    device: Device = "auto",
+    overwrite: Overwrite = False,
+) -> None:
+    """Write an acoustic model's log-likelihoods for Kaldi's decoders."""
+    run = verb(model, "forward", device, parsed(overrides))
+    run(features, output, cmvn, utt2spk, overwrite=overwrite)
 
 
 def transcribe(
@@ -62,9 +83,7 @@ def transcribe(
 
 def align(
     model: Model,
-    data: Annotated[
-        str, Option(help="Recordings with transcripts, as in data.test.", show_default=False)
-    ],
+    data: Annotated[str, Option(help="Recordings with transcripts, as in data.test.")],
     overrides: Overrides = None,
     form: Annotated[str, Option("--format", help=f"{', '.join(_FOR_ALIGN)}.")] = "json",
     output: Output = None,

@@ -17,6 +17,7 @@ from seqloom.cli.common import (
     Overwrite,
     answer_lines,
     as_place,
+    files_read,
     input_encoding,
     parsed,
     verb,
@@ -62,7 +63,6 @@ def translate(
 ) -> None:
     """Translate raw text, a line for each line, or fill in a PO or XLIFF file."""
     from seqloom.api.runs import saying_things_once
-    from seqloom.runs.folder import files_of_model
 
     settings = parsed(overrides)
     options = {"to": to, "glossary": glossary, "beam": beam, "batch_size": batch_size}
@@ -81,17 +81,14 @@ def translate(
         fill = verb(model, "translate_file", device, settings, command="translate")
         with saying_things_once():
             count = fill(path, output, **options, overwrite=overwrite)
-        log.info(
-            "%s: filled in %s, marked for review",
-            output,
-            f"{count:,} entries" if count != 1 else "1 entry",
-        )
+        entries = "1 entry" if count == 1 else f"{count:,} entries"
+        log.info("%s: filled in %s, marked for review", output, entries)
         return
 
     if path:
         _refuse_structured(path, kind_of(path), ". If it is plain text, give it on standard input")
     show = _as_json if as_json else _as_text
-    inputs = [as_place(path), glossary, *files_of_model(model)]
+    inputs = files_read(model, path, glossary)
     with writing(as_place(output), inputs, overwrite=overwrite) as stream, saying_things_once():
         run = verb(model, "nbest", device, settings, command="translate")
 
@@ -128,6 +125,5 @@ def _as_text(ranked: list[Any], nbest: int) -> str:
 
 def _as_json(ranked: list[Any], nbest: int) -> str:
     records = list(map(asdict, ranked))
-    return json.dumps(
-        records[0] | {"nbest": records} if nbest > 1 else records[0], ensure_ascii=False
-    )
+    others = {"nbest": records} if nbest > 1 else {}
+    return json.dumps(records[0] | others, ensure_ascii=False)
