@@ -22,6 +22,8 @@ T = TypeVar("T")
 Features = NDArray[np.float32]
 """A matrix with a row for each frame."""
 
+_GROUP_FRAMES = 20_000
+
 
 @dataclass(frozen=True)
 class FeatureStatistics(Record):
@@ -120,16 +122,14 @@ def pack_by_time(utterances: Sequence[Features]) -> tuple[TimeMajor, Features]:
     return layout, np.concatenate(utterances)[starts[layout.rows] + layout.times]
 
 
-def group_by_frames(
-    utterances: Iterable[tuple[T, Features]], most: int = 20_000
-) -> Iterator[list[tuple[T, Features]]]:
+def group_by_frames(utterances: Iterable[tuple[T, Features]]) -> Iterator[list[tuple[T, Features]]]:
     """Cut a stream of utterances into groups that are worth a batch, and small enough to hold."""
     group = []
     frames = 0
     for utterance in utterances:
         group.append(utterance)
         frames += len(utterance[1])
-        if frames >= most:
+        if frames >= _GROUP_FRAMES:
             yield group
             group = []
             frames = 0

@@ -15,6 +15,8 @@ from seqloom.formats.kaldi.locations import Locator
 from seqloom.formats.kaldi.records import parse_labels, read_htk, read_labels, read_matrix
 from seqloom.formats.text import read_lines, suffix_of
 
+FEATURE_TABLES = ("feats.scp", "feats.ark")
+
 _NO_TRANSFORM = "NO_FEATURE_TRANSFORM"
 _HTK_ORDERS = {"htk": ">", "htk_little": "<"}
 
@@ -25,7 +27,7 @@ def find_aligned(
     """Index the features and the labels of a folder or a list file, each by utterance."""
     if not Path(path).is_dir():
         return _index_list_file(path, form, locator)
-    feature_table = find_table(Path(path), "feats.scp", "feats.ark")
+    feature_table = find_table(Path(path), *FEATURE_TABLES)
     label_table = find_table(Path(path), "pdf.ark", "pdf.scp", "post.scp", "post.ark")
     features = index_table(feature_table, read_matrix, locator)
     labels = index_table(label_table, read_labels, locator)
@@ -35,9 +37,7 @@ def find_aligned(
 def index_features(specifier: str, locator: Locator) -> dict[str, Entry]:
     """Index a table of features, that of a data folder, or that which a list file begins with."""
     if os.path.isdir(specifier):  # noqa: PTH112 - a specifier may be too long to be a path
-        return index_table(
-            find_table(Path(specifier), "feats.scp", "feats.ark"), read_matrix, locator
-        )
+        return index_table(find_table(Path(specifier), *FEATURE_TABLES), read_matrix, locator)
     if suffix_of(specifier) == ".feats" and location_of(specifier) == specifier:
         where, line = next(iter(_read_list_file(specifier, locator)), (specifier, ""))
         location = _without_transform(line, "kaldi", where)
@@ -90,6 +90,10 @@ def _index_list_file(
     return all_features, all_labels
 
 
+def _read_label_file(file: IO[bytes]) -> NDArray[Any]:
+    return parse_labels(" ".join(read_lines(file.name)))
+
+
 def _without_transform(line: str, form: str, where: str) -> str:
     """Drop the word that says that features have no transform, and refuse a real transform."""
     words = line.split(maxsplit=1)
@@ -104,24 +108,6 @@ def _without_transform(line: str, form: str, where: str) -> str:
             f"apply it with Kaldi and write {_NO_TRANSFORM}"
         )
     return line
-
-
-def read_features(
-    entry: Entry, width: int, speakers: "SpeakerStatistics | None"
-) -> NDArray[np.float32]:
-    """Read and check (frames, width) features, and normalise them if there are statistics."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        features = entry.read().astype(np.float32)
-    if len(features) and features.shape[1] != width:
-        raise InputError(
-            f"{entry.where}: its features are {features.shape[1]} wide, but {width} are expected"
-        )
-    finite = np.isfinite(features).all(1)
-    if not finite.all():
-        raise InputError(
-            f"{entry.where}: frame {finite.argmin()} has a feature that is NaN or infinite"
-        )
-    return speakers.normalise(entry, features) if speakers and len(features) else features
 
 
 @dataclass(frozen=True)
@@ -160,5 +146,19 @@ class SpeakerStatistics:
         return ((features - mean) / np.sqrt(variance)).astype(np.float32)
 
 
-def _read_label_file(file: IO[bytes]) -> NDArray[Any]:
-    return parse_labels(" ".join(read_lines(file.name)))
+def read_features(
+    entry: Entry, width: int, speakers: SpeakerStatistics | None
+) -> NDArray[np.float32]:
+    """Read and check (frames, width) features, and normalise them if there are statistics."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        features = entry.read().astype(np.float32)
+    if len(features) and features.shape[1] != width:
+        raise InputError(
+            f"{entry.where}: its features are {features.shape[1]} wide, but {width} are expected"
+        )
+    finite = np.isfinite(features).all(1)
+    if not finite.all():
+        raise InputError(
+            f"{entry.where}: frame {finite.argmin()} has a feature that is NaN or infinite"
+        )
+    return speakers.normalise(entry, features) if speakers and len(features) else features

@@ -52,7 +52,7 @@ class AcousticTask(Task[SpeechModel]):
 class AcousticBuilder(Builder[AcousticSettings, AcousticAssets, SpeechModel]):
     settings_class = AcousticSettings
     loaded_class = AcousticModel
-    exports = {"onnx": "seqloom.tasks.speech.acoustic.loaded"}
+    exports = {"onnx": "seqloom.tasks.speech.acoustic.to_onnx"}
     headlines = {"frame_accuracy": "frame accuracy"}
     baselines = (
         Baseline(

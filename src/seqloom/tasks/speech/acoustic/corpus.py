@@ -18,7 +18,12 @@ from seqloom.errors import InputError, first_few, log, refuse
 from seqloom.formats.kaldi.archives import Entry, find_table
 from seqloom.formats.kaldi.locations import Locator, find_parts
 from seqloom.settings.data import StreamSettings
-from seqloom.tasks.speech.acoustic.alignments import SpeakerStatistics, find_aligned, read_features
+from seqloom.tasks.speech.acoustic.alignments import (
+    FEATURE_TABLES,
+    SpeakerStatistics,
+    find_aligned,
+    read_features,
+)
 from seqloom.tasks.speech.acoustic.settings import AcousticSettings
 from seqloom.tasks.speech.features import (
     FeatureBatch,
@@ -28,7 +33,6 @@ from seqloom.tasks.speech.features import (
 )
 
 _CLASS_LIMIT = 1_000_000
-_FEATURE_TABLES = ("feats.scp", "feats.ark")
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,14 @@ class AlignedCorpus:
         return counts
 
 
+@dataclass(frozen=True)
+class _Utterance:
+    corpus: int
+    features: Entry
+    labels: Entry
+    speakers: SpeakerStatistics | None
+
+
 def read_aligned(paths: Sequence[str], settings: AcousticSettings, width: int) -> AlignedCorpus:
     """Read data folders and list files. A `width` of 0 is that of the first features."""
     data = settings.data
@@ -93,7 +105,7 @@ def read_aligned(paths: Sequence[str], settings: AcousticSettings, width: int) -
     unlabelled = []
     with data.locator() as locator:
         for corpus, path in enumerate(paths):
-            for part in find_parts(path, _FEATURE_TABLES, is_listing=lambda _: False):
+            for part in find_parts(path, FEATURE_TABLES, is_listing=lambda _: False):
                 features, labels = find_aligned(part, data.format, locator)
                 speakers = _speaker_statistics(Path(part), locator) if by_speaker else None
                 if not features.keys() & labels.keys():
@@ -129,12 +141,34 @@ def read_aligned(paths: Sequence[str], settings: AcousticSettings, width: int) -
     return AlignedCorpus(name, keys, stored, trimmed, sources, index)
 
 
-@dataclass(frozen=True)
-class _Utterance:
-    corpus: int
-    features: Entry
-    labels: Entry
-    speakers: SpeakerStatistics | None
+def _speaker_statistics(path: Path, locator: Locator) -> SpeakerStatistics:
+    folder = path if path.is_dir() else path.parent
+    cmvn = find_table(folder, "cmvn.scp", "cmvn.ark")
+    return SpeakerStatistics.read(cmvn, find_table(folder, "utt2spk"), locator)
+
+
+def _first_width(entries: Iterable[Entry]) -> int:
+    for entry in entries:
+        if len(features := entry.read()):
+            return features.shape[1]
+    return 0
+
+
+def _store_labels(origin: Any, entries: list[Entry], frames: Lengths, tolerance: int) -> Sequences:
+    def build(folder: Path) -> None:
+        problems = []
+        with open_writer(folder / "labels") as writer:
+            for entry, length in zip(entries, frames, strict=True):
+                labels = entry.read()
+                if abs(len(labels) - length) > tolerance or not len(labels):
+                    problems.append(
+                        f"{entry.where}: {length} frames but {len(labels)} labels; "
+                        "data.length_tolerance allows trimming"
+                    )
+                writer.append(labels[:length])
+        refuse(problems)
+
+    return Sequences(cached(["labels", origin, tolerance], build) / "labels")
 
 
 class Frames(Dataset):
@@ -185,33 +219,3 @@ class Frames(Dataset):
             "features": self.corpus.stored.features.values.shape[1],
             "highest_label": int(self.corpus.labels.values.max()),
         }
-
-
-def _speaker_statistics(path: Path, locator: Locator) -> SpeakerStatistics:
-    folder = path if path.is_dir() else path.parent
-    cmvn = find_table(folder, "cmvn.scp", "cmvn.ark")
-    return SpeakerStatistics.read(cmvn, find_table(folder, "utt2spk"), locator)
-
-
-def _first_width(entries: Iterable[Entry]) -> int:
-    for entry in entries:
-        if len(features := entry.read()):
-            return features.shape[1]
-    return 0
-
-
-def _store_labels(origin: Any, entries: list[Entry], frames: Lengths, tolerance: int) -> Sequences:
-    def build(folder: Path) -> None:
-        problems = []
-        with open_writer(folder / "labels") as writer:
-            for entry, length in zip(entries, frames, strict=True):
-                labels = entry.read()
-                if abs(len(labels) - length) > tolerance or not len(labels):
-                    problems.append(
-                        f"{entry.where}: {length} frames but {len(labels)} labels; "
-                        "data.length_tolerance allows trimming"
-                    )
-                writer.append(labels[:length])
-        refuse(problems)
-
-    return Sequences(cached(["labels", origin, tolerance], build) / "labels")

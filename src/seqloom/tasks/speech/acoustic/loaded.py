@@ -1,7 +1,6 @@
-"""A trained acoustic model: log-likelihoods for Kaldi's decoders, samples, and its ONNX graph."""
+"""A trained acoustic model: log-likelihoods for Kaldi's decoders, and samples for the report."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
@@ -9,7 +8,6 @@ from seqloom.data.layout import Ids
 from seqloom.errors import InputError, log
 from seqloom.formats.kaldi.locations import Locator
 from seqloom.formats.kaldi.writer import write_matrices
-from seqloom.nn.onnx_graph import Graph, save_streaming
 from seqloom.tasks.builder import Bundle
 from seqloom.tasks.loaded import LoadedModel, inference
 from seqloom.tasks.samples import Picture, Samples
@@ -115,32 +113,11 @@ def show_alignments(bundle: Bundle, dataset: Frames) -> Samples:
         samples.append((corpus.keys[item], _runs(aligned), _runs(likeliest), accuracy))
     title = f"Posteriors over time for {corpus.keys[items[0]]}"
     picture = Picture(title, np.exp(results[0]).T, "frame", "pdf")
-    return Samples(
-        ("Utterance", "Aligned pdfs", "Likeliest pdfs", "Frames right"), samples, picture
-    )
+    columns = "Utterance", "Aligned pdfs", "Likeliest pdfs", "Frames right"
+    return Samples(columns, samples, picture)
 
 
 def _runs(labels: Ids) -> str:
     """Write each run of equal labels once."""
     firsts = labels[np.diff(labels, prepend=-1) != 0]
     return " ".join(map(str, firsts[:_SHOWN_RUNS]))
-
-
-def write(bundle: Bundle, folder: Path) -> None:
-    model = bundle.model
-    settings = bundle.settings
-    graph = Graph()
-    centred = graph.node("Sub", "features", model.normaliser.mean)
-    x = graph.node("Mul", centred, model.normaliser.scale)
-    x = graph.recurrent_stack(x, model.layers)
-    logits = graph.linear(x, model.output.weight, model.output.bias)
-    log_posteriors = graph.node("LogSoftmax", logits)
-    graph.node("Sub", log_posteriors, bundle.assets.log_priors, outputs=["log_likelihoods"])
-    save_streaming(
-        graph,
-        model.layers,
-        inputs={"features": ["batch", "time", len(model.normaliser.mean)]},
-        outputs={"log_likelihoods": ["batch", "time", len(model.output.weight)]},
-        path=folder / "model.onnx",
-        notes={"delay": str(settings.model.delay), "normalise": settings.features.normalise},
-    )

@@ -10,20 +10,6 @@ from seqloom.tasks.speech.ctc.normalisation import Normalisation
 from seqloom.tasks.speech.features import FeatureStatistics
 
 
-def spellings_of(tokenizer: Tokenizer) -> list[str]:
-    """Return the text of each symbol, with any space that it has."""
-    spell = tokenizer.decode_fragment if isinstance(tokenizer, Subwords) else tokenizer.decode
-    return [spell([symbol]) for symbol in range(len(tokenizer))]
-
-
-def encode_word(tokenizer: Tokenizer, word: str, is_first: bool, follows_space: bool) -> list[int]:
-    """Return the symbols that a word has in its transcript, with any space before it."""
-    if isinstance(tokenizer, Subwords):
-        return tokenizer.encode_fragment(f" {word}" if is_first or follows_space else word)
-    needs_space = follows_space and not is_first and " " in tokenizer.symbols
-    return tokenizer.encode([f" {word}" if needs_space else word])[0]
-
-
 @dataclass(frozen=True)
 class AudioStatistics(FeatureStatistics):
     sample_rate: int
@@ -44,7 +30,17 @@ class CTCAssets:
 
     @cached_property
     def spellings(self) -> list[str]:
-        return spellings_of(self.tokenizer)
+        """The text of each symbol, with any space that it has."""
+        tokenizer = self.tokenizer
+        spell = tokenizer.decode_fragment if isinstance(tokenizer, Subwords) else tokenizer.decode
+        return [spell([symbol]) for symbol in range(len(tokenizer))]
+
+    def encode_word(self, word: str, is_first: bool, follows_space: bool) -> list[int]:
+        """Return the symbols that a word has in its transcript, with any space before it."""
+        if isinstance(self.tokenizer, Subwords):
+            return self.tokenizer.encode_fragment(f" {word}" if is_first or follows_space else word)
+        needs_space = follows_space and not is_first and " " in self.tokenizer.symbols
+        return self.tokenizer.encode([f" {word}" if needs_space else word])[0]
 
     def save(self, folder: Path) -> None:
         self.statistics.save(folder)

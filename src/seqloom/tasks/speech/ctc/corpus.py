@@ -40,7 +40,7 @@ from seqloom.tasks.speech.features import (
     store_features,
 )
 
-_RATE, _FAULTS = range(2)  # the notes that are stored for each clip
+_RATE, _FAULTS = range(2)  # the notes stored for each clip: its file's rate, and its faults
 _CLIPS_FOR_RATE = 100
 
 
@@ -54,11 +54,6 @@ class TranscribedCorpus:
     stored: StoredFeatures
     sources: dict[str, str]
     index: ExampleIndex
-
-    @property
-    def own_rates(self) -> NDArray[np.int64]:
-        """The sample rate of each clip's file."""
-        return self.stored.notes[:, _RATE]
 
     def has(self, fault: Fault) -> NDArray[np.bool_]:
         return self.stored.notes[:, _FAULTS] & int(fault) != 0
@@ -142,9 +137,8 @@ class EncodedCorpus:
     def of(cls, corpus: TranscribedCorpus, targets: list[list[int]], settings: CTCSettings) -> Self:
         frames = corpus.stored.features.lengths
         is_too_short = -(-frames // settings.model.stack) < [*map(steps_needed, targets)]
-        return cls(
-            corpus, targets, is_too_short, frames > settings.data.max_seconds * FRAMES_A_SECOND
-        )
+        is_too_long = frames > settings.data.max_seconds * FRAMES_A_SECOND
+        return cls(corpus, targets, is_too_short, is_too_long)
 
 
 class Transcripts(Dataset):
@@ -189,7 +183,7 @@ class Transcripts(Dataset):
     def facts(self) -> dict[str, Any]:
         """The faults are counted in the whole corpus, since training leaves some of them out."""
         corpus = self.corpus
-        rates = Counter(corpus.own_rates[self.items].tolist())
+        rates = Counter(corpus.stored.notes[self.items, _RATE].tolist())
         symbols = [x for item in self.items for x in self.encoded.targets[item]]
         return {
             "hours": float(self.lengths(0).sum() / FRAMES_A_SECOND / 3600),

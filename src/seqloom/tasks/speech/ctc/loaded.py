@@ -1,4 +1,4 @@
-"""A trained CTC model: transcribing and aligning."""
+"""A trained CTC model: transcribing, aligning, and samples for the report."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,7 +15,7 @@ from seqloom.formats.audio.samples import FAULTS_IN_WORDS, Clip, Fault, Reading
 from seqloom.formats.audio.transcripts import Transcript, Word
 from seqloom.formats.audio.words import joined_pieces
 from seqloom.formats.folders import paths_under
-from seqloom.formats.kaldi.locations import InputFile, Locator
+from seqloom.formats.kaldi.locations import InputFile
 from seqloom.formats.kinds import TABLES, Kind, is_audio, kind_of
 from seqloom.formats.outputs import Inputs
 from seqloom.formats.text import suffix_of
@@ -33,6 +33,8 @@ from seqloom.tasks.speech.features import Features, evenly_spaced
 
 Report = Callable[[Transcript], None]
 InputsReport = Callable[[Inputs], None]
+Decode = Callable[[Clip, Iterator[Features]], tuple[str, list[Word]]]
+"""Makes a clip's text and timed words from the log-posteriors of its pieces."""
 
 _SHOWN_STEPS = 500
 _SHOWN_SYMBOLS = 20
@@ -66,7 +68,7 @@ class Recognizer(LoadedModel[CTCSettings, CTCAssets, CTCModel]):
         search = Search(self._assets, self._settings.decode)
         timer = self._timer()
 
-        def understand(clip: Clip, pieces: Iterator[Features]) -> tuple[str, list[Word]]:
+        def decode(clip: Clip, pieces: Iterator[Features]) -> tuple[str, list[Word]]:
             texts = []
             words = []
             steps = 0
@@ -77,13 +79,8 @@ class Recognizer(LoadedModel[CTCSettings, CTCAssets, CTCModel]):
                 steps += len(piece)
             return joined_pieces(texts), words
 
-        data = self._settings.data
-        with data.locator() as locator:
-            finder = ClipFinder(locator, data.columns)
-            clips = [clip for path in files for clip in _recordings(os.fspath(path), finder)]
-            if on_inputs:
-                on_inputs(self._inputs(clips, locator))
-            return self._transcripts(clips, understand, on_each)
+        paths = (os.fspath(file) for file in files)
+        return self._transcripts(paths, _recordings, decode, on_each, on_inputs)
 
     def align(
         self,
@@ -93,23 +90,14 @@ class Recognizer(LoadedModel[CTCSettings, CTCAssets, CTCModel]):
         on_inputs: InputsReport | None = None,
     ) -> list[Transcript]:
         """Time the words of a corpus's transcripts. The rest is as in `transcribe_with_times`."""
-        settings = self._settings.data
+        normalise = self._settings.data.normalise
         timer = self._timer()
 
-        def understand(clip: Clip, pieces: Iterator[Features]) -> tuple[str, list[Word]]:
+        def decode(clip: Clip, pieces: Iterator[Features]) -> tuple[str, list[Word]]:
             whole = np.concatenate(list(pieces))
-            return clip.text, timer.known(whole, clip.text, settings.normalise, clip.start)
+            return clip.text, timer.known(whole, clip.text, normalise, clip.start)
 
-        with settings.locator() as locator:
-            finder = ClipFinder(locator, settings.columns)
-            clips = [clip for path in as_paths(data) for clip in finder.corpus(path)]
-            if on_inputs:
-                on_inputs(self._inputs(clips, locator))
-            return self._transcripts(clips, understand, on_each)
-
-    def _inputs(self, clips: Iterable[Clip], locator: Locator) -> Inputs:
-        recordings = [clip.file.name for clip in clips]
-        return [*recordings, *locator.names, self._settings.decode.lm, *self._bundle.files]
+        return self._transcripts(as_paths(data), ClipFinder.corpus, decode, on_each, on_inputs)
 
     def _timer(self) -> WordTimer:
         frame = frame_seconds(self._assets.statistics.sample_rate)
@@ -117,29 +105,31 @@ class Recognizer(LoadedModel[CTCSettings, CTCAssets, CTCModel]):
 
     def _transcripts(
         self,
-        clips: Iterable[Clip],
-        understand: Callable[[Clip, Iterator[Features]], tuple[str, list[Word]]],
+        paths: Iterable[str],
+        find: Callable[[ClipFinder, str], Iterable[Clip]],
+        decode: Decode,
         on_each: Report | None,
+        on_inputs: InputsReport | None,
     ) -> list[Transcript]:
-        """Make what can be made of each clip. A bad one does not stop the others."""
+        """Decode each clip that `find` finds at the paths. A bad one does not stop the others."""
         settings = self._settings
         rate = self._assets.statistics.sample_rate
-        attempts = (_Attempt(Reading(clip)) for clip in clips)
-        recordings = ((x, x.filterbanks(rate, settings.features.bins)) for x in attempts)
         transcripts = []
-        with self._decoding(settings.decode) as lanes:
-            for attempt, pieces in log_posteriors_of_pieces(
-                self._model, self._assets, settings, recordings, lanes
-            ):
-                clip = attempt.reading.clip
-                try:
-                    text, words = understand(clip, pieces)
-                except InputError as error:
-                    attempt.error = attempt.error or f"{clip.where}: {error}"
-                    text, words = "", []
-                transcripts.append(attempt.transcript(text, words))
-                if on_each:
-                    on_each(transcripts[-1])
+        with settings.data.locator() as locator:
+            finder = ClipFinder(locator, settings.data.columns)
+            clips = [clip for path in paths for clip in find(finder, path)]
+            if on_inputs:
+                files = [clip.file.name for clip in clips]
+                on_inputs([*files, *locator.names, settings.decode.lm, *self._bundle.files])
+            attempts = (_Attempt(Reading(clip)) for clip in clips)
+            recordings = ((x, x.filterbanks(rate, settings.features.bins)) for x in attempts)
+            with self._decoding(settings.decode) as lanes:
+                for attempt, pieces in log_posteriors_of_pieces(
+                    self._model, self._assets, settings, recordings, lanes
+                ):
+                    transcripts.append(attempt.transcript(decode, pieces))
+                    if on_each:
+                        on_each(transcripts[-1])
         return transcripts
 
 
@@ -164,8 +154,12 @@ class _Attempt:
             self.error = str(error)
             yield np.zeros((1, bins), np.float32)  # so that it keeps its place among the others
 
-    def transcript(self, text: str, words: list[Word]) -> Transcript:
+    def transcript(self, decode: Decode, pieces: Iterator[Features]) -> Transcript:
         clip = self.reading.clip
+        try:
+            text, words = decode(clip, pieces)
+        except InputError as error:
+            self.error = self.error or f"{clip.where}: {error}"
         names = clip.key, clip.recording or clip.key
         if self.error:
             return Transcript(clip.file.name, "", [], 0, 0, *names, error=self.error)
@@ -177,7 +171,7 @@ class _Attempt:
         return Transcript(clip.file.name, text, words, start, end, *names, channel=clip.channel)
 
 
-def _recordings(path: str, finder: ClipFinder) -> Iterable[Clip]:
+def _recordings(finder: ClipFinder, path: str) -> Iterable[Clip]:
     if Path(path).is_dir():
         if not (names := [name for name in paths_under(path) if is_audio(name)]):
             raise InputError(f"{path} holds no audio files")

@@ -14,7 +14,7 @@ from seqloom.formats.audio.words import WORD, joined_pieces, with_words_apart
 from seqloom.parallel.lanes import Lanes
 from seqloom.search.ctc import align, best_path, prefix_search, steps_needed
 from seqloom.search.spelling import WordScorer
-from seqloom.tasks.speech.ctc.assets import CTCAssets, encode_word
+from seqloom.tasks.speech.ctc.assets import CTCAssets
 from seqloom.tasks.speech.ctc.convolutional import CTCModel
 from seqloom.tasks.speech.ctc.filterbanks import (
     FRAMES_A_SECOND,
@@ -111,7 +111,7 @@ class WordTimer:
         for word in WORD.finditer(text):
             if spoken := self.assets.normalisation(word[0]) if normalise else word[0]:
                 follows_space = text[word.start() - 1 : word.start()].isspace()
-                own = encode_word(self.assets.tokenizer, spoken, not symbols, follows_space)
+                own = self.assets.encode_word(spoken, not symbols, follows_space)
                 spelled = self._spelled(own)
                 length += len(spelled)
                 places.append((word[0], length - len(spelled.lstrip()), length))
