@@ -17,6 +17,19 @@ def normal_matrix(rows: int, columns: int, std: float) -> nn.Parameter:
     return nn.Parameter(torch.empty(rows, columns).normal_(std=std))
 
 
+class Linear(nn.Linear):
+    """A linear layer that starts with Glorot's weights and a bias of zero."""
+
+    def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
+        super().__init__(inputs, outputs, bias)
+        nn.init.xavier_uniform_(self.weight)
+        if bias:
+            nn.init.zeros_(self.bias)
+
+    def forward(self, x: Tensor, rectify: bool = False) -> Tensor:
+        return linear(x, self.weight, self.bias, rectify)
+
+
 class Embedding(nn.Module):
     """Looks up a vector for each id, and applies dropout to it."""
 
@@ -60,16 +73,3 @@ def initialise(model: nn.Module, method: Initialiser, scale: float) -> None:
         else:
             bound = scale if method == "uniform" else (2 * scale / sum(weight.shape)) ** 0.5
             weight.uniform_(-bound, bound)
-
-
-class Linear(nn.Linear):
-    """A linear layer that starts with Glorot's weights and a bias of zero."""
-
-    def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
-        super().__init__(inputs, outputs, bias)
-        nn.init.xavier_uniform_(self.weight)
-        if bias:
-            nn.init.zeros_(self.bias)
-
-    def forward(self, x: Tensor, rectify: bool = False) -> Tensor:
-        return linear(x, self.weight, self.bias, rectify)

@@ -27,9 +27,8 @@ class NGramModel:
                 yield hash(words), probability, backoff
 
         table = np.fromiter(entries(), _ENTRY)
-        table = table[
-            np.lexsort([-table["probability"], table["key"]])
-        ]  # of repeats, the best wins
+        # Of repeats, the best comes first and wins.
+        table = table[np.lexsort([-table["probability"], table["key"]])]
         self._keys = np.ascontiguousarray(table["key"])
         self._probabilities = table["probability"] * math.log(10)
         self._backoffs = table["backoff"] * math.log(10)

@@ -37,9 +37,8 @@ class OpenVocabulary:
         """Return a whole word's log-probability, and the context of the next."""
         known = self.model.known(word)
         spelling = self._spelling([*word, END]) if known == UNKNOWN else 0
-        return self.model.log_probability(context, known) + spelling, self.model.after(
-            context, known
-        )
+        score = self.model.log_probability(context, known) + spelling
+        return score, self.model.after(context, known)
 
     def _prospect(self, beginning: str) -> float:
         """Return the most that a word with this beginning could score, without a context."""

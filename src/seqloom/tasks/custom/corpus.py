@@ -3,13 +3,18 @@
 import hashlib
 import operator
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
+from datetime import date
+from enum import Enum
+from numbers import Number
+from pathlib import PurePath
 from typing import Any, Protocol
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from seqloom.data.corpora import ExampleIndex, key_of
 from seqloom.data.dataset import Batch, Dataset, Splits
@@ -19,7 +24,6 @@ from seqloom.data.plans import ITEM, LENGTH, POSITIONS, Plan, plan_of, similar_l
 from seqloom.data.sequences import with_progress
 from seqloom.errors import InputError, log
 from seqloom.settings.data import BatchSettings
-from seqloom.tasks.custom.model import content_of
 from seqloom.tasks.custom.settings import FitSettings
 
 
@@ -166,7 +170,7 @@ def _scan(name: str, examples: Examples, length_of: LengthOf) -> Corpus:
     for index in with_progress(range(len(examples)), f"Reading {name}", every=64):
         example = examples[index]
         lengths[index] = _checked_length(length_of(example), f"{name}[{index}]")
-        content = content_of(example) if is_repeatable else None
+        content = _content_of(example) if is_repeatable else None
         if is_repeatable and content is None:
             log.warning(
                 "%s has objects that cannot be read, so a change in those examples, or a copy of "
@@ -182,7 +186,41 @@ def _scan(name: str, examples: Examples, length_of: LengthOf) -> Corpus:
 
 def _content_of_first(examples: Examples) -> bytes | None:
     seed_generators(0)
-    return content_of(examples[0])
+    return _content_of(examples[0])
+
+
+def _content_of(value: Any, is_in_object: bool = False) -> bytes | None:
+    """Write out an example's data, or return None if some object in it is not understood.
+
+    An object's attributes are read, but not those of objects in it, which may lead anywhere.
+    """
+    if isinstance(value, Tensor):
+        dense = value.detach().to_dense().cpu().contiguous()
+        data = dense.flatten().view(torch.uint8).numpy().tobytes() if dense.numel() else b""
+        return f"{dense.dtype}{tuple(dense.shape)}".encode() + data
+    if hasattr(value, "__array_interface__") and not isinstance(value, np.generic):
+        value = np.asarray(value)  # an image, perhaps
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        return f"{value.dtype}{value.shape}".encode() + value.tobytes()
+    if value is None or isinstance(
+        value, str | bytes | Number | np.generic | PurePath | date | Enum
+    ):
+        return f"{value!s},".encode(errors="backslashreplace")
+    if is_dataclass(value):
+        value = [getattr(value, field.name) for field in fields(value)]
+    elif not isinstance(value, Mapping | tuple | list) and not is_in_object:
+        is_in_object = bool(getattr(value, "__dict__", None))
+        value = vars(value) if is_in_object else value
+    if isinstance(value, Mapping):
+        value = sorted(value.items(), key=lambda item: str(item[0]))
+    if not isinstance(value, tuple | list | np.ndarray):
+        return None
+    parts = [f"[{len(value)}".encode()]
+    for part in value:
+        if (content := _content_of(part, is_in_object)) is None:
+            return None
+        parts.append(content)
+    return b"".join(parts)
 
 
 def _checked_length(length: Any, where: str) -> int:

@@ -2,14 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, is_dataclass
-from datetime import date
-from enum import Enum
-from numbers import Number
-from pathlib import Path, PurePath
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
@@ -21,40 +17,6 @@ from seqloom.settings.schema import Flat
 from seqloom.tasks.custom.settings import RECIPE
 
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
-
-
-def content_of(value: Any, is_in_object: bool = False) -> bytes | None:
-    """Write out an example's data, or return None if some object in it is not understood.
-
-    An object's attributes are read, but not those of objects in it, which may lead anywhere.
-    """
-    if isinstance(value, Tensor):
-        dense = value.detach().to_dense().cpu().contiguous()
-        data = dense.flatten().view(torch.uint8).numpy().tobytes() if dense.numel() else b""
-        return f"{dense.dtype}{tuple(dense.shape)}".encode() + data
-    if hasattr(value, "__array_interface__") and not isinstance(value, np.generic):
-        value = np.asarray(value)  # an image, perhaps
-    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
-        return f"{value.dtype}{value.shape}".encode() + value.tobytes()
-    if value is None or isinstance(
-        value, str | bytes | Number | np.generic | PurePath | date | Enum
-    ):
-        return f"{value!s},".encode(errors="backslashreplace")
-    if is_dataclass(value):
-        value = [getattr(value, field.name) for field in fields(value)]
-    elif not isinstance(value, Mapping | tuple | list) and not is_in_object:
-        is_in_object = bool(getattr(value, "__dict__", None))
-        value = vars(value) if is_in_object else value
-    if isinstance(value, Mapping):
-        value = sorted(value.items(), key=lambda item: str(item[0]))
-    if not isinstance(value, tuple | list | np.ndarray):
-        return None
-    parts = [f"[{len(value)}".encode()]
-    for part in value:
-        if (content := content_of(part, is_in_object)) is None:
-            return None
-        parts.append(content)
-    return b"".join(parts)
 
 
 def describe_model(model: nn.Module) -> dict[str, Any]:
