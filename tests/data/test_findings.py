@@ -116,7 +116,8 @@ def test_evaluating_records_with_another_key_warns_until_it_is_named(trained, tm
 
 @pytest.mark.parametrize("name", PROSE)
 def test_regular_prose_is_no_table(name, tmp_path):
-    assert list(find_not_prose(str(write_lines(tmp_path / name, PROSE[name])), "utf-8")) == []
+    path = write_lines(tmp_path / name, PROSE[name])
+    assert list(find_not_prose(str(path), "utf-8", "text")) == []
 
 
 @pytest.fixture
@@ -198,7 +199,7 @@ def test_the_report_escapes_a_line_that_a_finding_quotes(train, tmp_path):
     ],
 )
 def test_real_prose_is_told_from_real_tables(name, is_prose, real):
-    assert len(list(find_not_prose(str(real / name), "utf-8"))) == (0 if is_prose else 1)
+    assert len(list(find_not_prose(str(real / name), "utf-8", "text"))) == (0 if is_prose else 1)
 
 
 def test_real_splits_do_not_overlap(real):

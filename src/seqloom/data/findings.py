@@ -1,8 +1,5 @@
 """What is worth a warning about a run's data, found before it trains. A finding refuses nothing."""
 
-import csv
-import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import TypedDict
@@ -13,7 +10,7 @@ from seqloom.data.corpora import BLANK
 from seqloom.data.dataset import Dataset, Splits
 from seqloom.errors import log
 from seqloom.formats.documents import has_text_records
-from seqloom.formats.kinds import Kind, holds_json_lines, kind_of
+from seqloom.formats.kinds import describe_columns, holds_json_lines
 from seqloom.formats.text import read_lines
 
 MUCH_UNKNOWN = 0.1
@@ -25,8 +22,6 @@ _DUPLICATE_SHARE = 0.05
 _SAMPLE_LINES = 300
 _SAMPLE_WIDTH = 10_000
 _FEWEST_LINES = 3
-_REGULAR_SHARE = 0.9
-_TAG = re.compile(r"O|[BIESLU]-\S+")
 
 
 class Finding(TypedDict):
@@ -43,8 +38,9 @@ def find_overlap(splits: Splits) -> Iterator[Finding]:
     """Report a validation or test set of which too much is in the training data."""
     training = splits.train.examples
     for name, dataset in splits.in_words().items():
-        if training is None or dataset is splits.train or (examples := dataset.examples) is None:
+        if dataset is splits.train:
             continue
+        examples = dataset.examples
         is_worded = examples.keys != BLANK
         repeated = np.flatnonzero(is_worded & np.isin(examples.keys, training.keys))
         total = int(is_worded.sum())
@@ -64,8 +60,7 @@ def find_overlap(splits: Splits) -> Iterator[Finding]:
 def find_duplicates(splits: Splits) -> Iterator[Finding]:
     """Report a split in which too many examples repeat an earlier one."""
     for name, dataset in splits.in_words().items():
-        if (examples := dataset.examples) is None:
-            continue
+        examples = dataset.examples
         worded = examples.keys[examples.keys != BLANK]
         keys, counts = np.unique(worded, return_counts=True)
         if (repeats := len(worded) - len(keys)) > _DUPLICATE_SHARE * len(worded):
@@ -111,7 +106,7 @@ def find_tables_among(datasets: Iterable[Dataset], encoding: str, field: str) ->
     return list(islice(found, _MOST_FILES))
 
 
-def find_not_prose(path: str, encoding: str, field: str = "text") -> Iterator[Finding]:
+def find_not_prose(path: str, encoding: str, field: str) -> Iterator[Finding]:
     """Report a file that a model of text would read as prose, but that seems to be a table."""
     if holds_json_lines(path, encoding):
         if field and not has_text_records(path, encoding, field):
@@ -128,35 +123,10 @@ def find_not_prose(path: str, encoding: str, field: str = "text") -> Iterator[Fi
         for number, line in islice(numbered, _SAMPLE_LINES)
         if line.strip() and not line.startswith("#")  # CoNLL-U has comments
     }
-    if len(sample) >= _FEWEST_LINES and (form := _tabular_form(list(sample.values()), path)):
+    if len(sample) >= _FEWEST_LINES and (form := describe_columns(list(sample.values()), path)):
         number, line = next(iter(sample.items()))
         yield Finding(
             kind="not-prose",
             message=f"{path} seems to be {form}, such as line {number}: {line[:80]!r}. All of it, "
             "labels too, is read as text. Save the text alone, or as JSON Lines",
         )
-
-
-def _tabular_form(lines: list[str], path: str) -> str:
-    """Describe the columns that nearly all the lines have, or say nothing if they have none."""
-    enough = _REGULAR_SHARE * len(lines)
-    is_named_so = kind_of(path) == Kind.DELIMITED
-    for delimiter, name in ("\t", "tabs"), (",", "commas"), (";", "semicolons"), ("|", "bars"):
-        rows = [next(csv.reader([line.replace("\r", " ")], delimiter=delimiter)) for line in lines]
-        if is_named_so and len(rows[0]) > 1:  # however many lines its cells run over
-            return f"a table, with {len(rows[0])} columns between {name}"
-        width, count = Counter(map(len, rows)).most_common(1)[0]
-        # In prose a space or the line's end follows a comma or a semicolon.
-        is_spaced = sum(row[-1][:1] in ("", " ") for row in rows) > len(rows) / 2
-        is_punctuation = delimiter in ",;" and is_spaced
-        if width > 1 and count >= enough and not is_punctuation:
-            return f"a table or a CoNLL file, with {width} columns between {name}"
-    rows = [line.split() for line in lines]
-    width, count = Counter(map(len, rows)).most_common(1)[0]
-    last_words = [row[-1] for row in rows]
-    are_tags = (
-        sum(word.isupper() or bool(_TAG.fullmatch(word)) for word in last_words) > len(rows) / 2
-    )
-    if 2 <= width <= 6 and count >= enough and are_tags and not all(map(str.isupper, lines)):
-        return "a CoNLL file, with a word and its tags on each line"
-    return ""

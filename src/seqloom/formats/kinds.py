@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from enum import StrEnum
@@ -68,6 +69,8 @@ TABLES = (Kind.DELIMITED, Kind.JSON_LINES, Kind.WORKBOOK, Kind.PARQUET)
 CATALOGUES = (Kind.PO, Kind.XLIFF)
 BILINGUAL = (Kind.TMX, *CATALOGUES)
 
+DELIMITERS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars"}
+
 _BEGINNINGS = {
     Kind.PO: r'(?:#.*\n\s*)*+(?:msgctxt|msgid)\s+"',
     Kind.XLIFF: r"(?:<[?!][^>]*>\s*)*+<xliff\b",
@@ -85,6 +88,8 @@ _BEGINNINGS = {
 _HEAD_LINES = 200
 _HEAD_WIDTH = 1000
 _COLUMN_NAME = re.compile(r"[\w.()-]+(?: [\w.()-]+)?", re.ASCII)
+_REGULAR_SHARE = 0.9
+_TAG = re.compile(r"O|[BIESLU]-\S+")
 
 
 def kind_of(path: PathLike) -> Kind:
@@ -106,6 +111,31 @@ def kind_of_lines(lines: Sequence[str]) -> Kind:
         if are_names and rows and all(len(row) == len(header) for row in rows[:-1] or rows):
             return Kind.DELIMITED
     return Kind.OTHER
+
+
+def describe_columns(lines: list[str], path: str) -> str:
+    """Describe the columns that nearly all the lines have, or say nothing if they have none."""
+    enough = _REGULAR_SHARE * len(lines)
+    is_named_so = kind_of(path) == Kind.DELIMITED
+    for delimiter, name in DELIMITERS.items():
+        rows = [next(csv.reader([line.replace("\r", " ")], delimiter=delimiter)) for line in lines]
+        if is_named_so and len(rows[0]) > 1:  # however many lines its cells run over
+            return f"a table, with {len(rows[0])} columns between {name}"
+        width, count = Counter(map(len, rows)).most_common(1)[0]
+        # In prose a space or the line's end follows a comma or a semicolon.
+        is_spaced = sum(row[-1][:1] in ("", " ") for row in rows) > len(rows) / 2
+        is_punctuation = delimiter in ",;" and is_spaced
+        if width > 1 and count >= enough and not is_punctuation:
+            return f"a table or a CoNLL file, with {width} columns between {name}"
+    rows = [line.split() for line in lines]
+    width, count = Counter(map(len, rows)).most_common(1)[0]
+    last_words = [row[-1] for row in rows]
+    are_tags = (
+        sum(word.isupper() or bool(_TAG.fullmatch(word)) for word in last_words) > len(rows) / 2
+    )
+    if 2 <= width <= 6 and count >= enough and are_tags and not all(map(str.isupper, lines)):
+        return "a CoNLL file, with a word and its tags on each line"
+    return ""
 
 
 def holds_json_lines(path: str, encoding: str) -> bool:

@@ -4,13 +4,14 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain, dropwhile, islice
 
 from seqloom.errors import InputError
+from seqloom.formats.kinds import DELIMITERS
 from seqloom.formats.tables.header import COLUMN_LIMIT, Chosen, Columns, Row, find_header
 from seqloom.formats.text import LINE_LIMIT, read_lines
 
-_DELIMITERS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars"}
 _DECLARATION = re.compile(r'"?sep=([\t,;|])"?', re.IGNORECASE)  # Excel's, on the first line
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 _NUMBER = re.compile(r"([+-]?[\d.]*\d(e[+-]?\d+)?)?", re.IGNORECASE)
@@ -21,10 +22,7 @@ _ROWS_TO_FIND_DELIMITER = 500
 
 def read_delimited(path: str, encoding: str, columns: Columns, chosen: Chosen) -> Iterator[Row]:
     """Yield every row. The wanted columns help to tell what separates the cells."""
-
-    def lines() -> Iterator[str]:
-        return _table_lines(path, encoding)
-
+    lines = partial(_table_lines, path, encoding)
     sample = _sample(lines())
     if declaration := _DECLARATION.fullmatch(sample[0] if sample else ""):
         delimiter = declaration[1]
@@ -66,13 +64,13 @@ def _find_delimiter(sample: list[str], path: str, columns: Columns, chosen: Chos
     if has_tabs and with_tabs[0]:
         return "\t"
     fits = {}
-    for delimiter in _DELIMITERS:
+    for delimiter in DELIMITERS:
         if any(delimiter in line for line in filled):
             has_header, *shape = _fit(sample, delimiter, columns, chosen) or (False,)
             fits[delimiter] = (has_header, has_tabs and delimiter == "\t", *shape)
     best = [delimiter for delimiter, fit in fits.items() if fit == max(fits.values())]
     if len(best) > 1 and "\t" not in best:
-        names = " or ".join(_DELIMITERS[delimiter] for delimiter in best)
+        names = " or ".join(DELIMITERS[delimiter] for delimiter in best)
         raise InputError(
             f"{path}: its cells could be separated by {names}; give it a header that names "
             f"{columns}, or names for data.columns, or a first line such as sep={best[-1]}"
