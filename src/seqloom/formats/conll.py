@@ -1,4 +1,4 @@
-"""Files with a word on each line and an empty line between sentences: CoNLL and CoNLL-U."""
+"""CoNLL and CoNLL-U, which have a word on each line, and the BIO tags that mark entities."""
 
 import csv
 import re
@@ -21,7 +21,6 @@ _SEPARATORS = "\t,;| "  # the space is last, since it may follow any of the othe
 _SAMPLE_LINES = 2000
 _HEADER_LINES = 10
 _MOST_PROBLEMS = 1000
-
 _TAG = re.compile(r"([BIESLU])(?:[-_](.+))?|O", re.IGNORECASE)
 
 
@@ -122,6 +121,35 @@ class ConllFile:
         raise InputError(f"{self.name} has no column {column} for data.columns, but only {known}")
 
 
+def is_entity_tag(label: str) -> bool:
+    return bool(_TAG.fullmatch(label))
+
+
+def mark_entities(labels: Sequence[str]) -> bool:
+    """Tell whether these are the tags of BIO, or of a relative such as IOB1, BIOES or BILOU."""
+    matches = [_TAG.fullmatch(label) for label in labels]
+    return all(matches) and any(match and match[1] in tuple("BIbi") for match in matches)
+
+
+def entities(tags: Sequence[str]) -> list[tuple[int, int, str]]:
+    """List each entity's first word, last word and type.
+
+    As in CoNLL's own scorer, an `I` that goes on with nothing begins an entity.
+    """
+    found: list[tuple[int, int, str]] = []
+    open_type = None
+    for place, tag in enumerate(tags):
+        match = _TAG.fullmatch(tag)
+        if not match or not match[1]:
+            open_type = None
+            continue
+        prefix, kind = match[1].upper(), match[2] or ""
+        goes_on = prefix in "IEL" and kind == open_type
+        found.append((found.pop()[0] if goes_on else place, place, kind))
+        open_type = kind if prefix in "BI" else None
+    return found
+
+
 def _cells(line: str, separator: str) -> list[str]:
     """Split a line, and drop the empty cells at its end. Only spreadsheets quote."""
     if separator == " ":
@@ -165,32 +193,3 @@ def _problem_with(cells: list[str], shape: _Shape) -> str:
         shown = first_few([repr(cell[:30]) for cell in cells[:6]])
         return f"expected {shape.width} columns, found {len(cells)} ({shown})"
     return "" if cells[shape.label] else "the word has no label"
-
-
-def is_entity_tag(label: str) -> bool:
-    return bool(_TAG.fullmatch(label))
-
-
-def mark_entities(labels: Sequence[str]) -> bool:
-    """Tell whether these are the tags of BIO, or of a relative such as IOB1, BIOES or BILOU."""
-    matches = [_TAG.fullmatch(label) for label in labels]
-    return all(matches) and any(match and match[1] in tuple("BIbi") for match in matches)
-
-
-def entities(tags: Sequence[str]) -> list[tuple[int, int, str]]:
-    """List each entity's first word, last word and type.
-
-    As in CoNLL's own scorer, an `I` that goes on with nothing begins an entity.
-    """
-    found: list[tuple[int, int, str]] = []
-    open_type = None
-    for place, tag in enumerate(tags):
-        match = _TAG.fullmatch(tag)
-        if not match or not match[1]:
-            open_type = None
-            continue
-        prefix, kind = match[1].upper(), match[2] or ""
-        goes_on = prefix in "IEL" and kind == open_type
-        found.append((found.pop()[0] if goes_on else place, place, kind))
-        open_type = kind if prefix in "BI" else None
-    return found

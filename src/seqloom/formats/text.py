@@ -122,6 +122,31 @@ def cut_at_spaces(line: str, longest: int) -> Iterator[str]:
     yield line[start:]
 
 
+def has_surrogate(text: str) -> bool:
+    """Tell whether it has half of a surrogate pair, which is how undecodable bytes show."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return True
+    return False
+
+
+def plain_name(name: str) -> str:
+    """Fold the ways in which people write one name: `Source Text`, `source_text`."""
+    return " ".join(name.casefold().replace("_", " ").split())
+
+
+def text_line(labels: list[str]) -> str:
+    """Write the label of a whole text, with spaces for any line breaks in it."""
+    (label,) = labels
+    return " ".join(label.splitlines())
+
+
+def words_line(labels: list[str]) -> str:
+    """Write a field for each word. White space inside a label becomes an underscore."""
+    return " ".join("_".join(label.split()) for label in labels)
+
+
 def _text_codec(encoding: str) -> codecs.CodecInfo:
     try:
         "".encode(encoding)  # this also refuses the codecs that are not for text, such as base64
@@ -179,32 +204,8 @@ def _checked_lines(
         yield line
 
 
-def has_surrogate(text: str) -> bool:
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        return True
-    return False
-
-
 def _not_text(name: str, number: int, encoding: str) -> InputError:
     return InputError(
         f"{name}, line {number}: not {encoding.upper()} text; name its encoding with data.encoding "
         "(--encoding outside training), such as data.encoding=cp1252 or utf-16-le"
     )
-
-
-def text_line(labels: list[str]) -> str:
-    """Write the label of a whole text, with spaces for any line breaks in it."""
-    (label,) = labels
-    return " ".join(label.splitlines())
-
-
-def words_line(labels: list[str]) -> str:
-    """Write a field for each word. White space inside a label becomes an underscore."""
-    return " ".join("_".join(label.split()) for label in labels)
-
-
-def plain_name(name: str) -> str:
-    """Fold the ways in which people write one name: `Source Text`, `source_text`."""
-    return " ".join(name.casefold().replace("_", " ").split())

@@ -51,9 +51,9 @@ def open_audio(path: Path, offset: int = 0, start: float = 0.0) -> Iterator[Stre
             wave = _find_wave(file, offset)
             if offset and not wave:
                 raise UnreadableAudio(f"there is no WAV data at byte {offset}")
-            needs_view = wave and (offset or not wave.stated_bytes)
+            source = _WaveView(file, wave) if wave and (offset or not wave.stated_bytes) else path
             try:
-                sound = soundfile.SoundFile(_WaveView(file, wave) if wave and needs_view else path)
+                sound = soundfile.SoundFile(source)
             except (soundfile.SoundFileError, TypeError) as error:  # the second is for .raw
                 if offset:
                     raise UnreadableAudio(f"its WAV data cannot be read ({error})") from error

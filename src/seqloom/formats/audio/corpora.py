@@ -33,8 +33,8 @@ _TEXT_SUFFIXES = (".txt", ".TXT", ".lab")
 _IN_ARCHIVE = re.compile(r"(.+):(\d{1,18})")
 
 
-class _Row(NamedTuple):
-    """Describes a clip as it is listed, before its recording has been located."""
+class _ListedClip(NamedTuple):
+    """A clip as it is listed, before its recording has been located."""
 
     key: str
     location: str
@@ -76,7 +76,7 @@ class ClipFinder:
                 file = self._locate(row, Path(table))
             yield Clip("", file, **row.details)
 
-    def _recording_rows(self, table: str) -> list[_Row]:
+    def _recording_rows(self, table: str) -> list[_ListedClip]:
         """Where nothing marks out the recordings' column, the table is read as for training."""
         columns = _RecordingColumn(_RECORDING, _FURTHER_COLUMNS)
         chosen = self.columns[:1] if self.columns else None
@@ -87,7 +87,7 @@ class ClipFinder:
         rows = []
         for line, (name, _, offset, duration) in cells:
             where = f"{table}, line {line}"
-            rows.append(_Row("", name, where, "", _stretch(offset, duration, where)))
+            rows.append(_ListedClip("", name, where, "", _stretch(offset, duration, where)))
         return rows
 
     def _listed_in(self, part: str) -> list[Clip]:
@@ -110,7 +110,7 @@ class ClipFinder:
         refuse(problems)
         return clips
 
-    def _locate(self, row: _Row, listing: Path) -> InputFile:
+    def _locate(self, row: _ListedClip, listing: Path) -> InputFile:
         # Kaldi's paths start from the working folder. A table's own files have the first claim.
         if listing.name != "wav.scp":
             with suppress(OSError, ValueError):
@@ -124,28 +124,28 @@ class ClipFinder:
                     return self.locator.find(str(path), listing, row.where)
             raise
 
-    def _table_rows(self, path: str) -> Iterator[_Row]:
+    def _table_rows(self, path: str) -> Iterator[_ListedClip]:
         self.locator.find(path, None, "the data")
         encoding = self.locator.encoding
         if not self.columns and (spoken := read_ljspeech(Path(path), encoding, _COLUMNS)):
             for line, (name, text) in spoken:
-                yield _Row(Path(name).stem, name, f"{path}, line {line}", text, {})
+                yield _ListedClip(Path(name).stem, name, f"{path}, line {line}", text, {})
             return
         for line, cells in read_table(path, encoding, _COLUMNS, self.columns):
             name, text, speaker, offset, duration = cells
             where = f"{path}, line {line}"
             details = {"speaker": speaker, **_stretch(offset, duration, where)}
-            yield _Row(Path(name).stem, name, where, text, details)
+            yield _ListedClip(Path(name).stem, name, where, text, details)
 
-    def _librispeech_rows(self, path: str) -> Iterator[_Row]:
+    def _librispeech_rows(self, path: str) -> Iterator[_ListedClip]:
         """Each line has a key, SPEAKER-CHAPTER-NUMBER, which is the name of a file beside it."""
         for key, text, where in self.locator.table(self.locator.find(path, None, "the data")):
             stem = Path(path).absolute().parent / key
             names = (f"{stem}{suffix}" for suffix in SUFFIXES[Kind.AUDIO].split())
             location = next(filter(os.path.isfile, names), f"{stem}.flac")
-            yield _Row(key, location, where, text, {"speaker": key.split("-")[0]})
+            yield _ListedClip(key, location, where, text, {"speaker": key.split("-")[0]})
 
-    def _kaldi_rows(self, folder: Path) -> Iterator[_Row]:
+    def _kaldi_rows(self, folder: Path) -> Iterator[_ListedClip]:
         def table(name: str) -> dict[str, tuple[str, str]]:
             source = self.locator.find(find_table(folder, name), None, "the data")
             return {key: (rest, where) for key, rest, where in self.locator.table(source)}
@@ -175,7 +175,7 @@ class ClipFinder:
                 location, details["offset"] = in_archive[1], int(in_archive[2])
             if key in transcripts:
                 details["speaker"] = speakers[key][0] if key in speakers else ""
-                yield _Row(key, location, where, transcripts[key][0], details)
+                yield _ListedClip(key, location, where, transcripts[key][0], details)
 
     def _beside_their_texts(self, recordings: list[str], corpus: str) -> list[Clip]:
         """Pair each x.wav with its x.txt."""

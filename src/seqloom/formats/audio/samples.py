@@ -16,7 +16,7 @@ from seqloom.formats.kaldi.locations import InputFile
 Waveform = NDArray[np.float32]
 """Mono, on the scale of 16-bit integers as in Kaldi."""
 
-LOWEST_RATE = 1000
+_LOWEST_RATE = 1000
 _HIGHEST_RATE = 768_000
 _FULL_SCALE = 32768
 _OVERRUN = 0.5  # the seconds by which Kaldi lets a segment end after its recording
@@ -148,10 +148,10 @@ def rate_of(clip: Clip) -> int:
 def _opened(clip: Clip) -> Iterator[Stream]:
     try:
         with open_audio(clip.file.path, clip.offset, clip.start) as stream:
-            if not LOWEST_RATE <= stream.rate <= _HIGHEST_RATE:
+            if not _LOWEST_RATE <= stream.rate <= _HIGHEST_RATE:
                 raise UnreadableAudio(
                     f"its sample rate, {stream.rate:,} Hz, "
-                    f"is not from {LOWEST_RATE:,} to {_HIGHEST_RATE:,}"
+                    f"is not from {_LOWEST_RATE:,} to {_HIGHEST_RATE:,}"
                 )
             yield stream
     except UnreadableAudio as error:

@@ -38,7 +38,7 @@ class Word:
 
 @dataclass(frozen=True)
 class Transcript:
-    """What was heard in a recording, or in its stretch from `start` to `end`."""
+    """What was recognised in a recording, or in its stretch from `start` to `end`."""
 
     file: str
     text: str
@@ -52,7 +52,7 @@ class Transcript:
     error: str = ""
     """If there is no result, the reason."""
     channel: int | None = None
-    """The one that was heard, from 0, if they were not mixed."""
+    """The one that was transcribed, from 0, if they were not mixed."""
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,8 @@ def _textgrid(transcript: Transcript) -> str:
     tier.append(f"intervals: size = {len(intervals)}")
     for number, (start, end, text) in enumerate(intervals, 1):
         tier += [f"intervals [{number}]:", f"    xmin = {start}", f"    xmax = {end}"]
-        tier.append(f"    text = {_quoted(text)}")
+        escaped = text.replace('"', '""')
+        tier.append(f'    text = "{escaped}"')
     lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', "", *extent]
     lines += ["tiers? <exists>", "size = 1", "item []:", "    item [1]:"]
     return "".join(f"{line}\n" for line in (*lines, *(f"        {line}" for line in tier)))
@@ -117,14 +118,14 @@ def _srt(transcript: Transcript) -> str:
         f"{number}\n{_clock(start, ',')} --> {_clock(end, ',')}\n"
         + _SRT_MARKUP.sub("\\g<0>\u2060", text)
         + "\n\n"
-        for number, (start, end, text) in enumerate(cues(transcript), 1)
+        for number, (start, end, text) in enumerate(_cues(transcript), 1)
     )
 
 
 def _vtt(transcript: Transcript) -> str:
     return "WEBVTT\n\n" + "".join(
         f"{_clock(start, '.')} --> {_clock(end, '.')}\n{html.escape(text, quote=False)}\n\n"
-        for start, end, text in cues(transcript)
+        for start, end, text in _cues(transcript)
     )
 
 
@@ -139,7 +140,7 @@ FORMATS = {
 }
 
 
-def cues(transcript: Transcript) -> Iterator[tuple[float, float, str]]:
+def _cues(transcript: Transcript) -> Iterator[tuple[float, float, str]]:
     """Yield the start, the end and the one or two lines of each subtitle."""
     groups: list[list[Word]] = []
     for word in transcript.words:
@@ -180,10 +181,6 @@ def _columns(line: str) -> int:
 def _clock(seconds: float, separator: str) -> str:
     whole, milliseconds = divmod(round(seconds * 1000), 1000)
     return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}{separator}{milliseconds:03}"
-
-
-def _quoted(text: str) -> str:
-    return '"' + text.replace('"', '""') + '"'
 
 
 Write = Callable[[Transcript], None]

@@ -19,7 +19,7 @@ def joined(words: Iterable[str]) -> str:
 
 
 def joined_pieces(texts: Iterable[str]) -> str:
-    """Join what was heard in the pieces of a recording, with a space where the script has them."""
+    """Join the transcripts of the pieces of a recording, with a space if the script has them."""
     parts: list[str] = []
     for text in filter(None, map(single_spaced, texts)):
         is_unspaced = parts and _CHARACTER.match(parts[-1][-1]) and _CHARACTER.match(text)

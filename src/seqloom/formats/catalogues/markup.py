@@ -19,7 +19,7 @@ _ANNOTATIONS = ("mrk", "hi", "sm", "em", "")
 """One side may have these without the other. Comments have no name."""
 
 
-class Run(NamedTuple):
+class TextRun(NamedTuple):
     """A stretch of a segment's text, between two of its inline tags."""
 
     stand_in: str
@@ -59,17 +59,17 @@ def refuse_entities(element: Any, path: str) -> None:
         )
 
 
-def runs_of(segment: Any, stand_in: str = "") -> Iterator[Run]:
-    yield Run(stand_in, segment, "text")
+def runs_of(segment: Any, stand_in: str = "") -> Iterator[TextRun]:
+    yield TextRun(stand_in, segment, "text")
     for child in segment:
         name = name_of(child)
         number = name and (child.get("id") or child.get("i") or child.get("x") or "")
         label = re.sub(r"[^a-zA-Z0-9]", "", name + number)[:40] or "x"
         if name in _WRAPPERS and not _is_protected(child):
             yield from runs_of(child, f"<{label}>")
-            yield Run(f"</{label}>", child, "tail")
+            yield TextRun(f"</{label}>", child, "tail")
         else:
-            yield Run(f"<{label}/>", child, "tail")
+            yield TextRun(f"<{label}/>", child, "tail")
 
 
 def text_of(segment: Any) -> str:

@@ -20,7 +20,7 @@ from seqloom.formats.catalogues.base import (
     language_of_folder,
     translate_keeping_spaces,
 )
-from seqloom.formats.catalogues.po_syntax import OBSOLETE, Entry, parse_entries, quoted
+from seqloom.formats.catalogues.po_syntax import OBSOLETE, Entry, parse_entries, string_literal
 from seqloom.formats.text import normalise_text
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
@@ -144,7 +144,7 @@ class POFile(Catalogue):
         if self._header_entry and (header := self._header_entry.text("msgstr")):
             field = f"Plural-Forms: {self._header['plural-forms']}\n"
             last = self._header_entry.lines.stop - 1
-            added = quoted(field if header.endswith("\n") else f"\n{field}")
+            added = string_literal(field if header.endswith("\n") else f"\n{field}")
             lines[last] = lines[last].rstrip("\r\n") + self._newline + added + self._newline
 
     @property
@@ -179,7 +179,7 @@ class POFile(Catalogue):
         for number, form in enumerate(forms):
             keyword = f"msgstr[{number}]" if entry.is_plural else "msgstr"
             own = "".join(lines[entry.fields[keyword].lines]) if entry.text(keyword) else ""
-            written += (own.rstrip("\r\n") or f"{keyword} {quoted(form)}") + self._newline
+            written += (own.rstrip("\r\n") or f"{keyword} {string_literal(form)}") + self._newline
         first = min(x.lines.start for name, x in entry.fields.items() if name.startswith("msgstr"))
         _replace(lines, slice(first, entry.lines.stop), written)
 

@@ -83,7 +83,8 @@ class Entry:
     @property
     def fault(self) -> str:
         """Say what part it lacks, if any, and on which line."""
-        (first, *_, last) = [*self.fields] * 2
+        keywords = list(self.fields)
+        first, last = keywords[0], keywords[-1]
         if _kind(first) not in _FOLLOWERS[""]:
             return f"line {self.start + 1}: this {_kind(first)} has no msgid of its own"
         if not last.startswith("msgstr"):
@@ -114,7 +115,7 @@ def parse_entries(lines: Sequence[str], encoding: str, path: str) -> Iterator[En
             pieces[last] += [(number, string) for string in strings]
             continue
         if not keyword and not line.lstrip().startswith("#"):
-            is_unclosed = len(re.findall(r'"', re.sub(r"\\.", "", line))) % 2
+            is_unclosed = re.sub(r"\\.", "", line).count('"') % 2
             problem = "a string has no closing quote" if is_unclosed else "this is not valid"
             raise InputError(f"{path}, line {number + 1}: {problem} in a PO file")
         if not entry or (last and (_kind(keyword) not in _FOLLOWERS[_kind(last)])):
@@ -130,7 +131,7 @@ def parse_entries(lines: Sequence[str], encoding: str, path: str) -> Iterator[En
     yield from finish()
 
 
-def quoted(text: str) -> str:
+def string_literal(text: str) -> str:
     return f'"{text.translate(_ESCAPES)}"'
 
 

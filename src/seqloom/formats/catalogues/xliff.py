@@ -20,7 +20,7 @@ from seqloom.formats.catalogues.base import (
 from seqloom.formats.catalogues.markup import (
     SAFELY,
     XML,
-    Run,
+    TextRun,
     children,
     name_of,
     parsing,
@@ -285,7 +285,7 @@ def _has_words(element: Any) -> bool:
 
 
 def _translate_runs(
-    targets: Sequence[Sequence[Run]], translate: Translate, keeps_lines: Sequence[bool]
+    targets: Sequence[Sequence[TextRun]], translate: Translate, keeps_lines: Sequence[bool]
 ) -> None:
     """Replace the text between each target's inline tags, which stay as they are."""
     texts = ["".join(run.stand_in + run.text for run in runs) for runs in targets]
@@ -300,7 +300,7 @@ def _translate_runs(
             setattr(run.node, run.attribute, _NOT_IN_XML.sub("", part) or None)
 
 
-def _between_stand_ins(translation: str, runs: Sequence[Run]) -> list[str] | None:
+def _between_stand_ins(translation: str, runs: Sequence[TextRun]) -> list[str] | None:
     """Cut a translation at the stand-ins, if it has them all in their order."""
     parts = []
     for run in runs[1:]:

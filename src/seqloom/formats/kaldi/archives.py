@@ -69,13 +69,9 @@ def index_table(
     specifier: str, reader: Reader, locator: Locator, listed_in: Path | None = None, where: str = ""
 ) -> dict[str, Entry]:
     """Return the entries by key, in order. A bare path is an archive unless it ends in `.scp`."""
-    if match := SPECIFIER.fullmatch(specifier.strip()):
-        location = match[2]
-        is_scp = "scp" in match[1].lower()
-    else:
-        location = specifier
-        is_scp = suffix_of(location) == ".scp"
-    source = locator.find(location, listed_in, where or "the specifier")
+    match = SPECIFIER.fullmatch(specifier.strip())
+    is_scp = "scp" in match[1].lower() if match else suffix_of(specifier) == ".scp"
+    source = locator.find(location_of(specifier), listed_in, where or "the specifier")
     entries = _scp_entries(source, reader, locator) if is_scp else _ark_entries(source, reader)
     by_key: dict[str, Entry] = {}
     for entry in entries:

@@ -1,4 +1,4 @@
-"""Kaldi's names for input: paths, `-` and `command |`. Only this module runs input commands."""
+"""Finding Kaldi's inputs: folders, paths, `-` and `command |`. Only this module runs the last."""
 
 import glob
 import hashlib
@@ -56,6 +56,10 @@ class _DeferredCommand(InputFile):
         named = (x for word in words for x in (word, *sorted(glob.glob(word))))  # noqa: PTH207
         digests = [of_file(Path(name)) for name in named if os.path.isfile(name)]  # noqa: PTH113
         return hashlib.sha256(json.dumps([self.name, digests]).encode()).hexdigest()
+
+
+def is_command(location: str) -> bool:
+    return location.startswith("|") or location.endswith("|")
 
 
 def vet_command(command: str, allowed: bool, where: str) -> None:
@@ -130,7 +134,7 @@ class Locator:
         return {source.name: source.digest(of_file) for source in self._inputs.values()}
 
     def _fetch(self, location: str, listed_in: Path | None, where: str, defer: bool) -> InputFile:
-        if location.endswith("|") or location.startswith("|"):
+        if is_command(location):
             vet_command(location, self.allow_commands, where)
             run = partial(self._run, location, where)
             return _DeferredCommand(location, run) if defer else InputFile(location, run())
@@ -162,21 +166,6 @@ class Locator:
         return Path(self._spool.name, str(next(self._copies)))
 
 
-def _look_for(location: str, listed_in: Path | None, where: str) -> Path:
-    """Try a path from each folder in turn, as written and then as Windows may have meant it."""
-    listing_folders = listed_in.absolute().parents[:2] if listed_in else ()
-    folders = dict.fromkeys([Path.cwd(), *listing_folders])
-    spellings = dict.fromkeys([location, location.strip('"').replace("\\", "/")])
-    with suppress(OSError):
-        for folder in folders:
-            for spelling in spellings:
-                path = folder / spelling
-                if path.is_file() or (path.is_fifo() and not listed_in):
-                    return path
-    tried = "" if Path(location).is_absolute() else f" in {' or '.join(map(str, folders))}"
-    raise InputError(f"{where}: cannot find {location[:300]!r}{tried}")
-
-
 def find_parts(path: str, tables: Collection[str], is_listing: Callable[[str], bool]) -> list[str]:
     """List the Kaldi data folders, and the files that list utterances, that a path stands for.
 
@@ -202,3 +191,18 @@ def find_parts(path: str, tables: Collection[str], is_listing: Callable[[str], b
         elif (not is_folder or is_listing(name)) and Path(name).is_file():
             parts.append(name)
     return parts or [path]
+
+
+def _look_for(location: str, listed_in: Path | None, where: str) -> Path:
+    """Try a path from each folder in turn, as written and then as Windows may have meant it."""
+    listing_folders = listed_in.absolute().parents[:2] if listed_in else ()
+    folders = dict.fromkeys([Path.cwd(), *listing_folders])
+    spellings = dict.fromkeys([location, location.strip('"').replace("\\", "/")])
+    with suppress(OSError):
+        for folder in folders:
+            for spelling in spellings:
+                path = folder / spelling
+                if path.is_file() or (path.is_fifo() and not listed_in):
+                    return path
+    tried = "" if Path(location).is_absolute() else f" in {' or '.join(map(str, folders))}"
+    raise InputError(f"{where}: cannot find {location[:300]!r}{tried}")

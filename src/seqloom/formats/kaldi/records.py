@@ -27,7 +27,9 @@ _KEY_BYTES = 4096
 _QUOTED_CHARACTERS = 100
 _BLANKS = re.compile(rb"(?:\s|\xef\xbb\xbf)++")
 _KEY = re.compile(rb"([^\s\0]+)(?:[ \t]|(?=[\r\n])|\Z)")
+_UNEXPECTED = "it is not of the expected kind"
 _CUT_OFF = "the file ends in the middle of it"
+_SOFT = "its posteriors must have one pdf of weight 1 in each frame, as ali-to-post writes them"
 
 
 def read_key(file: IO[bytes]) -> str | None:
@@ -74,10 +76,10 @@ def read_labels(file: IO[bytes]) -> NDArray[Any]:
     _check_limits(count, 1)
     if not _posteriors_follow(file):
         return _read_numbers(file, count)
-    numbers = _read_numbers(file, 3 * count, malformed=_soft_posteriors_error())
+    numbers = _read_numbers(file, 3 * count, malformed=_SOFT)
     class_counts, labels, weights = numbers.reshape(-1, 3).T
     if (class_counts != 1).any() or (weights != _FLOAT_ONE_BITS).any():
-        raise _soft_posteriors_error()
+        raise ValueError(_SOFT)
     return labels
 
 
@@ -167,10 +169,9 @@ def _text_labels(file: IO[bytes]) -> NDArray[Any]:
         return parse_labels(text)
     _check_limits(text.count("["), 1)
     frames = [group.split() for group in re.findall(r"\[([^\[\]]*)\]", text)]
-    if len(frames) != text.count("["):
-        raise _soft_posteriors_error()
-    if any(len(frame) != 2 or _parse_floats(frame[1:]) != [1] for frame in frames):
-        raise _soft_posteriors_error()
+    are_hard = (len(frame) == 2 and _parse_floats(frame[1:]) == [1] for frame in frames)
+    if len(frames) != text.count("[") or not all(are_hard):
+        raise ValueError(_SOFT)
     return parse_labels(" ".join(label for label, _ in frames))
 
 
@@ -195,12 +196,12 @@ def _posteriors_follow(file: IO[bytes]) -> bool:
     return bool((numbers["value"][in_run] > 1 << 29).any())
 
 
-def _read_numbers(file: IO[bytes], count: int, malformed: ValueError | None = None) -> NDArray[Any]:
+def _read_numbers(file: IO[bytes], count: int, malformed: str = _UNEXPECTED) -> NDArray[Any]:
     """Read 4-byte integers, each of which follows a byte that gives its size."""
     block = file.read(count * _NUMBER.itemsize)
     tagged = np.frombuffer(block, _NUMBER, len(block) // _NUMBER.itemsize)
     if (tagged["size"] != 4).any():
-        raise malformed or ValueError("it is not of the expected kind")
+        raise ValueError(malformed)
     if len(tagged) < count:
         raise ValueError(_CUT_OFF)
     return tagged["value"]
@@ -230,9 +231,3 @@ def _check_limits(rows: int, columns: int) -> None:
             f"its size, {rows} x {columns}, "
             f"is outside the limit of {FRAME_LIMIT:,} x {WIDTH_LIMIT:,}"
         )
-
-
-def _soft_posteriors_error() -> ValueError:
-    return ValueError(
-        "its posteriors must have one pdf of weight 1 in each frame, as ali-to-post writes them"
-    )

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from seqloom.errors import InputError
 from seqloom.files import PathLike
 from seqloom.formats.kaldi.archives import SPECIFIER
-from seqloom.formats.kaldi.locations import vet_command
+from seqloom.formats.kaldi.locations import is_command, vet_command
 from seqloom.formats.outputs import is_stream, writing
 
 
@@ -38,19 +38,16 @@ def write_matrices(
         )
     if len(places) > len({Path(place).resolve() for place in places}):
         raise InputError(f"the archive and its index need a file each, not {specifier!r}")
-    if len(places) > 1 and (_is_command(places[0]) or is_stream(places[0])):
+    if len(places) > 1 and (is_command(places[0]) or is_stream(places[0])):
         raise InputError(f"an index points into a file, so {places[0]} cannot be its archive")
     serialised = _as_text if "t" in options else _as_binary
+    outputs = [
+        _piping(x, allow_commands) if is_command(x) else writing(x, inputs, overwrite=overwrite)
+        for x in places
+    ]
     count = 0
     with ExitStack() as stack:
-        archive, *indexes = (
-            stack.enter_context(
-                _piping(x, allow_commands)
-                if _is_command(x)
-                else writing(x, inputs, overwrite=overwrite)
-            )
-            for x in places
-        )
+        archive, *indexes = map(stack.enter_context, outputs)
         for key, matrix in matrices:
             archive.write(f"{key} ".encode(errors="surrogateescape"))
             for index in indexes:
@@ -70,10 +67,6 @@ def _as_binary(matrix: NDArray[np.float32]) -> bytes:
 def _as_text(matrix: NDArray[np.float32]) -> bytes:
     row = "\n  " + "%.7g " * matrix.shape[1]
     return f" [{''.join(row % tuple(values) for values in matrix.tolist())}]\n".encode()
-
-
-def _is_command(place: str) -> bool:
-    return place.startswith("|") or place.endswith("|")
 
 
 @contextmanager

@@ -46,9 +46,8 @@ def _from_grid(rows: Iterable[Row], path: str, columns: Columns, chosen: Chosen)
         return
     header = find_header(sample, path, columns, chosen)
     if header.line:
-        _say_columns(
-            f"{path}, line {header.line}", [header.names[i] for i in header.places], columns
-        )
+        names = [header.names[place] for place in header.places]
+        _note_columns(f"{path}, line {header.line}", names, columns)
     if header.full_rows_above:
         log.warning(
             "%s: line %d is taken for the header, so the rows above it are not read; "
@@ -74,14 +73,6 @@ def _from_grid(rows: Iterable[Row], path: str, columns: Columns, chosen: Chosen)
     refuse(problems)
 
 
-def _say_columns(where: str, names: Sequence[str], columns: Columns) -> None:
-    columns.found_names = names
-    roles = (
-        f"{name[:40]!r} as the {role}" for name, role in zip(names, columns.roles, strict=True)
-    )
-    log.info("%s: reading %s", where, " and ".join(roles))
-
-
 def _from_records(
     records: Iterable[tuple[int, Record]], path: str, columns: Columns, chosen: Chosen
 ) -> Iterator[Row]:
@@ -92,7 +83,7 @@ def _from_records(
         where = f"{path}, line {number}"
         if not names:
             names = locate_fields(list(record), where, columns, chosen)
-            _say_columns(where, names, columns)
+            _note_columns(where, names, columns)
         try:
             if missing := [name for name in names if name not in record]:
                 raise InputError(f"{where}: the record has no {missing[0]!r}")
@@ -104,3 +95,12 @@ def _from_records(
             if len(problems) == _MOST_PROBLEMS:
                 break
     refuse(problems)
+
+
+def _note_columns(where: str, names: Sequence[str], columns: Columns) -> None:
+    """Keep the names of the columns that are read, and tell the user."""
+    columns.found_names = names
+    roles = (
+        f"{name[:40]!r} as the {role}" for name, role in zip(names, columns.roles, strict=True)
+    )
+    log.info("%s: reading %s", where, " and ".join(roles))

@@ -13,7 +13,7 @@ Chosen = Sequence[str | int] | None
 
 COLUMN_LIMIT = 16_384
 _HEADER_ROWS = 20
-_WIDE_TITLE_ROWS = 5
+_FULL_TITLE_ROWS = 5
 
 
 class Row(NamedTuple):
@@ -72,7 +72,7 @@ class Columns:
         """Return the column that has the best of a role's names, among those not yet taken."""
         for wanted in self.roles[role]:
             places = [
-                i for i, name in enumerate(names) if is_named(name, wanted) and i not in taken
+                i for i, name in enumerate(names) if _is_named(name, wanted) and i not in taken
             ]
             if len(places) > 1:
                 raise Ambiguous(f"more than one column is named {wanted}")
@@ -82,7 +82,7 @@ class Columns:
 
     def is_known(self, name: str) -> bool:
         """Tell whether a header could have this cell."""
-        return any(is_named(name, wanted) for names in self.roles.values() for wanted in names)
+        return any(_is_named(name, wanted) for names in self.roles.values() for wanted in names)
 
 
 @dataclass(frozen=True)
@@ -97,20 +97,14 @@ class Header:
     """How many rows of the title are as full as those of the data, and so might be data."""
 
 
-def is_named(name: str, wanted: str) -> bool:
-    """Compare a name with a plain one. A nested field, `a.b`, also answers to `b`."""
-    name = plain_name(name)
-    return name == wanted or (name.endswith(f".{wanted}") and " " not in name.rpartition(".")[0])
-
-
 def find_header(rows: Sequence[Row], path: str, columns: Columns, chosen: Chosen) -> Header:
     """Look through a table's first rows that are not empty. What is above a header is a title."""
     usual_cells, _ = Counter(_filled(row) for row in reversed(rows)).most_common(1)[0]
-    tags = _tags(rows)
-    wide_rows_above = 0
+    constants = _constant_cells(rows)
+    full_rows_above = 0
     for row in rows[:_HEADER_ROWS]:
-        names = ["" if (place, cell) in tags else cell for place, cell in enumerate(row.cells)]
-        is_top = wide_rows_above == 0 or columns.is_unmistakable(names)
+        names = ["" if (place, x) in constants else x for place, x in enumerate(row.cells)]
+        is_top = full_rows_above == 0 or columns.is_unmistakable(names)
         try:
             places = _places_if_header(names, columns, chosen, is_top)
         except Ambiguous as reason:
@@ -118,10 +112,10 @@ def find_header(rows: Sequence[Row], path: str, columns: Columns, chosen: Chosen
                 raise _unsettled(f"{path}, line {row.line}", str(reason), columns) from reason
             places = None
         if places:
-            return Header(row.line, places, len(row.cells), row.cells, wide_rows_above)
+            return Header(row.line, places, len(row.cells), row.cells, full_rows_above)
         if _filled(row) >= max(usual_cells, 2):
-            wide_rows_above += 1
-        if wide_rows_above > _WIDE_TITLE_ROWS:
+            full_rows_above += 1
+        if full_rows_above > _FULL_TITLE_ROWS:
             break
     return _without_header(rows, path, columns, chosen)
 
@@ -144,11 +138,17 @@ def locate_fields(names: list[str], where: str, columns: Columns, chosen: Chosen
     return [names[place] for place in places]
 
 
-def _tags(rows: Sequence[Row]) -> set[tuple[int, str]]:
+def _is_named(name: str, wanted: str) -> bool:
+    """Compare a name with a plain one. A nested field, `a.b`, also answers to `b`."""
+    name = plain_name(name)
+    return name == wanted or (name.endswith(f".{wanted}") and " " not in name.rpartition(".")[0])
+
+
+def _constant_cells(rows: Sequence[Row]) -> set[tuple[int, str]]:
     """Find what most rows have in one place, such as a language's code. It names no column."""
     distinct = {tuple(row.cells) for row in rows[: 2 * _HEADER_ROWS]}
-    counts = Counter(tag for cells in distinct for tag in enumerate(cells))
-    return {tag for tag, count in counts.items() if count > max(len(distinct) / 2, 1)}
+    counts = Counter(placed for cells in distinct for placed in enumerate(cells))
+    return {placed for placed, count in counts.items() if count > max(len(distinct) / 2, 1)}
 
 
 def _places_if_header(
@@ -172,7 +172,7 @@ def _chosen_places(names: Sequence[str], chosen: Sequence[str | int]) -> list[in
         else:
             wanted = plain_name(column)
             matches = [i for i, name in enumerate(names) if plain_name(name) == wanted]
-            matches = matches or [i for i, name in enumerate(names) if is_named(name, wanted)]
+            matches = matches or [i for i, name in enumerate(names) if _is_named(name, wanted)]
         if len(matches) > 1:
             raise Ambiguous(f"more than one column is named {column}")
         if not matches:

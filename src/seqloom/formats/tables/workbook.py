@@ -38,12 +38,11 @@ def read_workbook(path: str) -> Iterator[Row]:
 
 def _rows_of_first_sheet(workbook: Any, path: str) -> Iterator[Row]:
     visible = [sheet for sheet in workbook.worksheets if sheet.sheet_state == "visible"]
-    widths = [_width_at_top(sheet, path) for sheet in visible]
-    filled = [sheet for sheet, width in zip(visible, widths, strict=True) if width]
+    widths = {sheet: _width_at_top(sheet, path) for sheet in visible}
+    filled = [sheet for sheet in visible if widths[sheet]]
     if not filled:
         return
-    tables = (sheet for sheet, width in zip(visible, widths, strict=True) if width > 1)
-    chosen = next(tables, filled[0])
+    chosen = next((sheet for sheet in filled if widths[sheet] > 1), filled[0])
     if others := [repr(sheet.title) for sheet in filled if sheet is not chosen]:
         log.warning(
             "%s: only the sheet %r is read, and not %s", path, chosen.title, first_few(others)
