@@ -85,7 +85,8 @@ class Dataset(ABC):
         if not self.weights:
             return training_plan(self.lengths(epoch), self.batch, self.seed, epoch)
         drawn = draw_examples(self.corpora(epoch), self.weights, epoch, self.seed)
-        return training_plan(self.lengths(epoch)[drawn], self.batch, self.seed, epoch).of(drawn)
+        plan = training_plan(self.lengths(epoch)[drawn], self.batch, self.seed, epoch)
+        return plan.for_items(drawn)
 
     def corpora(self, epoch: int) -> Ints:
         """Return the corpus of each row of `lengths`."""

@@ -179,7 +179,7 @@ def _unpack(name: str, path: Path, checksum: str) -> dict[str, bytes]:
     """Check an upstream file, and return it with the files that come out of it, by name."""
     content = path.read_bytes()
     if name.endswith(".tar.gz"):
-        return {name: content} | unpack_digits(path, checksum)
+        return {name: content} | _unpack_digits(path, checksum)
     _verify(content, checksum)
     unpacked = {name.removesuffix(".gz"): gzip.decompress(content)} if name.endswith(".gz") else {}
     return {name: content} | unpacked
@@ -190,7 +190,7 @@ def _verify(content: bytes, checksum: str) -> None:
         raise ValueError(f"Its SHA256 checksum is {digest}, not {checksum}.")
 
 
-def unpack_digits(archive: Path, checksum: str | None = None) -> dict[str, bytes]:
+def _unpack_digits(archive: Path, checksum: str) -> dict[str, bytes]:
     """Return FSDD's recordings, and tables of its makers' split: takes 0 to 4 are the test set."""
     sounds = {}
     with tarfile.open(archive) as tar:
@@ -198,8 +198,7 @@ def unpack_digits(archive: Path, checksum: str | None = None) -> dict[str, bytes
             match = re.search(r"recordings/(\d_[a-z]+_\d+\.wav)$", member.name)
             if match and member.isfile() and (content := tar.extractfile(member)):
                 sounds[match[1]] = content.read()
-    if checksum:
-        _verify(b"".join(sounds[name] for name in sorted(sounds)), checksum)
+    _verify(b"".join(sounds[name] for name in sorted(sounds)), checksum)
     files = {"train.tsv": b"", "test.tsv": b""}
     for name in sorted(sounds):
         files[f"recordings/{name}"] = sounds[name]

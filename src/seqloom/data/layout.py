@@ -2,6 +2,8 @@
 
 Both give `rows` and `times`: for each position of the matrix, the sequence it belongs to and
 its place in that sequence. Indices stay NumPy arrays, so using them never waits for a device.
+
+The names of the kinds of array that all the packages pass around are here too.
 """
 
 from functools import cached_property

@@ -37,7 +37,7 @@ class Plan:
     window_tokens: int = 0
     """The tokens of a batch in which all the streams that were asked for are full."""
 
-    def of(self, items: Indices) -> "Plan":
+    def for_items(self, items: Indices) -> "Plan":
         """Turn a plan whose examples are places in `items` into a plan of those items."""
 
         def rows(index: int) -> Rows:
@@ -56,7 +56,7 @@ def training_plan(lengths: Lengths, batch: BatchSettings, seed: int, epoch: int)
     random = np.random.default_rng([seed, epoch])
     if isinstance(batch, StreamSettings) and batch.window:
         order = random.permutation(len(lengths))
-        return stream_plan(lengths[:, -1], order, batch.streams, batch.window)
+        return _stream_plan(lengths[:, -1], order, batch.streams, batch.window)
     if batch.buckets:
         sampler = _bucket_sampler(lengths, batch, seed)
         return plan_of(lengths, sampler.batches(epoch), sampler)
@@ -72,7 +72,7 @@ def evaluation_plan(lengths: Lengths, batch: BatchSettings) -> Plan:
     """Plan one pass over every example, with nothing shuffled."""
     order = np.arange(len(lengths))
     if isinstance(batch, StreamSettings) and batch.window:
-        return stream_plan(lengths[:, -1], order, batch.eval_size, batch.window)
+        return _stream_plan(lengths[:, -1], order, batch.eval_size, batch.window)
     return plan_of(lengths, similar_lengths(lengths, batch.eval_size))
 
 
@@ -89,7 +89,35 @@ def similar_lengths(lengths: Any, size: int, positions: int = POSITIONS) -> list
     return batches
 
 
-def stream_plan(lengths: Lengths, order: Indices, streams: int, window: int) -> Plan:
+def plan_of(lengths: Lengths, batches: list[Indices], buckets: BucketSampler | None = None) -> Plan:
+    """Make the plan that has these batches of whole examples."""
+
+    def rows(index: int) -> Rows:
+        items = batches[index]
+        return np.stack([items, np.zeros_like(items), lengths[items, -1]], axis=1)
+
+    return Plan(len(batches), rows, buckets=buckets)
+
+
+def draw_examples(corpora: Ints, weights: Sequence[float], epoch: int, seed: int | None) -> Indices:
+    """Draw as many examples as there are, given the corpus of each.
+
+    Each corpus is read round and round, from where the last epoch left off, so that its examples
+    are all seen equally often. With a seed their order is shuffled; without, it is the corpus's.
+    """
+    shares = np.cumsum([0, *weights]) / sum(weights)
+    quotas = np.diff(np.round(shares * len(corpora))).astype(np.int64)
+    drawn = []
+    for corpus, quota in enumerate(quotas.tolist()):
+        members = np.flatnonzero(corpora == corpus)
+        if seed is not None:
+            members = np.random.default_rng([seed, corpus, 2]).permutation(members)
+        if len(members):
+            drawn.append(members[(epoch * quota + np.arange(quota)) % len(members)])
+    return np.concatenate(drawn)
+
+
+def _stream_plan(lengths: Lengths, order: Indices, streams: int, window: int) -> Plan:
     """Each stream reads an example a window at a time, then takes the next one in `order`.
 
     A stream with nothing left has rows of no length, and there are no more streams than examples.
@@ -115,16 +143,6 @@ def stream_plan(lengths: Lengths, order: Indices, streams: int, window: int) -> 
         return np.stack([items[current], starts, left.clip(0, window)], axis=1)
 
     return Plan(count, rows, window, window_tokens=window_tokens)
-
-
-def plan_of(lengths: Lengths, batches: list[Indices], buckets: BucketSampler | None = None) -> Plan:
-    """Make the plan that has these batches of whole examples."""
-
-    def rows(index: int) -> Rows:
-        items = batches[index]
-        return np.stack([items, np.zeros_like(items), lengths[items, -1]], axis=1)
-
-    return Plan(len(batches), rows, buckets=buckets)
 
 
 def _by_length(lengths: Lengths, shuffled: Indices) -> Indices:
@@ -171,21 +189,3 @@ def _bucket_sampler(lengths: Lengths, batch: BatchSettings, seed: int) -> Bucket
         shuffle=True,
         seed=seed,
     )
-
-
-def draw_examples(corpora: Ints, weights: Sequence[float], epoch: int, seed: int | None) -> Indices:
-    """Draw as many examples as there are, given the corpus of each.
-
-    Each corpus is read round and round, from where the last epoch left off, so that its examples
-    are all seen equally often. With a seed their order is shuffled; without, it is the corpus's.
-    """
-    shares = np.cumsum([0, *weights]) / sum(weights)
-    quotas = np.diff(np.round(shares * len(corpora))).astype(np.int64)
-    drawn = []
-    for corpus, quota in enumerate(quotas.tolist()):
-        members = np.flatnonzero(corpora == corpus)
-        if seed is not None:
-            members = np.random.default_rng([seed, corpus, 2]).permutation(members)
-        if len(members):
-            drawn.append(members[(epoch * quota + np.arange(quota)) % len(members)])
-    return np.concatenate(drawn)

@@ -1,4 +1,4 @@
-"""Many sequences as one flat, memory-mapped array with offsets."""
+"""Many sequences as one flat, memory-mapped array with offsets, and going through long inputs."""
 
 import time
 from array import array

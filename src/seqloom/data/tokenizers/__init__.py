@@ -19,7 +19,6 @@ __all__ = [
     "MarkedPieces",
     "Subwords",
     "Tokenizer",
-    "Vocabulary",
     "Words",
     "encode_in_pieces",
     "learn_tokenizer",

@@ -14,11 +14,12 @@ import regex
 from seqloom.data.sequences import CHUNK_CHARACTERS, chunks
 from seqloom.formats.text import UNSPACED, cut_at_spaces
 
+T = TypeVar("T", bound="Tokenizer")
+
 PIECE_CHARACTERS = 100_000
 """A longer line goes to a library in pieces, as some take hundreds of bytes for each character."""
 
 _SAMPLE_CHARACTERS = 20_000_000
-
 _RARE = 5
 
 has_phrase = regex.compile(rf"[{UNSPACED}\u30fc]{{4}}").search
@@ -97,9 +98,6 @@ def sample_lines(lines: Iterable[str]) -> list[str]:
                 stride *= 2
                 size = sum(map(len, sample))
     return sample
-
-
-T = TypeVar("T", bound=Tokenizer)
 
 
 def commonest_first(counts: Mapping[str, int]) -> list[str]:

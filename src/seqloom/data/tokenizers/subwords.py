@@ -40,11 +40,11 @@ class Subwords(Tokenizer):
     def __init__(self, model: bytes) -> None:
         self._model = model
         self._processor = SentencePieceProcessor(model_proto=model)
-        self.symbols = self._processor.id_to_piece(list(range(len(self._processor))))
-        kinds = list(enumerate(self.symbols))
-        self.byte_ids = [index for index, _ in kinds if self._processor.is_byte(index)]
+        ids = range(len(self._processor))
+        self.symbols = self._processor.id_to_piece(list(ids))
+        self.byte_ids = list(filter(self._processor.is_byte, ids))
         """The id of each byte, if the vocabulary falls back to them."""
-        self.controls = {name: index for index, name in kinds if self._processor.is_control(index)}
+        self.controls = {self.symbols[x]: x for x in ids if self._processor.is_control(x)}
         """The ids of the tokens that no text is encoded as, by name."""
 
     @classmethod

@@ -30,7 +30,7 @@ class Vocabulary(Tokenizer):
     def split(line: str) -> Sequence[str]: ...
 
     @classmethod
-    def learn(cls, lines: Iterable[str], size: int) -> "Vocabulary":
+    def learn(cls, lines: Iterable[str], size: int) -> Self:
         """Keep the commonest symbols, after the two markers."""
         counts: Counter[str] = Counter()
         for chunk in chunks(lines, characters=len):
@@ -42,7 +42,7 @@ class Vocabulary(Tokenizer):
         return cls([*markers, *common][:size])
 
     @classmethod
-    def load(cls, folder: Path) -> "Vocabulary":
+    def load(cls, folder: Path) -> Self:
         symbols = read_json(folder / "vocab.json")
         if not isinstance(symbols, list) or not all(isinstance(item, str) for item in symbols):
             raise InputError(f"{folder / 'vocab.json'} is damaged: it is not a list of symbols")
