@@ -67,10 +67,10 @@ class Sizes:
     def choose(self, corpus: CorpusSize, settings: RecipeSettings, ranks: int) -> Flat:
         """Take the largest size for which there is both the data and the budget."""
         work = self._work(corpus, settings, ranks)
-        *_, rung = (x for x in self.ladder if corpus.tokens >= x.corpus and work >= x.work)
-        passes = work / corpus.tokens / (rung.cost if settings.train.minutes else 1)
+        *_, size = (x for x in self.ladder if corpus.tokens >= x.corpus and work >= x.work)
+        passes = work / corpus.tokens / (size.cost if settings.train.minutes else 1)
         dropout = self.dropouts[max(x for x in self.dropouts if x <= passes)]
-        chosen = self.standard | rung.changes | {"model.dropout": dropout}
+        chosen = self.standard | size.changes | {"model.dropout": dropout}
         if limits := [x for x in self.small_corpora if corpus.tokens < x]:
             chosen |= self.small_corpora[min(limits)]
         return chosen
@@ -79,7 +79,7 @@ class Sizes:
         """Estimate the tokens that the standard size would train on within the budget."""
         unit, budget = settings.train.budget
         if unit == "minutes":
-            return budget * self.rate * nominal_cores(settings) * ranks
+            return budget * self.rate * _nominal_cores(settings) * ranks
         if unit == "epochs":
             return budget * corpus.tokens
         batch = settings.batch
@@ -93,7 +93,7 @@ def keys_that_fix_the_shape(settings: Flat) -> list[str]:
     return [*fixed, "train.init_from"] if settings.get("train.init_from") else fixed
 
 
-def nominal_cores(settings: RecipeSettings) -> float:
+def _nominal_cores(settings: RecipeSettings) -> float:
     """Say how many plain CPU cores one rank's device counts as."""
     train = settings.train
     if training_devices(train, settings.parallel)[0].type != "cpu":

@@ -124,11 +124,10 @@ class Scorer:
         """With several target languages, a score is the mean of theirs, which follow it."""
         results = self._by_language(translations)
         metrics: Metrics = {}
-        for name in ("bleu", "chrf") if with_chrf else ("bleu",):
+        attributes = {"bleu": "score", "chrf": "chrf"} if with_chrf else {"bleu": "score"}
+        for name, attribute in attributes.items():
             for key, own in (name, results), (f"copy_{name}", self._of_copying):
-                scores = {
-                    x: result.score if name == "bleu" else result.chrf for x, result in own.items()
-                }
+                scores = {language: getattr(x, attribute) for language, x in own.items()}
                 metrics[key] = fmean(scores.values())
                 if len(scores) > 1:
                     metrics |= {f"{key}_{language}": score for language, score in scores.items()}

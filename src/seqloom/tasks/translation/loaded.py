@@ -1,4 +1,4 @@
-"""A trained translation model: translating and scoring."""
+"""A trained translation model: translating, scoring, and the samples for its report."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
@@ -52,7 +52,6 @@ class Translator(LoadedModel[TranslationSettings, PairTokenizer, EncoderDecoder]
         sample: bool = False,
         seed: int = 0,
         batch_size: int | None = None,
-        first_line: int = 1,
     ) -> list[str]:
         """Return the best translation of each line, or a `sample`. A blank line stays blank."""
         ranked = self.nbest(
@@ -64,7 +63,6 @@ class Translator(LoadedModel[TranslationSettings, PairTokenizer, EncoderDecoder]
             sample=sample,
             seed=seed,
             batch_size=batch_size,
-            first_line=first_line,
         )
         return [best.text for (best,) in ranked]
 
@@ -93,7 +91,10 @@ class Translator(LoadedModel[TranslationSettings, PairTokenizer, EncoderDecoder]
         require_within("the beam (at least nbest)" if n > 1 else "the beam", beam, n, BEAM_LIMIT)
         require_within("the batch size", batch_size, 1, 10**6)
         language = self._language(to)
-        terms = None if glossary is None else self._open_glossary(glossary, language)
+        terms = None
+        if glossary is not None:
+            self._assets.require_sentinels("a glossary")
+            terms = Glossary.open(glossary, settings.data.source, language, settings.data.encoding)
         with self._decoding(settings.decode) as lanes:
             search = Search(
                 self._model,
@@ -139,38 +140,12 @@ class Translator(LoadedModel[TranslationSettings, PairTokenizer, EncoderDecoder]
         inputs = [None if isinstance(glossary, Mapping) else glossary, *self._bundle.files]
         return fill_file(path, output, prepare, inputs, overwrite)
 
-    def _language_for(self, catalogue: "Catalogue", to: str | None) -> str | None:
-        """Settle the target language, and refuse a catalogue that is not in the model's."""
-        from seqloom.formats.languages import are_different, best_matches
-
-        data = self._settings.data
-        statistics = self._assets.statistics
-        wanted = catalogue.target_language
-        if not to and wanted and len(known := data.targets) > 1:
-            to = next((known[place] for place in best_matches(known, wanted)), wanted)
-        language = self._language(to)
-        for word, key, theirs, ours in (
-            (
-                "from",
-                "source",
-                catalogue.source_language,
-                data.source or statistics.source_language,
-            ),
-            ("into", "target", wanted, language or statistics.target_language),
-        ):
-            if are_different(theirs, ours):
-                raise InputError(
-                    f"{catalogue.path} is to be translated {word} {theirs}, but the model "
-                    f"translates {word} {ours}; if those are one language, add data.{key}={theirs}"
-                )
-        return language
-
-    def score(self, pairs: Iterable[str | tuple[str, str]], *, first_line: int = 1) -> list[float]:
+    def score(self, pairs: Iterable[str | tuple[str, str]]) -> list[float]:
         """Return the log-probability in nats of each target given its source.
 
         A pair is a tuple, or a line with a tab between the two.
         """
-        return [x["log_probability"] for x in self.score_with_counts(pairs, first_line=first_line)]
+        return [x["log_probability"] for x in self.score_with_counts(pairs)]
 
     def score_with_counts(
         self, pairs: Iterable[str | tuple[str, str]], *, first_line: int = 1
@@ -211,10 +186,28 @@ class Translator(LoadedModel[TranslationSettings, PairTokenizer, EncoderDecoder]
             raise InputError(f"this model translates into {' and '.join(known)}, not into {wanted}")
         return known[places[0]]
 
-    def _open_glossary(self, glossary: GlossaryLike, language: str | None) -> Glossary:
-        self._assets.require_sentinels("a glossary")
+    def _language_for(self, catalogue: "Catalogue", to: str | None) -> str | None:
+        """Settle the target language, and refuse a catalogue that is not in the model's."""
+        from seqloom.formats.languages import are_different, best_matches
+
         data = self._settings.data
-        return Glossary.open(glossary, data.source, language, data.encoding)
+        statistics = self._assets.statistics
+        wanted = catalogue.target_language
+        if not to and wanted and len(known := data.targets) > 1:
+            to = next((known[place] for place in best_matches(known, wanted)), wanted)
+        language = self._language(to)
+        source = data.source or statistics.source_language
+        target = language or statistics.target_language
+        for word, key, theirs, ours in (
+            ("from", "source", catalogue.source_language, source),
+            ("into", "target", wanted, target),
+        ):
+            if are_different(theirs, ours):
+                raise InputError(
+                    f"{catalogue.path} is to be translated {word} {theirs}, but the model "
+                    f"translates {word} {ours}; if those are one language, add data.{key}={theirs}"
+                )
+        return language
 
 
 def _split_pair(pair: str | tuple[str, str], number: int) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""The settings of the two translation models."""
+"""The settings and the sizes of the two translation models."""
 
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -26,8 +26,18 @@ from seqloom.settings.schema import (
 from seqloom.settings.trainer import TrainSettings
 from seqloom.tasks.sizing import ModelSize, Sizes, transformer_shape
 
-_TRAINED_FOR_EACH_VALIDATED = 5
+BEAM_LIMIT = 1000
+PARAGRAPH_LIMIT = 100_000
+"""The characters of a line that are translated."""
+SOURCE_LIMIT = 1024
+"""The tokens that are translated at once."""
+PAIR_LIMIT = 10_000
+"""The tokens on each side of a pair that can be scored."""
 
+SpanKind = Literal["links", "emails", "placeholders", "tags", "code", "emoji", "numbers", "scripts"]
+_SUBWORDS_ONLY = when("vocab.kind", "subwords")
+_LONGEST_LANGUAGE = 24
+_TRAINED_FOR_EACH_VALIDATED = 5
 _LARGE = {"vocab.size": 8000, "batch.tokens": 4096}
 
 SIZES = Sizes(
@@ -50,18 +60,6 @@ SIZES = Sizes(
     dropouts={0: 0.0, 4: 0.1, 40: 0.2},
     rate=200e3,
 )
-
-BEAM_LIMIT = 1000
-PARAGRAPH_LIMIT = 100_000
-"""The characters of a line that are translated."""
-SOURCE_LIMIT = 1024
-"""The tokens that are translated at once."""
-PAIR_LIMIT = 10_000
-"""The tokens on each side of a pair that can be scored."""
-
-SpanKind = Literal["links", "emails", "placeholders", "tags", "code", "emoji", "numbers", "scripts"]
-_SUBWORDS_ONLY = when("vocab.kind", "subwords")
-_LONGEST_LANGUAGE = 24
 
 
 def for_few_pairs(pairs: int) -> Flat:

@@ -4,16 +4,16 @@ What is drawn for a pair depends on the seed, the epoch and the pair alone, and 
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import regex
 from numpy.typing import NDArray
 
-from seqloom.data.layout import Ids, Indices, offsets_of
+from seqloom.data.layout import Floats, Ids, Indices, offsets_of
 from seqloom.data.tokenizers.subwords import SPACE, Subwords
 from seqloom.formats.text import UNSPACED
-from seqloom.tasks.translation.corpus.lexicon import Lexicon, Sentences
+from seqloom.tasks.translation.corpus.lexicon import Lexicon
+from seqloom.tasks.translation.corpus.parallel_text import Sentences
 from seqloom.tasks.translation.settings import TranslationTrainSettings
 from seqloom.tasks.translation.text.tokenizer import PairTokenizer
 
@@ -150,5 +150,5 @@ def _mixed(keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
     return keys ^ keys >> np.uint64(31)
 
 
-def _uniform(hashes: NDArray[np.uint64]) -> NDArray[Any]:
+def _uniform(hashes: NDArray[np.uint64]) -> Floats:
     return hashes / 2.0**64

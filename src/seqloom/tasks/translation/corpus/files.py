@@ -33,16 +33,12 @@ class PairTable:
         self.origin = ["table", self.sources[path], suffix_of(path), rules]
 
     def read(self) -> Iterator[tuple[int, Pair]]:
-        data = self.data
-        for row in read_table(self.name, data.encoding, self._columns(), data.columns):
+        for row in read_table(self.name, self.data.encoding, self._columns(), self.data.columns):
             yield row.line, (row.cells[0], row.cells[1])
 
     def has_target(self) -> bool:
         """Tell whether its header names the target language."""
-        columns = self._columns()
-        with suppress(InputError):  # it is raised again if the table is read
-            next(read_table(self.name, self.data.encoding, columns), None)
-        return columns.found_target_language
+        return self._read_header().found_target_language
 
     def stated_languages(self) -> tuple[str, str]:
         """Return the codes of the languages that its header names, where the settings name none."""
@@ -50,11 +46,14 @@ class PairTable:
             return "", ""
         from seqloom.formats.languages import code_of
 
+        source, target = map(code_of, self._read_header().found_names or ("", ""))
+        return source, target
+
+    def _read_header(self) -> "PairColumns":
         columns = self._columns()
         with suppress(InputError):  # it is raised again if the table is read
             next(read_table(self.name, self.data.encoding, columns, self.data.columns), None)
-        source, target = map(code_of, columns.found_names or ("", ""))
-        return source, target
+        return columns
 
     def _columns(self) -> "PairColumns":
         from seqloom.formats.tables.pairs import PairColumns  # it loads Babel's tables
@@ -163,21 +162,17 @@ class AlignedFiles:
 
 
 PairPart = PairTable | BilingualFile | AlignedFiles
+Opener = Callable[[PairDataSettings], PairPart]
 
 
 def find_side(prefix: str, suffix: str | None) -> str | None:
     """Find the file with that suffix, compressed or not, and in either letter case."""
     for compression in "", *COMPRESSIONS:
         ending = f".{suffix}{compression}"
-        for name in dict.fromkeys(
-            [prefix + ending, prefix + ending.lower(), prefix + ending.upper()]
-        ):
+        for name in prefix + ending, prefix + ending.lower(), prefix + ending.upper():
             if Path(name).is_file():
                 return name
     return None
-
-
-Opener = Callable[[PairDataSettings], PairPart]
 
 
 def find_parts(path: str, data: PairDataSettings) -> list[PairPart]:
@@ -276,14 +271,11 @@ def _not_from_source(files: list[BilingualFile]) -> list[BilingualFile]:
 
 def _in_target_language(parts: list[PairPart], is_one_of_several: bool) -> list[PairPart]:
     """Keep the parts that have their target language, and of its variants only one."""
-    kept = [
-        part
-        for part in parts
-        if not (is_one_of_several or isinstance(part, BilingualFile)) or part.has_target()
-    ]
-    misread = _not_from_source([part for part in parts if isinstance(part, BilingualFile)])
-    kept = [part for part in kept if part not in misread]
-    bilingual = [part for part in kept if isinstance(part, BilingualFile)]
+    files = [part for part in parts if isinstance(part, BilingualFile)]
+    unusable = {part for part in (parts if is_one_of_several else files) if not part.has_target()}
+    unusable.update(_not_from_source(files))
+    kept = [part for part in parts if part not in unusable]
+    bilingual = [file for file in files if file not in unusable]
     unstated = [x.name for x in bilingual if not x.target_code and x.own_target == ""]
     if unstated and len(bilingual) > 1:
         log.warning(

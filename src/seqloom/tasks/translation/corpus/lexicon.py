@@ -3,7 +3,6 @@
 As in fast_align (Dyer et al., 2013), the prior on positions is fixed, and favours the diagonal.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -12,9 +11,8 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 
 from seqloom.data.cache import cached
-from seqloom.data.layout import Floats, Ids, Indices, Layout, Lengths, RowMajor, offsets_of
-from seqloom.data.sequences import Sequences
-from seqloom.tasks.translation.corpus.parallel_text import EncodedPairs
+from seqloom.data.layout import Floats, Ids, Indices, RowMajor
+from seqloom.tasks.translation.corpus.parallel_text import EncodedPairs, Sentences
 
 _FILE = "lexicon.safetensors"
 _LONGEST = 128  # the tokens on either side of a pair that it learns from
@@ -23,42 +21,6 @@ _ITERATIONS = 4
 _LEAST_PROBABILITY = 1e-3
 _UNALIGNED = 0.1  # the weight of a token's own frequency, as a rival to every source token
 _NEIGHBOURS = 8  # how much a link gains from the links before and after it on its diagonal
-
-
-@dataclass(frozen=True)
-class Sentences:
-    """Some sentences one after another, each with its end marker."""
-
-    ids: Ids
-    lengths: Lengths
-
-    @classmethod
-    def among(cls, sequences: Sequences, items: Indices) -> Self:
-        layout = RowMajor(sequences.lengths[items])
-        ids = sequences.values[sequences.offsets[items][layout.rows] + layout.times]
-        return cls(ids.astype(np.int64), layout.lengths)
-
-    @classmethod
-    def of(cls, sentences: Sequence[Sequence[int]], end_id: int) -> Self:
-        """Take sentences that are given without their end markers."""
-        lengths = np.array([len(ids) + 1 for ids in sentences])
-        return cls(np.array([token for ids in sentences for token in (*ids, end_id)]), lengths)
-
-    @property
-    def rows(self) -> Indices:
-        """The sentence that each id belongs to."""
-        return np.repeat(np.arange(len(self.lengths)), self.lengths)
-
-    def replaced(self, places: Indices, pairs: Ids) -> Self:
-        """Put two ids, from the rows of `pairs`, where each of those places has one."""
-        ids = self.ids.copy()
-        ids[places] = pairs[:, 1]
-        growth = np.bincount(self.rows[places], minlength=len(self.lengths))
-        return type(self)(np.insert(ids, places, pairs[:, 0]), self.lengths + growth)
-
-    def in_layout(self, layout: Layout, shift: int = 0) -> Ids:
-        """Lay the ids out. The one before a sentence's first is always some end marker."""
-        return self.ids[offsets_of(self.lengths)[layout.rows] + layout.times + shift]
 
 
 class _Links:

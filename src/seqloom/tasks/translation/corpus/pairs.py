@@ -14,8 +14,8 @@ from seqloom.data.plans import ITEM
 from seqloom.settings.data import BatchSettings
 from seqloom.tasks.translation.corpus.augmentation import Augmenter
 from seqloom.tasks.translation.corpus.files import Pair
-from seqloom.tasks.translation.corpus.lexicon import Lexicon, Sentences
-from seqloom.tasks.translation.corpus.parallel_text import EncodedPairs
+from seqloom.tasks.translation.corpus.lexicon import Lexicon
+from seqloom.tasks.translation.corpus.parallel_text import EncodedPairs, Sentences
 from seqloom.tasks.translation.text.tokenizer import PairTokenizer
 
 L = TypeVar("L", RowMajor, TimeMajor)

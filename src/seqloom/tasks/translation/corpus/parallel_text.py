@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
 from seqloom.data.cache import cached
 from seqloom.data.corpora import TextCorpora
 from seqloom.data.findings import Finding
-from seqloom.data.layout import Floats, Lengths
+from seqloom.data.layout import Floats, Ids, Indices, Layout, Lengths, RowMajor, offsets_of
 from seqloom.data.sequences import Sequences, chunks, open_writer, with_progress
 from seqloom.errors import InputError
 from seqloom.formats.text import single_spaced
@@ -82,14 +83,49 @@ class EncodedPairs:
         return np.stack([self.source.lengths, self.target.lengths], axis=1)
 
 
+@dataclass(frozen=True)
+class Sentences:
+    """Some sentences one after another, each with its end marker."""
+
+    ids: Ids
+    lengths: Lengths
+
+    @classmethod
+    def among(cls, sequences: Sequences, items: Indices) -> Self:
+        layout = RowMajor(sequences.lengths[items])
+        ids = sequences.values[sequences.offsets[items][layout.rows] + layout.times]
+        return cls(ids.astype(np.int64), layout.lengths)
+
+    @classmethod
+    def of(cls, sentences: Sequence[Sequence[int]], end_id: int) -> Self:
+        """Take sentences that are given without their end markers."""
+        lengths = np.array([len(ids) + 1 for ids in sentences])
+        return cls(np.array([token for ids in sentences for token in (*ids, end_id)]), lengths)
+
+    @property
+    def rows(self) -> Indices:
+        """The sentence that each id belongs to."""
+        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+
+    def replaced(self, places: Indices, pairs: Ids) -> Self:
+        """Put two ids, from the rows of `pairs`, where each of those places has one."""
+        ids = self.ids.copy()
+        ids[places] = pairs[:, 1]
+        growth = np.bincount(self.rows[places], minlength=len(self.lengths))
+        return type(self)(np.insert(ids, places, pairs[:, 0]), self.lengths + growth)
+
+    def in_layout(self, layout: Layout, shift: int = 0) -> Ids:
+        """Lay the ids out. The one before a sentence's first is always some end marker."""
+        return self.ids[offsets_of(self.lengths)[layout.rows] + layout.times + shift]
+
+
 def _characters(pair: Pair) -> int:
     return len(pair[0]) + len(pair[1])
 
 
 def _as_one_text(pair: Pair) -> str:
     """A pair with a blank side teaches nothing, and counts as blank."""
-    source = single_spaced(pair[0])
-    target = single_spaced(pair[1])
+    source, target = map(single_spaced, pair)
     return f"{source} \0 {target}" if source and target else ""
 
 

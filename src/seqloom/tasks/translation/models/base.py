@@ -5,11 +5,10 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
-from seqloom.data.layout import Layout
+from seqloom.data.layout import Floats, Layout
 from seqloom.kernels.devices import to_device
 from seqloom.nn.layers import OutputProjection, normal_matrix
 from seqloom.search.beam import DecoderStep
-from seqloom.tasks.translation.corpus.lexicon import Floats
 from seqloom.tasks.translation.corpus.pairs import PairBatch
 
 _LEAST_ATTENTION = 1e-9

@@ -60,9 +60,8 @@ class Glossary:
                 continue
             for last in reversed(words[number : number + self._longest.get(word[0].lower(), 0)]):
                 term = single_spaced(text[word.start() : last.end()])
-                if translation := self._translations.get(term) or self._translations.get(
-                    term.lower()
-                ):
+                translation = self._translations.get(term) or self._translations.get(term.lower())
+                if translation:
                     position = last.end()
                     yield word.start(), position, translation
                     break

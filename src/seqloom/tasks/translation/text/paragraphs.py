@@ -7,7 +7,7 @@ from itertools import pairwise
 import regex
 
 from seqloom.formats.text import UNSPACED, WIDE_PUNCTUATION
-from seqloom.tasks.translation.text.spans import MARK, Masked, Span
+from seqloom.tasks.translation.text.spans import MARK, Masked
 from seqloom.tasks.translation.text.statistics import CorpusStatistics, sentence_ends
 
 _SHORTEST_CUT = 100  # a sentence is never cut into passages of fewer characters than this
@@ -29,9 +29,8 @@ class Splitter:
     def split(self, line: Masked) -> list[Masked]:
         """Return passages that add up to the line."""
         cuts = [0]
-        for start, end in pairwise(
-            [0, *sorted({*self._sentence_groups(line), *_around_bars(line)})]
-        ):
+        ends = sorted({*self._sentence_groups(line), *_around_bars(line)})
+        for start, end in pairwise([0, *ends]):
             cuts += self._forced_cuts(line, start, end)
         passages = []
         taken = 0
@@ -88,16 +87,11 @@ def _around_bars(line: Masked) -> Iterator[int]:
 
 def _as_prose(line: Masked) -> str:
     """Put a capital for each span, or a space for one that belongs to the end of a sentence."""
-
-    def stand_in(span: Span) -> str:
-        return " " if span.text.startswith("</") else "X"
-
     if not line.spans:
         return line.text
     first, *fragments = line.text.split(MARK)
-    return first + "".join(
-        stand_in(x) + text for x, text in zip(line.spans, fragments, strict=True)
-    )
+    stand_ins = (" " if span.text.startswith("</") else "X" for span in line.spans)
+    return first + "".join(x + text for x, text in zip(stand_ins, fragments, strict=True))
 
 
 def _before_mark(text: str, start: int, end: int, most: int) -> int:

@@ -1,4 +1,4 @@
-"""All that is done to text on its way into a translation model, and on its way out."""
+"""From text to a translation model's ids and back, with sentinels in the place of spans."""
 
 from collections.abc import Mapping, Sequence
 from itertools import groupby
