@@ -25,7 +25,7 @@ from seqloom.tasks.language.settings import (
     WordSettings,
 )
 from seqloom.tasks.language.task import CharacterTask, HierarchicalTask, LanguageTask, SampledTask
-from seqloom.tasks.language.text import EncodedText, LineRules, encode_text, open_text
+from seqloom.tasks.language.text import EncodedText, encode_text, open_text
 from seqloom.tasks.language.text_lm.loaded import TextLanguageModel
 from seqloom.tasks.language.text_lm.model import TextModel, TextTask
 from seqloom.tasks.language.text_lm.windows import PackedText
@@ -36,14 +36,11 @@ S = TypeVar("S", bound=LanguageSettings)
 
 
 class LanguageBuilder(TextBuilder[S, Tokenizer, Any, TextCorpora[str]]):
-    """Does what is the same for all of them."""
+    """Reads lines of text. A subclass chooses the tokens, the batches and the model."""
 
     tokenizer_kind: ClassVar[str]
     baselines = (Baseline("loss", "loss", "unigram_loss", "the tokens' frequencies", False),)
     holding_out = HoldingOut("lines", most=5000, runs=20)  # the end alone would be one subject
-
-    @abstractmethod
-    def line_rules(self, field: str) -> LineRules: ...
 
     @abstractmethod
     def make_dataset(self, text: EncodedText, seed: int | None) -> Dataset:
@@ -82,7 +79,7 @@ class LanguageBuilder(TextBuilder[S, Tokenizer, Any, TextCorpora[str]]):
         return find_tables_among(datasets, data.encoding, data.field)
 
     def open(self, paths: Sequence[str]) -> TextCorpora[str]:
-        return open_text(paths, self.line_rules(self.settings.data.field))
+        return open_text(paths, self.settings.data)
 
     def _training_lines(self) -> Iterator[str]:
         return self.training_text.examples(self.training_items)
@@ -97,8 +94,8 @@ class WordBuilder(LanguageBuilder[WordSettings]):
     sizes = WORD_SIZES
     bytes_per_token = 5.5
 
-    def line_rules(self, field: str) -> LineRules:
-        return LineRules(self.settings.data.encoding, field, strip=False, skip_blank=True)
+    def open(self, paths: Sequence[str]) -> TextCorpora[str]:
+        return open_text(paths, self.settings.data, skip_blank=True)
 
     def make_dataset(self, text: EncodedText, seed: int | None) -> TokenStream:
         return TokenStream(text, self.settings.batch, seed)
@@ -117,9 +114,8 @@ class CharacterBuilder(LanguageBuilder[CharacterSettings]):
     headlines = {"bits_per_character": "bits per character"}
     tokenizer_kind = "characters"
 
-    def line_rules(self, field: str) -> LineRules:
-        data = self.settings.data
-        return LineRules(data.encoding, field, strip=data.strip, skip_blank=False)
+    def open(self, paths: Sequence[str]) -> TextCorpora[str]:
+        return open_text(paths, self.settings.data, strip=self.settings.data.strip)
 
     def make_dataset(self, text: EncodedText, seed: int | None) -> TokenStream:
         return TokenStream(text, self.settings.batch, seed)
@@ -153,9 +149,6 @@ class TextLMBuilder(LanguageBuilder[TextSettings]):
     tokenizer_kind = "byte pairs"
     sizes = TEXT_SIZES
     bytes_per_token = 4
-
-    def line_rules(self, field: str) -> LineRules:
-        return LineRules(self.settings.data.encoding, field, strip=False, skip_blank=False)
 
     def make_dataset(self, text: EncodedText, seed: int | None) -> PackedText:
         return PackedText(text, self.settings.model.context, self.settings.batch, seed)

@@ -49,11 +49,9 @@ class TokenStream(Dataset):
         self.has_strips = batch.window > 0 and seed is not None
         self.rotates = batch.rotate and seed is not None
         self.streams = batch.streams if self.has_strips else 0
-        self._mixed: tuple[int, Spans] | None = None
-        if batch.window:
-            self.offsets = cut_long(np.array([0, len(self.ids)]), SEGMENT, SEGMENT)
-        else:
-            self.offsets = cut_long(text.lines.offsets, SEGMENT, SEGMENT)
+        self._mixed: tuple[int, Ring] | None = None
+        whole = np.array([0, len(self.ids)]) if batch.window else text.lines.offsets
+        self.offsets = cut_long(whole, SEGMENT, SEGMENT)
 
     def lengths(self, epoch: int) -> Lengths:
         return np.diff(self._example_offsets(epoch))[:, None]
@@ -73,12 +71,12 @@ class TokenStream(Dataset):
         return super().plan(epoch)
 
     def collate(self, rows: Rows, epoch: int) -> TokenBatch:
-        spans = self._spans(epoch)
+        ring = self._ring(epoch)
         starts = self._example_offsets(epoch)[rows[:, ITEM]] + rows[:, START]
         if self.rotates:
-            starts += np.random.default_rng([self.seed or 0, epoch]).integers(spans.length)
+            starts += np.random.default_rng([self.seed or 0, epoch]).integers(ring.length)
         layout = TimeMajor(rows[:, LENGTH])
-        places = spans.places(starts[layout.rows] + layout.times)
+        places = ring.places(starts[layout.rows] + layout.times)
         return _make_batch(self.ids, places, layout, self.text.tokenizer, self.text.bytes_per_token)
 
     def facts(self) -> dict[str, Any]:
@@ -89,23 +87,23 @@ class TokenStream(Dataset):
     def _example_offsets(self, epoch: int) -> Offsets:
         if not self.has_strips:
             return self.offsets
-        length = self._spans(epoch).length
+        length = self._ring(epoch).length
         strips = min(self.streams, length)
         return np.arange(strips + 1) * length // strips
 
-    def _spans(self, epoch: int) -> "Spans":
+    def _ring(self, epoch: int) -> "Ring":
         """Return the epoch's text: all of it once or, for weighted strips, the lines drawn."""
         if not (self.has_strips and self.weights):
-            return Spans(np.array([0]), np.array([0, len(self.ids)]))
+            return Ring(np.array([0]), np.array([0, len(self.ids)]))
         if self._mixed is None or self._mixed[0] != epoch:
             lines = draw_examples(self.examples.corpora, self.weights, epoch, seed=None)
-            self._mixed = epoch, Spans.of_lines(lines, self.text.lines)
+            self._mixed = epoch, Ring.of_lines(lines, self.text.lines)
         return self._mixed[1]
 
 
 @dataclass(frozen=True)
-class Spans:
-    """A ring that is made of some stretches of a text, one after another."""
+class Ring:
+    """Some stretches of a text, one after another, of which the first follows the last."""
 
     starts: Indices
     """Where each stretch starts in the text."""
@@ -113,7 +111,7 @@ class Spans:
     """Where each starts in the ring."""
 
     @classmethod
-    def of_lines(cls, lines: Indices, text: Sequences) -> "Spans":
+    def of_lines(cls, lines: Indices, text: Sequences) -> "Ring":
         firsts = np.flatnonzero(np.diff(lines, prepend=-2) != 1)
         offsets = offsets_of(text.lengths[lines])
         return cls(text.offsets[lines[firsts]], np.append(offsets[firsts], offsets[-1]))
@@ -133,9 +131,8 @@ def batch_predicting(lines: Sequence[Sequence[int]], tokenizer: Tokenizer) -> To
     """Make a batch whose targets are each of these lines and its end marker."""
     layout = TimeMajor([len(line) + 1 for line in lines])
     ids = np.array([token for line in lines for token in (*line, tokenizer.end_id)])
-    return _make_batch(
-        ids, offsets_of(layout.lengths)[layout.rows] + layout.times, layout, tokenizer
-    )
+    places = offsets_of(layout.lengths)[layout.rows] + layout.times
+    return _make_batch(ids, places, layout, tokenizer)
 
 
 def batch_reading(tokens: Sequence[int], tokenizer: Tokenizer) -> TokenBatch:

@@ -57,9 +57,9 @@ class LanguageModel(LoadedModel[LanguageSettings, Tokenizer, Any]):
         self._warn_if_much_is_unknown(float(metrics.get("unknown_share", 0)))
         return metrics
 
-    def score(self, lines: Iterable[str], *, first_line: int = 1) -> list[float]:
+    def score(self, lines: Iterable[str]) -> list[float]:
         """Return each line's log-probability in nats, its end included, from a fresh state."""
-        return [x["log_probability"] for x in self.score_with_counts(lines, first_line=first_line)]
+        return [x["log_probability"] for x in self.score_with_counts(lines)]
 
     def score_with_counts(self, lines: Iterable[str], *, first_line: int = 1) -> list[Score]:
         """Score each line, and count its tokens and how many of them are unknown."""

@@ -27,6 +27,7 @@ from seqloom.settings.schema import (
 from seqloom.settings.trainer import TrainSettings
 from seqloom.tasks.sizing import ModelSize, Sizes, transformer_shape
 
+_HIERARCHICAL = when("model.cell", "hmlstm")
 _LARGE = {"vocab.size": 7936, "batch.tokens": 8192}
 
 TEXT_SIZES = Sizes(
@@ -47,8 +48,6 @@ TEXT_SIZES = Sizes(
     small_corpora={150e3: {"vocab.size": 768}, 400e3: {"vocab.size": 1792}},
     rate=400e3,
 )
-
-_HIERARCHICAL = when("model.cell", "hmlstm")
 
 
 def _lstm_shape(layers: int, width: int, embedding: int) -> dict[str, int]:
@@ -141,10 +140,9 @@ class WordSettings(RecurrentSettings):
 
     @classmethod
     def replaced_by(cls, changed: Flat, lower: Flat) -> set[str]:
+        replaced = super().replaced_by(changed, lower)
         is_upset = changed.get("train.init_from") or changed.get("data.weights")
-        return super().replaced_by(changed, lower) | (
-            {"train.sampled_words"} if is_upset else set()
-        )
+        return replaced | {"train.sampled_words"} if is_upset else replaced
 
 
 class CharacterDataSettings(LanguageDataSettings):

@@ -106,9 +106,7 @@ class HierarchicalTask(CharacterTask):
         for layer in self.bounded_layers:
             rate = float(metrics[f"boundary_rate_{layer}"])
             if not 0.001 < rate < 0.999:
-                habit = "always" if rate > 0.5 else "never"
+                when = "always" if rate > 0.5 else "never"
                 log.warning(
-                    "layer %d %s fires on the validation data, so it finds no segments",
-                    layer,
-                    habit,
+                    "layer %d %s fires on the validation data, so it finds no segments", layer, when
                 )

@@ -9,67 +9,57 @@ from typing import Any
 import numpy as np
 
 from seqloom.data.cache import cached
-from seqloom.data.corpora import ExampleIndex, TextCorpora
+from seqloom.data.corpora import ExampleIndex, FilePart, TextCorpora
 from seqloom.data.layout import Indices, Lengths
 from seqloom.data.sequences import Sequences, chunks, count_ids, open_writer, with_progress
 from seqloom.data.tokenizers import Tokenizer
-from seqloom.files import digest
 from seqloom.formats.documents import has_text_records, record_text
 from seqloom.formats.folders import find_files
 from seqloom.formats.kinds import holds_json_lines
 from seqloom.formats.text import read_lines, single_spaced
+from seqloom.tasks.language.settings import LanguageDataSettings
 
 _USUAL_FIELD = "text"
 
 
-@dataclass(frozen=True)
-class LineRules:
-    """How a file is turned into lines."""
-
-    encoding: str
-    field: str
-    """The key of the text in JSON Lines. Without one, every file is plain text."""
-    strip: bool
-    skip_blank: bool
-
-
-class TextFile:
+class TextFile(FilePart[str]):
     """A file of plain text, or of JSON Lines whose text is read."""
 
-    def __init__(self, path: str, rules: LineRules) -> None:
-        self.name = path
-        self.rules = rules
-        self.sources = {path: digest(path)}
-        self.is_json = self._is_json()
-        self.origin = ["lines", self.sources[path], vars(rules), self.is_json]
-
-    def read(self) -> Iterator[tuple[int, str]]:
-        rules = self.rules
-        raw_lines = read_lines(self.name, rules.encoding, compose=not self.is_json)
-        for number, raw in enumerate(raw_lines, 1):
-            lines = self._lines_of_record(raw, number) if self.is_json else (raw,)
-            for line in lines:
-                if not rules.skip_blank or line.strip():
-                    yield number, line.strip() if rules.strip else line
-
-    def _is_json(self) -> bool:
-        """Records without the usual key are read as they stand. A key that was named must exist."""
-        field = self.rules.field
-        if field == _USUAL_FIELD:
-            return has_text_records(self.name, self.rules.encoding, field)
-        return bool(field) and holds_json_lines(self.name, self.rules.encoding)
-
-    def _lines_of_record(self, record: str, number: int) -> Sequence[str]:
-        if not record.strip():
-            return ()
-        text = record_text(record, self.rules.field, f"{self.name}, line {number}")
-        return [line.rstrip("\r") for line in text.removesuffix("\n").split("\n")]
+    def __init__(
+        self, path: str, data: LanguageDataSettings, strip: bool, skip_blank: bool
+    ) -> None:
+        if data.field == _USUAL_FIELD:  # records without it are read as they stand
+            self.is_json = has_text_records(path, data.encoding, data.field)
+        else:  # a key that was named must exist
+            self.is_json = bool(data.field) and holds_json_lines(path, data.encoding)
+        field = data.field if self.is_json else None
+        super().__init__(path, _read_text, data.encoding, field, strip, skip_blank)
 
 
-def open_text(paths: Sequence[str], rules: LineRules) -> TextCorpora[str]:
-    return TextCorpora(
-        paths, lambda path: [TextFile(x, rules) for x in find_files(path)], single_spaced
-    )
+def _read_text(
+    path: str, encoding: str, field: str | None, strip: bool, skip_blank: bool
+) -> Iterator[tuple[int, str]]:
+    """Read the lines of plain text or, given a `field`, those in that key of each record."""
+    for number, raw in enumerate(read_lines(path, encoding, compose=not field), 1):
+        for line in _lines_of_record(raw, field, f"{path}, line {number}") if field else [raw]:
+            if not skip_blank or line.strip():
+                yield number, line.strip() if strip else line
+
+
+def _lines_of_record(record: str, field: str, where: str) -> list[str]:
+    if not record.strip():
+        return []
+    text = record_text(record, field, where)
+    return [line.rstrip("\r") for line in text.removesuffix("\n").split("\n")]
+
+
+def open_text(
+    paths: Sequence[str], data: LanguageDataSettings, strip: bool = False, skip_blank: bool = False
+) -> TextCorpora[str]:
+    def find_parts(path: str) -> list[TextFile]:
+        return [TextFile(file, data, strip, skip_blank) for file in find_files(path)]
+
+    return TextCorpora(paths, find_parts, single_spaced)
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,7 @@ def _zipf_logits(words: int) -> Tensor:
 
 
 def write(bundle: Bundle, folder: Path) -> None:
+    """Export the model to ONNX, with its vocabulary."""
     model = bundle.model
     graph = Graph()
     x = graph.node("Gather", model.embedding.weight, "tokens")

@@ -9,7 +9,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from seqloom.data.corpora import ExampleIndex
 from seqloom.data.dataset import Batch, Dataset
 from seqloom.data.layout import Ids, Indices, Ints, Lengths, Offsets, RowMajor, Rows, offsets_of
 from seqloom.data.plans import ITEM
@@ -42,9 +41,8 @@ class Windows:
     def adjoining(cls, documents: Offsets, context: int, random: np.random.Generator) -> Self:
         """Cut the documents that are too long, with the first cut of each at a random place."""
         lengths = np.diff(documents)
-        leads = np.where(
-            lengths > context, random.integers(context, size=len(lengths)) + 1, context
-        )
+        drawn = random.integers(context, size=len(lengths)) + 1
+        leads = np.where(lengths > context, drawn, context)
         owners, firsts, ends = _cut(documents, leads, context)
         return cls(owners, firsts, firsts, ends)
 
@@ -76,8 +74,6 @@ class Windows:
 
 class PackedText(Dataset):
     """A text whose examples are windows. Training cuts them anew in each epoch."""
-
-    examples: ExampleIndex
 
     def __init__(
         self, text: EncodedText, context: int, batch: BatchSettings, seed: int | None
