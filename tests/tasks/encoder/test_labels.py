@@ -336,7 +336,7 @@ def test_training_varies_the_pieces_but_not_the_labels(train):
     bundle = opened(train("tag", changes))[1]
     dataset, _ = bundle.builder.read_training(bundle.assets)
     rows = dataset.plan().rows(0)
-    plain = dataset.unaugmented().collate(rows, 0)
+    plain = bundle.builder.read(bundle.assets, bundle.builder.training_paths).collate(rows, 0)
     first, second = (dataset.collate(rows, epoch) for epoch in (0, 1))
     assert np.array_equal(first.targets, plain.targets)
     assert len(first.ids) > len(plain.ids)

@@ -1,1 +1,1 @@
-"""BERT pre-training."""
+"""BERT's encoder: pre-training it, and labelling texts and words with it."""

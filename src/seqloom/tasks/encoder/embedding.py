@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
@@ -19,6 +19,8 @@ from seqloom.tasks.builder import A, Bundle, M, S
 from seqloom.tasks.encoder.model import SequenceBatch, marked, shortened
 from seqloom.tasks.loaded import LoadedModel, inference, map_batched, normalise_lines
 
+R = TypeVar("R")
+
 POOLING_FILES = ["modules.json", "sentence_bert_config.json", "*Pooling/config.json"]
 """Where a model of sentence-transformers says how it pools."""
 
@@ -31,9 +33,6 @@ _OLD_KEYS = {
     "pooling_mode_weightedmean_tokens": "weightedmean",
     "pooling_mode_lasttoken": "lasttoken",
 }
-
-R = TypeVar("R")
-
 _POSITIONS = 4096  # of a batch, so that what the layers hand on stays in the cache
 
 
@@ -101,7 +100,7 @@ class Pooling:
         return F.normalize(torch.cat([_MODES[mode](x, layout) for mode in self.modes], dim=1))
 
 
-class LoadedEncoder(LoadedModel[S, A, M], Generic[S, A, M]):
+class LoadedEncoder(LoadedModel[S, A, M]):
     def embed(self, lines: Iterable[str], *, first_line: int = 1) -> NDArray[np.float32]:
         """Return a vector of length 1 for each line, as (lines, width)."""
         bundle: Bundle = self._bundle
@@ -109,7 +108,7 @@ class LoadedEncoder(LoadedModel[S, A, M], Generic[S, A, M]):
         texts = [[line.lower() if pooling.lower_case else line] for line in normalise_lines(lines)]
         positions = bundle.settings.model.positions
         sequences = self._marked(texts, min(pooling.max_length or positions, positions), first_line)
-        vectors = encode(
+        vectors = run_encoder(
             bundle, sequences, lambda x, batch: pooling(x, batch.layout).numpy(force=True)
         )
         width = bundle.settings.model.width * len(pooling.modes)
@@ -134,7 +133,7 @@ class LoadedEncoder(LoadedModel[S, A, M], Generic[S, A, M]):
         return [marked(parts, tokenizer) for parts in cut]
 
 
-def encode(
+def run_encoder(
     bundle: Bundle, sequences: Sequence[Ids], read: Callable[[Tensor, SequenceBatch], Iterable[R]]
 ) -> list[R]:
     """Run the encoder on marked sequences. `read` makes each one's result of a batch's output."""

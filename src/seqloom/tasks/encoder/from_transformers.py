@@ -19,7 +19,7 @@ from seqloom.tasks.encoder.embedding import POOLING_FILES
 from seqloom.tasks.encoder.pretraining.builder import BertBuilder
 from seqloom.tasks.encoder.pretraining.documents import BertAssets, Imported
 from seqloom.tasks.encoder.settings import BertSettings
-from seqloom.tasks.encoder.to_transformers import FIXED, SHAPE, hub_names, modern_name
+from seqloom.tasks.encoder.to_transformers import FIXED, SHAPE, hub_names
 from seqloom.tasks.encoder.wordpiece import WordPieces
 
 _FILES = [
@@ -75,7 +75,7 @@ def _tokenizer_file(folder: Path, options: dict[str, Any], name: str) -> Path:
 
 def _take_weights(live: Weights, stored: Weights, origin: str) -> list[str]:
     """Assign the stored weights, and return the names of those of the heads that are missing."""
-    stored = {modern_name(name): tensor for name, tensor in stored.items()}
+    stored = {_modern_name(name): tensor for name, tensor in stored.items()}
     converted = {}
     for name, weight in live.items():
         if all(part in stored for part in hub_names(name)):
@@ -86,6 +86,13 @@ def _take_weights(live: Weights, stored: Weights, origin: str) -> list[str]:
         {name: weight for name, weight in live.items() if name not in untrained}, converted, origin
     )
     return untrained
+
+
+def _modern_name(name: str) -> str:
+    """Bring up to date a name from an old checkpoint, or from one of the encoder alone."""
+    name = name.replace("LayerNorm.gamma", "LayerNorm.weight")
+    name = name.replace("LayerNorm.beta", "LayerNorm.bias")
+    return name if name.startswith(("bert.", "cls.")) else f"bert.{name}"
 
 
 def _recipe_of(config: dict[str, Any], tokenizer_options: dict[str, Any]) -> Flat:

@@ -88,9 +88,6 @@ class BertEncoder(nn.Module):
         if local_start:
             _look_at_neighbours(positions, self.encoder, self.shape)
 
-    def heads(self) -> Sequence[nn.Module]:
-        return [x for x in self.children() if x not in (self.embeddings, self.encoder)]
-
     def forward(self, batch: SequenceBatch) -> Tensor:
         """Return the last layer's output, as (positions, width)."""
         x = self.embeddings(batch)
@@ -102,10 +99,11 @@ class BertEncoder(nn.Module):
         def encode(layer: nn.Module, batch: SequenceBatch, x: Tensor) -> Tensor:
             return layer(x, batch.layout)
 
+        task_heads = [x for x in self.children() if x not in (self.embeddings, self.encoder)]
         return Stages(
             first=Stage([self.embeddings], self.embeddings),
             layers=[Stage([layer], partial(encode, layer)) for layer in self.encoder],
-            last=Stage(self.heads(), lambda _, x: x),
+            last=Stage(task_heads, lambda _, x: x),
             width=self.shape.width,
         )
 

@@ -58,13 +58,6 @@ def hub_names(name: str) -> list[str]:
     return [name.format(part) for part in ("query", "key", "value")] if "{}" in name else [name]
 
 
-def modern_name(name: str) -> str:
-    """Bring up to date a name from an old checkpoint, or from one of the encoder alone."""
-    name = name.replace("LayerNorm.gamma", "LayerNorm.weight")
-    name = name.replace("LayerNorm.beta", "LayerNorm.bias")
-    return name if name.startswith(("bert.", "cls.")) else f"bert.{name}"
-
-
 def write(bundle: Bundle, folder: Path) -> None:
     bundle.assets.warn_of_untrained_heads()
     config = {"architectures": ["BertForPreTraining"]}

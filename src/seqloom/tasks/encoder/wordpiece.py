@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import tokenizers
 from tokenizers.normalizers import BertNormalizer
 from tokenizers.pre_tokenizers import BertPreTokenizer
@@ -60,6 +61,7 @@ class WordPieces(Tokenizer):
         self.symbols = [backend.id_to_token(index) or "" for index in range(size)]
         added = backend.get_added_tokens_decoder()
         self.special_ids = sorted(index for index, token in added.items() if token.special)
+        self.is_ordinary = ~np.isin(np.arange(size), self.special_ids)
 
     @classmethod
     def read(cls, path: Path, lower_case: bool = True) -> Self:

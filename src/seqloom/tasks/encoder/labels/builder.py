@@ -18,7 +18,7 @@ from seqloom.runs.outcome import Baseline
 from seqloom.runs.weights import inherit, weights_of
 from seqloom.settings.schema import Flat
 from seqloom.tasks.builder import Bundle, TextBuilder, extend_tokenizer
-from seqloom.tasks.encoder.labels.corpus import Cutter, LabelledText, as_one_text, as_words
+from seqloom.tasks.encoder.labels.corpus import LabelledText
 from seqloom.tasks.encoder.labels.examples import (
     LabelAssets,
     LabelledCorpora,
@@ -61,8 +61,8 @@ class LabelBuilder(TextBuilder[S, LabelAssets, Labeller, LabelledCorpora]):
     )
     enough_data = 5000, "tokens"
 
-    cut: ClassVar[Cutter]
     pools: ClassVar[bool]
+    """Whether a whole text gets one label, and not each of its words."""
 
     @classmethod
     def implied_by(cls, source: Bundle) -> Flat:
@@ -173,7 +173,7 @@ class LabelBuilder(TextBuilder[S, LabelAssets, Labeller, LabelledCorpora]):
     def _dataset(
         self, text: LabelledCorpora, items: Indices | None, assets: LabelAssets, seed: int | None
     ) -> LabelledText:
-        dataset = LabelledText(text, items, assets, self.settings, type(self).cut, seed)
+        dataset = LabelledText(text, items, assets, self.settings, self.pools, seed)
         if len(dataset.shortened):
             log.warning(
                 "%s: %s of the texts had more than %d tokens, and lost their ends (%s); see "
@@ -191,7 +191,6 @@ class ClassifyBuilder(LabelBuilder[ClassifySettings]):
     loaded_class = Classifier
     headlines = {"accuracy": "accuracy"}
     holding_out = HoldingOut("texts", most=2000)
-    cut = as_one_text
     pools = True
 
     def open(self, paths: Sequence[str]) -> LabelledCorpora:
@@ -211,7 +210,6 @@ class TagBuilder(LabelBuilder[TagSettings]):
     loaded_class = Tagger
     headlines = {"f1": "entity F1", "accuracy": "accuracy"}
     holding_out = HoldingOut("sentences", most=2000)
-    cut = as_words
     pools = False
 
     def open(self, paths: Sequence[str]) -> LabelledCorpora:

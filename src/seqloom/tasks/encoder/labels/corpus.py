@@ -1,7 +1,6 @@
 """Labelled examples as a data set: their windows, their augmentation and their batches."""
 
-from collections.abc import Callable, Iterator
-from copy import copy
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from seqloom.data.cache import cached
-from seqloom.data.corpora import ExampleIndex
 from seqloom.data.dataset import Dataset
 from seqloom.data.layout import Ids, Indices, Ints, Lengths, RowMajor, Rows, offsets_of
 from seqloom.data.plans import ITEM
@@ -23,21 +21,14 @@ TARGET = 2
 """The column of a labelled sequence that follows those of a marked one."""
 NO_TARGET = -1
 _WHOLE = -1
-
-
-_OWNER, _LOST = range(2)
-
-Cut = Iterator[tuple[Ids, Indices, int]]
-"""An example's sequences, each with its labelled places and the tokens that it has lost."""
-Cutter = Callable[[list[list[int]], WordPieces, int], Cut]
+_OWNER, _IS_SHORTENED = range(2)
 
 
 class Augmenter:
     def __init__(self, tokenizer: WordPieces, settings: LabelSettings) -> None:
         self._settings = settings.train
         self._longest = settings.longest
-        self._mask_id = tokenizer.mask_id
-        self._is_ordinary = ~np.isin(np.arange(len(tokenizer)), tokenizer.special_ids)
+        self._tokenizer = tokenizer
         self._halves = _halves_of(tokenizer) if settings.train.subword_dropout else None
 
     def __call__(self, sequence: Ids, item: int, epoch: int) -> Ids:
@@ -45,7 +36,8 @@ class Augmenter:
         random = np.random.default_rng([self._settings.seed, epoch, item])
         sequence = self._taken_apart(sequence, random)
         is_hidden = random.random(len(sequence)) < self._settings.token_dropout
-        sequence[is_hidden & self._is_ordinary[sequence[:, ID]], ID] = self._mask_id
+        is_hidden &= self._tokenizer.is_ordinary[sequence[:, ID]]
+        sequence[is_hidden, ID] = self._tokenizer.mask_id
         return sequence
 
     def _taken_apart(self, sequence: Ids, random: np.random.Generator) -> Ids:
@@ -53,9 +45,8 @@ class Augmenter:
         if self._halves is None:
             return sequence.copy()
         halves = self._halves[sequence[:, ID]]
-        is_cut = (halves[:, 0] != _WHOLE) & (
-            random.random(len(halves)) < self._settings.subword_dropout
-        )
+        is_cut = random.random(len(halves)) < self._settings.subword_dropout
+        is_cut &= halves[:, 0] != _WHOLE
         is_cut &= is_cut.cumsum() <= self._longest - len(sequence)
         longer = sequence.repeat(1 + is_cut, axis=0)
         firsts = np.flatnonzero(is_cut) + np.arange(is_cut.sum())
@@ -76,15 +67,6 @@ def _halves_of(tokenizer: WordPieces) -> Ids:
     return halves
 
 
-def as_one_text(parts: list[list[int]], tokenizer: WordPieces, longest: int) -> Cut:
-    kept = shortened(parts, longest)
-    yield marked(kept, tokenizer), np.array([0]), sum(map(len, parts)) - sum(map(len, kept))
-
-
-def as_words(words: list[list[int]], tokenizer: WordPieces, longest: int) -> Cut:
-    return ((sequence, places, 0) for sequence, places in windows_of(words, tokenizer, longest))
-
-
 @dataclass(frozen=True)
 class LabelBatch(SequenceBatch):
     labelled: Indices
@@ -97,25 +79,24 @@ class LabelBatch(SequenceBatch):
 class LabelledText(Dataset):
     """Some of the examples of labelled corpora. A long sentence to tag makes several rows."""
 
-    examples: ExampleIndex
-
     def __init__(
         self,
         text: LabelledCorpora,
         items: Indices | None,
         assets: LabelAssets,
         settings: LabelSettings,
-        cut: Cutter,
+        pools: bool,
         seed: int | None,
     ) -> None:
+        """With `pools` an example has one label, and otherwise one for each word."""
         super().__init__(settings.batch, seed, text.sources, text.index.select(items))
         self.text = text
         self.assets = assets
-        self.sequences, notes = _encode(text, assets.tokenizer, settings.longest, cut)
+        self.sequences, notes = _encode(text, assets.tokenizer, settings.longest, pools)
         self.rows = np.flatnonzero(np.isin(notes[:, _OWNER], self.examples.items))
         """Its own among the `sequences`."""
         self.owners = notes[self.rows, _OWNER]
-        self.shortened = self.owners[notes[self.rows, _LOST] > 0]
+        self.shortened = self.owners[notes[self.rows, _IS_SHORTENED] > 0]
         """The examples that have lost their ends."""
         numbers = {label: number for number, label in enumerate(assets.labels)}
         self._model_ids = np.array([numbers.get(name, NO_TARGET) for name in text.names])
@@ -123,11 +104,6 @@ class LabelledText(Dataset):
         train = settings.train
         varies = seed is not None and (train.subword_dropout or train.token_dropout)
         self._augment = Augmenter(assets.tokenizer, settings) if varies else None
-
-    def unaugmented(self) -> "LabelledText":
-        plain = copy(self)
-        plain._augment = None
-        return plain
 
     def lengths(self, epoch: int) -> Lengths:
         return self.sequences.lengths[self.rows, None]
@@ -174,9 +150,14 @@ class LabelledText(Dataset):
 
 
 def _encode(
-    text: LabelledCorpora, tokenizer: WordPieces, longest: int, cut: Cutter
+    text: LabelledCorpora, tokenizer: WordPieces, longest: int, pools: bool
 ) -> tuple[Sequences, Ints]:
-    """Return the sequences, each (length, 3), and for each its example and its lost tokens."""
+    """Return the sequences, each (length, 3), and each one's example and whether it lost text."""
+
+    def sequences_of(parts: list[list[int]]) -> Iterable[tuple[Ids, Indices]]:
+        if pools:
+            return [(marked(parts, tokenizer), np.array([0]))]
+        return windows_of(parts, tokenizer, longest)
 
     def build(folder: Path) -> None:
         examples = with_progress(text.examples(), f"Reading {text.label}")
@@ -188,11 +169,12 @@ def _encode(
         with open_writer(folder / "ids") as sequences, open_writer(folder / "notes") as notes:
             for item, parts in enumerate(encoded):
                 labels = text.labels[item]
-                for sequence, places, lost in cut(parts, tokenizer, longest):
+                kept = shortened(parts, longest) if pools else parts
+                for sequence, places in sequences_of(kept):
                     targets = np.full(len(sequence), NO_TARGET)
                     targets[places], labels = np.split(labels, [len(places)])
                     sequences.append(np.column_stack([sequence, targets]))
-                    notes.append(np.array([[item, lost]]))
+                    notes.append(np.array([[item, kept != parts]]))
 
     folder = cached(["labelled", text.origin(), tokenizer.identity, longest], build)
     return Sequences(folder / "ids"), Sequences(folder / "notes").values

@@ -15,7 +15,7 @@ from seqloom.files import PathLike
 from seqloom.kernels.devices import take
 from seqloom.runs.weights import weights_of
 from seqloom.tasks.builder import Bundle
-from seqloom.tasks.encoder.embedding import LoadedEncoder, encode
+from seqloom.tasks.encoder.embedding import LoadedEncoder, run_encoder
 from seqloom.tasks.encoder.labels.corpus import LabelledText, windows_of
 from seqloom.tasks.encoder.labels.examples import LabelAssets
 from seqloom.tasks.encoder.labels.findings import find_unseen_labels
@@ -83,17 +83,18 @@ class Classifier(LoadedLabeller):
         def read(output: Tensor, batch: SequenceBatch) -> NDArray[Any]:
             return _softmax(self._model, take(output, batch.layout.offsets[:-1]))
 
-        return encode(self._bundle, self._marked(parts, self._settings.longest, first_line), read)
+        sequences = self._marked(parts, self._settings.longest, first_line)
+        return run_encoder(self._bundle, sequences, read)
 
     def _parts_of(self, text: str | tuple[str, str], number: int) -> list[str]:
         """To a model that has seen no pairs, a tab is white space."""
-        parts = list(text) if not isinstance(text, str) else [text]
-        if isinstance(text, str) and self._assets.has_pairs:
-            parts = text.rstrip().split("\t")
-        if not 1 <= len(parts) <= 1 + self._assets.has_pairs:
-            wanted = (
-                "a text or a pair, with one tab between" if self._assets.has_pairs else "one text"
-            )
+        has_pairs = self._assets.has_pairs
+        if isinstance(text, str):
+            parts = text.rstrip().split("\t") if has_pairs else [text]
+        else:
+            parts = list(text)
+        if not 1 <= len(parts) <= 1 + has_pairs:
+            wanted = "a text or a pair, with one tab between" if has_pairs else "one text"
             raise InputError(f"line {number}: expected {wanted}, but found {len(parts)} texts")
         first, *second = normalise_lines(parts)
         return [first, *filter(str.strip, second)]
@@ -112,11 +113,10 @@ class Tagger(LoadedLabeller):
             raise InputError("expected a list of lines, not one string")
         sentences = [line.split() if isinstance(line, str) else list(line) for line in lines]
         tokenizer = self._assets.tokenizer
+        encoded = tokenizer.encode_groups(list(map(normalise_lines, sentences)))
         windows = (
             (number, sequence, places)
-            for number, words in enumerate(
-                tokenizer.encode_groups(list(map(normalise_lines, sentences)))
-            )
+            for number, words in enumerate(encoded)
             for sequence, places in windows_of(words, tokenizer, self._settings.longest)
         )
 
@@ -126,7 +126,7 @@ class Tagger(LoadedLabeller):
 
         answers = [Tagged(words=words, labels=[], probabilities=[]) for words in sentences]
         for chunk in chunks(windows):  # one long line may have a great many
-            found = encode(self._bundle, [sequence for _, sequence, _ in chunk], read)
+            found = run_encoder(self._bundle, [sequence for _, sequence, _ in chunk], read)
             for (number, _, places), (labels, probabilities) in zip(chunk, found, strict=True):
                 answers[number]["labels"] += [self._assets.labels[x] for x in labels[places]]
                 answers[number]["probabilities"] += probabilities[places].tolist()
@@ -139,6 +139,7 @@ def _softmax(model: Labeller, output: Tensor) -> NDArray[Any]:
 
 
 def write(bundle: Bundle, folder: Path) -> None:
+    """Export the model to transformers, with `model.head_rate` folded into its output layer."""
     head = bundle.model.head
     labels = bundle.assets.labels
     weights = weights_of(bundle.model) | {"head.output.weight": head.output.weight * head.rate}

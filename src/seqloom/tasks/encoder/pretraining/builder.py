@@ -14,7 +14,7 @@ from seqloom.errors import InputError, log
 from seqloom.runs.outcome import Baseline
 from seqloom.tasks.builder import Bundle, TextBuilder, extend_tokenizer
 from seqloom.tasks.encoder.pretraining.corpus import MaskedText
-from seqloom.tasks.encoder.pretraining.documents import BertAssets, Documents, Shards
+from seqloom.tasks.encoder.pretraining.documents import BertAssets, DocumentCorpora, Documents
 from seqloom.tasks.encoder.pretraining.loaded import MaskedLanguageModel, show_guesses
 from seqloom.tasks.encoder.pretraining.task import Bert, PretrainingTask
 from seqloom.tasks.encoder.settings import SIZES, BertSettings
@@ -23,7 +23,7 @@ from seqloom.tasks.encoder.wordpiece import WordPieces
 from seqloom.tasks.samples import Samples
 
 
-class BertBuilder(TextBuilder[BertSettings, BertAssets, Bert, Shards]):
+class BertBuilder(TextBuilder[BertSettings, BertAssets, Bert, DocumentCorpora]):
     settings_class = BertSettings
     loaded_class = MaskedLanguageModel
     exports = {"transformers": "seqloom.tasks.encoder.to_transformers"}
@@ -39,22 +39,17 @@ class BertBuilder(TextBuilder[BertSettings, BertAssets, Bert, Shards]):
     bytes_per_token = 4
     holding_out = HoldingOut("sentences", most=5000, runs=1)  # so that documents stay whole
 
-    def open(self, paths: Sequence[str]) -> Shards:
-        return Shards(paths, self.settings.data)
+    def open(self, paths: Sequence[str]) -> DocumentCorpora:
+        return DocumentCorpora(paths, self.settings.data)
 
     def learn_assets(self) -> BertAssets:
         vocab = self.settings.vocab
-        return self.assets_with(make_tokenizer(vocab, self.training_origin, self._training_lines))
+        return self._assets_with(make_tokenizer(vocab, self.training_origin, self._training_lines))
 
     def adapt_assets(self, assets: BertAssets) -> BertAssets:
         assets.warn_of_untrained_heads()
         size = self.settings.vocab.size
-        return self.assets_with(extend_tokenizer(assets.tokenizer, self._training_lines(), size))
-
-    def assets_with(self, tokenizer: WordPieces) -> BertAssets:
-        """Count the tokens' frequencies in the text that will be trained on."""
-        text = self.training_text.encode(tokenizer, self.training_items)
-        return BertAssets.counted_on(text, tokenizer)
+        return self._assets_with(extend_tokenizer(assets.tokenizer, self._training_lines(), size))
 
     def load_assets(self, folder: Path) -> BertAssets:
         return BertAssets.load(folder)
@@ -96,11 +91,18 @@ class BertBuilder(TextBuilder[BertSettings, BertAssets, Bert, Shards]):
     def samples(self, bundle: Bundle, dataset: MaskedText) -> Samples:
         return show_guesses(bundle, dataset)
 
+    def _assets_with(self, tokenizer: WordPieces) -> BertAssets:
+        """Count the tokens' frequencies in the text that will be trained on."""
+        text = self.training_text.encode(tokenizer, self.training_items)
+        counts = text.counts(len(tokenizer)) + 0.5
+        counts[tokenizer.special_ids] = 0.5  # they are never targets, so they get no real share
+        return BertAssets(tokenizer, np.log(counts.sum() / counts))
+
     def _training_lines(self) -> Iterator[str]:
         return (text for _, text in self.training_text.examples(self.training_items))
 
     def _masked_text(self, text: Documents, assets: BertAssets, seed: int | None) -> MaskedText:
         counts = text.counts(len(assets.tokenizer))
-        if not np.delete(counts, assets.tokenizer.special_ids).any():
-            raise InputError(f"{text.shards.name} has no word that the vocabulary knows")
+        if not counts[assets.tokenizer.is_ordinary].any():
+            raise InputError(f"{text.corpora.name} has no word that the vocabulary knows")
         return MaskedText(text, assets, self.settings, seed)

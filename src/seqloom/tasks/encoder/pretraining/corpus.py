@@ -45,11 +45,11 @@ class MaskedText(Dataset):
     def __init__(
         self, text: Documents, assets: BertAssets, settings: BertSettings, seed: int | None
     ) -> None:
-        super().__init__(settings.batch, seed, text.shards.sources, text.examples)
+        super().__init__(settings.batch, seed, text.corpora.sources, text.examples)
         self.data = settings.data
         self.tokenizer = assets.tokenizer
         self.surprisals = assets.surprisals
-        self.text = text.shortened(settings.data.max_length - 3)
+        self.text = text.cut_to(settings.data.max_length - 3)
         self._sentence_starts = text.sentences
         self.masker = Masker(assets.tokenizer, settings.masking)
         self._sequences_by_epoch: dict[int, Ints] = {}
@@ -114,10 +114,10 @@ class MaskedText(Dataset):
         documents = self.text.documents
         counts = self.text.counts(len(self.tokenizer))
         return {
-            "layout": ", ".join(dict.fromkeys(shard.layout for shard in self.text.shards.parts)),
+            "layout": ", ".join(dict.fromkeys(file.layout for file in self.text.corpora.parts)),
             "files": len(self.sources),
             "documents": len(documents) - 1,
-            "sentences": int(documents[-1] - documents[0]),
+            "sentences": int(documents[-1]),
             "unknown_share": float(counts[self.tokenizer.unknown_id] / counts.sum()),
         }
 

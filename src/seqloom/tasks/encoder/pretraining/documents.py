@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from seqloom.data.cache import cached
 from seqloom.data.corpora import ExampleIndex, FilePart, TextCorpora
-from seqloom.data.layout import Indices, Ints, Offsets, cut_long
+from seqloom.data.layout import Indices, Ints, Offsets, cut_long, offsets_of
 from seqloom.data.sequences import Sequences, chunks, count_ids, open_writer, with_progress
 from seqloom.errors import InputError, first_few, log
 from seqloom.formats.documents import detect_layout, read_sentences
@@ -27,7 +27,7 @@ Sentence = tuple[bool, str]
 _UNIGRAM = "unigram.safetensors"
 
 
-class Shard(FilePart[Sentence]):
+class DocumentFile(FilePart[Sentence]):
     """A file of documents, with its layout."""
 
     def __init__(self, path: str, data: DocumentDataSettings) -> None:
@@ -35,62 +35,46 @@ class Shard(FilePart[Sentence]):
         super().__init__(path, read_sentences, data.encoding, self.layout, data.field)
 
 
-class Shards(TextCorpora[Sentence]):
+class DocumentCorpora(TextCorpora[Sentence]):
     """The sentences of one corpus or several."""
 
-    parts: list[Shard]  # type: ignore[assignment]
+    parts: list[DocumentFile]  # type: ignore[assignment]
 
     def __init__(self, paths: Sequence[str], data: DocumentDataSettings) -> None:
         super().__init__(
             paths,
-            lambda path: [Shard(x, data) for x in find_files(path)],
+            lambda path: [DocumentFile(x, data) for x in find_files(path)],
             lambda sentence: single_spaced(sentence[1]),
         )
 
     def encode(self, tokenizer: WordPieces, items: Indices | None = None) -> "Documents":
         """Turn those sentences, or all, into ids. Any that has none is dropped."""
-        is_wanted = self.mask(self.index.items if items is None else items)
+        is_wanted = self.mask(self.index.select(items).items)
 
         def build(folder: Path) -> None:
             numbered = enumerate(with_progress(self.examples(), f"Reading {self.label}"))
-            begins_document = True
-            with (
-                open_writer(folder / "ids") as id_writer,
-                open_writer(folder / "items", "int64") as item_writer,
-                open_writer(folder / "firsts", "int64") as first_writer,
-            ):
+            with open_writer(folder / "ids") as ids, open_writer(folder / "begins") as flags:
                 for chunk in chunks(numbered, characters=lambda entry: len(entry[1][1])):
                     texts = [text if is_wanted[item] else "" for item, (_, text) in chunk]
-                    sentences: dict[int, list[int]] = {}
-                    firsts = []
-                    for (item, (begins, _)), ids in zip(
-                        chunk, tokenizer.encode(texts), strict=True
-                    ):
-                        begins_document = begins_document or begins
-                        if not ids:
-                            continue
-                        if begins_document:
-                            firsts.append(len(id_writer.lengths) + len(sentences))
-                            begins_document = False
-                        sentences[item] = ids
-                    id_writer.extend(list(sentences.values()))
-                    item_writer.extend([list(sentences)])
-                    first_writer.extend([firsts])
+                    ids.extend(tokenizer.encode(texts))
+                    flags.extend([[begins for _, (begins, _) in chunk]])
 
-        folder = cached(["documents", self.origin(items), tokenizer.identity], build)
-        sentences = Sequences(folder / "ids")
-        if not len(sentences):
+        folder = cached(["sentences", self.origin(items), tokenizer.identity], build)
+        encoded = Sequences(folder / "ids")
+        kept = np.flatnonzero(encoded.lengths)
+        if not len(kept):
             raise InputError(f"{self.name} holds no text")
-        documents = np.append(Sequences(folder / "firsts").values, len(sentences))
-        examples = self.index.select(Sequences(folder / "items").values)
-        return Documents(self, sentences.values, sentences.offsets, documents, examples)
+        owners = Sequences(folder / "begins").values.cumsum()[kept]
+        documents = offsets_of(np.unique_counts(owners).counts)
+        sentences = offsets_of(encoded.lengths[kept])
+        return Documents(self, encoded.values, sentences, documents, self.index.select(kept))
 
 
 @dataclass(frozen=True)
 class Documents:
     """Ids that are divided into sentences, and sentences that are divided into documents."""
 
-    shards: Shards
+    corpora: DocumentCorpora
     ids: NDArray[Any]
     sentences: Offsets
     """Where each sentence starts among the ids."""
@@ -99,7 +83,7 @@ class Documents:
     examples: ExampleIndex
     """The sentences as they were read, before any was cut or left out."""
 
-    def shortened(self, longest: int) -> "Documents":
+    def cut_to(self, longest: int) -> "Documents":
         """Cut longer sentences into halves of that, as truncation would waste most of them."""
         sentences = cut_long(self.sentences, longest, longest // 2)
         documents = np.searchsorted(sentences, self.sentences[self.documents])
@@ -136,12 +120,6 @@ class BertAssets:
                 first_few(self.imported.untrained),
             )
             self.imported.untrained = []
-
-    @classmethod
-    def counted_on(cls, text: Documents, tokenizer: WordPieces) -> Self:
-        counts = text.counts(len(tokenizer)) + 0.5
-        counts[tokenizer.special_ids] = 0.5  # they are never targets, so they get no real share
-        return cls(tokenizer, np.log(counts.sum() / counts))
 
     @classmethod
     def load(cls, folder: Path) -> Self:

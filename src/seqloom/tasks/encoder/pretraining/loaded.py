@@ -1,4 +1,4 @@
-"""A pre-trained BERT: filling in masks."""
+"""A pre-trained BERT: filling in masks, for the user and for the report."""
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
@@ -10,7 +10,7 @@ from torch import Tensor
 from seqloom.errors import log, require_within
 from seqloom.kernels.devices import take
 from seqloom.tasks.builder import Bundle
-from seqloom.tasks.encoder.embedding import LoadedEncoder, Pooling, encode
+from seqloom.tasks.encoder.embedding import LoadedEncoder, Pooling, run_encoder
 from seqloom.tasks.encoder.model import SequenceBatch, marked
 from seqloom.tasks.encoder.pretraining.corpus import MaskedText
 from seqloom.tasks.encoder.pretraining.documents import BertAssets
@@ -71,17 +71,16 @@ def guess_masked(bundle: Bundle, encoded: Sequence[list[int]], top: int) -> list
         vectors_by_line = head(take(output, masks)).split(counts.tolist())
         return [[candidates(vector) for vector in vectors] for vectors in vectors_by_line]
 
-    return encode(bundle, [marked([ids], tokenizer) for ids in encoded], read)
+    return run_encoder(bundle, [marked([ids], tokenizer) for ids in encoded], read)
 
 
 def show_guesses(bundle: Bundle, dataset: MaskedText) -> Samples:
     tokenizer = dataset.tokenizer
     text = dataset.text
     longest = min(_SHOWN_TOKENS, bundle.settings.model.positions - 2)
-    offsets = text.sentences[text.documents[0] : text.documents[-1] + 1]
     originals: list[str] = []
     inputs: list[list[int]] = []
-    for start, end in pairwise(offsets[:_SENTENCES_TRIED]):
+    for start, end in pairwise(text.sentences[:_SENTENCES_TRIED]):
         ids = text.ids[start:end][:longest].tolist()
         middle = len(ids) // 2
         if len(inputs) < _SAMPLES and ids[middle] not in tokenizer.special_ids:

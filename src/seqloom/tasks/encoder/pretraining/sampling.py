@@ -39,7 +39,7 @@ def draw_sequences(
     max_tokens = longest - special_tokens
     for document in range(len(documents) - 1):
         target_length = rng.randint(2, max_tokens) if rng.random() < short_share else max_tokens
-        cuts = _cuts(sentences, documents, document)
+        cuts = sentences[documents[document] : documents[document + 1] + 1].tolist()
         if paired:
             for row in _pairs(cuts, sentences, documents, document, target_length, rng):
                 table.extend(_trimmed(row, max_tokens, rng))
@@ -50,11 +50,6 @@ def draw_sequences(
     return np.frombuffer(table, np.int64).reshape(-1, 5)
 
 
-def _cuts(sentences: Offsets, documents: Offsets, document: int) -> list[int]:
-    """Return the token offsets of one document's sentences, followed by that of its end."""
-    return sentences[documents[document] : documents[document + 1] + 1].tolist()
-
-
 def _pairs(
     cuts: list[int],
     sentences: Offsets,
@@ -63,7 +58,10 @@ def _pairs(
     target_length: int,
     rng: random.Random,
 ) -> Iterator[Row]:
-    """Cut a document into pairs. About half take their second part from another document."""
+    """Cut a document into pairs. About half take their second part from another document.
+
+    `cuts` holds the token offsets of its sentences, followed by that of its end.
+    """
     sentence_count = len(cuts) - 1
     other_documents = len(documents) - 2
     first = 0
@@ -119,8 +117,7 @@ class Masker:
     def __init__(self, tokenizer: WordPieces, settings: MaskSettings) -> None:
         self.settings = settings
         self.mask_id = tokenizer.mask_id
-        self.is_ordinary = np.ones(len(tokenizer), dtype=bool)
-        self.is_ordinary[tokenizer.special_ids] = False
+        self.is_ordinary = tokenizer.is_ordinary
         self.ordinary_ids = np.flatnonzero(self.is_ordinary)
         self.continues_word = np.array([symbol.startswith("##") for symbol in tokenizer.symbols])
 
