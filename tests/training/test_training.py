@@ -19,6 +19,7 @@ from seqloom.parallel.lanes import Lanes
 from seqloom.parallel.micro_batches import MicroBatch
 from seqloom.runs.weights import assign, weights_of
 from seqloom.settings.trainer import ScheduleSettings, TrainerSettings
+from seqloom.training import optimizers
 from seqloom.training.averaging import mean_of
 from seqloom.training.schedules import SCHEDULES, Verdict
 from seqloom.training.step import TrainStep
@@ -59,6 +60,30 @@ def descend(optimizer, train=None, steps=3, window_tokens=0, tokens=2):
         after=[w.detach() for w in task.model.parameters()],
         norm=result.grad_norm,
     )
+
+
+@pytest.mark.parametrize("name", ["SGD", "SpeechSGD", "Adam", "AdamW", "BertAdam", "Muon"])
+def test_an_optimiser_serves_an_ordinary_loop(name):
+    """With a scheduler, and with its state passed through a `state_dict` halfway."""
+
+    def fit(interrupted):
+        weight = nn.Parameter(torch.ones(3, 4))
+        optimizer = getattr(optimizers, name)([weight], lr=0.1)
+        scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
+        for step in range(4):
+            if interrupted and step == 2:
+                state = optimizer.state_dict()
+                optimizer = getattr(optimizers, name)([weight], lr=1.0)
+                optimizer.load_state_dict(state)
+                scheduler.optimizer = optimizer
+            optimizer.zero_grad()
+            (weight * torch.arange(4)).square().sum().backward()
+            optimizer.step()
+            scheduler.step()
+        return weight
+
+    assert torch.equal(fit(interrupted=True), fit(interrupted=False))
+    assert fit(interrupted=False)[:, 1].max() < 1
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from seqloom.kernels.torch_internals import foreach
 from seqloom.nn.stages import State
 from seqloom.parallel.lanes import Lanes
 from seqloom.parallel.machine import TrainingPrecision
-from seqloom.parallel.micro_batches import MicroBatch, StreamState, Sums, deal_rows
+from seqloom.parallel.micro_batches import MicroBatch, StreamState, Sums, as_floats, deal_rows
 from seqloom.parallel.placement import Placement
 from seqloom.parallel.world import World, sum_dicts
 from seqloom.runs.weights import Weights, weights_of
@@ -104,15 +104,11 @@ class Engine:
         """
         if self.lanes.count > 1:
             return self._backward_in_lanes(objective, micro_batches, key)
-        self.clear_gradients()
+        self._clear_gradients()
         for index, group in enumerate(self._groups(micro_batches)):
             with self._seeded(key, index):
                 torch.stack([objective(micro_batch) for micro_batch in group]).sum().backward()
         return [self._accumulated_gradients()]
-
-    def clear_gradients(self) -> None:
-        for weight in self.parameters.values():
-            weight.grad = None
 
     def infer(self, micro_batches: Sequence[MicroBatch]) -> None:
         """Run only the forward pass of each micro-batch."""
@@ -129,10 +125,7 @@ class Engine:
 
     def sums(self, micro_batches: Sequence[MicroBatch]) -> dict[str, float]:
         """Add up this rank's share of the sums. This waits for the device."""
-        return sum_dicts(
-            {name: float(value) for name, value in micro_batch.sums.items()}
-            for micro_batch in micro_batches
-        )
+        return sum_dicts(as_floats(micro_batch.sums) for micro_batch in micro_batches)
 
     def sum_over_model(self, values: Weights) -> Tensor:
         """Given a number for each of this rank's parameters, sum them over the whole model."""
@@ -178,6 +171,10 @@ class Engine:
         """Group the micro-batches that share a backward pass."""
         size = self._group_size
         return [micro_batches[first : first + size] for first in range(0, len(micro_batches), size)]
+
+    def _clear_gradients(self) -> None:
+        for weight in self.parameters.values():
+            weight.grad = None
 
     def _accumulated_gradients(self) -> Weights:
         return {

@@ -1,7 +1,8 @@
 """Sharing a planned batch among ranks and micro-batches, with the state that its rows carry."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
@@ -93,3 +94,8 @@ class StreamState:
             if (weight := weight_of(int(layer))) is not None:
                 elsewhere = torch.arange(len(state)) % self.world.replicas != self.world.replica
                 self.state[int(layer)] = state.masked_fill(elsewhere[:, None], 0).to(weight)
+
+
+def as_floats(sums: Mapping[str, Any]) -> dict[str, float]:
+    """Turn tensors into Python's numbers. This waits for the device."""
+    return {name: float(value) for name, value in sums.items()}

@@ -110,15 +110,6 @@ class World:
         return [int(size) for size in sizes]
 
 
-def sum_dicts(dicts: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-    """Add up the values that have the same name."""
-    totals: dict[str, Any] = {}
-    for values in dicts:
-        for name, value in values.items():
-            totals[name] = totals.get(name, 0) + value
-    return totals
-
-
 @contextmanager
 def init_distributed() -> Iterator[World]:
     """Join the ranks that `torchrun` describes in the environment, or be the only one."""
@@ -173,3 +164,12 @@ def _as_tensor(data: bytes) -> torch.Tensor:
 
 def _as_bytes(tensor: torch.Tensor) -> bytes:
     return tensor.numpy().tobytes()
+
+
+def sum_dicts(dicts: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """Add up the values that have the same name."""
+    totals: dict[str, Any] = {}
+    for values in dicts:
+        for name, value in values.items():
+            totals[name] = totals.get(name, 0) + value
+    return totals

@@ -35,6 +35,11 @@ def mean_of(sets: Iterable[Mapping[str, Tensor]]) -> Weights:
     return mean
 
 
+def update_running_average(state: TrainState, weights: Weights) -> None:
+    state.progress.averaged_updates += 1
+    add_to_mean(state.average, weights, state.progress.averaged_updates)
+
+
 def final_weights(
     state: TrainState, current: Weights, settings: TrainerSettings, run: RunFolder
 ) -> Weights:

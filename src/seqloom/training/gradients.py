@@ -65,6 +65,10 @@ class Gradients:
 
         self._engine.lanes.map(shrink, self._shares)
 
+    def clear(self) -> None:
+        for weight in self._engine.parameters.values():
+            weight.grad = None
+
 
 def _groups(tensors: Weights) -> list[Weights]:
     """The CPU takes one tensor at a time, while it is in the cache. A GPU takes all of its own at

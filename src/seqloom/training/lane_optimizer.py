@@ -1,8 +1,6 @@
 """The optimisers of a run: which weights each one takes, and their state by name."""
 
-from collections import defaultdict
-from collections.abc import Collection
-from itertools import chain
+from collections.abc import Collection, Iterator
 
 from torch import Tensor, nn
 
@@ -16,23 +14,17 @@ from seqloom.training.optimizers import (
     Adam,
     AdamW,
     BertAdam,
+    Group,
     Muon,
     Optimizer,
-    Rates,
     SpeechSGD,
 )
 
 _EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag, Embedding, OutputProjection)
 """The layers that have a row for each token or class. Muon leaves their matrices to AdamW."""
 
-_RULES: dict[str, type[Optimizer]] = {
-    "sgd": SGD,
-    "speech-sgd": SpeechSGD,
-    "adam": Adam,
-    "adamw": AdamW,
-    "bert-adam": BertAdam,
-    "muon": AdamW,  # for the weights that are not Muon's
-}
+_SGDS = {"sgd": SGD, "speech-sgd": SpeechSGD}
+_ADAMS = {"adam": Adam, "adamw": AdamW, "bert-adam": BertAdam, "muon": AdamW}
 
 
 class LaneOptimizer:
@@ -49,18 +41,22 @@ class LaneOptimizer:
         self.updates = 0
         """The steps begun since the state was last empty."""
 
-    def step(self, rates: Rates) -> None:
-        """Apply the weights' gradients."""
+    def step(self, lr: float, weight_decay: float, fill: float) -> None:
+        """Apply the weights' gradients. `fill` is for `SpeechSGD`."""
+        for _, group in self._groups():
+            group["lr"] = lr
+            group["weight_decay"] = weight_decay if group["decays"] else 0.0
+            group["fill"] = fill
 
         def step_lane(optimizers: list[Optimizer]) -> None:
             for optimizer in optimizers:
-                optimizer.step(rates)
+                optimizer.step()
 
         self.updates += 1
         self._lanes.map(step_lane, self.optimizers)
 
     def reset(self) -> None:
-        for optimizer in chain(*self.optimizers):
+        for optimizer, _ in self._groups():
             optimizer.state.clear()
         self.updates = 0
 
@@ -68,9 +64,9 @@ class LaneOptimizer:
         """Return the state under keys `weight/kind`, which do not depend on lanes or stages."""
         return {
             f"{self._names[weight]}/{kind}": tensor
-            for optimizer in chain(*self.optimizers)
-            for weight, state in optimizer.state.items()
-            for kind, tensor in state.items()
+            for optimizer, group in self._groups()
+            for weight in group["params"]
+            for kind, tensor in optimizer.state[weight].items()
         }
 
     def restore(self, stored: Weights, updates: int, origin: object) -> None:
@@ -78,12 +74,12 @@ class LaneOptimizer:
         self.reset()
         self.updates = updates
         missing = []
-        for optimizer in chain(*self.optimizers):
+        for optimizer, group in self._groups():
             # A resume may turn momentum on, and SGD without it has stored nothing.
             if not updates or (isinstance(optimizer, SGD) and not stored):
                 continue
-            for weight in optimizer.weights:
-                optimizer.state[weight] = optimizer.initial_state(weight)
+            for weight in group["params"]:
+                optimizer.state[weight] = optimizer.initial_state(group, weight)
                 for kind, tensor in optimizer.state[weight].items():
                     key = f"{self._names[weight]}/{kind}"
                     if key in stored and stored[key].shape == tensor.shape:
@@ -95,6 +91,12 @@ class LaneOptimizer:
                 f"{origin} lacks the optimiser's state of some weights ({first_few(missing)}); "
                 "delete it to go on from the checkpoint before"
             )
+
+    def _groups(self) -> Iterator[tuple[Optimizer, Group]]:
+        for optimizers in self.optimizers:
+            for optimizer in optimizers:
+                for group in optimizer.param_groups:
+                    yield optimizer, group
 
 
 def _hidden_matrices(model: nn.Module) -> set[Tensor]:
@@ -129,9 +131,22 @@ def _share_out(parameters: Weights, for_muon: Collection[Tensor], lanes: int) ->
 def _optimizers_for(
     share: Weights, for_muon: Collection[Tensor], settings: OptimizerSettings
 ) -> list[Optimizer]:
-    """Group the weights by their rule, and by whether they are matrices."""
-    groups = defaultdict(list)
-    for weight in share.values():
-        rule = Muon if weight in for_muon else _RULES[settings.name]
-        groups[rule, weight.dim() > 1].append(weight)
-    return [rule(weights, settings) for (rule, _), weights in groups.items()]
+    optimizers: list[Optimizer] = []
+    if groups := _by_decay([weight for weight in share.values() if weight in for_muon]):
+        optimizers.append(Muon(groups, settings.lr, settings.momentum))
+    if groups := _by_decay([weight for weight in share.values() if weight not in for_muon]):
+        if settings.name in _SGDS:
+            optimizers.append(_SGDS[settings.name](groups, settings.lr, settings.momentum))
+        else:
+            kind = _ADAMS[settings.name]
+            optimizers.append(kind(groups, settings.lr, settings.betas, settings.eps))
+    return optimizers
+
+
+def _by_decay(weights: list[Tensor]) -> list[Group]:
+    """Group the weights. Matrices decay, and biases and gains do not."""
+    groups = [
+        {"params": [weight for weight in weights if weight.dim() > 1], "decays": True},
+        {"params": [weight for weight in weights if weight.dim() <= 1], "decays": False},
+    ]
+    return [group for group in groups if group["params"]]

@@ -11,7 +11,6 @@ from seqloom.parallel.micro_batches import MicroBatch
 from seqloom.settings.trainer import TrainerSettings
 from seqloom.training.gradients import Gradients, LossScaler
 from seqloom.training.lane_optimizer import LaneOptimizer
-from seqloom.training.optimizers import Rates
 from seqloom.training.task import Task
 
 
@@ -68,8 +67,8 @@ class TrainStep:
         if not self.loss_scaler.overflowed(grad_norm):
             self.gradients.clip_norm(grad_norm, train.clip_norm)
             fill = counts["tokens"] / window_tokens if window_tokens else 1.0
-            self.optimizer.step(Rates(lr, self.settings.optimizer.weight_decay * unit, fill))
-        engine.clear_gradients()
+            self.optimizer.step(lr, self.settings.optimizer.weight_decay * unit, fill)
+        self.gradients.clear()
         self.task.after_update()
         return StepResult(counts, grad_norm)
 

@@ -22,7 +22,7 @@ from seqloom.runs.weights import assign, copy_of
 from seqloom.settings.schema import Flat
 from seqloom.settings.trainer import TrainerSettings
 from seqloom.terminal import noting_signals
-from seqloom.training.averaging import add_to_mean, final_weights
+from seqloom.training.averaging import final_weights, update_running_average
 from seqloom.training.checkpointer import Checkpointer
 from seqloom.training.logger import Logger
 from seqloom.training.schedules import SCHEDULES, Verdict
@@ -147,8 +147,7 @@ class Trainer:
         progress.batch += 1
         progress.tokens += int(result.counts["tokens"])
         if self._is_averaging(spent_before, spent_after):
-            progress.averaged_updates += 1
-            add_to_mean(state.average, self.engine.weights(), progress.averaged_updates)
+            update_running_average(state, self.engine.weights())
 
         is_due = progress.step % self.settings.train.log_every == 0
         is_logged = is_due or progress.step == 1 or spent_after >= 1
