@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from seqloom.nn.products import Arithmetic, Precision, by_weight, fastest_precision
+from seqloom.kernels.cpu.products import Arithmetic, Precision, by_weight, fastest_precision
 
 _PRODUCTS = torch.ops.aten.mm, torch.ops.aten.addmm, torch.ops.aten.addmm_
 
@@ -31,9 +31,10 @@ def operations_per_token(task: Any, dataset: Any, batches: int) -> float:
     """Count six for each weight that a token passes through: three times the forward pass.
 
     It is counted on a few rows of each batch, in float64, where every product is PyTorch's.
-    Attention's own products are left out.
+    Attention's own products, convolutions and the optimiser are left out.
     """
-    task.model.double().eval()
+    task.model.double().train()
+    task.begin_update((0,))
     tokens = 0
     with _Counter() as counter:
         for rows in islice(dataset.plan(), batches):
@@ -43,37 +44,28 @@ def operations_per_token(task: Any, dataset: Any, batches: int) -> float:
     return 3 * counter.operations / tokens
 
 
-def product_rates(with_int8: bool) -> dict[str, dict[str, float]]:
-    """Operations a second in the best of five large products, by precision and library.
-
-    On some CPUs PyTorch takes over a minute for those in int8.
-    """
+def product_rate() -> float:
+    """Operations a second in the best large product of any library, in the fastest precision."""
     size = 2048
     left, right = torch.ones(2, size, size)
-    ways: dict[str, dict[str, Callable[[], Any]]] = {}
-    ways["float32"] = {
-        "PyTorch": lambda: left @ right,
-        "NumPy": lambda: left.numpy() @ right.numpy(),
-        "oneDNN": partial(_by_onednn, left, right),
-        "seqloom": partial(_by_seqloom, Arithmetic(), left, right),
-    }
+    ways: list[Callable[[], Any]] = [
+        lambda: left @ right,
+        lambda: left.numpy() @ right.numpy(),
+        partial(_by_onednn, left, right),
+        partial(_by_seqloom, Arithmetic(), left, right),
+    ]
     if fastest_precision() == Precision.BFLOAT16:
-        ways["bfloat16"] = {
-            "oneDNN": partial(_by_onednn, left.bfloat16(), right.bfloat16()),
-            "seqloom": partial(_by_seqloom, Arithmetic(Precision.BFLOAT16), left, right),
-        }
-    if with_int8:
-        ways["int8"] = {
-            "PyTorch": partial(torch._int_mm, left.char(), right.char()),
-            "seqloom": partial(_by_seqloom, Arithmetic(Precision.INT8, frozen=True), left, right),
-        }
+        ways = [
+            partial(_by_onednn, left.bfloat16(), right.bfloat16()),
+            partial(_by_seqloom, Arithmetic(Precision.BFLOAT16), left, right),
+        ]
 
     def rate(multiply: Callable[[], Any]) -> float:
         time.sleep(0.2)  # the threads of the library before may still be spinning
         seconds = timeit.repeat(lambda: float(multiply()[0, 0]), number=1, repeat=5)
         return 2 * size**3 / min(seconds)
 
-    return {kind: {name: rate(way) for name, way in own.items()} for kind, own in ways.items()}
+    return max(map(rate, ways))
 
 
 def _by_onednn(x: Tensor, weight: Tensor) -> Tensor:

@@ -8,7 +8,6 @@ from pathlib import Path
 from places import HERE, KEPT
 
 WORKING_TREE = HERE.parent
-RELEASE = "f606e7d"
 
 
 def checkout(commit: str | None) -> Path:
@@ -22,11 +21,6 @@ def checkout(commit: str | None) -> Path:
             archive.extractall(unpacked, filter="data")
         unpacked.rename(folder)
     return folder
-
-
-def recipe_of(commit: str, name: str) -> Path:
-    """The file of one of the commit's built-in recipes, which any later one must read alike."""
-    return checkout(commit) / "src" / "seqloom" / "recipes" / f"{name}.toml"
 
 
 def importing_from(tree: Path) -> dict[str, str]:

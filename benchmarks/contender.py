@@ -8,7 +8,6 @@ import time
 from pathlib import Path
 from typing import Any, Self
 
-from commits import RELEASE, WORKING_TREE, checkout, importing_from
 from jobs import Side
 from places import DATA, HERE, python_for
 
@@ -17,22 +16,15 @@ class Contender:
     """Runs a side's program, a round at a time."""
 
     def __init__(self, side: Side, brief: dict[str, Any]) -> None:
-        tree, program = WORKING_TREE, ["-m", f"sides.{side.program}"]
-        if side.program == "release":
-            tree, program = checkout(RELEASE), ["-c", (HERE / "sides/release.py").read_text()]
-        self._folder = tree / "benchmarks"
         told = json.dumps(brief | side.options)
+        program = "-m", f"sides.{side.program}"
         self._command = [python_for(side.program), "-W", "ignore", *program, told]
         own = {"SEQLOOM_DATA": str(DATA), "OMP_NUM_THREADS": str(brief["threads"])}
-        self._environment = os.environ | own | importing_from(tree) | side.environment
+        self._environment = os.environ | own | side.environment
 
     def __enter__(self) -> Self:
-        """Start, and warm up with one round."""
         pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
-        self._process = subprocess.Popen(
-            self._command, cwd=self._folder, env=self._environment, **pipes
-        )
-        self.round()
+        self._process = subprocess.Popen(self._command, cwd=HERE, env=self._environment, **pipes)
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -15,9 +15,9 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 import seqloom
-from seqloom.tasks.speech.ctc.audio import Reading
-from seqloom.tasks.speech.ctc.layouts import ClipFinder
-from seqloom.tasks.speech.kaldi.locations import Locator
+from seqloom.formats.audio.corpora import ClipFinder
+from seqloom.formats.audio.samples import Reading
+from seqloom.formats.kaldi.locations import Locator
 
 RATE = 16_000
 Samples = NDArray[np.floating]

@@ -24,8 +24,8 @@ from speed import hardware, ratio, take_turns
 from stock import attention, convolutional, recurrent, updating
 
 import seqloom
-from seqloom.nn.devices import cpu_as_gpu
-from seqloom.nn.fusion import Fused
+from seqloom.kernels.devices import cpu_as_gpu
+from seqloom.kernels.gpu.fusion import Fused
 from seqloom.runs.events import has_ended
 from seqloom.runs.folder import RunFolder, by_step
 

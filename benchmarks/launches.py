@@ -23,13 +23,13 @@ from torch.utils._pytree import tree_leaves
 
 from seqloom.api.configuring import make_builder, read_recipe
 from seqloom.data.layout import TimeMajor
-from seqloom.nn.devices import cpu_as_gpu
-from seqloom.nn.fusion import Fused
+from seqloom.kernels.devices import cpu_as_gpu
+from seqloom.kernels.gpu.fusion import Fused
+from seqloom.kernels.loss import linear_cross_entropy
 from seqloom.nn.hmlstm import HMLSTM
-from seqloom.nn.loss import linear_cross_entropy
 from seqloom.nn.recurrent import RecurrentStack
-from seqloom.tasks.translation.corpus import PairBatch
-from seqloom.tasks.translation.gnmt_attention import AttentionLayer
+from seqloom.tasks.translation.corpus.pairs import PairBatch
+from seqloom.tasks.translation.models.gnmt_attention import AttentionLayer
 
 ROWS, WIDTH, SOURCE = 5, 16, 9
 
@@ -50,11 +50,11 @@ def rows(count: int, width: int = WIDTH) -> Tensor:
 
 
 def shape_of(recipe: str) -> Any:
-    return make_builder(read_recipe(recipe), {"data.train": __file__}).settings.model
+    return make_builder(read_recipe(recipe)).settings.model
 
 
 def hierarchy(layout: TimeMajor) -> Work:
-    shape = shape_of("char-lm")
+    shape = shape_of("ptb-hmlstm")
     cells = HMLSTM(WIDTH, WIDTH, shape.layers, layer_norm=shape.layer_norm).double()
     return with_gradient(cells, lambda x: cells.run_kernels(x, layout), rows(len(layout.rows)))
 
@@ -90,7 +90,7 @@ def for_an_update(setup: Setup) -> int:
 
 def print_steps() -> None:
     counts = {
-        "A step of `char-lm`'s HM-LSTM": partial(for_a_step, hierarchy),
+        "A step of the HM-LSTM": partial(for_a_step, hierarchy),
         "A step of `acoustic`'s LSTMs": partial(for_a_step, peepholes),
         "A step of `gnmt`'s attention layer": partial(for_a_step, attention),
         "The loss: those that pass over the logits": loss,

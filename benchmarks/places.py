@@ -12,7 +12,6 @@ DATA = Path(os.environ.get("SEQLOOM_DATA", "data")).resolve()
 REQUIREMENTS = {
     "eole": ["eole==0.6.4", "aiohttp", "torch==2.13.0"],
     "mxnet": ["mxnet==1.9.1", "numpy==1.23.5"],
-    "ctranslate2": ["ctranslate2==4.9.4", "sentencepiece==0.2.3"],
     "sentence-transformers": [
         "sentence-transformers==6.3.0",
         "accelerate",

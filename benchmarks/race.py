@@ -17,8 +17,8 @@ from places import HERE, KEPT, data, multi30k, python_for
 from start_up import SEQLOOM
 
 import seqloom
-from seqloom.data.text import read_lines
 from seqloom.data.tokenizers import Subwords
+from seqloom.formats.text import read_lines
 
 EOLE_MINUTES, EOLE_POINTS, OUR_MINUTES = 20, 4, (3, 6, 10)
 EOLE_MODEL = eole_files.transformer(layers=3, width=128, heads=4, ffn=512, rotary=True)

@@ -1,6 +1,9 @@
 """Train every task under two commits, and compare each logged figure and each final weight.
 
 Run it after a change that should not alter any result. It exits with status 1 if one differs.
+The second commit trains from the `config.toml` of the base's run, so both have the same settings
+even where a default has changed.
+
 A change that takes sums in another order alters the last bits, and training magnifies that. So
 check such a change with --float64, where rounding stays far below what is then allowed. Only
 `char-lm-normed` is chaotic even so: a change of 1e-15 in its rate moves its seventh loss by 1e-3.
@@ -16,7 +19,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from commits import WORKING_TREE, checkout, importing_from, recipe_of
+from commits import WORKING_TREE, checkout, importing_from
 from safetensors.torch import load_file
 
 sys.path.insert(0, str(WORKING_TREE / "tests"))
@@ -32,31 +35,35 @@ LAYOUTS = {
     "two devices": (1, {"parallel.devices": ["cpu", "cpu"]}),
 }
 """For each way to run, the number of ranks and the settings that ask for it."""
+SET_UPS = {task: (task, {}) for task in TINY} | VARIANTS
+SET_UPS["char-lm-unnormed"] = "char-lm", {"model.cell": "hmlstm", "model.layer_norm": False}
+SET_UPS["word-lm-sampled"] = "word-lm", {"train.sampled_words": 5}
+SET_UPS["ctc-lstm"] = "ctc", {"model.encoder": "lstm"}
+
+Recipes = dict[str, tuple[str, dict[str, Any]]]
+"""A recipe and its overrides, by the name of the set-up."""
 
 
-def set_ups(
-    base: str, layout: str, precision: str, data: Path
-) -> dict[str, tuple[str, dict[str, Any]]]:
-    """The recipe of each task that the base has, and its variants, with dropout, by name."""
+def set_ups(base: Path, layout: str, precision: str, data: Path) -> Recipes:
+    """Those whose task the `base` tree has, with dropout."""
     common = {"train.steps": UPDATES, "train.final": "last", "model.dropout": 0.1}
     common["train.precision"] = precision
-    named = {task: (task, {}) for task in TINY if recipe_of(base, task).exists()} | VARIANTS
-    overrides = {}
-    for name, (task, changes) in named.items():
-        if task == "char-lm" and layout in ("two stages", "two devices"):
-            if changes.get("model.layer_norm"):
-                continue
-            changes = changes | {"model.cell": "lstm"}  # the HM-LSTM cannot be split
-        overrides[name] = task, tiny(task, data, common | changes | LAYOUTS[layout][1])
-    return overrides
+    recipes = {}
+    for name, (task, changes) in SET_UPS.items():
+        overrides = tiny(task, data, common | changes | LAYOUTS[layout][1])
+        is_known = (base / "src" / "seqloom" / "recipes" / f"{task}.toml").exists()
+        is_split = layout in ("two stages", "two devices")  # which the HM-LSTM cannot be
+        if is_known and not (is_split and overrides.get("model.cell") == "hmlstm"):
+            recipes[name] = task, overrides
+    return recipes
 
 
-def train_all(tree: Path, base: str, layout: str, precision: str, data: Path, folder: Path) -> None:
-    """Train with that tree's code, and the recipes of the `base` commit."""
+def train_all(tree: Path, recipes: Recipes, layout: str, folder: Path) -> None:
+    """Train each set-up with that tree's code, into a folder of its name."""
     folder.mkdir()
     calls = [
-        ("train", str(recipe_of(base, task)), str(folder / name), overrides)
-        for name, (task, overrides) in set_ups(base, layout, precision, data).items()
+        ("train", recipe, str(folder / name), overrides)
+        for name, (recipe, overrides) in recipes.items()
     ]
     (folder / "calls.json").write_text(json.dumps(calls))
     command = [sys.executable]
@@ -116,11 +123,13 @@ def main(base: str, other: str | None, layouts: list[str], precision: str, folde
     differing = 0
     print("| Layout | Set-up | Logged figures | Final weights |\n| --- | --- | --- | --- |")
     for layout in layouts:
-        folders = [folder / f"{layout} {side}" for side in ("base", "other")]
-        for commit, runs in zip((base, other), folders, strict=True):
-            train_all(checkout(commit), base, layout, precision, data, runs)
-        for name in set_ups(base, layout, precision, data):
-            runs = [side / name for side in folders]
+        first, second = folder / f"{layout} base", folder / f"{layout} other"
+        recipes = set_ups(checkout(base), layout, precision, data)
+        train_all(checkout(base), recipes, layout, first)
+        resolved = {name: (str(first / name / "config.toml"), {}) for name in recipes}
+        train_all(checkout(other), resolved, layout, second)
+        for name in recipes:
+            runs = first / name, second / name
             gaps = figure_gap(*runs), weight_gap(*runs)
             differing += max(gaps) > tolerance
             cells = (f"differ by {gap:.1e}" if gap else "the same bits" for gap in gaps)

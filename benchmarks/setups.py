@@ -21,7 +21,7 @@ from seqloom.tasks.builder import Builder
 from seqloom.training.launch import open_engine
 from seqloom.training.trainer import Trainer
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from corpora import RATE, TINY, tiny, write_all, write_kaldi_folder, write_lines
 
 __all__ = ["TASKS", "Setup", "full_size", "tiny", "write_all", "write_full_size"]
@@ -34,7 +34,8 @@ _ENCODER = _ATTENTION | {"model.attention_dropout": True, "model.dropout": 0.1}
 _FULL_SIZE = {
     "word-lm": {"model.layers": 2, "model.width": 650, "model.embedding": 650}
     | {"train.sampled_words": 0},  # the peer scores every word, so ours does too
-    "char-lm": {"model.width": 512, "model.readout": 512, "batch.size": 64, "batch.window": 100},
+    "char-lm": {"model.cell": "hmlstm", "model.width": 512, "model.readout": 512}
+    | {"batch.size": 64, "batch.window": 100},
     "text-lm": _ATTENTION | {"model.context": 512, "vocab.size": 8000, "batch.tokens": 16384},
     "transformer": _PAIRS | _ENCODER | {"model.positions": "paper"},
     "gnmt": _PAIRS | {"model.width": 512},
@@ -92,12 +93,16 @@ class Setup:
     splits: Splits
 
     @classmethod
+    def read(cls, recipe: str, overrides: dict[str, Any]) -> Self:
+        builder = make_builder(read_recipe(recipe), overrides)
+        assets = builder.learn_assets()
+        return cls(builder, assets, builder.read_splits(assets))
+
+    @classmethod
     def of(cls, task: str, overrides: dict[str, Any]) -> Self:
         """Both sides of a comparison use AdamW, which any PyTorch user has, for one long epoch."""
         shared = {"optimizer.name": "adamw", "optimizer.lr": 0.0003, "train.threads": 1}
-        builder = make_builder(read_recipe(task), overrides | shared | {"train.steps": 10**9})
-        assets = builder.learn_assets()
-        return cls(builder, assets, builder.read_splits(assets))
+        return cls.read(task, overrides | shared | {"train.steps": 10**9})
 
     def batches(self) -> Iterator[tuple[Any, Any]]:
         """Yield the first epoch's batches, each with its rows, over and over."""

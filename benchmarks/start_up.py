@@ -11,20 +11,16 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 import psutil
-from commits import RELEASE, WORKING_TREE, checkout, importing_from, recipe_of
-from places import multi30k
-from speed import ratio, take_turns
+from places import HERE, multi30k
+from speed import take_turns
 
 SEQLOOM = [sys.executable, "-m", "seqloom"]
-ROUNDS = 10
 
 
-def first_update(
-    recipe: str, settings: dict[str, object], folder: Path, tree: Path = WORKING_TREE
-) -> tuple[float, float]:
+def first_update(recipe: str, settings: dict[str, object], folder: Path) -> tuple[float, float]:
     """Return the seconds until the first update is done, and the peak of the MiB that are not
     mapped from files. The cache of prepared data is kept in `folder`."""
-    environment = os.environ | importing_from(tree) | {"SEQLOOM_CACHE": str(folder / "cache")}
+    environment = os.environ | {"SEQLOOM_CACHE": str(folder / "cache")}
     peak = 0
     with TemporaryDirectory() as run:
         given = (f"{key}={value}" for key, value in settings.items())
@@ -43,41 +39,27 @@ def first_update(
     return seconds, peak / 2**20
 
 
-def help_seconds(tree: Path) -> float:
-    environment = os.environ | importing_from(tree)
+def help_seconds() -> float:
     begun = time.perf_counter()
-    subprocess.run([*SEQLOOM, "--help"], env=environment, check=True, capture_output=True)
+    subprocess.run([*SEQLOOM, "--help"], check=True, capture_output=True)
     return time.perf_counter() - begun
 
 
-def first_update_seconds(cache: str | None, tree: Path, recipe: str | None = None) -> float:
-    """By default the recipe is the released one, so that both trees have the same work."""
-    recipe = recipe or str(recipe_of(RELEASE, "transformer"))
+def first_update_seconds(cache: str | None = None) -> float:
     with TemporaryDirectory() as empty:
-        return first_update(recipe, multi30k(), Path(cache or empty), tree)[0]
+        return first_update("transformer", multi30k(), Path(cache or empty))[0]
 
 
 if __name__ == "__main__":
-    print(f"| What | seqloom | {RELEASE} | Its time over ours |\n| --- |{' ---: |' * 3}")
-    trees = WORKING_TREE, checkout(RELEASE)
-    for tree in trees:
-        compileall.compile_dir(tree / "src", quiet=1)  # as installing does
+    compileall.compile_dir(HERE.parent / "src", quiet=1)  # as installing does
     with TemporaryDirectory() as kept:
         measures = {
             "`seqloom --help`": help_seconds,
-            "From the command to the end of the first update": partial(first_update_seconds, None),
+            "From the command to the end of the first update": first_update_seconds,
             "The same with the data in the cache": partial(first_update_seconds, kept),
         }
-        for label, measure in measures.items():
-            sides = [partial(measure, tree) for tree in trees]
-            take_turns(sides, 1)  # this compiles the kernels, and fills the cache
-            ours, theirs = take_turns(sides, ROUNDS)
-            seconds = f"{median(ours):.2f} s | {median(theirs):.2f} s"
-            print(f"| {label} | {seconds} | {ratio(theirs, ours)} |", flush=True)
-        sides = [
-            partial(first_update_seconds, x, WORKING_TREE, "transformer") for x in (None, kept)
-        ]
-        first, again = map(median, take_turns(sides))
-        print(
-            f"\nToday's recipe takes {first:.2f} s, and {again:.2f} s with the data in the cache."
-        )
+        first_update_seconds(kept)  # this compiles the kernels, and fills the cache
+        times = take_turns(list(measures.values()))
+    print("\n| What | Seconds |\n| --- | ---: |")
+    for label, seconds in zip(measures, times, strict=True):
+        print(f"| {label} | {median(seconds):.2f} |")

@@ -24,9 +24,9 @@ from torch.nn import functional as F
 
 import seqloom
 from seqloom.api.configuring import make_builder, read_recipe
-from seqloom.nn.indexing import pad
-from seqloom.nn.products import Precision, fastest_precision
-from seqloom.tasks.metrics import bits
+from seqloom.kernels.cpu.products import Precision, fastest_precision
+from seqloom.kernels.devices import pad
+from seqloom.training.task import bits
 
 FILES = {"train": "sotu/train.txt.gz", "valid": "sotu/valid.txt", "test": "sotu/test.txt"}
 WARM_UP, LAST_RATE = 0.03, 0.1
@@ -34,7 +34,7 @@ WARM_UP, LAST_RATE = 0.03, 0.1
 
 @dataclass(frozen=True)
 class Plain:
-    """The plain loop's settings: the best on the validation file of those in docs/speed.md."""
+    """The plain loop's settings: the best on the validation file of nine that were tried."""
 
     layers: int = 4
     width: int = 128

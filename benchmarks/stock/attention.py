@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from seqloom.nn.positions import sinusoids
-from seqloom.tasks.bert.hub_format import SHAPE
+from seqloom.tasks.encoder.to_transformers import SHAPE
 from stock import Stock, places
 
 _IGNORED = -100
@@ -33,6 +33,9 @@ class Transformer(Stock):
         self.layers = nn.Transformer(*sizes, shape.dropout, batch_first=True, norm_first=True)
         for layer in *self.layers.encoder.layers, *self.layers.decoder.layers:
             layer.dropout = nn.Identity()  # ours has none inside the feed-forward block
+        for module in self.layers.modules():
+            if isinstance(module, nn.MultiheadAttention):
+                module.dropout = shape.attention_dropout_rate
         self.output = nn.Linear(shape.width, len(assets))
         self.output.weight = self.embed.weight
 

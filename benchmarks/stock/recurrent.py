@@ -92,8 +92,36 @@ class PeepholeModel(LSTMModel):
         return PeepholeLayers(*sizes, **options)
 
 
+class CharacterModel(Stock):
+    """`char-lm`, whose output is read from all the layers through gates."""
+
+    def __init__(self, builder: Any, assets: Any) -> None:
+        super().__init__()
+        shape = builder.settings.model
+        self.embed = nn.Embedding(len(assets), shape.embedding)
+        sizes = [shape.embedding] + [shape.width] * (shape.layers - 1)
+        self.layers = nn.ModuleList(nn.LSTM(size, shape.width) for size in sizes)
+        self.dropout = nn.Dropout(shape.dropout)
+        self.readout = nn.Linear(shape.layers * shape.width, shape.readout)
+        self.gates = nn.Linear(shape.layers * shape.width, shape.layers)
+        self.output = nn.Linear(shape.readout, len(assets))
+        self.carried = [None] * shape.layers
+
+    def forward(self, batch: Any, _: Any) -> Tensor:
+        x, outputs = self.embed(self.padded(batch.inputs, batch.layout, time_first=True)), []
+        for height, layer in enumerate(self.layers):
+            x, state = layer(x, self.carried[height])
+            self.carried[height] = tuple(part.detach() for part in state)
+            outputs.append(x := self.dropout(x))
+        real = self.tensor(places(batch.layout, time_first=True))
+        y = torch.stack(outputs, 2).flatten(0, 1)[real]
+        gated = y * self.gates(y.flatten(1)).sigmoid()[:, :, None]
+        logits = self.output(self.readout(gated.flatten(1)).relu())
+        return F.cross_entropy(logits, self.tensor(batch.targets))
+
+
 class HierarchicalModel(Stock):
-    """`char-lm` as seqloom has it, but with the cell in ordinary autograd operations."""
+    """The HM-LSTM as seqloom has it, but with the cell in ordinary autograd operations."""
 
     def __init__(self, builder: Any, assets: Any) -> None:
         super().__init__()
