@@ -33,11 +33,13 @@ import atheris
 import kaldi_native_io as kaldi
 import numpy as np
 import soundfile
-import torch  # noqa: F401  (imported first, so that it is not instrumented)
 from corpora import RATE, tones, utterances, write_archive
 
+# Imported first, so that PyTorch and the kernels, which Numba compiles, are not instrumented.
+import seqloom.nn  # noqa: F401
+
 sys.modules.pop("configparser", None)  # so that it is imported anew, and instrumented
-INSTRUMENTED = ["seqloom", "configparser", "polib"]
+INSTRUMENTED = ["seqloom", "configparser"]
 with atheris.instrument_imports(include=INSTRUMENTED, enable_loader_override=False):
     from seqloom import InputError
     from seqloom.formats.audio import corpora as layouts
@@ -217,8 +219,8 @@ def table_cases():
 
 
 def catalogue_cases():
+    from formats.test_catalogues import PAIRS
     from support import bracketed
-    from test_catalogues import PAIRS
 
     def read(name):
         list(read_pairs(name, None, None))

@@ -1,11 +1,13 @@
 """Opening a stored model: its verbs, the settings that may change, and when a hub is asked."""
 
 import json
+import shutil
 import sys
 from importlib.metadata import version
 
 import huggingface_hub
 import pytest
+import torch
 from corpora import tiny, write_lines
 from support import assert_same_run
 
@@ -13,6 +15,7 @@ import seqloom
 from seqloom import InputError
 from seqloom.api.training import check
 from seqloom.data.sequences import with_progress
+from seqloom.runs.weights import to_bytes
 
 pytestmark = pytest.mark.quick
 
@@ -143,3 +146,20 @@ def test_a_files_name_is_not_markup_in_a_progress_bar(capsys, monkeypatch):
 def test_control_characters_in_a_message_are_spelled_out(cli):
     message = cli("check", "word-lm", "data.train=\x1b[2J[red]", status=2).err
     assert r"\x1b[2J[red]" in message
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "content"),
+    [
+        ("classify", "labels.json", b'{"labels": 3, "majority": "a", "has_pairs": false}'),
+        ("bert", "unigram.safetensors", to_bytes({"surprisals": torch.ones(2)})),
+        ("ctc", "normalisation.json", b'{"before": 1}'),
+    ],
+    ids=["classify", "bert", "ctc"],
+)
+def test_an_asset_of_the_wrong_form_is_named(name, file, content, trained, tmp_path):
+    model = shutil.copytree(trained(name).path / "model", tmp_path / "model")
+    (model / "checksums.json").unlink()
+    (model / file).write_bytes(content)
+    with pytest.raises(seqloom.InputError, match=file):
+        seqloom.load(model)

@@ -1,7 +1,11 @@
 """Malformed files that once crashed, hung or misled a parser. `fuzz.py` looks for more."""
 
+import subprocess
+import sys
+
 import pytest
 from corpora import write_lines
+from support import fill
 
 from seqloom import InputError
 from seqloom.api.configuring import read_recipe
@@ -10,6 +14,7 @@ from seqloom.formats.documents import record_text
 from seqloom.formats.kaldi import records
 from seqloom.formats.kaldi.archives import index_table
 from seqloom.formats.kaldi.locations import Locator
+from seqloom.formats.tables import Columns, read_table
 from seqloom.tasks.speech.acoustic.cfg import read_cfg
 
 pytestmark = pytest.mark.quick
@@ -102,3 +107,25 @@ def test_the_lines_before_a_fault_are_given_and_counted(block, tmp_path, monkeyp
 def test_a_specifier_with_endless_options_is_refused():
     with pytest.raises(InputError, match="cannot find .ark,ark,"):
         read_kaldi("ark," * 1000 + "ark:a.ark")
+
+
+def test_a_field_without_a_name_is_not_taken_for_an_absent_one(tmp_path):
+    path = write_lines(tmp_path / "a.jsonl", ['{"": 3, "text": "hi"}'])
+    (row,) = read_table(str(path), "utf-8", Columns({"text": ["text"]}, [["offset"]]))
+    assert row.cells == ["hi", ""]
+
+
+def test_an_open_quote_before_much_text_is_text():
+    script = (
+        "from seqloom.formats.kinds import *; print(kind_of_lines(['\"'] + ['a ' * 500] * 199))"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout.strip() == "plain text", done.stderr
+
+
+def test_a_file_inside_a_file_of_xliff_is_merged_once(tmp_path):
+    unit = '<trans-unit id="1"><source>a dog</source><target>ein Hund</target></trans-unit>'
+    text = f'<xliff version="1.2"><file><file><body>{unit}</body></file></file></xliff>'
+    paths = [write_lines(tmp_path / name, [text]) for name in ("new.xlf", "old.xlf")]
+    assert fill(*paths) == 0
+    assert paths[1].read_text().count("ein Hund") == 1

@@ -173,6 +173,21 @@ def test_a_verb_for_another_task_is_refused(trained, cli):
     assert "not a run folder" in cli("score", trained("word-lm").path / "nothing", status=2).err
 
 
+WITHOUT_EXTRAS = """
+import sys
+extras = "onnx ctranslate2 huggingface_hub pyarrow tensorboard transformers jiwer soundfile soxr"
+sys.modules |= dict.fromkeys([*extras.split(), "kaldi_native_io", "kaldi_native_fbank"])
+import seqloom.api.training, seqloom.report
+from seqloom.tasks import TASKS, find_builder
+[find_builder(task) for task in TASKS]
+"""
+
+
+def test_no_task_needs_an_extra_to_be_imported():
+    done = subprocess.run([sys.executable, "-c", WITHOUT_EXTRAS], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
 def test_a_missing_extra_gives_the_install_command(trained, cli, monkeypatch, data):
     run = trained("ctc").path
     monkeypatch.setitem(sys.modules, "soundfile", None)

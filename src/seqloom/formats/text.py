@@ -2,6 +2,7 @@
 
 import bz2
 import codecs
+import csv
 import gzip
 import lzma
 import unicodedata
@@ -18,7 +19,8 @@ from seqloom.errors import InputError, log
 from seqloom.files import PathLike
 
 LINE_LIMIT = 10_000_000
-"""The most characters that one line may have."""
+"""The most characters that one line, or one cell, may have."""
+csv.field_size_limit(max(csv.field_size_limit(), LINE_LIMIT))
 
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 """The scripts that put no space between words."""

@@ -204,7 +204,7 @@ class XliffFile(Catalogue):
         if self._root.tag != earlier._root.tag:
             raise InputError(f"{self.path} and {earlier.path} are of different versions of XLIFF")
         ours = self._units_by_id()
-        files = {_id_of(file): file for file in self._root.iter("{*}file")}
+        files = {_id_of(file): file for file in children(self._root, "file")}
         outdated = 0
         for key, old in earlier._units_by_id().items():
             new = ours.get(key)
@@ -234,7 +234,7 @@ class XliffFile(Catalogue):
         """Key each unit by its file, its id, and how many before it have both the same."""
         seen: Counter[tuple[str, str]] = Counter()
         units = {}
-        files = list(self._root.iter("{*}file"))
+        files = children(self._root, "file")
         for file in files:
             for unit in file.iter("{*}trans-unit", "{*}unit"):
                 name = _id_of(file) if len(files) > 1 else "", _id_of(unit)

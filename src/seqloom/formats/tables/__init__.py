@@ -1,4 +1,4 @@
-"""The one reader of tables, for every task: delimited text, JSON Lines, Excel and Parquet."""
+"""The one reader of tables: delimited text, JSON Lines, Excel and Parquet."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -88,8 +88,9 @@ def _from_records(
             if missing := [name for name in names if name not in record]:
                 raise InputError(f"{where}: the record has no {missing[0]!r}")
             fields = list(record)
-            further = ("" if x is None else fields[x] for x in columns.locate_further(fields))
-            yield Row(number, [as_text(record.get(x), where, x) for x in (*names, *further)])
+            further = (None if x is None else fields[x] for x in columns.locate_further(fields))
+            wanted = (*names, *further)
+            yield Row(number, ["" if x is None else as_text(record[x], where, x) for x in wanted])
         except InputError as error:
             problems.append(str(error))
             if len(problems) == _MOST_PROBLEMS:

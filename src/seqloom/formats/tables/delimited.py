@@ -10,7 +10,7 @@ from itertools import chain, dropwhile, islice
 from seqloom.errors import InputError
 from seqloom.formats.kinds import DELIMITERS
 from seqloom.formats.tables.header import COLUMN_LIMIT, Chosen, Columns, Row, find_header
-from seqloom.formats.text import LINE_LIMIT, read_lines
+from seqloom.formats.text import read_lines
 
 _DECLARATION = re.compile(r'"?sep=([\t,;|])"?', re.IGNORECASE)  # Excel's, on the first line
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
@@ -170,7 +170,6 @@ def _rows(
 def _quoted_rows(
     lines: Iterable[str], delimiter: str, path: str, strict: bool
 ) -> Iterator[tuple[int, list[str]]]:
-    csv.field_size_limit(max(csv.field_size_limit(), LINE_LIMIT))
     reader = csv.reader(
         _for_csv(lines, delimiter), delimiter=delimiter, skipinitialspace=True, strict=strict
     )

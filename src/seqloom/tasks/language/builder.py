@@ -88,7 +88,7 @@ class LanguageBuilder(TextBuilder[S, Tokenizer, Any, TextCorpora[str]]):
 class WordBuilder(LanguageBuilder[WordSettings]):
     settings_class = WordSettings
     loaded_class = LanguageModel
-    exports = {"onnx": "seqloom.tasks.language.word_model"}
+    exports = {"onnx": "seqloom.tasks.language.to_onnx"}
     headlines = {"perplexity": "perplexity"}
     tokenizer_kind = "words"
     sizes = WORD_SIZES

@@ -1,16 +1,12 @@
-"""The LSTM language model of Zaremba, Sutskever and Vinyals (2014), and its ONNX graph."""
-
-from pathlib import Path
+"""The LSTM language model of Zaremba, Sutskever and Vinyals (2014)."""
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from seqloom.nn.layers import Embedding, Linear, OutputProjection, normal_matrix
-from seqloom.nn.onnx_graph import Graph, save_streaming
 from seqloom.nn.recurrent import RecurrentStack
 from seqloom.nn.stages import Stage, Stages, State
-from seqloom.tasks.builder import Bundle
 from seqloom.tasks.language.corpus import TokenBatch
 from seqloom.tasks.language.settings import WordModelSettings
 
@@ -59,23 +55,3 @@ def _zipf_logits(words: int) -> Tensor:
     """The vocabulary has the commonest words first, and the frequency of the nth goes as 1 / n."""
     logits = -np.log(np.arange(words) + _ZIPF_SHIFT)
     return torch.from_numpy(logits - logits.mean()).float()
-
-
-def write(bundle: Bundle, folder: Path) -> None:
-    """Export the model to ONNX, with its vocabulary."""
-    model = bundle.model
-    graph = Graph()
-    x = graph.node("Gather", model.embedding.weight, "tokens")
-    x = graph.recurrent_stack(x, model.layers)
-    if isinstance(model.projection, nn.Linear):
-        x = graph.linear(x, model.projection.weight)
-    logits = graph.linear(x, model.output.weight, model.output.bias)
-    graph.node("LogSoftmax", logits, outputs=["log_probabilities"])
-    save_streaming(
-        graph,
-        model.layers,
-        inputs={"tokens": ["batch", "time"]},
-        outputs={"log_probabilities": ["batch", "time", len(model.output.weight)]},
-        path=folder / "model.onnx",
-    )
-    bundle.assets.save(folder)

@@ -4,16 +4,18 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
+from pydantic import Field
 
 from seqloom.data.cache import cached
 from seqloom.data.corpora import FilePart, Part, TextCorpora
 from seqloom.data.layout import Indices, Ints
+from seqloom.data.records import Record
 from seqloom.data.sequences import Sequences, chunks, open_writer
 from seqloom.errors import InputError, quoted, refuse
-from seqloom.files import read_json, read_json_object, write_json
+from seqloom.files import read_json, write_json
 from seqloom.formats.conll import ConllFile
 from seqloom.formats.folders import find_files
 from seqloom.formats.kinds import SUFFIXES, TABLES, Kind, kind_of
@@ -24,8 +26,6 @@ from seqloom.tasks.encoder.labels.settings import TextDataSettings, WordDataSett
 from seqloom.tasks.encoder.wordpiece import WordPieces
 
 LABEL_LIMIT = 10_000
-
-_FILE = "labels.json"
 
 _FIRST = ("text", "sentence1", "sentence 1", "text1", "text 1", "text a", "premise", "question1")
 _ALONE = ("sentence", "utterance", "review", "message", "tweet", "comment", "content", "question")
@@ -114,6 +114,15 @@ class LabelledCorpora(TextCorpora[Example]):
 
 
 @dataclass(frozen=True)
+class _StoredLabels(Record):
+    file_name = "labels.json"
+
+    labels: Annotated[list[str], Field(min_length=1)]
+    majority: str
+    has_pairs: bool
+
+
+@dataclass(frozen=True)
 class LabelAssets:
     tokenizer: WordPieces
     labels: list[str]
@@ -124,15 +133,11 @@ class LabelAssets:
     @classmethod
     def load(cls, folder: Path) -> Self:
         tokenizer = WordPieces.read(folder / "tokenizer.json")
-        try:
-            return cls(tokenizer, **read_json_object(folder / _FILE))
-        except TypeError as error:
-            raise InputError(f"{folder / _FILE} is damaged: it has the wrong keys") from error
+        return cls(tokenizer, **vars(_StoredLabels.load(folder)))
 
     def save(self, folder: Path) -> None:
         self.tokenizer.save(folder)
-        record = {"labels": self.labels, "majority": self.majority, "has_pairs": self.has_pairs}
-        write_json(folder / _FILE, record)
+        _StoredLabels(self.labels, self.majority, self.has_pairs).save(folder)
 
 
 def find_tables(path: str, data: TextDataSettings) -> list[FilePart[Example]]:

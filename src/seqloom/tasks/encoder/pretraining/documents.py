@@ -17,7 +17,7 @@ from seqloom.errors import InputError, first_few, log
 from seqloom.formats.documents import detect_layout, read_sentences
 from seqloom.formats.folders import find_files
 from seqloom.formats.text import single_spaced
-from seqloom.runs.weights import read_weights, to_bytes
+from seqloom.runs.weights import assign, read_weights, to_bytes
 from seqloom.tasks.encoder.settings import DocumentDataSettings
 from seqloom.tasks.encoder.wordpiece import WordPieces
 
@@ -126,7 +126,9 @@ class BertAssets:
         tokenizer = WordPieces.read(folder / "tokenizer.json")
         if not (folder / _UNIGRAM).exists():
             return cls(tokenizer)
-        return cls(tokenizer, read_weights(folder / _UNIGRAM)["surprisals"].numpy().copy())
+        surprisals = torch.empty(len(tokenizer), dtype=torch.float64)
+        assign({"surprisals": surprisals}, read_weights(folder / _UNIGRAM), folder / _UNIGRAM)
+        return cls(tokenizer, surprisals.numpy())
 
     def save(self, folder: Path) -> None:
         self.tokenizer.save(folder)
