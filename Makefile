@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint wheel bench race docs
+.PHONY: demo test quick lint wheel bench race docs
 
 demo: .venv/.core
 	$(BIN)/seqloom demo
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+quick: .venv/.dev
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "quick and not hub"
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -23,7 +26,6 @@ wheel: .venv/.core
 bench: .venv/.dev
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/start_up.py
-	$(BIN)/python benchmarks/fit_overhead.py
 
 race: .venv/.dev
 	$(BIN)/python benchmarks/race.py

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from torch import nn
+
 from seqloom.nn.onnx_graph import Graph, save_streaming
 from seqloom.tasks.builder import Bundle
 
