@@ -64,7 +64,7 @@ def _softmax(
 ) -> None:
     """Turn logits into probabilities less `floor`, visiting each row while it is in the cache.
 
-    Logits are measured from the target's, so the peak is never below the 0 of an unused lane.
+    Logits are measured from the target's, so the peak is never below the 0 of an unused element.
     `statistics` are four (rows, 1) tensors. They receive each row's largest logit, its softmax's
     denominator, the sum of its logits, and the number of classes that rank below its target.
     """

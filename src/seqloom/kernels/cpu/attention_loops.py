@@ -17,7 +17,7 @@ from seqloom.kernels.cpu.kernel import each_block, exp, helper, highest, larger,
 from seqloom.kernels.cpu.products.lookahead import idle_cursors
 from seqloom.kernels.cpu.products.packing import MATRIX
 from seqloom.kernels.cpu.products.tiles import multiply
-from seqloom.kernels.cpu.simd import VECTOR_WIDTH, fetch, lane_sum, transpose
+from seqloom.kernels.cpu.simd import VECTOR_WIDTH, fetch, horizontal_sum, transpose
 from seqloom.kernels.numba_internals import jit
 
 _MATRIX = f"{MATRIX}, "
@@ -223,7 +223,7 @@ def at_places(out: Any, q: Any, k: Any, v: Any, places: Any, heads: int, space: 
                 score: Any = 0.0
                 for u in each_block(query):
                     score = score + query[u] * keys[places[r, j], u]
-                p[0, j] = lane_sum(score)
+                p[0, j] = horizontal_sum(score)
             _softmax_row(p, 0, _first_keys(space, key_count), scale)
             for u in each_block(mixed):
                 weighted_sum: Any = 0.0

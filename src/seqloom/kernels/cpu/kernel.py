@@ -1,7 +1,7 @@
 """Kernels written once and run two ways.
 
 A kernel loops over `each_row` and `each_block` and uses the functions below. On float32 CPU
-tensors Numba compiles it: a row is an integer, a block is 16 lanes, and the interpreter lock is
+tensors Numba compiles it: a row is an integer, a block is 16 elements, and the interpreter lock is
 released. On any other device or type the same source runs as tensor operations: both loops make
 one pass, with a slice that takes everything. An element read is then a view, so a kernel
 computes from it before overwriting it.
@@ -67,12 +67,12 @@ def scalar(column: Tensor, row: Any) -> Tensor:
 
 
 def total(x: Any) -> Tensor:
-    """Return the sum over a block's lanes, ready to combine with blocks."""
+    """Return the sum over a block's elements, ready to combine with blocks."""
     return x.sum(-1, keepdim=True)
 
 
 def highest(x: Any) -> Tensor:
-    """Return the maximum over a block's lanes, ready to combine with blocks."""
+    """Return the maximum over a block's elements, ready to combine with blocks."""
     return x.amax(-1, keepdim=True)
 
 
@@ -86,7 +86,7 @@ def fetch_next_row(matrix: Tensor, row: Any, block: Any) -> None:
 
 
 def larger(x: Any, y: Any) -> Tensor:
-    """Return the maximum of `x` and `y` in each lane."""
+    """Return the maximum of `x` and `y` in each element."""
     return x.clamp_min(y)
 
 

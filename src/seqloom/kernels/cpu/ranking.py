@@ -10,7 +10,7 @@ from torch import Tensor
 
 from seqloom.data.layout import Ids
 from seqloom.kernels.cpu.kernel import compiles, each_block, exp, fetch_next_row, helper
-from seqloom.kernels.cpu.simd import VECTOR_WIDTH, any_exceeds, lane_sum
+from seqloom.kernels.cpu.simd import VECTOR_WIDTH, any_exceeds, horizontal_sum
 from seqloom.kernels.numba_internals import jit
 
 _CPU_CHUNK_ROWS = 96  # enough to hide the time that the output layer's weights take to arrive
@@ -104,7 +104,7 @@ def _rank(scores: Any, classes: Any, logits: Any, count: int, banned: Any) -> No
         for u in each_block(row):
             fetch_next_row(logits, r, u)
             row[u] = exp(row[u] - peak)
-            mass = mass + row[u]  # read back, so that lanes past the end add nothing
-        log_mass = np.log(lane_sum(mass) + banned_mass * np.exp(banned_peak - peak))
+            mass = mass + row[u]  # read back, so that elements past the end add nothing
+        log_mass = np.log(horizontal_sum(mass) + banned_mass * np.exp(banned_peak - peak))
         for column in range(scores.shape[1]):
             scores[r, column] = (scores[r, column] - peak) - log_mass

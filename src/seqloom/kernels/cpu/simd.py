@@ -1,8 +1,8 @@
-"""A vector type for Numba: 16 float32 lanes, with arithmetic and bounded loads and stores.
+"""A vector type for Numba: 16 float32 elements, with arithmetic and bounded loads and stores.
 
 LLVM maps it onto whatever registers the processor has, so that the speed of a kernel does not
 hang on the auto-vectoriser. Indexing a float32 array with a `Block` in its last place reads or
-writes 16 neighbours; lanes past the end of that axis read as zero and are not written. The last
+writes 16 neighbours; elements past the end of that axis read as zero and are not written. The last
 axis must be contiguous.
 """
 
@@ -42,7 +42,7 @@ class Vector(types.Type):
 
 
 class Block(types.Type):
-    """Stands for the index of a block's first lane."""
+    """Stands for the index of a block's first element."""
 
 
 class Blocks(types.SimpleIteratorType):
@@ -62,15 +62,15 @@ register_model(Blocks)(
 
 
 def splat(builder: ir.IRBuilder, scalar: ir.Value) -> ir.Value:
-    """Broadcast a scalar to every lane."""
+    """Broadcast a scalar to every element."""
     empty = ir.Constant(ir.VectorType(scalar.type, VECTOR_WIDTH), None)
     first = builder.insert_element(empty, scalar, ir.IntType(32)(0))
     return builder.shuffle_vector(first, empty, ir.Constant(INTEGERS, None))
 
 
-def shuffle(builder: ir.IRBuilder, x: ir.Value, y: ir.Value, lanes: Iterable[int]) -> ir.Value:
-    """Pick lanes from two vectors, with those of `y` numbered after those of `x`."""
-    picked = list(lanes)
+def shuffle(builder: ir.IRBuilder, x: ir.Value, y: ir.Value, elements: Iterable[int]) -> ir.Value:
+    """Pick elements from two vectors, with those of `y` numbered after those of `x`."""
+    picked = list(elements)
     return builder.shuffle_vector(x, y, ir.VectorType(ir.IntType(32), len(picked))(picked))
 
 
@@ -95,7 +95,7 @@ def call(builder: ir.IRBuilder, name: str, *values: ir.Value, result: ir.Type = 
 
 
 def summed(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
-    """Add up a vector's lanes into a scalar."""
+    """Add up a vector's elements into a scalar."""
     return call(builder, "vector.reduce.fadd", ir.FloatType()(0), x, result=ir.FloatType())
 
 
@@ -114,33 +114,35 @@ def load(builder: ir.IRBuilder, array: Any, indices: list[ir.Value]) -> ir.Value
 
 
 def load_first(builder: ir.IRBuilder, pointer: ir.Value, count: ir.Value) -> ir.Value:
-    """Read a block, or its first `count` lanes and zeros."""
-    lanes = cgutils.alloca_once(builder, FLOATS)
+    """Read a block, or its first `count` elements and zeros."""
+    elements = cgutils.alloca_once(builder, FLOATS)
     is_full = builder.icmp_signed(">=", count, _INDEX(VECTOR_WIDTH))
     with builder.if_else(is_full, likely=True) as (full_block, tail):
         with full_block:
-            builder.store(builder.load(pointer, align=4), lanes)
+            builder.store(builder.load(pointer, align=4), elements)
         with tail:
-            mask = _first_lanes(builder, count)
+            mask = _first_elements(builder, count)
             values = call(builder, "masked.load", pointer, _ALIGNMENT, mask, constant(0.0))
-            builder.store(values, lanes)
-    return builder.load(lanes)
+            builder.store(values, elements)
+    return builder.load(elements)
 
 
-def store(builder: ir.IRBuilder, array: Any, indices: list[ir.Value], lanes: ir.Value) -> None:
+def store(builder: ir.IRBuilder, array: Any, indices: list[ir.Value], elements: ir.Value) -> None:
     """Write the block that starts at `indices`, but nothing past the end of the last axis."""
-    store_first(builder, *_extent(builder, array, indices), lanes)
+    store_first(builder, *_extent(builder, array, indices), elements)
 
 
-def store_first(builder: ir.IRBuilder, pointer: ir.Value, count: ir.Value, lanes: ir.Value) -> None:
-    """Write a block, or only its first `count` lanes."""
+def store_first(
+    builder: ir.IRBuilder, pointer: ir.Value, count: ir.Value, elements: ir.Value
+) -> None:
+    """Write a block, or only its first `count` elements."""
     is_full = builder.icmp_signed(">=", count, _INDEX(VECTOR_WIDTH))
     with builder.if_else(is_full, likely=True) as (full_block, tail):
         with full_block:
-            builder.store(lanes, pointer, align=4)
+            builder.store(elements, pointer, align=4)
         with tail:
-            mask = _first_lanes(builder, count)
-            call(builder, "masked.store", lanes, pointer, _ALIGNMENT, mask, result=ir.VoidType())
+            mask = _first_elements(builder, count)
+            call(builder, "masked.store", elements, pointer, _ALIGNMENT, mask, result=ir.VoidType())
 
 
 def _extent(builder: ir.IRBuilder, array: Any, indices: list[ir.Value]) -> tuple[Any, Any]:
@@ -150,8 +152,8 @@ def _extent(builder: ir.IRBuilder, array: Any, indices: list[ir.Value]) -> tuple
     return pointer, builder.sub(length, indices[-1])
 
 
-def _first_lanes(builder: ir.IRBuilder, count: ir.Value) -> ir.Value:
-    """Return a mask that is true in the first `count` lanes."""
+def _first_elements(builder: ir.IRBuilder, count: ir.Value) -> ir.Value:
+    """Return a mask that is true in the first `count` elements."""
     limit = splat(builder, builder.trunc(count, INTEGERS.element))
     return builder.icmp_signed("<", INTEGERS(list(range(VECTOR_WIDTH))), limit)
 
@@ -199,18 +201,18 @@ def fetch(_: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def any_exceeds(_: Any, x: Any, limit: Any) -> Any:
-    """Tell whether any lane is above the limit."""
+    """Tell whether any element is above the limit."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        lanes = builder.bitcast(builder.fcmp_ordered(">", *args), ir.IntType(VECTOR_WIDTH))
-        return builder.icmp_unsigned("!=", lanes, lanes.type(0))
+        elements = builder.bitcast(builder.fcmp_ordered(">", *args), ir.IntType(VECTOR_WIDTH))
+        return builder.icmp_unsigned("!=", elements, elements.type(0))
 
     return types.boolean(vector, vector), generate
 
 
 @intrinsic
-def lane_sum(_: Any, x: Any) -> Any:
-    """Return the sum of a vector's lanes, as a number."""
+def horizontal_sum(_: Any, x: Any) -> Any:
+    """Return the sum of a vector's elements, as a number."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return summed(builder, args[0])
@@ -219,7 +221,7 @@ def lane_sum(_: Any, x: Any) -> Any:
 
 
 @intrinsic
-def first_lane(_: Any, x: Any) -> Any:
+def first_element(_: Any, x: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.extract_element(args[0], _INDEX(0))
 
@@ -228,10 +230,10 @@ def first_lane(_: Any, x: Any) -> Any:
 
 @intrinsic
 def swap_neighbours(_: Any, x: Any) -> Any:
-    """Exchange each even lane with the odd one after it."""
+    """Exchange each even element with the odd one after it."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return shuffle(builder, args[0], args[0], (lane ^ 1 for lane in range(VECTOR_WIDTH)))
+        return shuffle(builder, args[0], args[0], (element ^ 1 for element in range(VECTOR_WIDTH)))
 
     return vector(vector), generate
 
@@ -261,8 +263,8 @@ def _transpose_square(
 ) -> None:
     rows, columns = cgutils.unpack_tuple(builder, x.shape)
     square = []
-    for lane in range(VECTOR_WIDTH):
-        row = builder.add(first_row, _INDEX(lane))
+    for element in range(VECTOR_WIDTH):
+        row = builder.add(first_row, _INDEX(element))
         row = builder.select(builder.icmp_signed("<", row, rows), row, builder.sub(rows, _INDEX(1)))
         square.append(load(builder, x, [row, first_column]))
     # First within the squares of 4 x 4, where every CPU shuffles cheaply, and then among them.
@@ -270,17 +272,17 @@ def _transpose_square(
         square[first : first + 4] = _transpose_fours(builder, square[first : first + 4], 1)
     for first in range(4):
         square[first::4] = _transpose_fours(builder, square[first::4], 4)
-    for lane, values in enumerate(square):
-        column = builder.add(first_column, _INDEX(lane))
+    for element, values in enumerate(square):
+        column = builder.add(first_column, _INDEX(element))
         with builder.if_then(builder.icmp_signed("<", column, columns), likely=True):
             start = address(builder, out, [column, first_row])
             builder.store(values, builder.bitcast(start, FLOATS.as_pointer()), align=4)
 
 
 def _transpose_fours(builder: ir.IRBuilder, rows: list[ir.Value], unit: int) -> list[ir.Value]:
-    """Transpose each square that four rows make of four units of lanes, by two perfect shuffles."""
-    lanes = np.arange(2 * VECTOR_WIDTH).reshape(2, -1, 2, 2, unit)  # (row, square, half, place, _)
-    halves = lanes.transpose(2, 1, 3, 0, 4).reshape(2, VECTOR_WIDTH).tolist()
+    """Transpose each square that four rows make of four units each, by two perfect shuffles."""
+    order = np.arange(2 * VECTOR_WIDTH).reshape(2, -1, 2, 2, unit)  # (row, square, half, place, _)
+    halves = order.transpose(2, 1, 3, 0, 4).reshape(2, VECTOR_WIDTH).tolist()
     for _ in range(2):
         pairs = zip(rows[:2], rows[2:], strict=True)
         rows = [shuffle(builder, upper, lower, half) for upper, lower in pairs for half in halves]
@@ -356,12 +358,12 @@ def define(function: Callable[..., Any], arity: int, emit: Callable[..., ir.Valu
 
 
 def constant(value: float) -> ir.Constant:
-    """Return a vector with `value` in every lane."""
+    """Return a vector with `value` in every element."""
     return ir.Constant(FLOATS, [value] * VECTOR_WIDTH)
 
 
 def integers(value: int) -> ir.Constant:
-    """Return a vector of 32-bit integers with `value` in every lane."""
+    """Return a vector of 32-bit integers with `value` in every element."""
     return ir.Constant(INTEGERS, [value] * VECTOR_WIDTH)
 
 

@@ -50,7 +50,7 @@ def instruction_set() -> str:
 def multiply_add(
     builder: ir.IRBuilder, precision: Precision, sums: ir.Value, x: ir.Value, weights: ir.Value
 ) -> ir.Value:
-    """Add the dot product of each lane's two words to its sum. All are typed as floats."""
+    """Add the dot product of each element's two words to its sum. All are typed as floats."""
     if precision == Precision.FLOAT32:
         return simd.call(builder, "fmuladd", x, weights, sums)
     emit = _bfloat16 if precision == Precision.BFLOAT16 else _int8
@@ -110,17 +110,17 @@ def _as_bytes(builder: ir.IRBuilder, *words: ir.Value) -> list[ir.Value]:
 
 
 def _in_parts(
-    builder: ir.IRBuilder, emit: Callable[..., ir.Value], lanes: int, words: tuple[ir.Value, ...]
+    builder: ir.IRBuilder, emit: Callable[..., ir.Value], elements: int, words: tuple[ir.Value, ...]
 ) -> ir.Value:
-    """Apply an instruction whose registers have only that many lanes."""
+    """Apply an instruction whose registers have only that many elements."""
     parts = [
-        emit(builder, *(simd.shuffle(builder, x, x, range(first, first + lanes)) for x in words))
-        for first in range(0, VECTOR_WIDTH, lanes)
+        emit(builder, *(simd.shuffle(builder, x, x, range(first, first + elements)) for x in words))
+        for first in range(0, VECTOR_WIDTH, elements)
     ]
     while len(parts) > 1:
-        lanes *= 2
+        elements *= 2
         pairs = zip(parts[::2], parts[1::2], strict=True)
-        parts = [simd.shuffle(builder, low, high, range(lanes)) for low, high in pairs]
+        parts = [simd.shuffle(builder, low, high, range(elements)) for low, high in pairs]
     return parts[0]
 
 

@@ -1,7 +1,7 @@
 """Turning float32 matrices into words, and laying words out in panels for the micro-kernel.
 
 A row of n words takes its numbers from places k, n + k, 2n + k and so on, rather than from
-neighbours, so that making them moves nothing between lanes. Words are kept in float32 arrays.
+neighbours, so that making them moves nothing between elements. Words are kept in float32 arrays.
 
 In int8 each row of inputs has a scale of its own, which follows its words. So does each column of
 weights, which is followed by what its sums start from and then by its scale.
@@ -21,7 +21,7 @@ from seqloom.kernels.cpu.products.instructions import (
     INT8_WEIGHT_LIMIT,
     PANEL_WIDTH,
 )
-from seqloom.kernels.cpu.simd import FLOATS, INTEGERS, VECTOR_WIDTH, first_lane, transpose
+from seqloom.kernels.cpu.simd import FLOATS, INTEGERS, VECTOR_WIDTH, first_element, transpose
 from seqloom.kernels.numba_internals import jit
 
 MATRIX = "f4[:, :]"
@@ -112,7 +112,7 @@ def as_int8(words: Any, x: Any, limit: int, offset: int) -> None:
             for quarter in quarters:
                 word = _shift_in_byte(word, quarter[r, u] * factor + offset)
             integers[r, u] = word
-        words[r, -1] = first_lane(peak) / limit
+        words[r, -1] = first_element(peak) / limit
 
 
 @helper
