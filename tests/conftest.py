@@ -1,3 +1,4 @@
+import gc
 import io
 import json
 import logging
@@ -32,6 +33,7 @@ def pytest_runtest_setup(item):
 def surroundings(tmp_path_factory):
     """A cache of its own, and one thread, as tests run side by side."""
     torch.set_num_threads(1)
+    gc.freeze()  # collections would otherwise go through all that has been imported
     logging.getLogger("seqloom").setLevel(logging.INFO)  # as the first test of a command leaves it
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SEQLOOM_CACHE", str(tmp_path_factory.mktemp("cache")))

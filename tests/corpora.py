@@ -28,7 +28,7 @@ TINY = {
         "{}",
         _PAIRS | {"model.heads": 1, "model.ffn": 24, "model.attention_dropout": True},
     ),
-    "gnmt": ("{}", _PAIRS),
+    "gnmt": ("{}", _PAIRS | {"decode.alpha": 1}),
     "acoustic": ("{}-kaldi", {"model.projection": 8, "model.delay": 2, "batch.window": 6}),
     "ctc": ("{}.tsv", {"features.bins": 8}),
     "bert": (

@@ -1,4 +1,7 @@
-"""The built-in recipes: the TOML files in this folder, each headed by a line that sums it up."""
+"""The built-in recipes: one for each task, and in `published/` those that reproduce a paper.
+
+Each is headed by a line that sums it up.
+"""
 
 from pathlib import Path
 
@@ -7,7 +10,7 @@ from seqloom.files import PathLike
 
 
 def built_in() -> dict[str, Path]:
-    return dict(sorted((path.stem, path) for path in Path(__file__).parent.glob("*.toml")))
+    return dict(sorted((path.stem, path) for path in Path(__file__).parent.rglob("*.toml")))
 
 
 def find_recipe(recipe: PathLike) -> Path:
