@@ -82,11 +82,8 @@ def recipe_to_edit(name: str) -> str:
     lines = [text, "# The defaults follow. The data, the start and the budget may imply others."]
     for section, keys in nest(make_builder(recipe).settings.flat()).items():
         if section != "task":
-            lines += [
-                "",
-                f"[{section}]",
-                *(f"# {key} = {json.dumps(x)}" for key, x in keys.items()),
-            ]
+            lines += ["", f"[{section}]"]
+            lines += [f"# {key} = {json.dumps(value)}" for key, value in keys.items()]
     return "\n".join(lines) + "\n"
 
 

@@ -74,10 +74,10 @@ def fit(
     check_model(model)
     run = RunFolder(out)
     with working_in(run) as world, preserving_generators():
-        resuming = world.on_main(lambda: _holds_earlier_work(run))
-        assets = FitAssets.load(run.assets) if resuming else FitAssets.of(model)
+        earlier = StoredRun(out) if world.on_main(lambda: _holds_earlier_work(run)) else None
+        assets = FitAssets.load(run.assets) if earlier else FitAssets.of(model)
         settings = resolve(FitSettings, assets.recipe, overrides)
-        stored = resolve(FitSettings, StoredRun(out).settings) if resuming else None
+        stored = resolve(FitSettings, earlier.settings) if earlier else None
         if stored:
             check_for_resume(stored, settings)
             assets.refuse_other_model(model, run.path)
@@ -89,8 +89,8 @@ def fit(
             settings,
             fewest_rows(model),
         )
-        if resuming:
-            has_same_data(StoredRun(out), splits)
+        if earlier:  # its sources are digests of the examples, so any change is refused
+            has_same_data(earlier, splits)
 
         task = FunctionTask(model, loss, settings.train)
         with borrowed(model, settings.train.precision):

@@ -127,7 +127,9 @@ class TextCorpora(Generic[T]):
         return examples if items is None else compress(examples, self.mask(items))
 
     def mask(self, items: Indices) -> NDArray[np.bool_]:
-        return np.isin(self.index.items, items)
+        mask = np.zeros(len(self.index.items), bool)
+        mask[items] = True
+        return mask
 
     @cached_property
     def index(self) -> ExampleIndex:

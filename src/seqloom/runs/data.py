@@ -39,8 +39,8 @@ def compare_data(recorded: dict[str, Any], dataset: Dataset, remedy: str) -> boo
     is_same = all(recorded.get(key) in (None, value) for key, value in now.items())
     if not is_same:
         log.warning(
-            "%s is unchanged, but is now read as other examples than when the run began (%s, and "
-            "then %s); what was held out stays out",
+            "%s is unchanged, but is now read as other examples than when the run began (%s now, "
+            "and %s before); what was held out stays out",
             next(iter(dataset.sources)),
             f"{now['examples']:,} with {now['tokens']:,} tokens",
             f"{recorded.get('examples')} with {recorded.get('tokens')}",
@@ -58,10 +58,8 @@ def find_overlap_with_source(origin: str | None, valid: Dataset) -> Iterator[Fin
     trained_on = described["train"]["sources"].values()
     shared = [file for file, digest in valid.sources.items() if digest in trained_on]
     its_own = list(described["valid"]["sources"].values()), described["valid"].get("selection")
-    if shared and its_own != (
-        list(valid.sources.values()),
-        digest_of_numbers(valid.examples.items),
-    ):
+    ours = list(valid.sources.values()), digest_of_numbers(valid.examples.items)
+    if shared and its_own != ours:
         yield Finding(
             kind="overlap",
             message=f"validation examples are taken from {shared[0]}, which {source.path} was "
