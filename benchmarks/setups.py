@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 from string import ascii_lowercase
 from tempfile import TemporaryDirectory
@@ -27,6 +27,9 @@ from corpora import RATE, TINY, tiny, write_all, write_kaldi_folder, write_lines
 __all__ = ["TASKS", "Setup", "full_size", "tiny", "write_all", "write_full_size"]
 
 TASKS = list(TINY)
+BATCHES = 8
+"""Both sides go round so many. What either prepares for a new shape is then ready, as it is for
+most of a real run."""
 _ATTENTION = {"model.width": 512, "model.heads": 8, "model.ffn": 2048, "model.layers": 6}
 _PAIRS = {"data.source": "en", "data.target": "xx", "vocab.size": 8000, "batch.tokens": 4096}
 _PAIRS |= {"data.protect": "none", "train.guided_alignment": 0, "batch.mixed": False}
@@ -105,8 +108,8 @@ class Setup:
         return cls.read(task, overrides | shared | {"train.steps": 10**9})
 
     def batches(self) -> Iterator[tuple[Any, Any]]:
-        """Yield the first epoch's batches, each with its rows, over and over."""
-        plan = self.splits.train.plan()
+        """Yield the first batches, each with its rows, over and over."""
+        plan = list(islice(self.splits.train.plan(), BATCHES))
         while True:
             yield from ((self.splits.train.collate(rows, 0), rows) for rows in plan)
 
@@ -122,7 +125,8 @@ class Setup:
             open_engine(task, World(), train, settings.parallel) as engine,
         ):
             trainer = Trainer(task, self.splits, engine, settings, RunFolder(folder))
-            progress, batches = trainer.state.progress, self.splits.train.plan().count
+            progress = trainer.state.progress
+            batches = min(self.splits.train.plan().count, BATCHES)
 
             def update() -> int:
                 before = progress.tokens

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from functools import cache
 from itertools import product
 from pathlib import Path
 
@@ -21,14 +22,16 @@ from seqloom.data.layout import RowMajor, TimeMajor
 from seqloom.kernels.devices import cpu_as_gpu
 from seqloom.kernels.gpu import attention as flash
 from seqloom.kernels.gpu import scan
-from seqloom.kernels.gpu.fusion import Fused
+from seqloom.kernels.gpu.fusion import Fused, _each_tensor, _GraphCall
 from seqloom.kernels.loss import _fused_softmax, linear_cross_entropy
 from seqloom.kernels.numba_internals import seconds_compiling
 from seqloom.nn import attention
 from seqloom.nn.hmlstm import HMLSTM
 from seqloom.nn.lstm import LSTMLayer
-from seqloom.nn.positions import rotated, rotated_reference
+from seqloom.nn.positions import rotated_reference, rotated_sequences
 from seqloom.tasks.translation.models.gnmt_attention import AttentionLayer
+
+PROOFS = 3
 
 
 def doubles(*shape):
@@ -75,8 +78,10 @@ def loss(layout):
 
 
 def rotation(layout):
-    qkv, times = doubles(len(layout.rows), 3 * 2 * 6), layout.times * 50  # tables of two lengths
-    return lambda: (rotated(qkv, times, 2),), (rotated_reference(qkv, times, 2),), [qkv]
+    layout = RowMajor(layout.lengths * 25)  # tables of two lengths
+    qkv = doubles(len(layout.rows), 3 * 2 * 6)
+    plain = rotated_reference(qkv, layout.times, 2).chunk(3, dim=1)
+    return lambda: rotated_sequences(qkv, layout, 2), plain, [qkv]
 
 
 @pytest.mark.parametrize("make", [lstm, hmlstm, gnmt, loss, rotation])
@@ -91,11 +96,13 @@ def test_compiled_paths_match_their_references_and_serve_other_batches(make, mon
         with cpu_as_gpu():
             assert_same(fused(), plain, inputs)
             with torch.no_grad():
-                torch.testing.assert_close(tuple(fused()), tuple(plain))
+                torch.testing.assert_close(
+                    *(torch.cat([*map(torch.ravel, x)]) for x in (fused(), plain))
+                )
         compiled.append((counters["stats"]["unique_graphs"] - graphs, seconds_compiling() > clock))
     if not Fused.has_compiler:
         pytest.skip("torch.compile does not work here")
-    variants = 1 if make in (loss, rotation) else 2
+    variants = 1 if make is loss else 2
     assert compiled == [(variants, True), (0, False), (0, False)]
 
 
@@ -108,16 +115,16 @@ def test_without_a_compiler_a_recurrence_still_matches_its_reference(make, monke
         assert_same(fused(), plain, inputs)
 
 
-def test_a_repeated_call_looks_for_its_variant_once(monkeypatch):
+def test_a_repeated_call_looks_for_its_variant_only_until_that_is_proved(monkeypatch):
     fused = Fused(lambda fixed, pair: ((fixed[0] * pair[1],), (), (pair[1] + 1, -pair[1])))
     scale, grid = torch.randn(3), torch.randn(6, 5, 3)
     searches, run = [], fused._run
     monkeypatch.setattr(fused, "_run", lambda arguments: searches.append(1) or run(arguments))
     call = fused.repeated((scale,))
     first = grid[1]  # given twice, which later calls must not be held to
-    for pair in (first, first), *zip(grid[:3], grid[3:], strict=True):
+    for pair in *[(first, first)] * PROOFS, *zip(grid[:3], grid[3:], strict=True):
         torch.testing.assert_close(call(pair), fused.plain((scale,), pair))
-    assert len(searches) == 1
+    assert len(searches) == PROOFS
 
 
 def test_a_call_looks_for_its_variant_only_if_it_is_unlike_the_last(monkeypatch):
@@ -125,19 +132,20 @@ def test_a_call_looks_for_its_variant_only_if_it_is_unlike_the_last(monkeypatch)
     searches, run = [], fused._run
     monkeypatch.setattr(fused, "_run", lambda arguments: searches.append(1) or run(arguments))
     grid = torch.randn(4, 5, 3)
-    alike = [(grid[0], grid[0]), (grid[1], grid[2]), (grid[3], torch.randn(3, 5).T)]
+    alike = [*[(grid[0], grid[0])] * PROOFS, (grid[1], grid[2]), (grid[3], torch.randn(3, 5).T)]
     unlike = [(grid[0, :4], grid[1, :4]), (grid[0, :4], grid[1, :4].double())]
     for x, y in alike + unlike:
         torch.testing.assert_close(fused(x, x, y), fused.plain(x, x, y))
     if not Fused.has_compiler:
         pytest.skip("torch.compile does not work here")
-    assert len(searches) == 1 + len(unlike)
+    assert len(searches) == PROOFS + len(unlike)
 
 
 def test_a_call_keeps_none_of_its_arguments_alive():
     """The loss's are the logits."""
     fused, x = Fused(lambda x: (x + 1,)), torch.zeros(2, 3)
-    fused(x)  # the compiler may keep its examples
+    for _ in range(PROOFS):  # the compiler may keep its examples
+        fused(x)
     x = torch.zeros(4, 3)  # another shape, so that this is the call that is kept for repeating
     storage = StorageWeakRef(x.untyped_storage())
     fused(x)
@@ -196,6 +204,26 @@ def test_without_a_compiler_the_plain_function_runs_and_that_is_said_once(monkey
     assert message.startswith("torch.compile does not work here")
 
 
+@pytest.mark.parametrize("make", [lstm, hmlstm, gnmt, loss, rotation])
+def test_a_miscompiled_kernel_gives_way_before_any_result_of_its_is_used(make, monkeypatch, caplog):
+    def miscompiled(fused):
+        def run(*arguments):
+            fused._graph_call = _GraphCall(fused, arguments)
+            return _each_tensor(
+                lambda x: x * 1.01 if x.is_floating_point() else x, fused.plain(*arguments)
+            )
+
+        return run
+
+    monkeypatch.setattr(Fused, "has_compiler", True)
+    monkeypatch.setattr(Fused, "_compiled", property(miscompiled))
+    fused, plain, inputs = make(TimeMajor(LENGTHS))
+    with cpu_as_gpu():
+        assert_same(fused(), plain, inputs)
+    (message,) = (x.message for x in caplog.records if x.name == "seqloom")
+    assert "its results differ from the plain operations'" in message
+
+
 def test_a_gpus_paths_train_the_same_model(task, train, monkeypatch):
     monkeypatch.setattr(Fused, "has_compiler", False)
     wanted = train(task, EXACT)
@@ -233,6 +261,7 @@ def test_a_gpu_is_sent_only_indices(task, train, monkeypatch):
 def test_attention_with_dropout_needs_no_padding_and_no_copies(monkeypatch):
     """The meta device checks the operator's arguments and shapes, and that it has a gradient."""
     monkeypatch.setattr(flash, "_has_flash", lambda _: True)
+    monkeypatch.setattr(flash, "_is_proved", lambda *_: True)
     layout = RowMajor([3, 17, 1])
     qkv = leaf(21, 3 * 64, device="meta", dtype=torch.bfloat16)
     mixed = attention.attend([qkv], layout, layout, heads=2, causal=True, rate=0.25)
@@ -245,13 +274,38 @@ def test_attention_with_dropout_needs_no_padding_and_no_copies(monkeypatch):
 
 def test_flash_attention_is_given_the_keys_own_offsets(monkeypatch):
     monkeypatch.setattr(flash, "_has_flash", lambda _: True)
-    sent, to_device = [], flash.to_device
-    monkeypatch.setattr(flash, "to_device", lambda x, to: sent.append(x) or to_device(x, to))
+    monkeypatch.setattr(flash, "_is_proved", lambda *_: True)
+    sent, from_numpy = [], torch.from_numpy
+    monkeypatch.setattr(torch, "from_numpy", lambda x: sent.append(x) or from_numpy(x))
     inputs = [leaf(*shape, device="meta", dtype=torch.bfloat16) for shape in [(5, 64), (9, 128)]]
     mixed = attention.attend(inputs, RowMajor([2, 3]), RowMajor([8, 1]), heads=2)
     ((call, _),) = mixed.grad_fn.next_functions
     assert [x.tolist() for x in sent] == [[0, 2, 5], [0, 8, 9]]
     assert call._saved_cum_seq_k is not call._saved_cum_seq_q
+
+
+@pytest.mark.parametrize("fault", [None, "ignores the mask", "fails"])
+def test_flash_attention_is_used_only_if_it_gives_what_padding_does(fault, monkeypatch, caplog):
+    calls = []
+
+    def operator(q, k, v, offsets, _, longest, __, rate, causal, debug):
+        calls.append(len(q))
+        if fault == "fails":
+            raise RuntimeError("no kernel image is available")
+        layout, flat = RowMajor(offsets.diff()), (x.flatten(1) for x in (q, k, v))
+        mixed = attention.attend_padded(*flat, layout, layout, q.shape[1], causal and not fault)
+        return (mixed.view(q.shape),)
+
+    monkeypatch.setattr(flash, "_has_flash", lambda _: True)
+    monkeypatch.setattr(flash, "flash_attention", lambda: operator)
+    monkeypatch.setattr(flash, "_is_proved", cache(flash._is_proved.__wrapped__))
+    layout, qkv = RowMajor([4, 9]), torch.randn(13, 3 * 16).half()
+    wanted = attention.attend_padded(*qkv.chunk(3, dim=1), layout, layout, 2, causal=True)
+    for _ in range(2):
+        with torch.inference_mode():
+            torch.testing.assert_close(attention.attend([qkv], layout, layout, 2, True), wanted)
+    assert calls.count(13) == (0 if fault else 2)
+    assert sum("flash attention does not work" in x for x in caplog.messages) == bool(fault)
 
 
 def printed_by(script, *words):
@@ -263,8 +317,8 @@ def printed_by(script, *words):
 
 def test_fusing_leaves_a_small_share_of_the_launches():
     rows = re.findall(r"\| (\d+) \| (\d+) \|", printed_by("launches.py", "--steps-only"))
-    for (plain, fused), saving in zip(rows, [10, 10, 3, 3], strict=True):
-        assert 0 < saving * int(fused) <= int(plain)
+    for (plain, fused), most in zip(rows, [61, 12, 17, 8], strict=True):
+        assert 0 < int(fused) <= most < int(plain) / 2
 
 
 def test_the_script_for_a_gpu_runs_to_its_end(monkeypatch):

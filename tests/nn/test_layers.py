@@ -13,6 +13,7 @@ from seqloom.kernels.cpu.dropout import dropout, seeded
 from seqloom.kernels.cpu.linear import linear
 from seqloom.kernels.cpu.ranking import likeliest, top_k, top_k_reference
 from seqloom.kernels.devices import pad
+from seqloom.kernels.gpu.rotation import fused_rotation
 from seqloom.kernels.loss import linear_cross_entropy
 from seqloom.nn.attention import attend, attend_at, attend_padded
 from seqloom.nn.lstm import LSTMLayer
@@ -226,10 +227,12 @@ def test_rotation_matches_complex_numbers(device):
 @pytest.mark.parametrize(
     "device", ["cpu-as-gpu", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
 )
-def test_a_gpus_rotation_matches_them_in_16_bits_too(device):
-    qkv = leaf(sum(LENGTHS), 3 * 64, device=device, dtype=torch.float16)
-    times = RowMajor(LENGTHS).times * 40
-    assert_same((rotated(qkv, times, 2),), (rotated_reference(qkv, times, 2),), [qkv], 2e-3)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_a_gpus_rotation_matches_them_too(dtype, device):
+    layout = RowMajor([3, 300, 1])
+    qkv = leaf(304, 3 * 64, device=device, dtype=dtype)
+    plain = rotated_reference(qkv, layout.times, 2).chunk(3, dim=1)
+    assert_same(fused_rotation(qkv, layout, 2), plain, [qkv], 2e-4 if dtype.itemsize > 2 else 2e-3)
 
 
 def test_a_logit_that_is_not_finite_shows_in_the_loss():

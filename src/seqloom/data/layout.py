@@ -46,10 +46,11 @@ def cut_long(offsets: Offsets, longest: int, piece: int) -> Offsets:
 class RowMajor:
     """Lays out one sequence after another, as attention needs them."""
 
-    def __init__(self, lengths: ArrayLike) -> None:
+    def __init__(self, lengths: ArrayLike, longest: int = 0) -> None:
         self.lengths = np.asarray(lengths, dtype=np.int64)
         self.offsets = offsets_of(self.lengths)
-        self.longest = int(self.lengths.max())
+        self.longest = max(int(self.lengths.max()), longest)
+        """The length that a padded grid gives each sequence."""
         self.rows = np.repeat(np.arange(len(self.lengths)), self.lengths)
         self.times = np.arange(len(self.rows)) - self.offsets[self.rows]
         self.is_even = len(self.rows) == len(self.lengths) * self.longest

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -12,7 +13,7 @@ from seqloom.kernels.cpu.attention import attend_at_places, attend_ragged
 from seqloom.kernels.cpu.dropout import dropout
 from seqloom.kernels.cpu.kernel import compiles
 from seqloom.kernels.cpu.simd import VECTOR_WIDTH
-from seqloom.kernels.devices import on_cpu, pad, take, to_device, unpad
+from seqloom.kernels.devices import kept_on, on_cpu, pad, take, to_device, unpad
 from seqloom.kernels.gpu.attention import attend_flash, suits_flash
 
 
@@ -36,7 +37,7 @@ def attend(
     if all(map(compiles, inputs)) and width // heads % VECTOR_WIDTH == 0:
         return attend_ragged(inputs, queries, keys, heads, causal, rate)
     # Slices would each have a gradient as large as their whole input.
-    q, k, v = (part for x in inputs for part in x.split(width, dim=1))
+    q, k, v = (part for x in inputs for part in (x.split(width, 1) if x.shape[1] > width else [x]))
     if suits_flash(q, k, v, queries, heads):
         return attend_flash(q, k, v, queries, keys, heads, causal, rate)
     return attend_padded(q, k, v, queries, keys, heads, causal, rate)
@@ -74,7 +75,7 @@ def attend_padded(
         weights = dropout(attention_weights(q, k, queries, keys, heads, causal), rate)
         mixed = weights @ _by_head(v, keys, heads)
     else:
-        mask = None if causal else to_device(keys.mask, q.device)[:, None, None]
+        mask = None if causal else kept_on(q.device, _mask, keys)
         q = _by_head(q, queries, heads)
         k = _by_head(k, keys, heads)
         v = _by_head(v, keys, heads)
@@ -89,8 +90,12 @@ def attention_weights(
     """Return the attention probabilities, padded to (sequences, heads, queries, keys)."""
     head_size = q.shape[1] / heads
     scores = _by_head(q, queries, heads) @ _by_head(k, keys, heads).mT / head_size**0.5
-    visible = np.tri(keys.longest, dtype=bool) if causal else keys.mask[:, None, None]
+    visible = np.tri(keys.longest, dtype=bool) if causal else _mask(keys)
     return scores.masked_fill(to_device(~visible, q.device), -torch.inf).softmax(-1)
+
+
+def _mask(keys: RowMajor) -> NDArray[np.bool_]:
+    return keys.mask[:, None, None]
 
 
 def _by_head(x: Tensor, layout: RowMajor, heads: int) -> Tensor:

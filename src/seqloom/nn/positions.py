@@ -5,10 +5,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from seqloom.data.layout import Indices
-from seqloom.kernels.cpu.rotation import length_for, sinusoid_table
-from seqloom.kernels.devices import take
-from seqloom.kernels.rotation import kept_on, rotated_in_one_pass
+from seqloom.data.layout import Indices, RowMajor
+from seqloom.kernels.cpu.kernel import compiles
+from seqloom.kernels.cpu.rotation import Rotated, length_for, sinusoid_table
+from seqloom.kernels.cpu.simd import VECTOR_WIDTH
+from seqloom.kernels.devices import Tensors, kept_on, on_gpu, take
+from seqloom.kernels.gpu.fusion import Fused
+from seqloom.kernels.gpu.rotation import fused_rotation
 
 
 def sinusoids(times: Indices, width: int, paired: bool = True) -> NDArray[np.float32]:
@@ -31,8 +34,17 @@ def rotated(qkv: Tensor, times: Indices, heads: int) -> Tensor:
     Each pair of a head's columns is a point in a plane that turns at its own frequency, so that
     the product of a query and a key depends on only their distance (Su et al., 2021).
     """
-    fast = rotated_in_one_pass(qkv, times, heads)
-    return rotated_reference(qkv, times, heads) if fast is None else fast
+    head_size = qkv.shape[1] // (3 * heads)
+    if compiles(qkv) and head_size % VECTOR_WIDTH == 0:
+        return Rotated.apply(qkv, times, head_size, 1)
+    return rotated_reference(qkv, times, heads)
+
+
+def rotated_sequences(qkv: Tensor, layout: RowMajor, heads: int) -> Tensors:
+    """Do the same for whole sequences. The queries, keys and values may come back apart."""
+    if on_gpu(qkv) and Fused.has_compiler and qkv.requires_grad:  # only training repays compiling
+        return fused_rotation(qkv, layout, heads)
+    return (rotated(qkv, layout.times, heads),)
 
 
 def rotated_reference(qkv: Tensor, times: Indices, heads: int) -> Tensor:

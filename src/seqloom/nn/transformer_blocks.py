@@ -3,11 +3,12 @@
 All work on (positions, width): sequences that lie one after another, without padding.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -15,9 +16,10 @@ from seqloom.data.layout import Indices, RowMajor
 from seqloom.kernels.cpu.dropout import dropout
 from seqloom.kernels.cpu.linear import linear
 from seqloom.kernels.devices import to_device
+from seqloom.kernels.gpu.stacks import replayed_layers
 from seqloom.nn.attention import attend, attend_at, attention_weights
 from seqloom.nn.layers import Linear
-from seqloom.nn.positions import rotated
+from seqloom.nn.positions import rotated, rotated_sequences
 from seqloom.settings.recipe import AttentionModelSettings
 
 
@@ -84,7 +86,7 @@ class Attention(Sublayer):
         super().__init__(shape, shape.width, shape.attention_bias)
 
     def attend(
-        self, inputs: list[Tensor], queries: RowMajor, keys: RowMajor, causal: bool = False
+        self, inputs: Sequence[Tensor], queries: RowMajor, keys: RowMajor, causal: bool = False
     ) -> Tensor:
         rate = self.shape.attention_dropout if self.training else 0.0
         return attend(inputs, queries, keys, self.shape.heads, causal, rate)
@@ -101,10 +103,11 @@ class SelfAttention(Attention):
         self, x: Tensor, layout: RowMajor, causal: bool = False, cache: Tensor | None = None
     ) -> Tensor:
         """The keys and values also go to the first rows of any `cache`, for `step` to go on."""
-        qkv = self._project(x, layout.times)
+        qkv = self.qkv(self.branch_input(x))
+        inputs = rotated_sequences(qkv, layout, self.shape.heads) if self.shape.rotary else (qkv,)
         if cache is not None:
-            cache[: len(qkv)] = qkv[:, self.shape.width :]
-        return self.add_branch(x, self.attend([qkv], layout, layout, causal))
+            cache[: len(qkv)] = torch.cat(inputs, dim=1)[:, self.shape.width :]
+        return self.add_branch(x, self.attend(inputs, layout, layout, causal))
 
     def step(self, x: Tensor, cache: Tensor, places: Indices) -> Tensor:
         """Attend from one new position in each row of `x`, which is (rows, width).
@@ -112,15 +115,13 @@ class SelfAttention(Attention):
         `cache` is (places, 2 x width). `places` is (rows, length), and lists where each row's keys
         and values lie in it. The new ones are written to the last of them.
         """
-        qkv = self._project(x, np.full(len(x), places.shape[1] - 1))
+        qkv = self.qkv(self.branch_input(x))
+        if self.shape.rotary:
+            qkv = rotated(qkv, np.full(len(x), places.shape[1] - 1), self.shape.heads)
         q, keys_values = qkv.tensor_split([self.shape.width], dim=1)
         cache.index_copy_(0, to_device(places[:, -1], x.device), keys_values.to(cache.dtype))
         k, v = cache.chunk(2, dim=1)
         return self.add_branch(x, attend_at(q, k, v, places, self.shape.heads))
-
-    def _project(self, x: Tensor, times: Indices) -> Tensor:
-        qkv = self.qkv(self.branch_input(x))
-        return rotated(qkv, times, self.shape.heads) if self.shape.rotary else qkv
 
 
 class CrossAttention(Attention):
@@ -170,3 +171,13 @@ class EncoderLayer(nn.Module):
 
     def forward(self, x: Tensor, layout: RowMajor) -> Tensor:
         return self.feed_forward(self.attention(x, layout))
+
+
+def through_layers(layers: Iterable[nn.Module], x: Tensor, layout: RowMajor, *more: Any) -> Tensor:
+    """Give each layer the output of the one before, its layout, and any other such pairs."""
+    layers = list(layers)
+    if (y := replayed_layers(layers, x, layout, *more)) is not None:
+        return y
+    for layer in layers:
+        x = layer(x, layout, *more)
+    return x

@@ -1,7 +1,7 @@
 """Running a model on micro-batches, in one process. The other engines build on this one."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from seqloom.data.dataset import Batch, Dataset
 from seqloom.data.layout import Rows
 from seqloom.kernels.cpu.dropout import seeded
+from seqloom.kernels.devices import is_gpu
+from seqloom.kernels.gpu.graphs import Graphs
 from seqloom.kernels.torch_internals import foreach
 from seqloom.nn.stages import State
 from seqloom.parallel.lanes import Lanes
@@ -37,12 +39,15 @@ class Resources:
     world: World = World()  # noqa: RUF009 - it is frozen
     accumulate: int = 1
     precision: str = "float32"
+    may_record: bool = False
+    """Whether the model's passes may be replayed from CUDA graphs."""
 
 
 class Engine:
     """Runs the forward and backward passes of a whole model, on one lane or several.
 
-    The model is already on its device or, with a placement, on its devices.
+    The model is already on its device or, with a placement, on its devices. A subclass that has yet
+    to move it names the `device`.
     """
 
     def __init__(
@@ -51,11 +56,12 @@ class Engine:
         loss: LossFunction,
         resources: Resources,
         placement: Placement | None = None,
+        device: torch.device | None = None,
     ) -> None:
         self.model = model
         self.lanes = resources.lanes
         self.world = resources.world
-        self.device = next(model.parameters()).device
+        self.device = device or next(model.parameters()).device
         self.precision = TrainingPrecision(resources.precision, self.device)
         self.parameters: Weights = {
             name: weight for name, weight in model.named_parameters() if weight.requires_grad
@@ -63,6 +69,8 @@ class Engine:
         """The weights that this rank trains."""
         self._loss = placement.loss if placement else loss
         self._placement = placement
+        may_record = resources.may_record and is_gpu(self.device) and not placement
+        self._in_graphs = Graphs().in_use if may_record else nullcontext
         self._group_size = placement.micro_batches_at_once if placement else 1
         self._micro_batch_count = resources.accumulate * self.lanes.count * self._group_size
 
@@ -106,7 +114,9 @@ class Engine:
             return self._backward_in_lanes(objective, micro_batches, key)
         self._clear_gradients()
         for index, group in enumerate(self._groups(micro_batches)):
-            with self._seeded(key, index):
+            # Handing the backward pass to a device's thread costs time, and pays only with several.
+            threads = torch.autograd.set_multithreading_enabled(bool(self._placement))
+            with threads, self._seeded(key, index), self._in_graphs():
                 torch.stack([objective(micro_batch) for micro_batch in group]).sum().backward()
         return [self._accumulated_gradients()]
 
@@ -186,7 +196,10 @@ class Engine:
     @contextmanager
     def _seeded(self, key: Key, micro_batch: int) -> Iterator[None]:
         key = (*key, self.world.rank, micro_batch)
-        if self.device.type != "cpu":
+        if is_gpu(self.device):  # `torch.manual_seed` takes half a millisecond
+            torch.default_generator.manual_seed(hash(key))
+            torch.cuda.manual_seed_all(hash(key))
+        elif self.device.type != "cpu":
             torch.manual_seed(hash(key))
         with seeded(*key):
             yield

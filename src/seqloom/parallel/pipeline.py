@@ -32,9 +32,8 @@ class Pipeline(Engine):
     def __init__(
         self, model: nn.Module, criterion: Criterion, resources: Resources, device: torch.device
     ) -> None:
-        super().__init__(model, self._run_local_stages, resources)
+        super().__init__(model, self._run_local_stages, resources, device=device)
         world = self.world
-        self.device = device
         self._criterion = criterion
         self._micro_batch_count *= _MICRO_BATCHES_A_STAGE * world.stages
         self._is_first = world.stage == 0

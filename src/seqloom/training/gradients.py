@@ -92,8 +92,7 @@ def _clip_values(gradients: list[Tensor], limit: float) -> Sequence[Tensor]:
 def _squared_norms(gradients: list[Tensor]) -> list[Tensor]:
     if on_cpu(gradients[0]):
         return [flat @ flat for flat in map(torch.ravel, gradients)]
-    norms = foreach.norm(gradients)
-    return list(foreach.mul(norms, norms))
+    return list(torch.stack(foreach.norm(gradients)).square().unbind())
 
 
 @dataclass

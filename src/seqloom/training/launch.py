@@ -43,8 +43,9 @@ def open_engine(
     if devices[0].type == "cuda":
         torch.cuda.set_device(devices[0])
     is_one_cpu = world.size == 1 and devices == [torch.device("cpu")]
-    with Lanes(divide=is_one_cpu and task.thread_safe, threads=train.threads) as lanes:
-        yield _engine(task, Resources(lanes, world, train.accumulate, train.precision), devices)
+    with Lanes(divide=is_one_cpu and task.is_pure, threads=train.threads) as lanes:
+        resources = Resources(lanes, world, train.accumulate, train.precision, task.is_pure)
+        yield _engine(task, resources, devices)
 
 
 def _engine(task: Task, resources: Resources, devices: list[torch.device]) -> Engine:

@@ -37,8 +37,8 @@ class Task(Generic[M]):
     counts_tokens: ClassVar[bool] = False
     """Whether the loss has a sum `tokens`, which replaces the count that a batch comes with."""
 
-    thread_safe: ClassVar[bool] = True
-    """Whether several lanes may run the model at once."""
+    is_pure: ClassVar[bool] = True
+    """Whether running the model changes nothing, so lanes may share it and graphs replay it."""
 
     def __init__(self, model: M) -> None:
         self.model = model

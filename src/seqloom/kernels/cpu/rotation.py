@@ -4,12 +4,29 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from seqloom.data.layout import Indices
 from seqloom.kernels.cpu.kernel import each_block
 from seqloom.kernels.cpu.simd import swap_neighbours
 from seqloom.kernels.numba_internals import jit
+
+
+class Rotated(torch.autograd.Function):
+    """Turns in a direction, 1 or -1. The gradient is turned back."""
+
+    @staticmethod
+    def forward(ctx: Any, qkv: Tensor, times: Indices, head_size: int, direction: int) -> Tensor:
+        ctx.way_back = times, head_size, -direction
+        out, factors = qkv.new_empty(qkv.shape), rotation_factors(times, head_size)
+        rotate(out.numpy(), qkv.contiguous().numpy(force=True), times, factors, float(direction))
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return Rotated.apply(gradient, *ctx.way_back), None, None, None
 
 
 @jit(counts_references=False)

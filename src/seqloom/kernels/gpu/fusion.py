@@ -3,16 +3,17 @@
 import os
 import threading
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain
 from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
-from seqloom.errors import is_out_of_memory, log
+from seqloom.errors import is_out_of_memory
 from seqloom.kernels import torch_internals
 from seqloom.kernels.devices import Groups, Tensors, grouped
+from seqloom.kernels.gpu.proofs import Proofs, note_failure
 from seqloom.kernels.numba_internals import compile_clock
 from seqloom.kernels.torch_internals import outside_compiler
 
@@ -33,7 +34,8 @@ class Fused:
 
     It is compiled when first called, and its results have no gradient. There is a variant for each
     device, type and set of widths. A width is a tensor's last dimension, and a variant serves every
-    size above 1 of the others. No choice that changes a result is timed.
+    size above 1 of the others. No choice that changes a result is timed. A variant's first results
+    are compared with the plain function's, and nothing is fused any more if they differ.
 
     Finding the variant takes several times as long as launching it, so a call that is like the one
     before it does not look. The function must therefore compute the same with or without autocast.
@@ -43,6 +45,7 @@ class Fused:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.plain = function
+        self._proofs = Proofs()
         self._graph_call: _GraphCall | None = None
         self._latest: tuple[object, Callable[..., Groups]] | None = None
         """What the tensors of the latest call were like, and the function that repeats it."""
@@ -74,13 +77,14 @@ class Fused:
                 return shortcut(*groups)
             groups = _marked(groups)
             results, found = self._run((*_marked(fixed), *groups))
-            shortcut = _replay(found, groups, results) if found else partial(self.plain, *fixed)
+            if found:
+                shortcut = _replay(found, groups, results)
             return results
 
         return call
 
     def _run(self, arguments: Sequence[Any]) -> tuple[Any, _GraphCall | None]:
-        """Return the results and, if a compiled graph has made them, how it was called."""
+        """Return the results and, if a proved variant has made them, how it was called."""
         with _compiler_lock:
             if not Fused.has_compiler:
                 return self.plain(*arguments), None
@@ -89,12 +93,19 @@ class Fused:
                     torch_internals.allowing_variants(_MOST_VARIANTS),
                     torch.autograd.set_detect_anomaly(False),  # tracing has no values to check
                 ):
-                    return self._compiled(*arguments), self._graph_call
+                    results, call = self._compiled(*arguments), self._graph_call
+                if call:
+                    self._proofs.add(
+                        call.graph, _leaves(results), lambda: _leaves(self.plain(*arguments))
+                    )
+                return results, call if call and self._proofs.has(call.graph) else None
             except Exception as error:
                 if is_out_of_memory(error):
                     raise
                 results = self.plain(*arguments)  # if this fails too, the compiler is not to blame
-                _do_without(getattr(error, "inner_exception", error))
+                Fused.has_compiler = False
+                cause = getattr(error, "inner_exception", error)
+                note_failure("torch.compile", "the GPU takes an operation at a time", cause)
                 return results, None
             finally:
                 self._graph_call = None
@@ -139,6 +150,10 @@ def _each_tensor(change: Callable[[Tensor], Tensor], nested: Any) -> Any:
     return tuple(_each_tensor(change, part) for part in nested)
 
 
+def _leaves(nested: Any) -> list[Tensor]:
+    return [nested] if isinstance(nested, Tensor) else [*chain(*map(_leaves, nested))]
+
+
 def _marked(arguments: Any) -> Any:
     """Give each tensor an alias of its own, whose dimensions may differ by batch, but the last."""
 
@@ -163,12 +178,3 @@ def _replay(call: _GraphCall, groups: Groups, results: Groups) -> Callable[..., 
         return grouped(graph(*[offered[place] for place in picks]), sizes)
 
     return again
-
-
-def _do_without(cause: BaseException) -> None:
-    Fused.has_compiler = False
-    log.warning(
-        "torch.compile does not work here, so the GPU launches each operation on its own, which is "
-        "slower. It needs Triton, a C compiler and Python's headers. (%s)",
-        str(cause).partition("\n")[0],
-    )

@@ -57,7 +57,7 @@ def fused_hierarchy(
             links.append(Link(weight, 3 * (level - 1), is_current))
     product = F.linear(x, weights[_FROM_INPUT])
     vectors = tuple(vector.expand(len(layout.lengths), -1) for vector in (*biases, *gains))
-    constants = (x.new_full((1,), slope),)
+    constants = (x.new_full((len(layout.lengths), 1), slope),)
     return scan(
         _step_of(advance), layout, product, initial, links, constants=constants, shared=vectors
     )

@@ -1,7 +1,7 @@
 """An LSTM's pass over time on a GPU: cuDNN's, or a fused step after another."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import cache
 
@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 from seqloom.data.layout import TimeMajor
 from seqloom.kernels.devices import Tensors, take
+from seqloom.kernels.gpu.graphs import replayed
 from seqloom.kernels.gpu.scan import Link, ProductOf, Step, scan
 
 # Given to cuDNN a layer at a time, the weights are copied once a call, which is little.
@@ -21,10 +22,18 @@ def cudnn_recurrence(
     x: Tensor, layout: TimeMajor, state: Tensor, weights: list[Tensor]
 ) -> tuple[Tensor, Tensor]:
     """Run PyTorch's own operator with the weights of `torch.nn.LSTM`. Return the state too."""
+    if layout.sizes[-1] == len(state):  # all have one length, as the windows of streams do
+        y, final = replayed(_lstm, (len(state),) * layout.longest, x, state, *weights)
+        return y, final
     sorted_state = take(state, layout.order)
     active = int(layout.sizes[0])  # the sequences that are not empty
+    y, final = _lstm(layout.sizes.tolist(), x, sorted_state[:active], *weights)
+    return y, take(torch.cat([final, sorted_state[active:]]), layout.ranks)
+
+
+def _lstm(sizes: Sequence[int], x: Tensor, state: Tensor, *weights: Tensor) -> Tensors:
     output_size = weights[1].shape[1]
-    initial = [x[None].contiguous() for x in sorted_state[:active].tensor_split([output_size], 1)]
+    initial = [x[None].contiguous() for x in state.split([output_size, len(weights[0]) // 4], 1)]
     # Autocast runs cuDNN's LSTM in float16 whatever its own type, and bfloat16 has no loss
     # scaling that would keep such gradients from underflowing.
     device = x.device.type
@@ -32,7 +41,7 @@ def cudnn_recurrence(
     with nullcontext() if may_lower else torch.autocast(device, enabled=False):
         y, output, cell = torch.lstm(
             x,
-            torch.from_numpy(layout.sizes),
+            torch.tensor(sizes),
             initial,
             weights,
             has_biases=True,
@@ -41,8 +50,7 @@ def cudnn_recurrence(
             train=torch.is_grad_enabled(),
             bidirectional=False,
         )
-    final = torch.cat([output[0], cell[0]], dim=1).to(state.dtype)
-    return y, take(torch.cat([final, sorted_state[active:]]), layout.ranks)
+    return y, torch.cat([output[0], cell[0]], dim=1).to(state.dtype)
 
 
 @cache

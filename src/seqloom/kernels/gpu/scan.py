@@ -16,8 +16,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from seqloom.data.layout import TimeMajor
-from seqloom.kernels.devices import Groups, Tensors, grouped, to_device
+from seqloom.kernels.devices import Groups, Tensors, grouped, to_device, with_rows
 from seqloom.kernels.gpu.fusion import Fused
+from seqloom.kernels.gpu.graphs import may_replay, replayed, rounded
 from seqloom.kernels.torch_internals import foreach, outside_compiler
 
 Step = Callable[..., Tensors]
@@ -50,9 +51,15 @@ def scan(
 
     `x` is (positions, width), of which a step gets (sequences, width). The `initial` state has a
     row for each sequence, the longest first. Every step gets the same `constants`, which take no
-    gradient, and `shared` tensors, which do. The result is the history of each part of the state.
+    gradient, and `shared` tensors, which do. They have a row for each sequence too, and a step
+    must stay finite on rows of zeros. The result is the history of each part of the state.
     """
     steps, sequences = layout.longest, len(layout.lengths)
+    if may_replay():
+        steps, sequences = rounded(steps, 8), rounded(sequences, 4)
+        initial, constants, shared = (
+            tuple(with_rows(y, sequences) for y in ys) for ys in (initial, constants, shared)
+        )
     cells = layout.times * sequences + layout.ranks[layout.rows]  # of the (time, sequences) grid
     is_padded = len(cells) < steps * sequences
     if is_padded:
@@ -60,15 +67,16 @@ def scan(
     x = x.unflatten(0, (steps, sequences))
     weights = tuple(link.weight for link in links)
     if Fused.has_compiler and torch.is_grad_enabled():
-        plan = _Plan(step, links, constants, sizes=(len(initial), len(weights), len(shared)))
-        grids = _ThroughTime.apply(plan, x, *initial, *weights, *shared)
+        groups = initial, weights, shared, constants
+        plan = _Plan(step, tuple(link[1:] for link in links), tuple(map(len, groups)))
+        grids = replayed(_ThroughTime.apply, plan, x, *chain(*groups))
     elif Fused.has_compiler:
         grids = _unroll(_fused(_forward, step).repeated(weights, constants, shared), x, initial)
     else:  # an operation at a time, autograd is the faster
         grids = _unroll(partial(_forward, step, weights, constants, shared), x, initial)
     if not is_padded:
         return grids
-    real = to_device(np.concatenate([np.arange(sequences), sequences + cells]), x.device)
+    real = to_device(np.append(np.arange(len(layout.lengths)), sequences + cells), x.device)
     return tuple(grid.index_select(0, real) for grid in grids)
 
 
@@ -87,33 +95,35 @@ def _unroll(
 
 class _Plan(NamedTuple):
     step: Step
-    links: Sequence[Link]
-    constants: Tensors
-    sizes: tuple[int, int, int]
-    """The numbers of tensors in the state, of weights and of shared tensors."""
+    wiring: tuple[tuple[int, bool], ...]
+    """Each link's `source` and `is_current`."""
+    sizes: tuple[int, ...]
+    """The numbers of tensors in the state, of weights, of shared tensors and of constants."""
 
 
 class _ThroughTime(torch.autograd.Function):
-    """Takes a (time, sequences, width) input, the first state, the weights and what is shared."""
+    """Takes a (time, sequences, width) input, and then the groups that the plan counts."""
 
     @staticmethod
     def forward(ctx: Any, plan: _Plan, x: Tensor, *tensors: Tensor) -> Tensors:
-        initial, weights, shared = grouped(tensors, plan.sizes)
-        forward = _fused(_forward, plan.step).repeated(weights, plan.constants, shared)
+        initial, weights, shared, constants = grouped(tensors, plan.sizes)
+        forward = _fused(_forward, plan.step).repeated(weights, constants, shared)
         products: list[Tensor] = []
         grids = _unroll(forward, x, initial, products)
         ctx.plan = plan
-        ctx.save_for_backward(x, *grids, *weights, *shared, *products)
+        ctx.save_for_backward(x, *grids, *weights, *shared, *constants, *products)
         return grids
 
     @staticmethod
     @outside_compiler
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *d_grids: Tensor) -> tuple[Tensor | None, ...]:
-        step, links, constants, sizes = ctx.plan
+        step, links, sizes = ctx.plan
         x, *saved = ctx.saved_tensors
         steps, sequences, _ = x.shape
-        grids, weights, shared, *products = grouped(saved, [*sizes, *[len(links)] * steps])
+        grids, weights, shared, constants, *products = grouped(
+            saved, [*sizes, *[len(links)] * steps]
+        )
         inputs, states, d_histories = (
             _by_time(parts, sequences) for parts in ((x.flatten(0, 1),), grids, d_grids)
         )
@@ -130,11 +140,12 @@ class _ThroughTime(torch.autograd.Function):
                 d_inputs += d_input
                 for column, d_product in zip(d_by_link, d_products, strict=True):
                     column.append(d_product)
-            for _, source, is_current in links:
+            for source, is_current in links:
                 factor = grids[source][sequences:] if is_current else grids[source][:-sequences]
                 d_weights.append(torch.cat(d_by_link.pop(0)[::-1]).T @ factor)
         d_initial = foreach.add(d_state, d_histories[0])
-        return None, torch.stack(d_inputs[::-1]), *d_initial, *d_weights, *d_shared
+        d_x, d_constants = torch.stack(d_inputs[::-1]), [None] * len(constants)
+        return None, d_x, *d_initial, *d_weights, *d_shared, *d_constants
 
 
 def _by_time(grids: Tensors, sequences: int) -> Groups:

@@ -40,7 +40,7 @@ class FunctionTask(Task[nn.Module]):
     """Minimises the `loss` that a function returns over its `tokens`, and reports any other key."""
 
     counts_tokens = True
-    thread_safe = False  # a stock module draws from one generator, and updates its buffers
+    is_pure = False  # a stock module draws from one generator, and updates its buffers
 
     def __init__(self, model: nn.Module, function: UserLoss, settings: FitTrainSettings) -> None:
         super().__init__(model)

@@ -16,7 +16,7 @@ from seqloom.kernels.cpu.dropout import dropout
 from seqloom.nn.layers import Embedding, initialise, normal_matrix
 from seqloom.nn.positions import sinusoids
 from seqloom.nn.stages import Stage, Stages
-from seqloom.nn.transformer_blocks import BlockShape, EncoderLayer
+from seqloom.nn.transformer_blocks import BlockShape, EncoderLayer, through_layers
 from seqloom.tasks.encoder.settings import BertModelSettings
 from seqloom.tasks.encoder.wordpiece import WordPieces
 
@@ -90,10 +90,7 @@ class BertEncoder(nn.Module):
 
     def forward(self, batch: SequenceBatch) -> Tensor:
         """Return the last layer's output, as (positions, width)."""
-        x = self.embeddings(batch)
-        for layer in self.encoder:
-            x = layer(x, batch.layout)
-        return x
+        return through_layers(self.encoder, self.embeddings(batch), batch.layout)
 
     def stages(self) -> Stages:
         def encode(layer: nn.Module, batch: SequenceBatch, x: Tensor) -> Tensor:

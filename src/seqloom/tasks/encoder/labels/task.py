@@ -16,6 +16,7 @@ from seqloom.kernels.cpu.dropout import dropout
 from seqloom.kernels.devices import take
 from seqloom.nn.layers import Linear, OutputProjection
 from seqloom.nn.stages import State
+from seqloom.nn.transformer_blocks import through_layers
 from seqloom.parallel.lanes import Lanes
 from seqloom.parallel.micro_batches import Sums
 from seqloom.tasks.encoder.labels.corpus import LabelBatch, LabelledText
@@ -34,10 +35,9 @@ class Labeller(BertEncoder):
     def output_at(self, batch: SequenceBatch, places: Indices) -> Tensor:
         """Return those rows of what `forward` gives. The last block works on no others."""
         layers: list[Any] = list(self.encoder)
-        x = self.embeddings(batch)
-        for layer in layers[:-1]:
-            x = layer(x, batch.layout)
-        return layers[-1].feed_forward(take(layers[-1].attention(x, batch.layout), places))
+        before = [*layers[:-1], layers[-1].attention]
+        x = through_layers(before, self.embeddings(batch), batch.layout)
+        return layers[-1].feed_forward(take(x, places))
 
 
 class LabelHead(nn.Module):

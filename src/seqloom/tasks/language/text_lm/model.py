@@ -13,7 +13,13 @@ from seqloom.kernels.devices import take
 from seqloom.kernels.loss import Loss
 from seqloom.nn.layers import Embedding, OutputProjection, normal_matrix
 from seqloom.nn.stages import Stage, Stages, State
-from seqloom.nn.transformer_blocks import BlockShape, FeedForward, SelfAttention, start_as_identity
+from seqloom.nn.transformer_blocks import (
+    BlockShape,
+    FeedForward,
+    SelfAttention,
+    start_as_identity,
+    through_layers,
+)
 from seqloom.parallel.micro_batches import Sums
 from seqloom.tasks.language.settings import TextModelSettings
 from seqloom.tasks.language.text import unigram_loss
@@ -38,10 +44,7 @@ class TextModel(nn.Module):
 
     def forward(self, batch: WindowBatch) -> Tensor:
         """Return what `output` predicts each next token from, as (positions, width)."""
-        x = self.embed(batch.inputs)
-        for layer in self.layers:
-            x = layer(x, batch.layout)
-        return self.norm(x)
+        return self.norm(through_layers(self.layers, self.embed(batch.inputs), batch.layout))
 
     def embed(self, ids: Ids) -> Tensor:
         x = self.embedding(ids) * self.embedding_scale

@@ -18,7 +18,13 @@ from seqloom.kernels.cpu.dropout import dropout
 from seqloom.kernels.devices import take
 from seqloom.nn.layers import Linear, OutputProjection, normal_matrix
 from seqloom.nn.stages import Stage, Stages, State
-from seqloom.nn.transformer_blocks import BlockShape, FeedForward, Sublayer, start_as_identity
+from seqloom.nn.transformer_blocks import (
+    BlockShape,
+    FeedForward,
+    Sublayer,
+    start_as_identity,
+    through_layers,
+)
 from seqloom.tasks.speech.ctc.settings import CTCModelSettings
 from seqloom.tasks.speech.features import FeatureBatch
 from seqloom.tasks.speech.model import Normaliser, SpeechModel
@@ -47,9 +53,7 @@ class ConvolutionalModel(nn.Module):
 
     def forward(self, batch: FeatureBatch, state: State | None = None) -> tuple[Tensor, State]:
         """Return what `output` classifies each step from, a row a position. There is no state."""
-        x = self._embed(batch)
-        for layer in self.layers:
-            x = layer(x, batch.by_utterance)
+        x = through_layers(self.layers, self._embed(batch), batch.by_utterance)
         return self._finish(batch, x), {}
 
     def stages(self) -> Stages:

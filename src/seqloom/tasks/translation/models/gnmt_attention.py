@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from seqloom.data.layout import Indices, RowMajor, TimeMajor
 from seqloom.kernels.cpu.linear import linear
 from seqloom.kernels.devices import Tensors, on_gpu, pad, take, to_device
+from seqloom.kernels.gpu.graphs import may_replay, rounded
 from seqloom.kernels.gpu.scan import Link, ProductOf, scan
 from seqloom.nn.attention import attend, attention_weights
 from seqloom.nn.layers import Linear
@@ -73,9 +74,11 @@ class AttentionLayer(nn.Module):
         gates = linear(y, of_token, lstm.bias).to(dtype)
         links = Link(of_context, 0), Link(lstm.recurrent, 1)
         output, cell = state.to(dtype).chunk(2, dim=1)
-        keys = pad(memory.keys.to(dtype) / lstm.hidden_size**0.5, memory.layout)
-        values = pad(memory.values.to(dtype), memory.layout)
-        real = to_device(memory.layout.mask[:, :, None], y.device)
+        lengths = memory.layout.lengths
+        longest = rounded(memory.layout.longest, 4) if may_replay() else memory.layout.longest
+        keys = pad(memory.keys.to(dtype) / lstm.hidden_size**0.5, memory.layout, longest)
+        values = pad(memory.values.to(dtype), memory.layout, longest)
+        padding = to_device(np.arange(longest)[:, None] >= lengths[:, None, None], y.device)
         with torch.autocast(y.device.type, enabled=False):
             initial = torch.zeros_like(output), output, cell
             contexts, outputs, _ = scan(
@@ -84,7 +87,7 @@ class AttentionLayer(nn.Module):
                 gates,
                 initial,
                 links,
-                constants=(real,),
+                constants=(padding,),
                 shared=(keys, values),
             )
         return outputs[len(state) :], contexts[len(state) :]
@@ -113,10 +116,17 @@ class AttentionLayer(nn.Module):
 
 
 def _fused_step(
-    state: Tensors, product_of: ProductOf, gates: Tensor, real: Tensor, keys: Tensor, values: Tensor
+    state: Tensors,
+    product_of: ProductOf,
+    gates: Tensor,
+    padding: Tensor,
+    keys: Tensor,
+    values: Tensor,
 ) -> Tensors:
-    """The memory is padded to (sentences, source places, width), and `real` marks its places."""
+    """The memory is padded to (sentences, source places, width), and `padding` marks where."""
     context, output, cell = state
     output, cell = advance(gates + product_of(0, context) + product_of(1, output), cell)
-    weights = (keys * output[:, None]).sum(2, keepdim=True).where(real, -torch.inf).softmax(1)
+    weights = (
+        (keys * output[:, None]).sum(2, keepdim=True).masked_fill(padding, -torch.inf).softmax(1)
+    )
     return (values * weights).sum(1), output, cell

@@ -22,6 +22,7 @@ from seqloom.nn.transformer_blocks import (
     FeedForward,
     SelfAttention,
     start_as_identity,
+    through_layers,
 )
 from seqloom.tasks.translation.corpus.pairs import PairBatch
 from seqloom.tasks.translation.models.base import EncoderDecoder, alignment_loss, embedding_matrices
@@ -81,8 +82,7 @@ class Transformer(EncoderDecoder):
         y, source = self.embed(batch)
         memory = self.encoder(source, batch.source_layout)
         layers: list[Any] = list(self.decoder.layers)
-        for layer in layers[:-1]:
-            y, *_ = layer(batch, y, memory)
+        y = through_layers(layers[:-1], y, batch.target_layout, memory, batch.source_layout)
         y = layers[-1].self_attention(y, batch.target_layout, causal=True)
         attention = layers[-1].cross_attention
         layouts = batch.target_layout, batch.source_layout
@@ -96,10 +96,12 @@ class Transformer(EncoderDecoder):
             layer, norm = modules
             return y, norm(layer(x, batch.source_layout))
 
-        def decode(layer: nn.Module, batch: PairBatch, *hidden: Tensor) -> Hidden:
-            y, memory, *earlier_losses = hidden
-            y, *losses = layer(batch, y, memory)
-            return y, memory, *earlier_losses, *losses
+        def decode(layer: Any, batch: PairBatch, *hidden: Tensor) -> Hidden:
+            y, memory, *losses = hidden
+            if batch.alignment is not None and not losses:  # this is the first layer
+                y, loss = layer.guided(batch, y, memory)
+                return y, memory, loss
+            return layer(y, batch.target_layout, memory, batch.source_layout), memory, *losses
 
         def finish(_: PairBatch, y: Tensor, memory: Tensor, *losses: Tensor) -> Hidden:
             return self.decoder.norm(y), *losses
@@ -147,28 +149,29 @@ class Encoder(nn.Module):
         self.norm = shape.norm(shape.pre_norm)
 
     def forward(self, x: Tensor, layout: RowMajor) -> Tensor:
-        for layer in self.layers:
-            x = layer(x, layout)
-        return self.norm(x)
+        return self.norm(through_layers(self.layers, x, layout))
 
 
 class DecoderLayer(nn.Module):
     """Attention to the target so far, attention to the source, and the feed-forward block."""
 
-    def __init__(self, shape: BlockShape, is_guided: bool = False) -> None:
+    def __init__(self, shape: BlockShape) -> None:
         super().__init__()
-        self.is_guided = is_guided
         self.self_attention = SelfAttention(shape)
         self.cross_attention = CrossAttention(shape)
         self.feed_forward = FeedForward(shape)
 
-    def forward(self, batch: PairBatch, y: Tensor, memory: Tensor) -> Hidden:
-        """Return the output. A guided layer adds the alignment loss of its first head."""
+    def forward(self, y: Tensor, targets: RowMajor, memory: Tensor, sources: RowMajor) -> Tensor:
+        y = self.self_attention(y, targets, causal=True)
+        keys_values = self.cross_attention.key_value(memory)
+        return self.feed_forward(self.cross_attention(y, keys_values, targets, sources))
+
+    def guided(self, batch: PairBatch, y: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """Do the same, and also return the alignment loss of the first head."""
+        assert batch.alignment is not None
         y = self.self_attention(y, batch.target_layout, causal=True)
         inputs = y, self.cross_attention.key_value(memory), batch.target_layout, batch.source_layout
         output = self.feed_forward(self.cross_attention(*inputs))
-        if not self.is_guided or batch.alignment is None:
-            return (output,)
         weights = self.cross_attention.weights(*inputs, heads=1)[:, 0].to(y.dtype)
         return output, alignment_loss(weights, batch.alignment)
 
@@ -201,15 +204,16 @@ class Decoder(nn.Module):
 
     def __init__(self, shape: BlockShape, layers: int) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(DecoderLayer(shape, index == 0) for index in range(layers))
+        self.layers = nn.ModuleList(DecoderLayer(shape) for _ in range(layers))
         self.norm = shape.norm(shape.pre_norm)
 
     def forward(self, batch: PairBatch, y: Tensor, memory: Tensor) -> Hidden:
-        """Return the output, and any loss of the guided layer."""
+        """Return the output and, for a batch with an alignment, the first layer's loss."""
+        layers: list[Any] = list(self.layers)
         losses = []
-        for layer in self.layers:
-            y, *own = layer(batch, y, memory)
-            losses += own
+        if batch.alignment is not None:
+            y, *losses = layers.pop(0).guided(batch, y, memory)
+        y = through_layers(layers, y, batch.target_layout, memory, batch.source_layout)
         return self.norm(y), *losses
 
 
