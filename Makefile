@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test quick lint wheel bench race docs
+.PHONY: demo test quick lint wheel bench race gpu-proof docs
 
 demo: .venv/.core
 	$(BIN)/seqloom demo
@@ -29,6 +29,10 @@ bench: .venv/.dev
 
 race: .venv/.dev
 	$(BIN)/python benchmarks/race.py
+
+# One file that proves a GPU, on a machine with no network. THEIR_PYTHON=3.12 if it has another.
+gpu-proof: .venv/.dev
+	$(BIN)/python benchmarks/gpu_proof/pack.py $(if $(THEIR_PYTHON),--python $(THEIR_PYTHON))
 
 docs: .venv/.dev
 	$(BIN)/python docs/make_settings.py > docs/settings.md

@@ -4,13 +4,17 @@ With `--device cpu` the CPU takes the GPU's paths. That checks them, but its tim
 """
 
 import argparse
+import logging
 import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, nullcontext, redirect_stderr
 from io import StringIO
+from multiprocessing import get_context
+from operator import truediv
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -19,13 +23,14 @@ from typing import Any
 import fit_overhead
 import torch
 from safetensors.torch import load_file
-from setups import TASKS, Setup, full_size, tiny, write_all, write_full_size
+from setups import BATCHES, TASKS, Setup, full_size, tiny, write_all, write_full_size
 from speed import hardware, ratio, take_turns
 from stock import attention, convolutional, recurrent, updating
 
 import seqloom
+from seqloom.errors import log
 from seqloom.kernels.devices import cpu_as_gpu
-from seqloom.kernels.gpu.fusion import Fused
+from seqloom.parallel.machine import memory_of, usable_threads
 from seqloom.runs.events import has_ended
 from seqloom.runs.folder import RunFolder, by_step
 
@@ -45,7 +50,27 @@ TOLERANCES = {"float32": 0.005, "bfloat16": 0.2, "float16": 0.05}
 """The largest error of a loss or of a whole gradient, as a share of it. cuDNN may use TF32."""
 LEAST_RATIOS = {"char-lm": 3, "acoustic": 3}
 """How many times as fast as its peer a task is meant to be on a GPU, where that is above 1."""
-KILLED = ("transformer", "acoustic")
+PUBLISHED = {
+    "bert-base": (
+        "bert",
+        {"model.layers": 12, "model.width": 768, "model.heads": 12, "model.ffn": 3072},
+    )
+}
+"""The published architectures that seqloom starts from: a task and a size, with random weights."""
+KILLED_WHEN_SMALL = ("transformer", "acoustic")
+WARM_ROUNDS, ROUNDS = 3, 5
+BYTES_A_WORKER = 7 * 2**30
+
+
+class Notes(logging.Handler):
+    """Fails the proof if a fast path gives way to a plain one."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if "does not work here" in record.getMessage():
+            sys.exit(record.getMessage())
+
+
+log.addHandler(Notes())
 
 
 def print_row(*cells: object) -> None:
@@ -86,7 +111,7 @@ def loss_and_gradient(setup: Setup, device: str, precision: str) -> list[torch.T
     return [x.detach().cpu().double() for x in (loss, torch.cat([*map(torch.ravel, gradients)]))]
 
 
-def check(task: str, data: Path, device: str) -> bool:
+def errors_of(task: str, data: Path, device: str) -> dict[str, float]:
     """Compare the device's loss and gradient with the CPU's in float64, on a tiny model."""
     sampling = {"train.sampled_words": 5} if task == "word-lm" else {}
     setup = Setup.of(task, tiny(task, data, {"model.dropout": 0} | sampling))
@@ -96,9 +121,7 @@ def check(task: str, data: Path, device: str) -> bool:
         with gpu_paths(device):
             pairs = zip(loss_and_gradient(setup, device, precision), wanted, strict=True)
         errors[precision] = float(torch.stack([(x - y).norm() / y.norm() for x, y in pairs]).max())
-    is_right = all(errors[precision] < most for precision, most in TOLERANCES.items())
-    print_row(f"`{task}`", *(f"{x:.0e}" for x in errors.values()), "yes" if is_right else "NO")
-    return is_right
+    return errors
 
 
 def timed(update: Callable[[], int], updates: int, device: str) -> Callable[[], float]:
@@ -110,26 +133,33 @@ def timed(update: Callable[[], int], updates: int, device: str) -> Callable[[], 
         torch.get_device_module(device).synchronize()
         return tokens / (time.perf_counter() - begun)
 
-    run()  # this compiles
     return run
 
 
-def race(setup: Setup, device: str, precision: str, updates: int, rounds: int) -> list[list[float]]:
+def race(setup: Setup, device: str, precision: str, is_small: bool) -> list[list[float]]:
     """Return the speeds of seqloom and of its peer, which get the same batches."""
     settings = setup.builder.settings
     model = PEERS[settings.task][1](setup.builder, setup.assets)
     dtype = None if precision == "float32" else getattr(torch, precision)
     theirs, batches = updating(model, settings, device, dtype), setup.batches()
+    # The HM-LSTM's batches are all alike, and its peer takes most of a second for one.
+    updates = 1 if is_small or settings.task == "char-lm" else BATCHES
     with gpu_paths(device), setup.updating(device, precision) as ours:
-        sides = ours, lambda: theirs(*next(batches))
-        return take_turns([timed(side, updates, device) for side in sides], rounds)
+        sides = [timed(side, updates, device) for side in (ours, lambda: theirs(*next(batches)))]
+        if is_small:
+            return take_turns(sides, 1)
+        take_turns(sides, WARM_ROUNDS)
+        return take_turns(sides, ROUNDS)
 
 
-def kill_and_resume(task: str, data: Path, device: str) -> bool:
-    """Kill a run after its first checkpoint, and compare its end with that of one left alone."""
-    changes = {"train.device": device, "train.steps": 80, "checkpoint.every": 5}
-    overrides = tiny(task, data, changes | {"train.final": "last"})
-    run, alone = RunFolder(data / f"{task}-killed"), RunFolder(data / f"{task}-alone")
+def kill_and_resume(task: str, overrides: dict[str, Any], folder: Path) -> tuple[float, bool]:
+    """Kill a run after its first checkpoint, and compare its end with that of one left alone.
+
+    Return the share by which their losses differ, and whether their weights have the same bits.
+    """
+    overrides = overrides | {"train.steps": 60, "checkpoint.every": 20, "train.final": "last"}
+    overrides |= {"train.report": False, "train.threads": 1}
+    run, alone = RunFolder(folder / f"{task}-killed"), RunFolder(folder / f"{task}-alone")
     command = [sys.executable, "-m", "seqloom", "train", task, f"--out={run.path}"]
     command += [f"{key}={value}" for key, value in overrides.items()]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
@@ -142,43 +172,67 @@ def kill_and_resume(task: str, data: Path, device: str) -> bool:
         ends = seqloom.resume(run.path), seqloom.train(task, alone.path, overrides)
     found, wanted = (load_file(x.model / "model.safetensors") for x in (run, alone))
     is_same = all(torch.equal(found[name], wanted[name]) for name in wanted)
-    losses = [end.valid["loss"] for end in ends]
-    print_row(f"`{task}`", *(f"{loss:.6f}" for loss in losses), "yes" if is_same else "no")
-    return abs(losses[0] / losses[1] - 1) < 0.05
+    return abs(ends[0].valid["loss"] / ends[1].valid["loss"] - 1), is_same
+
+
+def check_all(sizes: dict[str, Any], data: Path, device: str, killed: Sequence[str]) -> bool:
+    """Nothing is timed here, so the tasks run side by side. They leave their kernels on disk."""
+    workers = min(usable_threads(), max(memory_of(torch.device(device)) // BYTES_A_WORKER, 1))
+    with ProcessPoolExecutor(workers, get_context("spawn"), torch.set_num_threads, (1,)) as pool:
+        resumes = {
+            task: pool.submit(kill_and_resume, task, sizes[task] | {"train.device": device}, data)
+            for task in killed
+        }
+        errors = {task: pool.submit(errors_of, task, data, device) for task in TASKS}
+    verdicts = []
+    print_headings("Task", *(f"Error in {name}" for name in TOLERANCES), "Within bounds")
+    for task in TASKS:
+        found = errors[task].result()
+        verdicts.append(all(found[precision] < most for precision, most in TOLERANCES.items()))
+        print_row(
+            f"`{task}`", *(f"{x:.0e}" for x in found.values()), "yes" if verdicts[-1] else "NO"
+        )
+    print_headings("Task", "Change of the loss by a kill and a resume", "The same bits")
+    for task in killed:
+        change, is_same = resumes[task].result()
+        verdicts.append(change < 0.05)
+        print_row(f"`{task}`", f"{change:.0e}", "yes" if is_same else "no")
+    return all(verdicts)
+
+
+def race_all(sizes: dict[str, Any], device: str, is_small: bool) -> bool:
+    cases = {task: (task, {}) for task in TASKS} | ({} if is_small else PUBLISHED)
+    slow = []
+    print_headings(
+        "Task", "Peer", "Tokens a second in bfloat16", *(f"Ratio in {x}" for x in TOLERANCES)
+    )
+    for name, (task, changes) in cases.items():
+        setup = Setup.of(task, sizes[task] | changes)
+        speeds = {precision: race(setup, device, precision, is_small) for precision in TOLERANCES}
+        ratios = (ratio(*sides) for sides in speeds.values())
+        print_row(f"`{name}`", PEERS[task][0], f"{median(speeds['bfloat16'][0]):,.0f}", *ratios)
+        for precision, sides in speeds.items():
+            if median(map(truediv, *sides)) < LEAST_RATIOS.get(task, 1):
+                slow.append(f"{name} in {precision}")
+    if slow := slow * (device != "cpu" and not is_small):
+        print("\nSlower than they are meant to be:", ", ".join(slow))
+    return not slow
 
 
 def main(device: str, is_small: bool, folder: Path) -> bool:
     os.environ["SEQLOOM_CACHE"] = str(folder / "cache")
-    begun, had_compiler = time.monotonic(), Fused.has_compiler
+    begun = time.monotonic()
     print(f"PyTorch {torch.__version__} on {hardware(device)}")
     data = write_all(folder)
-    print_headings("Task", *(f"Error in {name}" for name in TOLERANCES), "Within bounds")
-    verdicts = [check(task, data, device) for task in TASKS]
-
-    print_headings("Task", "Peer", "Precision", "Tokens a second", "The peer's", "Ratio")
     (large := folder / "large").mkdir()
-    sizes: Any = (tiny, data) if is_small else (full_size, write_full_size(large))
-    updates, rounds = (1, 1) if is_small else (8, 3)
-    is_timed_in_earnest = device != "cpu" and not is_small
-    slow = []
-    for task in TASKS:
-        setup = Setup.of(task, sizes[0](task, sizes[1]))
-        for precision in TOLERANCES:
-            ours, theirs = race(setup, device, precision, updates, rounds)
-            speeds = (f"{median(side):,.0f}" for side in (ours, theirs))
-            print_row(f"`{task}`", PEERS[task][0], precision, *speeds, ratio(ours, theirs))
-            if is_timed_in_earnest and median(ours) < LEAST_RATIOS.get(task, 1) * median(theirs):
-                slow.append(f"{task} in {precision}")
-
+    size, files = (tiny, data) if is_small else (full_size, write_full_size(large))
+    sizes = {task: size(task, files) for task in TASKS}
+    is_right = check_all(sizes, data, device, KILLED_WHEN_SMALL if is_small else TASKS)
+    has_passed = race_all(sizes, device, is_small) and is_right
     print()
-    fit_overhead.compare(device, sentences=64 if is_small else 1600, rounds=rounds)
-    print_headings("Task", "Loss after a kill and a resume", "Left alone", "The same bits")
-    verdicts += [kill_and_resume(task, data, device) for task in KILLED]
-    if slow:
-        print("\nSlower than they are meant to be:", ", ".join(slow))
-    verdicts += [Fused.has_compiler == had_compiler, not slow]
-    print(f"\n{'Passed' if all(verdicts) else 'FAILED'} in {time.monotonic() - begun:.0f} s.")
-    return all(verdicts)
+    fit_overhead.compare(device, sentences=64 if is_small else 1600, rounds=1 if is_small else 3)
+    print(f"\n{'Passed' if has_passed else 'FAILED'} in {time.monotonic() - begun:.0f} s.")
+    return has_passed
 
 
 if __name__ == "__main__":

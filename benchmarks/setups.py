@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice, product
 from pathlib import Path
 from string import ascii_lowercase
@@ -94,6 +94,7 @@ class Setup:
     builder: Builder
     assets: Any
     splits: Splits
+    most_batches: int = sys.maxsize
 
     @classmethod
     def read(cls, recipe: str, overrides: dict[str, Any]) -> Self:
@@ -105,11 +106,12 @@ class Setup:
     def of(cls, task: str, overrides: dict[str, Any]) -> Self:
         """Both sides of a comparison use AdamW, which any PyTorch user has, for one long epoch."""
         shared = {"optimizer.name": "adamw", "optimizer.lr": 0.0003, "train.threads": 1}
-        return cls.read(task, overrides | shared | {"train.steps": 10**9})
+        setup = cls.read(task, overrides | shared | {"train.steps": 10**9})
+        return replace(setup, most_batches=BATCHES)
 
     def batches(self) -> Iterator[tuple[Any, Any]]:
         """Yield the first batches, each with its rows, over and over."""
-        plan = list(islice(self.splits.train.plan(), BATCHES))
+        plan = list(islice(self.splits.train.plan(), self.most_batches))
         while True:
             yield from ((self.splits.train.collate(rows, 0), rows) for rows in plan)
 
@@ -126,7 +128,7 @@ class Setup:
         ):
             trainer = Trainer(task, self.splits, engine, settings, RunFolder(folder))
             progress = trainer.state.progress
-            batches = min(self.splits.train.plan().count, BATCHES)
+            batches = min(self.splits.train.plan().count, self.most_batches)
 
             def update() -> int:
                 before = progress.tokens

@@ -2,12 +2,19 @@
 
 import gc
 import json
+import logging
 import sys
+from contextlib import nullcontext
 from pathlib import Path
+
+from pretend import pretend_devices
 
 import seqloom
 
 if __name__ == "__main__":
     gc.disable()  # it would take much of the start-up
-    for function, *arguments in json.loads(Path(sys.argv[1]).read_text()):
-        getattr(seqloom, function)(*arguments)
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("seqloom").setLevel(logging.INFO)
+    with pretend_devices() if "--pretend" in sys.argv else nullcontext():
+        for function, *arguments in json.loads(Path(sys.argv[1]).read_text()):
+            getattr(seqloom, function)(*arguments)

@@ -141,3 +141,4 @@ def finish(process):
         finally:
             process.terminate()
     assert process.returncode == 0, errors[-6000:]
+    return errors

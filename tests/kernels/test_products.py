@@ -201,8 +201,17 @@ INSTRUCTIONS = [
     (INT8, {"avx2"}, X86, "vpmaddubsw"),
     (INT8, {"sse2"}, X86, "paddd"),
     (FLOAT32, {"neon"}, ARM, "fmla"),
-    (INT8, {"neon", "dotprod"}, ARM, "sdot"),
+    *[(INT8, {"dotprod"}, ARM, "sdot")] * instructions.IS_ARM,  # it needs Arm's assembler
 ]
+
+
+@pytest.mark.parametrize("has_dot", [True, False])
+def test_arms_dot_product_is_used_though_llvm_does_not_report_it(has_dot, monkeypatch):
+    monkeypatch.setattr(instructions, "cpu_features", lambda: "+neon,+fp-armv8,+crc,+lse")
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"neon": True, "dot": has_dot})
+    monkeypatch.setattr(instructions, "FEATURES", instructions._features())
+    module, _ = dot_product(INT8, instructions.FEATURES, ARM, monkeypatch)
+    assert str(module).count("sdot") == 4 * has_dot
 
 
 @pytest.mark.parametrize(("precision", "features", "triple", "mnemonic"), INSTRUCTIONS)

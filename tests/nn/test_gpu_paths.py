@@ -4,7 +4,6 @@ import re
 import subprocess
 import sys
 from functools import cache
-from itertools import product
 from pathlib import Path
 
 import pytest
@@ -325,7 +324,6 @@ def test_the_script_for_a_gpu_runs_to_its_end(monkeypatch):
     monkeypatch.setenv("TORCH_COMPILE_DISABLE", "1")  # compiling it all would take many minutes
     printed = printed_by("gpu.py", "--device", "cpu", "--small")
     rows = [line.split(" | ") for line in printed.splitlines()]
-    timed = {(row[0].strip("|` "), row[2]) for row in rows if len(row) == 6}
-    assert timed >= set(product(TINY, ["float32", "bfloat16", "float16"]))
+    assert {row[0].strip("|` ") for row in rows if len(row) == 6} >= set(TINY)
     assert "\nfit takes " in printed
-    assert [row[-1] for row in rows if len(row) == 4][-2:] == ["yes |"] * 2  # the same bits
+    assert [row[-1] for row in rows if len(row) == 3][-2:] == ["yes |"] * 2  # the same bits

@@ -29,9 +29,9 @@ from seqloom.parallel.placement import divide_layers
 UNEVEN = EXACT | {"batch.size": 5, "batch.eval_size": 3, "checkpoint.every": 2}
 
 
-def call_on_ranks(ranks, calls, folder):
+def call_on_ranks(ranks, calls, folder, *options):
     listed = write_lines(folder / "calls", [json.dumps(calls)])
-    finish(torchrun(ranks, Path(__file__).parents[1] / "ranks.py", listed))
+    return finish(torchrun(ranks, Path(__file__).parents[1] / "ranks.py", listed, *options))
 
 
 @pytest.mark.parametrize(
@@ -48,8 +48,11 @@ def test_ranks_and_stages_give_the_model_of_one_process(
     }
     changes["word-lm"] |= {"train.sampled_words": 5}
     split = {"parallel.stages": stages, "train.accumulate": 2 if stages == 1 else 1}
+    is_pretending = ranks == stages  # on devices that refuse a tensor that was left behind
+    split |= {"train.device": "cpu:1" if is_pretending else "cpu"}
     calls = [("train", t, str(tmp_path / t), tiny(t, data, changes[t] | split)) for t in tasks]
-    call_on_ranks(ranks, calls, tmp_path)
+    said = call_on_ranks(ranks, calls, tmp_path, *["--pretend"] * is_pretending)
+    assert said.count(f"training on {split['train.device']}, in float64") == len(tasks)
     for task in tasks:
         alone = train(task, changes[task])
         assert_same_run(tmp_path / task, alone, 1e-7)

@@ -77,13 +77,6 @@ def test_splitting_a_batch_changes_only_rounding(task, train):
     assert_same_run(train(task, EXACT | {"train.threads": 2}), whole, 1e-7)
 
 
-def test_spreading_layers_over_devices_changes_only_rounding(task, train):
-    changes = EXACT | ({"model.cell": "lstm"} if task == "char-lm" else {})
-    assert_same_run(
-        train(task, changes | {"parallel.devices": ["cpu", "cpu"]}), train(task, changes), 1e-7
-    )
-
-
 def test_the_compiled_path_trains_like_the_plain_one(task, train):
     changes = EXACT | {"optimizer.name": "sgd", "optimizer.lr": 0.1, "train.steps": 3}
     assert_close(
@@ -231,16 +224,4 @@ def test_averaging_takes_the_mean_and_keeps_ties(task, train, tmp_path, cli):
     assert (
         "has weights from"
         in cli("average", run.path, "--last", 9, "--out", tmp_path / "no", status=2).err
-    )
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
-def test_a_gpu_trains_and_resumes_like_the_cpu(task, precision, train):
-    changes = {"model.dropout": 0, "schedule.name": "constant"}
-    run = train(
-        task, changes | {"train.device": "cuda", "train.precision": precision, "train.steps": 4}
-    )
-    assert seqloom.resume(run, {"train.steps": 7}).valid["loss"] == pytest.approx(
-        train(task, changes).valid["loss"], rel=0.1
     )

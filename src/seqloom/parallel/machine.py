@@ -29,8 +29,8 @@ _AUTOCAST_DTYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16}
 def find_device(name: str, setting: str = "train.device") -> torch.device:
     """Find the named device. Where no number is given, each rank of a machine takes its own.
 
-    `auto` passes over other accelerators than CUDA. Apple's MPS has no CTC loss, and would launch
-    an operation at a time where the CPU has compiled kernels.
+    `auto` passes over other accelerators than CUDA. Apple's MPS would launch an operation at a
+    time where the CPU has compiled kernels.
     """
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     if name.lower() == "auto":

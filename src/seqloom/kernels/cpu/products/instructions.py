@@ -9,7 +9,8 @@ import platform
 from collections.abc import Callable
 from enum import IntEnum
 
-from llvmlite import ir
+import torch
+from llvmlite import binding, ir
 
 from seqloom.kernels.cpu import simd
 from seqloom.kernels.cpu.simd import FLOATS, INTEGERS, VECTOR_WIDTH
@@ -24,8 +25,14 @@ class Precision(IntEnum):
     INT8 = 4
 
 
-FEATURES = frozenset(name[1:] for name in cpu_features().split(",") if name.startswith("+"))
-"""The extensions that Numba compiles for, by LLVM's names."""
+def _features() -> frozenset[str]:
+    found = {name[1:] for name in cpu_features().split(",") if name.startswith("+")}
+    has_dot = torch.cpu.get_capabilities().get("dot")  # LLVM never reports this one of Arm's
+    return frozenset(found | {"dotprod"} if has_dot else found)
+
+
+FEATURES = _features()
+"""The extensions that kernels are compiled for, by LLVM's names."""
 IS_ARM = platform.machine().lower() in ("arm64", "aarch64")
 
 # A tile's sums, a row of weights and one factor must all fit the registers: 32 of 16 floats with
@@ -101,8 +108,11 @@ def _avx2(builder: ir.IRBuilder, sums: ir.Value, x: ir.Value, weights: ir.Value)
 
 
 def _neon(builder: ir.IRBuilder, sums: ir.Value, x: ir.Value, weights: ir.Value) -> ir.Value:
-    factors = _as_bytes(builder, x, weights)
-    return _call(builder, "aarch64.neon.sdot.v4i32.v16i8", sums.type, sums, *factors)
+    """It is written out, since LLVM would refuse its intrinsic for a CPU whose name it lacks."""
+    binding.initialize_native_asmparser()
+    text = ".arch_extension dotprod\nsdot $0.4s, $2.16b, $3.16b"
+    signature = ir.FunctionType(sums.type, [sums.type] * 3)
+    return builder.asm(signature, text, "=w,0,w,w", [sums, x, weights], side_effect=False)
 
 
 def _as_bytes(builder: ir.IRBuilder, *words: ir.Value) -> list[ir.Value]:

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from seqloom.data.layout import Indices
 from seqloom.errors import import_extra
 from seqloom.formats.audio.words import with_words_apart
-from seqloom.kernels.devices import pad, to_device
+from seqloom.kernels.devices import on_gpu, pad, to_device
 from seqloom.parallel.lanes import Lanes
 from seqloom.parallel.micro_batches import Sums
 from seqloom.settings.schema import Flat
@@ -44,6 +44,8 @@ class CTCTask(Task[CTCModel]):
     def criterion(self, output: Tensor, batch: TranscriptBatch) -> Sums:
         logits = self.model.output(output).to(self.model.output.weight.dtype)
         padded = pad(logits.log_softmax(1), batch.layout)  # (utterances, steps, symbols)
+        if not on_gpu(padded):  # other accelerators, such as Apple's, have no such operator
+            padded = padded.cpu()
         loss = F.ctc_loss(
             padded.transpose(0, 1),
             to_device(batch.targets, padded.device),
@@ -53,7 +55,7 @@ class CTCTask(Task[CTCModel]):
             reduction="sum",
             zero_infinity=True,
         )
-        return {"loss": loss}
+        return {"loss": loss.to(output.device)}
 
     def decode(self, dataset: Transcripts, lanes: Lanes, final: bool) -> Decoded:
         decoding = self.decoding if final else self.decoding.model_copy(update={"beam": 1})
