@@ -423,19 +423,17 @@ def test_the_example_runs(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize(
-    ("metric", "is_guessed", "best"),
-    [("rmse", False, min), ("gloss_accuracy", False, max), ("spread", True, max)],
+    ("metric", "goal", "best"),
+    [("rmse", "auto", min), ("gloss_accuracy", "auto", max), ("spread", "min", min)],
 )
-def test_a_metrics_goal_follows_whole_words_and_a_guess_is_told(
-    metric, is_guessed, best, fit, caplog
-):
+def test_a_metrics_goal_follows_whole_words_or_the_setting(metric, goal, best, fit):
     def loss(model, batch):
         sums = tagging_loss(model, batch)
         return sums | {metric: sums["loss"].detach()}
 
-    run = fit(changes={"train.metric": metric, "train.validate_every": 2}, loss=loss)
+    changes = {"train.metric": metric, "train.metric_goal": goal, "train.validate_every": 2}
+    run = fit(changes=changes, loss=loss)
     assert run.valid[metric] == best(event[metric] for event in events(run, "valid"))
-    assert ("train.metric_goal" in caplog.text) == is_guessed
 
 
 def test_examples_of_the_users_own_class_are_compared_or_warned_of(fit, caplog):

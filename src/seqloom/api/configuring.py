@@ -6,8 +6,10 @@ from seqloom import recipes
 from seqloom.api.loading import open_model
 from seqloom.errors import InputError, log
 from seqloom.files import PathLike
+from seqloom.formats.splits import splits_in
 from seqloom.formats.text import suffix_of
 from seqloom.settings.changes import resolve_for_fine_tuning
+from seqloom.settings.data import as_paths
 from seqloom.settings.resolve import resolve
 from seqloom.settings.schema import Flat, Overrides, nest, normalise_keys
 from seqloom.stored import read_stored_recipe
@@ -21,6 +23,7 @@ class NewRun:
 
     def __init__(self, recipe: Flat, overrides: Overrides) -> None:
         self._given = given = normalise_keys(overrides)
+        given |= _splits_of_folders(recipe | given)
         kind = find_builder(recipe.get("task"))
         self._recipe = recipe = _open_to_sizing(kind, recipe, given)
         chosen = recipe | given
@@ -96,6 +99,24 @@ def make_builder(recipe: Flat, overrides: Overrides = None) -> Builder:
 def open_source(origin: PathLike, kind: type[Builder]) -> Bundle:
     """Open the model of `train.init_from`. A hub is asked only for a task that its models serve."""
     return open_model(origin, may_download=kind.is_on_hub)
+
+
+def _splits_of_folders(chosen: Flat) -> Flat:
+    """Where a training corpus is a folder of splits, name each split that is not yet named."""
+    try:
+        paths = as_paths(chosen.get("data.train"))
+    except ValueError:  # the schema says what is wrong with it
+        return {}
+    corpora: dict[str, list[str]] = {}
+    for path in paths:
+        for split, found in (splits_in(path) or {"train": [path]}).items():
+            if split == "train" or not chosen.get(f"data.{split}"):
+                corpora.setdefault(f"data.{split}", []).extend(found)
+    if corpora.get("data.train", []) == paths:
+        return {}
+    said = (f"{key}={','.join(found)}" for key, found in corpora.items())
+    log.info("the folder has splits, and is read as %s", " ".join(said))
+    return corpora
 
 
 def _fine_tuning_builder(kind: type[Builder], source: Bundle, recipe: Flat, given: Flat) -> Builder:

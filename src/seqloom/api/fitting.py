@@ -1,5 +1,6 @@
 """Training the user's own model."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -24,7 +25,7 @@ from seqloom.runs.model_folder import check_folder, holds_model, write_model
 from seqloom.runs.weights import assign, copy_of, weights_of
 from seqloom.settings.changes import changed_keys, check_for_resume
 from seqloom.settings.resolve import resolve
-from seqloom.settings.schema import Flat, Overrides
+from seqloom.settings.schema import Flat, Overrides, normalise_keys
 from seqloom.settings.toml import as_toml, read_toml
 from seqloom.settings.trainer import ParallelSettings
 from seqloom.stored import StoredRun, stored_weights
@@ -39,6 +40,7 @@ from seqloom.tasks.custom.corpus import (
 )
 from seqloom.tasks.custom.model import FitAssets, borrowed, check_model, fewest_rows
 from seqloom.tasks.custom.settings import FitSettings
+from seqloom.tasks.custom.start import gentle_defaults, seems_trained
 from seqloom.tasks.custom.task import FunctionTask, UserLoss
 from seqloom.training.launch import open_engine
 from seqloom.training.trainer import Trainer
@@ -94,7 +96,9 @@ def fit(
 
         task = FunctionTask(model, loss, settings.train)
         with borrowed(model, settings.train.precision):
-            has_trained = _train(task, splits, assets, settings, stored, run, world)
+            has_trained = _train(
+                task, splits, assets, normalise_keys(overrides), stored, run, world
+            )
         if has_trained and settings.train.report:
             write_final_report(run, world, splits.valid)
         return finished_run(run, world)
@@ -104,18 +108,25 @@ def _train(
     task: FunctionTask,
     splits: Splits,
     assets: FitAssets,
-    settings: FitSettings,
+    given: Flat,
     stored: FitSettings | None,
     run: RunFolder,
     world: World,
 ) -> bool:
     """Train, and return True; or load a finished run's weights. A new run has nothing `stored`."""
+    settings = resolve(FitSettings, assets.recipe, given)
     with open_engine(task, world, settings.train, ParallelSettings()) as engine:
         task.try_out(engine, splits.train)
-        trainer = Trainer(task, splits, engine, settings, run, _repeated_call)
         if stored is None:
+            task.require_goal()
             if origin := settings.train.init_from:
                 assign(weights_of(task.model), *stored_weights(Path(origin)))
+            is_trained = partial(seems_trained, task.model, task.loss_on(engine, splits.valid))
+            if "optimizer.lr" not in given and (origin or world.on_main(is_trained)):
+                assets = replace(assets, recipe=assets.recipe | gentle_defaults(task.model, given))
+                settings = resolve(FitSettings, assets.recipe, given)
+        trainer = Trainer(task, splits, engine, settings, run, _repeated_call)
+        if stored is None:
             world.on_main(lambda: begin_run(run, splits, list(find_overlap(splits)), assets.save))
         elif _restore(trainer, changed_keys(stored, settings)):
             assign(weights_of(task.model), *stored_weights(run.model))

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import compress
 from pathlib import Path
@@ -22,11 +22,11 @@ T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
 Keys = NDArray[np.int64]
-"""A digest of each example's content, which its copies share. A blank one has `BLANK`."""
+"""A digest of each example's content. A blank one has `BLANK`."""
 
 BLANK = 0
 
-_KEY, _LINE, _BYTES = range(3)  # what the index holds for each example
+_KEY, _INPUT, _LINE, _BYTES = _COLUMNS = range(4)  # what the index holds for each example
 
 
 def key_of(content: bytes) -> int:
@@ -42,6 +42,8 @@ class ExampleIndex:
     """What is known of some examples before any tokenizer or statistics are learned."""
 
     keys: Keys
+    inputs: Keys
+    """A digest of what the model reads of each. Examples that share one are copies to it."""
     corpora: Ints
     """The corpus that each is from, by its place in the setting."""
     items: Indices
@@ -54,7 +56,8 @@ class ExampleIndex:
         cls, keys: Keys, counts: Sequence[int], name_item: Callable[[int], str]
     ) -> "ExampleIndex":
         """Index all the examples of corpora that have that many each."""
-        return cls(keys, np.repeat(np.arange(len(counts)), counts), np.arange(len(keys)), name_item)
+        corpora = np.repeat(np.arange(len(counts)), counts)
+        return cls(keys, keys, corpora, np.arange(len(keys)), name_item)
 
     def name(self, place: int) -> str:
         return self.name_item(int(self.items[place]))
@@ -63,9 +66,15 @@ class ExampleIndex:
         """Keep only some of the examples, or with None all of them."""
         if places is None:
             return self
-        return ExampleIndex(
-            self.keys[places], self.corpora[places], self.items[places], self.name_item
-        )
+        columns = self.keys, self.inputs, self.corpora, self.items
+        keys, inputs, corpora, items = (column[places] for column in columns)
+        return ExampleIndex(keys, inputs, corpora, items, self.name_item)
+
+
+class Reading(Protocol):
+    """Reduces a text to what the model can tell of it. Its `repr` is a key for the cache."""
+
+    def __call__(self, text: str) -> str: ...
 
 
 class Part(Protocol[T_co]):
@@ -105,8 +114,10 @@ class TextCorpora(Generic[T]):
         paths: Sequence[str],
         find_parts: Callable[[str], Sequence[Part[T]]],
         text_of: Callable[[T], str],
+        as_read: Reading | None = None,
     ) -> None:
-        """`text_of` gives the single-spaced text by which an example's copies are known."""
+        """`text_of` gives an example's single-spaced text."""
+        self._as_read = as_read
         self.paths = paths
         self.name = first_few(paths)
         self._text_of = text_of
@@ -135,8 +146,8 @@ class TextCorpora(Generic[T]):
     def index(self) -> ExampleIndex:
         part_counts = iter(self._rows.lengths.tolist())
         counts = [sum(next(part_counts) for _ in parts) for parts in self._parts_by_corpus]
-        keys = self._rows.values.reshape(-1, 3)[:, _KEY]
-        index = ExampleIndex.of(keys, counts, self._name_item)
+        keys, inputs, *_ = self._rows.values.reshape(-1, len(_COLUMNS)).T
+        index = replace(ExampleIndex.of(keys, counts, self._name_item), inputs=inputs)
         for corpus, path in enumerate(self.paths):
             if (keys[index.corpora == corpus] == BLANK).all():
                 raise InputError(f"{path} holds no text")
@@ -167,16 +178,19 @@ class TextCorpora(Generic[T]):
 
     @cached_property
     def _rows(self) -> Sequences:
-        """For each part, its examples' keys, line numbers and bytes, as (examples, 3)."""
+        """For each part, a row of the index for each of its examples."""
 
-        def rows(part: Part[T]) -> Iterator[tuple[int, int, int]]:
+        def rows(part: Part[T]) -> Iterator[tuple[int, ...]]:
             for number, example in with_progress(part.read(), f"Indexing {Path(part.name).name}"):
-                text = self._text_of(example).encode()
-                yield key_of(text) if text else BLANK, number, len(text)
+                text = self._text_of(example)
+                content = text.encode()
+                key = key_of(content) if text else BLANK
+                read = self._as_read(text) if self._as_read else ""
+                yield key, key_of(read.encode()) if read else key, number, len(content)
 
         def build(folder: Path) -> None:
             with open_writer(folder / "index", "int64") as writer:
                 for part in self.parts:
-                    writer.append(np.fromiter(rows(part), np.dtype((np.int64, 3))))
+                    writer.append(np.fromiter(rows(part), np.dtype((np.int64, len(_COLUMNS)))))
 
-        return Sequences(cached(["keys, lines and bytes", self.origin()], build) / "index")
+        return Sequences(cached(["index", self.origin(), repr(self._as_read)], build) / "index")

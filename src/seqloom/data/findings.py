@@ -6,7 +6,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from seqloom.data.corpora import BLANK
+from seqloom.data.corpora import BLANK, ExampleIndex
 from seqloom.data.dataset import Dataset, Splits
 from seqloom.errors import log
 from seqloom.formats.documents import has_text_records
@@ -35,26 +35,27 @@ def warn_of(findings: Iterable[Finding]) -> None:
 
 
 def find_overlap(splits: Splits) -> Iterator[Finding]:
-    """Report a validation or test set of which too much is in the training data."""
-    training = splits.train.examples
     for name, dataset in splits.in_words().items():
-        if dataset is splits.train:
-            continue
-        examples = dataset.examples
-        is_worded = examples.keys != BLANK
-        repeated = np.flatnonzero(is_worded & np.isin(examples.keys, training.keys))
-        total = int(is_worded.sum())
-        # Headings and the like recur in any text, so each example counts once here.
-        distinct = len(np.unique(examples.keys[is_worded]))
-        if len(np.unique(examples.keys[repeated])) > _OVERLAP_SHARE * distinct:
-            original = int(np.argmax(training.keys == examples.keys[repeated[0]]))
-            yield Finding(
-                kind="overlap",
-                message=f"{len(repeated):,} of the {total:,} {name} examples "
-                f"({len(repeated) / total:.0%}) are also in the training data, so scores on them "
-                f"will flatter the model. The first is {examples.name(repeated[0])}, which repeats "
-                f"{training.name(original)}. Remove them from one side",
-            )
+        if dataset is not splits.train:
+            yield from find_trained_on(dataset.examples, splits.train.examples, f"{name} examples")
+
+
+def find_trained_on(examples: ExampleIndex, training: ExampleIndex, name: str) -> Iterator[Finding]:
+    """Report examples to be scored, of which too many have a copy in the training data."""
+    inputs = examples.inputs
+    is_worded = inputs != BLANK
+    repeated = np.flatnonzero(is_worded & np.isin(inputs, training.inputs))
+    total = int(is_worded.sum())
+    # Headings and the like recur in any text, so each example counts once here.
+    if len(np.unique(inputs[repeated])) > _OVERLAP_SHARE * len(np.unique(inputs[is_worded])):
+        original = int(np.argmax(training.inputs == inputs[repeated[0]]))
+        yield Finding(
+            kind="overlap",
+            message=f"{len(repeated):,} of the {total:,} {name} ({len(repeated) / total:.0%}) are "
+            "also in the training data, so scores on them will flatter the model. The first is "
+            f"{examples.name(repeated[0])}, which repeats {training.name(original)}. Remove them "
+            "from one side",
+        )
 
 
 def find_duplicates(splits: Splits) -> Iterator[Finding]:

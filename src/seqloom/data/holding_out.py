@@ -79,7 +79,7 @@ class HeldOut(Record):
         items = np.unique(items[keys[items] != BLANK])
         if not len(items):
             raise InputError("the examples that this run held out are no longer among its data")
-        return Split(np.flatnonzero(~np.isin(keys, keys[items])), items)
+        return Split(np.flatnonzero(~np.isin(examples.inputs, examples.inputs[items])), items)
 
 
 def hold_out(examples: ExampleIndex, rule: HoldingOut, strata: Ints | None = None) -> Split:
@@ -90,7 +90,7 @@ def hold_out(examples: ExampleIndex, rule: HoldingOut, strata: Ints | None = Non
     An example that has more copies than most do, such as a speaker's name in a play, is too
     important to lose, and stays in training. A blank one goes where the one before it goes.
     """
-    keys = examples.keys
+    keys = examples.inputs
     worded = np.flatnonzero(keys != BLANK)
     _, firsts, copies = np.unique(keys[worded], return_index=True, return_counts=True)
     if len(worded) < 2:

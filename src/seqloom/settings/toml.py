@@ -1,5 +1,6 @@
 """Reading and writing recipes as TOML."""
 
+import re
 import tomllib
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from seqloom.formats.text import read_lines
 from seqloom.settings.schema import Flat, Section, nest, normalise_keys
 
 _RECIPE_SIZE = 1 << 20  # in characters, since the file may be compressed
+_DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){50}""")
 
 
 def recipe_lines(path: Path) -> list[str]:
@@ -25,8 +27,12 @@ def recipe_lines(path: Path) -> list[str]:
 
 
 def read_toml(path: Path) -> Flat:
+    text = "\n".join(recipe_lines(path))
+    if deep := _DEEP_KEY.search(text):  # the parser's memory grows as the square of a key's depth
+        line = text.count("\n", 0, deep.start()) + 1
+        raise InputError(f"{path}, line {line}: a key has over 50 parts, so it is not a setting")
     try:
-        flat = normalise_keys(tomllib.loads("\n".join(recipe_lines(path))))
+        flat = normalise_keys(tomllib.loads(text))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from error
     if "task" not in flat:

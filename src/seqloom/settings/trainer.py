@@ -217,6 +217,12 @@ class TrainerSettings(Section):
     checkpoint: CheckpointSettings = CheckpointSettings()
 
     @classmethod
+    def defaults_beside(cls, chosen: Flat) -> Flat:
+        """To name a metric, even the default one, is to ask for the best weights by it."""
+        is_watched = "train.metric" in chosen
+        return cls.defaults | {"train.final": "best"} if is_watched else cls.defaults
+
+    @classmethod
     def replaced_by(cls, changed: Flat, lower: Flat) -> set[str]:
         replaced = {key for rivals in _RIVALS if any(map(changed.get, rivals)) for key in rivals}
         for section in "optimizer", "schedule":

@@ -1,7 +1,7 @@
 """What `seqloom.load` returns, and running a trained model over examples that are at hand."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Generic, NotRequired, TypedDict, TypeVar
 
 import numpy as np
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from seqloom.data.cache import using_cache
 from seqloom.data.dataset import Dataset
-from seqloom.data.findings import warn_of
+from seqloom.data.findings import find_trained_on, warn_of
 from seqloom.data.layout import Indices, Layout
 from seqloom.data.plans import POSITIONS, similar_lengths
 from seqloom.errors import InputError, log, require_within
@@ -129,6 +129,7 @@ class LoadedModel(Generic[S, A, M]):
         """Take the metrics on `data`. A run's default is its test data, or else its validation."""
         with using_cache():
             dataset = self._read(data)
+            self._warn_of_overlap(dataset)
             if batch_size is not None:
                 require_within("the batch size", batch_size, 1, 10**6)
                 dataset.batch = dataset.batch.model_copy(update={"eval_size": batch_size})
@@ -136,6 +137,12 @@ class LoadedModel(Generic[S, A, M]):
             with inference(self._model) as lanes:
                 sums = sum_over(Engine(self._model, task.loss, Resources(lanes)), dataset)
                 return task.metrics(sums) | task.decode(dataset, lanes, final=True).metrics
+
+    def _warn_of_overlap(self, dataset: Dataset) -> None:
+        builder = self._bundle.builder
+        with suppress(InputError):  # a model folder names no data, and a run's may be gone
+            training = builder.training_examples.select(builder.training_items)
+            warn_of(find_trained_on(dataset.examples, training, "examples"))
 
     def _decoding(self, settings: DecodeSettings) -> AbstractContextManager[Lanes]:
         """Enter this to search or sample. The weights are packed once for all calls."""

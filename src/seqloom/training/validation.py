@@ -83,12 +83,11 @@ class Validator:
         self._task.after_validation(metrics)
         score = self._score(metrics)
         progress.validated_step = progress.step
-        if score < (math.inf if progress.best_score is None else progress.best_score):
+        best = math.inf if progress.best_score is None else progress.best_score
+        progress.bad_validations = 0 if score < best else progress.bad_validations + 1
+        if score <= best and math.isfinite(score):  # while BLEU stays at 0, the model still learns
             progress.best_score = score
-            progress.bad_validations = 0
             state.best = copy_of(self._engine.weights())
-        else:
-            progress.bad_validations += 1
         return metrics, score
 
     def evaluate(self, dataset: Dataset, name: str, final: bool) -> Metrics:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from numbers import Real
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -32,8 +32,9 @@ _LESS_IS_BETTER = re.compile(
 )
 _MORE_IS_BETTER = re.compile(
     r"acc(uracy)?|correct|right|hits?|match(es)?|exact|f1|precision|recall|auc|iou|bleu|chrf"
-    r"|reward|score|likelihood"
+    r"|reward|likelihood"
 )
+_NEGATION = re.compile(r"neg(ative|ated)?|minus|no[nt]?|free|less|inverse")
 
 
 class FunctionTask(Task[nn.Module]):
@@ -48,10 +49,8 @@ class FunctionTask(Task[nn.Module]):
         self._settings = settings
         self._weight = next(model.parameters())
         """Batches go to the device that this is on."""
-        self._goal = settings.metric_goal
-        if self._goal == "auto":
-            self._goal = _goal_by_name(settings.metric)
-        if self._goal != "min":
+        is_less = any(map(_LESS_IS_BETTER.fullmatch, _words_of(settings.metric)))
+        if settings.metric_goal == "max" or (settings.metric_goal == "auto" and not is_less):
             self.higher_is_better = (settings.metric,)
 
     def loss(self, batch: CollatedBatch, state: State) -> tuple[Sums, State]:
@@ -95,6 +94,12 @@ class FunctionTask(Task[nn.Module]):
                     twice[name],
                 )
 
+    def loss_on(self, engine: Engine, dataset: Dataset) -> Callable[[], float]:
+        """Make a function that takes the loss on the first batch, with the weights as they are."""
+        rows = dataset.plan().rows(0)
+        batch = MicroBatch(np.arange(len(rows)), dataset.collate(rows, 0), {})
+        return lambda: float(engine.forward(batch)["loss"])
+
     def _check_metric(self, sums: Sums) -> None:
         metric = self._settings.metric
         choices = [name for name in sums if name != "tokens"]
@@ -103,11 +108,18 @@ class FunctionTask(Task[nn.Module]):
                 f"train.metric must be among the loss function's keys ({first_few(choices)}), "
                 f"not {metric!r}{suggestion(metric, choices)}"
             )
-        if self._goal == "auto":
-            log.warning(
-                "more `%s` is taken to be better, as its name does not say; if less is, the worst "
-                "model will be kept. Set train.metric_goal to min or max",
-                metric,
+
+    def require_goal(self) -> None:
+        """Refuse a metric whose name does not say for certain whether less or more is better."""
+        words = _words_of(self._settings.metric)
+        less, more, is_negated = (
+            any(map(kind.fullmatch, words))
+            for kind in (_LESS_IS_BETTER, _MORE_IS_BETTER, _NEGATION)
+        )
+        if self._settings.metric_goal == "auto" and (less == more or is_negated):
+            raise InputError(
+                f"is less or more `{self._settings.metric}` better? Its name does not say, so set "
+                "train.metric_goal to min or max"
             )
 
     def _beside_model(self, tensor: Tensor) -> Tensor:
@@ -115,12 +127,8 @@ class FunctionTask(Task[nn.Module]):
         return tensor.to(self._weight.device, torch.float64 if widens else None)
 
 
-def _goal_by_name(metric: str) -> Literal["min", "max", "auto"]:
-    """Tell from its words whether less or more of a metric is better, or else answer `auto`."""
-    words = re.findall(r"[a-z0-9]+", metric.lower())
-    if any(map(_LESS_IS_BETTER.fullmatch, words)):
-        return "min"
-    return "max" if any(map(_MORE_IS_BETTER.fullmatch, words)) else "auto"
+def _words_of(metric: str) -> list[str]:
+    return re.findall(r"[a-z0-9]+", metric.lower())
 
 
 def _checked_sums(result: Any) -> Sums:

@@ -1,9 +1,12 @@
 """Learning a WordPiece vocabulary for any script."""
 
+import unicodedata
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+import regex
 from tokenizers import Regex, normalizers, pre_tokenizers, trainers
 
 from seqloom.data.cache import cached
@@ -25,6 +28,8 @@ from seqloom.tasks.encoder.wordpiece import (
 # WordPiece gives a whole word up as unknown if it has over 100 characters, or one that is unknown.
 # In text without spaces that is a sentence. So long runs are cut, and emoji stand on their own.
 _WORD = r"\p{So}|\P{So}{1,100}"
+_MARKS = regex.compile(r"\p{Mn}")
+_SPACED_PUNCTUATION = regex.compile(r" ?(\p{P}) ?")
 
 
 def make_tokenizer(
@@ -50,6 +55,25 @@ def make_tokenizer(
             f"{present:,}",
         )
     return WordPieces.read(folder / "tokenizer.json")
+
+
+@dataclass(frozen=True)
+class Folding:
+    """Takes from a text what the tokenizer does: any case and marks, and spaces by punctuation."""
+
+    lower_case: bool
+    keep_marks: bool
+
+    @classmethod
+    def of(cls, settings: WordPieceSettings) -> Self:
+        return cls(settings.lower_case, settings.keep_marks and not settings.file)
+
+    def __call__(self, text: str) -> str:
+        if self.lower_case:
+            text = text.lower()
+        if self.lower_case and not self.keep_marks:
+            text = _MARKS.sub("", unicodedata.normalize("NFD", text))
+        return _SPACED_PUNCTUATION.sub(r"\1", text)
 
 
 def _learn(

@@ -142,8 +142,9 @@ class TranslationModelSettings(ModelSettings):
 
 
 class TranslationTrainSettings(TrainSettings):
-    metric: Annotated[Literal["loss", "perplexity", "bleu", "chrf"], WHEN_FINE_TUNING] = "loss"
-    """What picks the best model, and what patience and the schedule watch."""
+    metric: Annotated[Literal["loss", "perplexity", "bleu", "chrf"], WHEN_FINE_TUNING] = "bleu"
+    """What picks the best model, and what patience and the schedule watch. With
+    `decode.valid_beam=0` it is by default the loss."""
     label_smoothing: Annotated[Rate, ANY_TIME] = 0.1
     """The share of each target that is spread over the whole vocabulary."""
     subword_dropout: Annotated[Rate, _SUBWORDS_ONLY, ANY_TIME] = 0
@@ -204,6 +205,11 @@ class TranslationSettings(RecipeSettings):
         "optimizer.betas": [0.9, 0.98],
         "train.epochs": 15,
     }
+
+    @classmethod
+    def defaults_beside(cls, chosen: Flat) -> Flat:
+        is_silent = str(chosen.get("decode.valid_beam")) == "0"
+        return super().defaults_beside(chosen) | ({"train.metric": "loss"} if is_silent else {})
 
     @model_validator(mode="after")
     def _can_be_judged(self) -> Self:

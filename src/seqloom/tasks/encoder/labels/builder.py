@@ -37,7 +37,7 @@ from seqloom.tasks.encoder.labels.samples import show_labels
 from seqloom.tasks.encoder.labels.settings import ClassifySettings, LabelSettings, TagSettings
 from seqloom.tasks.encoder.labels.task import Labeller, LabelTask
 from seqloom.tasks.encoder.model import STD
-from seqloom.tasks.encoder.vocabulary import make_tokenizer
+from seqloom.tasks.encoder.vocabulary import Folding, make_tokenizer
 from seqloom.tasks.encoder.wordpiece import WordPieces
 from seqloom.tasks.samples import Samples
 
@@ -194,7 +194,9 @@ class ClassifyBuilder(LabelBuilder[ClassifySettings]):
     pools = True
 
     def open(self, paths: Sequence[str]) -> LabelledCorpora:
-        return LabelledCorpora(paths, partial(find_tables, data=self.settings.data))
+        return LabelledCorpora(
+            paths, partial(find_tables, data=self.settings.data), Folding.of(self.settings.vocab)
+        )
 
     def findings(self, splits: Splits) -> list[Finding]:
         named = splits.in_words()
@@ -213,7 +215,11 @@ class TagBuilder(LabelBuilder[TagSettings]):
     pools = False
 
     def open(self, paths: Sequence[str]) -> LabelledCorpora:
-        return LabelledCorpora(paths, partial(find_conll_files, data=self.settings.data))
+        return LabelledCorpora(
+            paths,
+            partial(find_conll_files, data=self.settings.data),
+            Folding.of(self.settings.vocab),
+        )
 
     def findings(self, splits: Splits) -> list[Finding]:
         return [*find_stray_tags(splits.in_words()["training"]), *super().findings(splits)]

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from seqloom.data.cache import cached
-from seqloom.data.corpora import FilePart, Part, TextCorpora
+from seqloom.data.corpora import FilePart, Part, Reading, TextCorpora
 from seqloom.data.layout import Indices, Ints
 from seqloom.data.records import Record
 from seqloom.data.sequences import Sequences, chunks, open_writer
@@ -56,9 +56,14 @@ class LabelledCorpora(TextCorpora[Example]):
     """Copies are examples with the same text, whatever their labels."""
 
     def __init__(
-        self, paths: Sequence[str], find_parts: Callable[[str], Sequence[Part[Example]]]
+        self,
+        paths: Sequence[str],
+        find_parts: Callable[[str], Sequence[Part[Example]]],
+        as_read: Reading | None = None,
     ) -> None:
-        super().__init__(paths, find_parts, lambda x: "\t".join(map(single_spaced, x.texts)))
+        super().__init__(
+            paths, find_parts, lambda x: "\t".join(map(single_spaced, x.texts)), as_read
+        )
 
     @cached_property
     def names(self) -> list[str]:

@@ -18,7 +18,7 @@ from seqloom.tasks.encoder.pretraining.documents import BertAssets, DocumentCorp
 from seqloom.tasks.encoder.pretraining.loaded import MaskedLanguageModel, show_guesses
 from seqloom.tasks.encoder.pretraining.task import Bert, PretrainingTask
 from seqloom.tasks.encoder.settings import SIZES, BertSettings
-from seqloom.tasks.encoder.vocabulary import make_tokenizer
+from seqloom.tasks.encoder.vocabulary import Folding, make_tokenizer
 from seqloom.tasks.encoder.wordpiece import WordPieces
 from seqloom.tasks.samples import Samples
 
@@ -40,7 +40,7 @@ class BertBuilder(TextBuilder[BertSettings, BertAssets, Bert, DocumentCorpora]):
     holding_out = HoldingOut("sentences", most=5000, runs=1)  # so that documents stay whole
 
     def open(self, paths: Sequence[str]) -> DocumentCorpora:
-        return DocumentCorpora(paths, self.settings.data)
+        return DocumentCorpora(paths, self.settings.data, Folding.of(self.settings.vocab))
 
     def learn_assets(self) -> BertAssets:
         vocab = self.settings.vocab

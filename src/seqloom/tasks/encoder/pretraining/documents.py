@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from seqloom.data.cache import cached
-from seqloom.data.corpora import ExampleIndex, FilePart, TextCorpora
+from seqloom.data.corpora import ExampleIndex, FilePart, Reading, TextCorpora
 from seqloom.data.layout import Indices, Ints, Offsets, cut_long, offsets_of
 from seqloom.data.sequences import Sequences, chunks, count_ids, open_writer, with_progress
 from seqloom.errors import InputError, first_few, log
@@ -40,11 +40,14 @@ class DocumentCorpora(TextCorpora[Sentence]):
 
     parts: list[DocumentFile]  # type: ignore[assignment]
 
-    def __init__(self, paths: Sequence[str], data: DocumentDataSettings) -> None:
+    def __init__(
+        self, paths: Sequence[str], data: DocumentDataSettings, as_read: Reading | None = None
+    ) -> None:
         super().__init__(
             paths,
             lambda path: [DocumentFile(x, data) for x in find_files(path)],
             lambda sentence: single_spaced(sentence[1]),
+            as_read,
         )
 
     def encode(self, tokenizer: WordPieces, items: Indices | None = None) -> "Documents":

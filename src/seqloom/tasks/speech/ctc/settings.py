@@ -202,7 +202,7 @@ class CTCSettings(RecipeSettings):
     @classmethod
     def defaults_beside(cls, chosen: Flat) -> Flat:
         is_lstm = str(chosen.get("model.encoder")).strip().lower() == "lstm"
-        return cls.defaults | _FOR_LSTM if is_lstm else cls.defaults
+        return super().defaults_beside(chosen) | (_FOR_LSTM if is_lstm else {})
 
     @classmethod
     def replaced_by(cls, changed: Flat, lower: Flat) -> set[str]:

@@ -33,7 +33,7 @@ class ParallelText(TextCorpora[Pair]):
     parts: list[PairPart]  # type: ignore[assignment]
 
     def __init__(self, paths: Sequence[str], data: PairDataSettings) -> None:
-        super().__init__(paths, lambda path: find_parts(path, data), _as_one_text)
+        super().__init__(paths, lambda path: find_parts(path, data), _as_one_text, _Source())
 
     def further_references(self) -> list[Iterator[str]]:
         """Read each set of references besides the targets, with a line for each pair."""
@@ -127,6 +127,14 @@ def _as_one_text(pair: Pair) -> str:
     """A pair with a blank side teaches nothing, and counts as blank."""
     source, target = map(single_spaced, pair)
     return f"{source} \0 {target}" if source and target else ""
+
+
+@dataclass(frozen=True)
+class _Source:
+    """A model that has learned one translation of a source has seen that source."""
+
+    def __call__(self, text: str) -> str:
+        return text.partition("\0")[0]
 
 
 def find_slip(encoded: EncodedPairs) -> Iterator[Finding]:
