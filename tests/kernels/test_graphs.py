@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 from seqloom.data.layout import RowMajor
 from seqloom.kernels.devices import cpu_as_gpu, pad, take
-from seqloom.kernels.gpu import graphs
+from seqloom.kernels.gpu import graphs, norm
 from seqloom.kernels.gpu.fusion import Fused
 from seqloom.kernels.gpu.graphs import Graphs, replayed
 from seqloom.kernels.gpu.recording import Memory, Recording
@@ -79,6 +79,15 @@ def test_replaying_changes_no_result(task, device, train, replays, monkeypatch, 
     assert not warnings_in(caplog)
     monkeypatch.setattr(graphs, "has_room", lambda _: False)
     assert_same_run(found, train(task, changes), 1e-9)
+
+
+def test_odd_widths_and_a_fused_norm_change_only_rounding(device, train, monkeypatch):
+    monkeypatch.setattr(norm, "_LEAST_NUMBERS", 0)
+    for task, changes in {"word-lm": {"model.width": 13, "model.embedding": 5}, "ctc": {}}.items():
+        found = train(task, EXACT | changes | {"train.device": device})
+        with monkeypatch.context() as plain:
+            plain.setattr(Fused, "has_compiler", False)
+            assert_same_run(found, train(task, EXACT | changes | {"train.device": device}), 1e-7)
 
 
 def padded_sums(x, weight, layout):

@@ -22,6 +22,7 @@ from seqloom.kernels.devices import cpu_as_gpu
 from seqloom.kernels.gpu import attention as flash
 from seqloom.kernels.gpu import scan
 from seqloom.kernels.gpu.fusion import Fused, _each_tensor, _GraphCall
+from seqloom.kernels.gpu.norm import fused_norm
 from seqloom.kernels.loss import _fused_softmax, linear_cross_entropy
 from seqloom.kernels.numba_internals import seconds_compiling
 from seqloom.nn import attention
@@ -83,7 +84,12 @@ def rotation(layout):
     return lambda: rotated_sequences(qkv, layout, 2), plain, [qkv]
 
 
-@pytest.mark.parametrize("make", [lstm, hmlstm, gnmt, loss, rotation])
+def norm(layout):
+    x, gain, bias = inputs = doubles(len(layout.rows), 10), doubles(10), doubles(10)
+    return lambda: (fused_norm(*inputs, 0.01),), (F.layer_norm(x, [10], gain, bias, 0.01),), inputs
+
+
+@pytest.mark.parametrize("make", [lstm, hmlstm, gnmt, loss, rotation, norm])
 def test_compiled_paths_match_their_references_and_serve_other_batches(make, monkeypatch):
     scan._fused.cache_clear()  # other tests may have compiled the same steps, or the same loss
     monkeypatch.setattr("seqloom.kernels.loss._fused_softmax", Fused(_fused_softmax.plain))
@@ -203,7 +209,7 @@ def test_without_a_compiler_the_plain_function_runs_and_that_is_said_once(monkey
     assert message.startswith("torch.compile does not work here")
 
 
-@pytest.mark.parametrize("make", [lstm, hmlstm, gnmt, loss, rotation])
+@pytest.mark.parametrize("make", [lstm, hmlstm, gnmt, loss, rotation, norm])
 def test_a_miscompiled_kernel_gives_way_before_any_result_of_its_is_used(make, monkeypatch, caplog):
     def miscompiled(fused):
         def run(*arguments):

@@ -8,6 +8,7 @@ from seqloom.data.layout import Ids
 from seqloom.kernels.cpu.dropout import dropout
 from seqloom.kernels.cpu.linear import linear
 from seqloom.kernels.devices import to_device
+from seqloom.kernels.gpu.norm import fused_norm, suits_fused_norm
 from seqloom.kernels.loss import Loss, linear_cross_entropy
 from seqloom.settings.recipe import Initialiser
 
@@ -28,6 +29,15 @@ class Linear(nn.Linear):
 
     def forward(self, x: Tensor, rectify: bool = False) -> Tensor:
         return linear(x, self.weight, self.bias, rectify)
+
+
+class LayerNorm(nn.LayerNorm):
+    """PyTorch's, but for large batches on a GPU."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if suits_fused_norm(x):
+            return fused_norm(x, self.weight, self.bias, self.eps)
+        return super().forward(x)
 
 
 class Embedding(nn.Module):

@@ -18,7 +18,7 @@ from seqloom.kernels.cpu.linear import linear
 from seqloom.kernels.devices import to_device
 from seqloom.kernels.gpu.stacks import replayed_layers
 from seqloom.nn.attention import attend, attend_at, attention_weights
-from seqloom.nn.layers import Linear
+from seqloom.nn.layers import LayerNorm, Linear
 from seqloom.nn.positions import rotated, rotated_sequences
 from seqloom.settings.recipe import AttentionModelSettings
 
@@ -52,7 +52,7 @@ class BlockShape:
 
     def norm(self, wanted: bool = True) -> nn.Module:
         """Make a layer normalisation or, if none is wanted, the identity."""
-        return nn.LayerNorm(self.width, self.epsilon) if wanted else nn.Identity()
+        return LayerNorm(self.width, self.epsilon) if wanted else nn.Identity()
 
 
 class Sublayer(nn.Module):

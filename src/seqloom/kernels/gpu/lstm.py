@@ -11,8 +11,10 @@ from torch.nn import functional as F
 
 from seqloom.data.layout import TimeMajor
 from seqloom.kernels.devices import Tensors, take
-from seqloom.kernels.gpu.graphs import replayed
+from seqloom.kernels.gpu.graphs import may_replay, replayed
 from seqloom.kernels.gpu.scan import Link, ProductOf, Step, scan
+
+_ALIGNMENT = 8  # rows of other widths get slower products
 
 # Given to cuDNN a layer at a time, the weights are copied once a call, which is little.
 warnings.filterwarnings("ignore", "RNN module weights are not part of single", module=__name__)
@@ -23,12 +25,28 @@ def cudnn_recurrence(
 ) -> tuple[Tensor, Tensor]:
     """Run PyTorch's own operator with the weights of `torch.nn.LSTM`. Return the state too."""
     if layout.sizes[-1] == len(state):  # all have one length, as the windows of streams do
-        y, final = replayed(_lstm, (len(state),) * layout.longest, x, state, *weights)
+        is_odd = any(size % _ALIGNMENT for size in (x.shape[1], weights[1].shape[1]))
+        has_projection = len(weights) > 4
+        run = _aligned_lstm if is_odd and may_replay() and not has_projection else _lstm
+        y, final = replayed(run, (len(state),) * layout.longest, x, state, *weights)
         return y, final
     sorted_state = take(state, layout.order)
     active = int(layout.sizes[0])  # the sequences that are not empty
     y, final = _lstm(layout.sizes.tolist(), x, sorted_state[:active], *weights)
     return y, take(torch.cat([final, sorted_state[active:]]), layout.ranks)
+
+
+def _aligned_lstm(sizes: Sequence[int], x: Tensor, state: Tensor, *weights: Tensor) -> Tensors:
+    """Add inputs and units whose weights are 0, so that they stay at 0."""
+    width = state.shape[1] // 2
+
+    def filled(y: Tensor, blocks: int = 1, dim: int = -1) -> Tensor:
+        parts = y.movedim(dim, -1).unflatten(-1, (blocks, -1))
+        return F.pad(parts, (0, -parts.shape[-1] % _ALIGNMENT)).flatten(-2).movedim(-1, dim)
+
+    gates = [filled(filled(y) if y.dim() > 1 else y, 4, dim=0).contiguous() for y in weights]
+    y, final = _lstm(sizes, filled(x), filled(state, 2), *gates)
+    return y[:, :width], final.unflatten(1, (2, -1))[:, :, :width].flatten(1)
 
 
 def _lstm(sizes: Sequence[int], x: Tensor, state: Tensor, *weights: Tensor) -> Tensors:
