@@ -15,12 +15,13 @@ def prove(folder: Path, device: str, table: Path) -> bool:
         packed.extractall(folder)
     # The machine's own plugins for pytest may need other versions than those packed.
     settings = {"PYTHONPATH": str(folder / "src"), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    settings["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # many processes compile side by side
 
     start = partial(subprocess.Popen, cwd=folder, env=os.environ | settings, text=True)
 
     tests = ["-m", "gpu"] if device == "cuda" else ["-m", "not gpu and not hub", "-k", "cpu"]
     tests += ["-q", "--show-capture=no", "--disable-warnings", "-p", "xdist.plugin"]
-    tests += ["--numprocesses=auto", "--maxprocesses=14", "--dist=worksteal", "@gpu-tests.txt"]
+    tests += ["--numprocesses=logical", "--maxprocesses=14", "--dist=worksteal", "@gpu-tests.txt"]
     failed = start([sys.executable, "-m", "pytest", *tests]).wait()
 
     timing = ["benchmarks/gpu.py", f"--device={device}", *["--small"] * (device == "cpu")]
