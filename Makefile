@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test quick lint wheel bench race gpu-proof docs
+.PHONY: demo test quick lint wheel oldest bench race gpu-proof docs
 
 demo: .venv/.core
 	$(BIN)/seqloom demo
@@ -22,6 +22,9 @@ lint: .venv/.dev
 # Build a wheel, install it outside the checkout, and train with it.
 wheel: .venv/.core
 	PYTHON=$(PYTHON) bash tests/check_wheel.sh
+
+oldest:
+	PYTHON=$(PYTHON) bash tests/check_oldest.sh
 
 bench: .venv/.dev
 	$(BIN)/python benchmarks/speed.py
