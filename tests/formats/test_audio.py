@@ -24,7 +24,6 @@ from seqloom.formats.audio.samples import Clip, Fault, Reading
 from seqloom.formats.audio.words import WORD, joined, joined_pieces
 from seqloom.formats.kaldi.locations import InputFile, Locator
 from seqloom.tasks.speech.ctc.filterbanks import cut_at_pauses, filterbanks, levelled
-from seqloom.tasks.speech.ctc.normalisation import CURRENT_NORMALISATION
 
 pytestmark = pytest.mark.quick
 
@@ -409,16 +408,3 @@ def test_long_audio_is_cut_in_its_pauses_whatever_its_blocks():
         assert len(piece) <= 300
         assert len(piece) % 4 == 0
         assert piece[-8:].max() < -15
-
-
-@pytest.mark.parametrize(
-    ("text", "wanted"),
-    [
-        ("\u201cDon\u2019t,\u201d he said \u2014 'WELL-known'!", "don't he said well known"),
-        ("\u0130stanbul\u2019da Stra\u00dfe", "istanbul'da stra\u00dfe"),
-        ("你好，世界。", "你好 世界"),
-        ("यह किताब है।", "यह किताब है"),
-    ],
-)
-def test_normalising_keeps_the_words(text, wanted):
-    assert CURRENT_NORMALISATION(text) == wanted

@@ -15,7 +15,7 @@ import seqloom
 from seqloom.api.training import average
 from seqloom.data import records
 from seqloom.stored import StoredRun
-from seqloom.tasks.speech.ctc import builder as ctc_builder
+from seqloom.tasks.speech.ctc import corpus as ctc_corpus
 from seqloom.tasks.translation.corpus.files import AlignedFiles
 from seqloom.tasks.translation.text import span_rules
 
@@ -181,7 +181,7 @@ def test_a_corrected_reader_is_named_and_what_was_held_out_stays_out(
 @pytest.mark.parametrize("version", ["format-1", "format-2", "format-3"])
 def test_a_model_keeps_its_own_rules_for_text(version, stored, monkeypatch):
     monkeypatch.setattr(span_rules, "_PATTERNS", {})
-    monkeypatch.setattr(ctc_builder, "CURRENT_NORMALISATION", None)
+    monkeypatch.setattr(ctc_corpus, "normalisation_for", None)
     stored(version, "transformer")
     assert "%s" in regex.findall(
         opened("transformer")[1].assets.rules.patterns["placeholders"], "%s"

@@ -10,7 +10,7 @@ from corpora import WORDS, sentences
 
 from seqloom import InputError
 from seqloom.formats.arpa import arpa_lines, read_arpa
-from seqloom.search.ctc import align, best_path, prefix_search, steps_needed
+from seqloom.search.ctc import align, align_words, best_path, prefix_search, steps_needed
 from seqloom.search.ngrams import END, START, UNKNOWN, NGramModel, estimate
 from seqloom.search.spelling import OpenVocabulary, Spelled, WordScorer
 
@@ -158,3 +158,18 @@ def test_a_band_gives_the_same_alignment_and_always_reaches_the_end():
     firsts, ends = align(log_posteriors, unrelated, BLANK, cells=1)
     assert (firsts < ends).all()
     assert (ends[:-1] <= firsts[1:]).all()
+
+
+def test_words_keep_out_of_other_speech_and_an_unknown_symbol_takes_what_is_between():
+    a, b = (1, 0), (0, 1)
+    steps = spiky([a, a, a, b, b, b])
+    firsts, ends = align_words(steps, [1, 2], [True], BLANK, unknown=3)
+    assert (firsts.tolist(), ends.tolist()) == ([6, 9], [7, 10])
+    firsts, ends = align_words(spiky([a, b, b, a]), [1, 3, 1], [False] * 2, BLANK, unknown=3)
+    assert (firsts.tolist(), ends.tolist()) == ([0, 3, 9], [1, 7, 10])
+
+
+@pytest.mark.parametrize("space", ["\u3000", "\xa0", "\x85"])
+def test_an_arpa_word_may_be_other_white_space(space):
+    lines = ["\\1-grams:", f"-1\t{space}", "-2\ta", "\\2-grams:", f"-3 a {space} ", "\\end\\"]
+    assert [x.words for x in read_arpa(lines, "a file")] == [(space,), ("a",), ("a", space)]

@@ -13,6 +13,7 @@ NGRAM_LIMIT = 50_000_000
 Words = tuple[str, ...]
 
 NEVER = -99.0  # ARPA's logarithm for what has no probability
+_SPACES = " \t\r\n"  # other white space may be a word, or inside one
 _COUNT = re.compile(r"ngram\s+(\d{1,2})\s*=\s*(\d{1,18})", re.IGNORECASE)
 _SECTION = re.compile(r"\\(\d{1,2})-grams:", re.IGNORECASE)
 
@@ -44,7 +45,7 @@ def read_arpa(lines: Iterable[str], name: str) -> Iterator[NGram]:
     """Yield the n-grams. Whatever stands before the first section of them is the header."""
     declared = 0
     length = 0
-    for number, line in enumerate(map(str.strip, lines), 1):
+    for number, line in enumerate((line.strip(_SPACES) for line in lines), 1):
         if line.lower() == "\\end\\" and length:
             return
         if section := _SECTION.fullmatch(line):
@@ -59,7 +60,7 @@ def read_arpa(lines: Iterable[str], name: str) -> Iterator[NGram]:
 
 
 def _parse_ngram(line: str, length: int, where: str) -> NGram:
-    first, *fields = re.split(r"[ \t]+", line)  # other white space may be inside a word
+    first, *fields = re.split(f"[{_SPACES}]+", line)
     try:
         probability, backoff = map(float, [first, *(fields[length:] or ["0"])])
         if len(fields) < length or not (probability < math.inf and backoff < math.inf):

@@ -61,9 +61,9 @@ def held_out(run: RunFolder, builder: Builder, assets: Assets) -> HeldOut:
         examples = replace(examples, corpora=np.array(owners)[examples.corpora])
     if version == 1:
         return HeldOut.of(_split_of_format_1(whole, usable, described), examples)
-    split = whole.choose_held_out(
-        replace(examples, inputs=examples.keys)
-    )  # only exact copies counted
+    # Format 2 knew only exact copies. For `ctc` it also chose among recordings with no transcript.
+    choose = getattr(whole, "choose_among", whole.choose_held_out)
+    split = choose(replace(examples, inputs=examples.keys))
     selections = split.held_out, np.intersect1d(split.held_out, usable.examples.items)
     if described["valid"].get("selection") not in map(digest_of_numbers, selections):
         log.warning("%s: the examples that it held out may not all have been found again", run.path)

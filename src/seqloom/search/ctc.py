@@ -17,6 +17,11 @@ from seqloom.search.spelling import Spelled, WordScorer
 _LEAST_POSTERIOR = 1e-4
 _ALIGNMENT_CELLS = 1 << 28  # of a byte each
 _NARROWEST_BAND = 256
+# In nats a step. Free ends would hold a band at the start, and free pauses would stretch words.
+_COST_AT_ENDS = 2.0
+_COST_OF_UNKNOWN = 2.5
+_COST_BETWEEN_WORDS = 3.0
+_COST_OF_LINGERING = 0.1
 
 
 def best_path(log_posteriors: NDArray[Any], blank: int) -> list[int]:
@@ -117,14 +122,19 @@ def steps_needed(symbols: Sequence[int]) -> int:
 
 
 def align(
-    log_posteriors: NDArray[Any], symbols: Sequence[int], blank: int, cells: int = _ALIGNMENT_CELLS
+    log_posteriors: NDArray[Any],
+    symbols: Sequence[int],
+    blank: int | Sequence[int],
+    cells: int = _ALIGNMENT_CELLS,
 ) -> tuple[Indices, Indices]:
     """Return each symbol's first step on the likeliest alignment, and the step after its last.
 
+    `blank` may name a column of its own for the place before each symbol, and that after the last.
     There must be `steps_needed`. If steps x states is above `cells`, the search keeps to a band of
     states around the best one so far.
     """
-    states = np.full(2 * len(symbols) + 1, blank)  # a blank, a symbol, a blank and so on
+    states = np.empty(2 * len(symbols) + 1, np.int64)  # a blank, a symbol, a blank and so on
+    states[::2] = blank
     states[1::2] = symbols
     may_skip = np.zeros(len(states), dtype=bool)  # whether a state may follow the last but one
     may_skip[3::2] = np.diff(symbols) != 0
@@ -133,6 +143,34 @@ def align(
     path = _viterbi(np.ascontiguousarray(log_posteriors, np.float32), states, may_skip, width)
     own_states = np.arange(1, len(states), 2)
     return np.searchsorted(path, own_states), np.searchsorted(path, own_states, side="right")
+
+
+def align_words(
+    log_posteriors: NDArray[Any],
+    symbols: Sequence[int],
+    is_in_word: Sequence[bool],
+    blank: int,
+    unknown: int,
+    cells: int = _ALIGNMENT_CELLS,
+) -> tuple[Indices, Indices]:
+    """Align a transcript that may leave out some of the speech, and return what `align` does.
+
+    Outside words, any symbol can stand for a blank, at a cost. So can any for an `unknown` one.
+    `is_in_word` says of each symbol but the first whether it goes on with the word before it.
+    """
+    blanks, best = log_posteriors[:, blank], log_posteriors.max(1)
+    spoken = np.delete(log_posteriors, blank, 1).max(1)
+    at_ends, between, within, anything = log_posteriors.shape[1] + np.arange(4)
+    columns = [
+        log_posteriors,
+        np.maximum(blanks, best - _COST_AT_ENDS),
+        np.maximum(blanks, best - _COST_BETWEEN_WORDS),
+        blanks - _COST_OF_LINGERING,
+        np.maximum(blanks - 2 * _COST_OF_LINGERING, spoken - _COST_OF_UNKNOWN),
+    ]
+    gaps = [at_ends, *np.where(is_in_word, within, between), at_ends]
+    wanted = [anything if symbol == unknown else symbol for symbol in symbols]
+    return align(np.column_stack(columns), wanted, gaps, cells)
 
 
 @jit()

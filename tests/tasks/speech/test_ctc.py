@@ -5,6 +5,7 @@ import html
 import json
 import random
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pysubs2
@@ -332,3 +333,62 @@ def test_what_is_heard_does_not_depend_on_the_rest_of_the_batch(run):
     with torch.no_grad(), Lanes(divide=False, threads=1) as lanes:
         together, alone = (log_posteriors(model, utterances, size, lanes) for size in (4, 1))
     np.testing.assert_allclose(np.concatenate(together), np.concatenate(alone), atol=1e-4)
+
+
+def aligned(run, folder, said, text):
+    say(folder / "a.wav", said, pause=0.29)
+    (transcript,) = seqloom.load(run).align(write_lines(folder / "a.tsv", [f"a.wav\t{text}"]))
+    return transcript
+
+
+def test_align_keeps_out_of_speech_and_events_that_are_not_transcribed(run, tmp_path):
+    said = ["cab", "cab", "cba", "abc", "cab", "bac", "cab", "cab"]
+    words = aligned(run, tmp_path, said, "cba [a door slams] abc bac").words
+    assert [word.word for word in words] == ["cba", "abc", "bac"]
+    for word, place in zip(words, (2, 3, 5), strict=True):
+        assert (word.aligned, is_heard_at(vars(word), place / 2)) == (True, True)
+
+
+def test_align_marks_what_it_cannot_spell_or_hear(run, tmp_path, caplog):
+    transcript = aligned(run, tmp_path, WORDS, "abc 558 bac cba")
+    assert [word.aligned for word in transcript.words] == [True, False, True, True]
+    assert "1 of its 4 words could not be aligned, and are marked so ('558')" in caplog.text
+    words = json.loads(FORMATS["json"].write(transcript))["words"]
+    assert all(is_heard_at(word, place / 2) for place, word in enumerate(words))
+    assert (words[1]["aligned"], words[1]["confidence"]) == (False, 0)
+    (path := tmp_path / "a.TextGrid").write_text(FORMATS["textgrid"].write(transcript))
+    tiers = textgrid.openTextgrid(path, False).tiers
+    assert {tier.name: [x.label for x in tier.entries] for tier in tiers} == {
+        "words": ["abc", "bac", "cba"],
+        "unaligned": ["558"],
+    }
+    wrong = aligned(run, tmp_path, ["abc"] * 4, "bbbb aaaa abc ccccc")
+    assert not any(word.aligned for word in wrong.words)
+
+
+def test_a_table_of_segments_is_transcribed_a_segment_at_a_time(run, tmp_path, cli):
+    say(tmp_path / "a.wav", WORDS, pause=0.29)
+    table = write_lines(tmp_path / "a.tsv", ["file\tstart\tend", "a.wav\t1\t2", "a.wav\t0\t0.5"])
+    assert cli("transcribe", run.path, table).lines == ["bac cba", "abc"]
+
+
+def test_a_spreadsheet_finds_no_formula():
+    transcript = replace(transcript_of(["=1+1", "@a", "-a", "+a", "-4"], [1] * 5), file="=a.wav")
+    rows = list(csv.reader(FORMATS["tsv"].write(transcript).splitlines(), delimiter="\t"))
+    assert [row[3] for row in rows] == ["'=1+1", "'@a", "'-a", "'+a", "-4"]
+    assert rows[0][0] == "'=a.wav"
+
+
+@pytest.mark.parametrize("form", ["json", "ctm", "textgrid", "tsv"])
+def test_a_terminal_gets_no_commands(form, run, tmp_path, cli):
+    name = "a\x9b2J\x7f.wav"
+    path = say(tmp_path / name, ["abc"])
+    table = write_lines(tmp_path / "a.tsv", [f"{name}\tabc\x1b]0;x\x07\x9b"])
+    arguments = (
+        ("transcribe", run.path, path) if form == "tsv" else ("align", run.path, "--data", table)
+    )
+    result = cli(*arguments, "--format", form)
+    assert "abc" in result.out
+    assert not set(result.out + result.err) & set("\x07\x1b\x7f\x9b")
+    if form == "json":
+        assert json.loads(result.out)["text"] == "abc\x1b]0;x\x07\x9b"

@@ -3,33 +3,39 @@
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from seqloom.errors import InputError, first_few, log, refuse
 from seqloom.formats.audio.ljspeech import read_ljspeech
-from seqloom.formats.audio.samples import Clip
+from seqloom.formats.audio.samples import Clip, rate_of, seconds_of
+from seqloom.formats.audio.segments import ClipColumns, parse_stretch
 from seqloom.formats.folders import paths_under
 from seqloom.formats.kaldi.archives import find_table
 from seqloom.formats.kaldi.locations import InputFile, Locator, find_parts
 from seqloom.formats.kinds import SUFFIXES, TABLES, Kind, is_audio, kind_of
-from seqloom.formats.tables import Columns, read_table
+from seqloom.formats.tables import read_table
 from seqloom.formats.tables.header import Chosen
 from seqloom.formats.text import normalise_text, read_lines, single_spaced
 
 _PATHS = ("path", "audio path", "file name", "filename", "file", "wav", "audio")
 _RECORDING = {"recording": (*_PATHS, "audio filepath", "wav filename")}
 _TRANSCRIPT = {"transcript": ("text", "transcript", "transcription", "sentence", "label")}
-_FURTHER_COLUMNS = [("speaker", "speaker id", "client id"), ("offset",), ("duration",)]
+_TIMES: dict[str, Sequence[str]] = {"start": (), "end": ()}  # `data.columns` may go on to these
 
-_COLUMNS = Columns(_RECORDING | _TRANSCRIPT, _FURTHER_COLUMNS)
 _ELSEWHERE = ("clips/{}", "clips/{}.mp3", "wavs/{}", "wavs/{}.wav")  # Common Voice, and LJSpeech
 _COMMON_VOICE_SPLITS = ("train.tsv", "dev.tsv", "test.tsv")
 _LIBRISPEECH = ".trans.txt"
 _TEXT_SUFFIXES = (".txt", ".TXT", ".lab")
+_SAMPLE_ROWS = 20
+_SLACK = 0.1  # seconds
 _IN_ARCHIVE = re.compile(r"(.+):(\d{1,18})")
 
 
@@ -44,16 +50,6 @@ class _ListedClip(NamedTuple):
     """The other fields of its `Clip`."""
 
 
-class _RecordingColumn(Columns):
-    """A cell such as `a.wav` is a recording, though it could pass for the nested field `wav`."""
-
-    def locate(self, names: Sequence[str]) -> list[int] | None:
-        return None if any(map(is_audio, names)) else super().locate(names)
-
-    def is_known(self, name: str) -> bool:
-        return not is_audio(name) and super().is_known(name)
-
-
 @dataclass(frozen=True)
 class ClipFinder:
     locator: Locator
@@ -61,7 +57,7 @@ class ClipFinder:
 
     def corpus(self, path: str, is_for_training: bool = False) -> list[Clip]:
         """List the clips of a file, of a folder, or of all that a pattern matches."""
-        parts = _parts_of(path, is_for_training)
+        parts = self._parts_of(path, is_for_training)
         clips = [clip for part in parts if not is_audio(part) for clip in self._listed_in(part)]
         clips += self._beside_their_texts([part for part in parts if is_audio(part)], path)
         if not any(clip.text for clip in clips):
@@ -78,23 +74,22 @@ class ClipFinder:
 
     def _recording_rows(self, table: str) -> list[_ListedClip]:
         """Where nothing marks out the recordings' column, the table is read as for training."""
-        columns = _RecordingColumn(_RECORDING, _FURTHER_COLUMNS)
-        chosen = self.columns[:1] if self.columns else None
+        chosen = self.columns and [self.columns[0], *self.columns[2:]]
         try:
-            cells = list(read_table(table, self.locator.encoding, columns, chosen))
+            list(
+                read_table(
+                    table, self.locator.encoding, ClipColumns(_RECORDING), chosen and chosen[:1]
+                )
+            )
         except InputError:
-            return list(self._table_rows(table))
-        rows = []
-        for line, (name, _, offset, duration) in cells:
-            where = f"{table}, line {line}"
-            rows.append(_ListedClip("", name, where, "", _stretch(offset, duration, where)))
-        return rows
+            return self._table_rows(table)
+        return self._rows(table, _RECORDING, chosen)
 
     def _listed_in(self, part: str) -> list[Clip]:
         listing = Path(part)
         if listing.is_dir():
             listing /= "wav.scp"
-            rows = self._kaldi_rows(listing.parent)
+            rows: Iterable[_ListedClip] = self._kaldi_rows(listing.parent)
         elif part.lower().endswith(_LIBRISPEECH):
             rows = self._librispeech_rows(part)
         else:
@@ -124,18 +119,58 @@ class ClipFinder:
                     return self.locator.find(str(path), listing, row.where)
             raise
 
-    def _table_rows(self, path: str) -> Iterator[_ListedClip]:
+    def _table_rows(self, path: str) -> list[_ListedClip]:
         self.locator.find(path, None, "the data")
-        encoding = self.locator.encoding
-        if not self.columns and (spoken := read_ljspeech(Path(path), encoding, _COLUMNS)):
-            for line, (name, text) in spoken:
-                yield _ListedClip(Path(name).stem, name, f"{path}, line {line}", text, {})
-            return
-        for line, cells in read_table(path, encoding, _COLUMNS, self.columns):
-            name, text, speaker, offset, duration = cells
+        roles = _RECORDING | _TRANSCRIPT
+        if not self.columns and (
+            spoken := read_ljspeech(Path(path), self.locator.encoding, ClipColumns(roles))
+        ):
+            return [
+                _ListedClip(Path(name).stem, name, f"{path}, line {line}", text, {})
+                for line, (name, text) in spoken
+            ]
+        return self._rows(path, roles, self.columns)
+
+    def _rows(
+        self, path: str, roles: Mapping[str, Sequence[str]], chosen: Chosen
+    ) -> list[_ListedClip]:
+        """Read the recordings, the transcripts if those are among the roles, and any segments."""
+        has_times = len(chosen or ()) == len(roles) + len(_TIMES)
+        columns = ClipColumns({**roles, **(_TIMES if has_times else {})})
+        rate = cache(lambda name: rate_of(self._whole(name, path)))
+        rows = []
+        for line, cells in read_table(path, self.locator.encoding, columns, chosen):
             where = f"{path}, line {line}"
-            details = {"speaker": speaker, **_stretch(offset, duration, where)}
-            yield _ListedClip(Path(name).stem, name, where, text, details)
+            *own, speaker = cells[:-3]
+            times, names = cells[-3:], columns.names_of_times
+            if has_times:
+                times, names = [*own[-2:], ""], [*(columns.found_names[-2:] or ["", ""]), ""]
+            start, end = parse_stretch(times, names, partial(rate, own[0]), where)
+            details = {"speaker": speaker, "start": start, "end": end}
+            text = own[1] if len(roles) > 1 else ""
+            rows.append(_ListedClip(Path(own[0]).stem, own[0], where, text, details))
+        if not any(row.details["start"] or row.details["end"] for row in rows):
+            if len(columns.names) > 3 or (chosen and not columns.names):
+                _refuse_if_segments(rows, path)
+            return rows
+        if self._are_cut_already(rows, path):
+            log.info("%s: each recording is as long as its segment, and is read whole", path)
+            return [row._replace(details={"speaker": row.details["speaker"]}) for row in rows]
+        if not any(row.details["end"] for row in rows):
+            _end_at_next_start(rows)
+        return rows
+
+    def _whole(self, name: str, table: str) -> Clip:
+        return Clip("", self._locate(_ListedClip("", name, table, "", {}), Path(table)))
+
+    def _are_cut_already(self, rows: list[_ListedClip], table: str) -> bool:
+        """Tell whether the times are those in some longer recording, which the files are from."""
+        last = max(rows, key=lambda row: row.details["start"])
+        start, end = last.details["start"], last.details["end"]
+        if end and start > _SLACK and len({row.location for row in rows}) == len(rows):
+            with suppress(InputError):  # it is named when it is read
+                return abs(seconds_of(self._whole(last.location, table)) - (end - start)) < _SLACK
+        return False
 
     def _librispeech_rows(self, path: str) -> Iterator[_ListedClip]:
         """Each line has a key, SPEAKER-CHAPTER-NUMBER, which is the name of a file beside it."""
@@ -183,8 +218,7 @@ class ClipFinder:
         alone = []
         for recording in map(Path, recordings):
             file = self.locator.find(str(recording), None, "the data")
-            texts = (recording.with_suffix(suffix) for suffix in _TEXT_SUFFIXES)
-            if found := next(filter(Path.is_file, texts), None):
+            if found := _text_beside(recording):
                 text_file = self.locator.find(str(found), None, "the data")
                 text = " ".join(read_lines(text_file.path, self.locator.encoding))
                 clips.append(Clip(recording.stem, file, single_spaced(text)))
@@ -195,19 +229,73 @@ class ClipFinder:
             log.warning("%s: %s (%s)", corpus, problem, first_few(alone))
         return clips
 
+    def _parts_of(self, path: str, is_for_training: bool) -> list[str]:
+        """List the recordings, the tables and the Kaldi folders that a path stands for."""
+        if split := _common_voice_split(Path(path), is_for_training):
+            return split
+        parts = find_parts(path, ["wav.scp"], _is_listing)
+        if parts == [path] and Path(path).is_dir():
+            return find_parts(path, ["wav.scp"], is_audio)
+        if parts == [path] and not Path(path).exists():  # a pattern that matches only folders
+            folders = (name for name in paths_under(path) if Path(name).is_dir())
+            return [x for name in folders for x in self._parts_of(name, is_for_training)] or parts
+        return parts if parts == [path] else self._without_other_tables(parts, path)
 
-def _parts_of(path: str, is_for_training: bool) -> list[str]:
-    """List the recordings, the tables and the Kaldi folders that a path stands for."""
-    parts = _common_voice_split(Path(path), is_for_training)
-    parts = parts or find_parts(path, ["wav.scp"], _is_listing)
-    if parts == [path] and Path(path).is_dir():
-        return find_parts(path, ["wav.scp"], is_audio)
-    if parts == [path] and not Path(path).exists():  # a pattern that matches nothing but folders
-        folders = (name for name in paths_under(path) if Path(name).is_dir())
-        return [part for name in folders for part in _parts_of(name, is_for_training)] or parts
-    recordings = (Path(part) for part in parts if is_audio(part))
-    texts = {recording.with_suffix(x) for recording in recordings for x in _TEXT_SUFFIXES}
-    return [part for part in parts if Path(part) not in texts]
+    def _without_other_tables(self, parts: list[str], path: str) -> list[str]:
+        """Leave out the tables of speakers and the like, and the texts that go with recordings.
+
+        Unless its header has a transcript, a table must name a recording that has none otherwise.
+        """
+        recordings = [name for name in paths_under(path) if is_audio(name)]
+        texts = {text: name for name in recordings if (text := _text_beside(Path(name)))}
+        parts = [part for part in parts if Path(part) not in texts]
+        if not texts and len(parts) == 1:
+            return parts
+        listed = {x: self._named_under_header(x) for x in parts if kind_of(x) in TABLES}
+        transcribed = {
+            Path(x).name for own in (texts.values(), *listed.values()) for x in own or ()
+        }
+        others = [
+            table
+            for table, own in listed.items()
+            if own is None and transcribed >= _recordings_named_in(table, self.locator.encoding)
+        ]
+        if not (kept := [x for x in parts if x not in others] or (recordings if texts else [])):
+            return parts  # for their reader to say what is wrong
+        if others:
+            names = first_few([Path(table).name for table in others])
+            log.info("%s: not reading what lists no transcripts of recordings (%s)", path, names)
+        return kept
+
+    def _named_under_header(self, table: str) -> list[str] | None:
+        """List the recordings of a table, if its header or its layout says that it has clips."""
+        encoding = self.locator.encoding
+        columns = ClipColumns(_RECORDING | _TRANSCRIPT)
+        names = []
+        with suppress(InputError):
+            if spoken := read_ljspeech(Path(table), encoding, columns):
+                return [f"{row.cells[0]}.wav" for row in spoken]
+            rows = read_table(table, encoding, columns, self.columns and self.columns[:2])
+            names = [row.cells[0] for row in rows]
+        return names if columns.found_names else None
+
+
+def _recordings_named_in(table: str, encoding: str) -> set[str]:
+    """Look at the start of a table that may well be faulty."""
+    cells: list[str] = []
+    with suppress(InputError):
+        if kind_of(table) in (Kind.WORKBOOK, Kind.PARQUET):
+            rows = read_table(table, encoding, ClipColumns(_RECORDING), [1])
+            cells += (row.cells[0] for row in islice(rows, _SAMPLE_ROWS))
+        else:
+            lines = islice(read_lines(table, encoding), _SAMPLE_ROWS)
+            cells += (cell for line in lines for cell in re.split(r'[\t,;|"]', line))
+    return {Path(cell.strip()).name for cell in cells if is_audio(cell.strip())}
+
+
+def _text_beside(recording: Path) -> Path | None:
+    names = (f"{x}{suffix}" for x in (recording.stem, recording.name) for suffix in _TEXT_SUFFIXES)
+    return next(filter(Path.is_file, map(recording.with_name, names)), None)
 
 
 def _is_listing(path: str) -> bool:
@@ -228,15 +316,25 @@ def _common_voice_split(folder: Path, is_for_training: bool) -> list[str]:
     return [str(folder / name) for name in splits[:1]]
 
 
-def _stretch(offset: str, duration: str, where: str) -> dict[str, float | None]:
-    """Read NeMo's way to name a part of a recording. Without an offset, all of it is meant."""
-    if not offset:
-        return {}
-    with suppress(ValueError):
-        start, length = (float(cell.replace(",", ".") or 0) for cell in (offset, duration))
-        if 0 <= start < math.inf and 0 <= length < math.inf:
-            return {"start": start, "end": start + length if length else None}
-    raise InputError(f"{where}: the offset and the duration must be numbers of seconds, from 0")
+def _refuse_if_segments(rows: list[_ListedClip], table: str) -> None:
+    """Several transcripts for each recording suggest times, in columns that were not recognised."""
+    recordings = len({row.location for row in rows})
+    if rows and len({(row.location, row.text) for row in rows}) >= 2 * recordings:
+        raise InputError(
+            f"{table} has several transcripts for a recording. If they are of its segments, name "
+            "the recording, the transcript, the start and the end, as in data.columns=1,4,2,3; "
+            "if each is of all of it, remove the other columns"
+        )
+
+
+def _end_at_next_start(rows: list[_ListedClip]) -> None:
+    starts = defaultdict(list)
+    for row in sorted(rows, key=lambda row: row.details["start"]):
+        starts[row.location].append(row.details["start"])
+    for row in rows:
+        own = starts[row.location]
+        following = bisect_right(own, row.details["start"])
+        row.details["end"] = own[following] if following < len(own) else None
 
 
 def _parse_segment(segment: str) -> dict[str, Any]:

@@ -9,17 +9,17 @@ from enum import IntFlag, auto
 import numpy as np
 from numpy.typing import NDArray
 
-from seqloom.errors import InputError, import_extra
-from seqloom.formats.audio.containers import Stream, UnreadableAudio, open_audio
+from seqloom.errors import InputError
+from seqloom.formats.audio.containers import Stream, open_audio, resampled
+from seqloom.formats.audio.parts import UnreadableAudio
 from seqloom.formats.kaldi.locations import InputFile
 
 Waveform = NDArray[np.float32]
 """Mono, on the scale of 16-bit integers as in Kaldi."""
 
-_LOWEST_RATE = 1000
-_HIGHEST_RATE = 768_000
 _FULL_SCALE = 32768
 _OVERRUN = 0.5  # the seconds by which Kaldi lets a segment end after its recording
+_OTHER_UNITS = "; a table names any other unit in its header, as in start_ms or start_sample"
 _CLIPPED_SHARE = 0.01
 _CANCELLED = 0.01  # the most that is left of the channels' peak, if they are in opposite phase
 
@@ -42,9 +42,14 @@ class Clip:
     """Kaldi's name for the recording, if the clip is one of its segments."""
 
     @property
+    def name(self) -> str:
+        """Tell apart the segments that a table lists, which share their recording's key."""
+        return f"{self.key} at {self.start:g} s" if self.start and not self.recording else self.key
+
+    @property
     def where(self) -> str:
         """Name the file and any utterance, for messages."""
-        return f"{self.file.name}, utterance {self.key}" if self.key else self.file.name
+        return f"{self.file.name}, utterance {self.name}" if self.key else self.file.name
 
 
 class Fault(IntFlag):
@@ -60,7 +65,7 @@ FAULTS_IN_WORDS = {
     Fault.EMPTY: "empty",
     Fault.SILENT: "silent after mixing down",
     Fault.CLIPPED: "clipped in more than 1% of the samples",
-    Fault.CUT_OFF: "shorter than the header states",
+    Fault.CUT_OFF: "cut off or damaged",
 }
 
 
@@ -83,13 +88,7 @@ class Reading:
         """Yield a second at a time, at that rate."""
         with _opened(self.clip) as stream:
             self.rate = stream.rate
-            blocks = self._mixed_down(stream)
-            if stream.rate == rate:
-                yield from blocks
-                return
-            resampler = import_extra("soxr", "speech").ResampleStream(stream.rate, rate, 1)
-            yield from map(resampler.resample_chunk, blocks)
-            yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+            yield from resampled(self._mixed_down(stream), stream.rate, rate)
 
     def _mixed_down(self, stream: Stream) -> Iterator[Waveform]:
         clipped = 0.0
@@ -117,7 +116,8 @@ class Reading:
         rate = stream.rate
         self._refuse_if_longer(min(clip.end or math.inf, stream.seconds or 0) - clip.start)
         wanted = math.inf if clip.end is None else round(clip.end * rate) - round(clip.start * rate)
-        while len(channels := stream.read(int(min(wanted - self.samples, rate)))):
+        while self.samples < wanted and (block := next(stream.blocks, None)) is not None:
+            channels = block[: int(min(wanted - self.samples, len(block)))]
             self.samples += len(channels)
             self._refuse_if_longer(self.seconds)
             if clip.channel is None:
@@ -129,9 +129,10 @@ class Reading:
         reached = clip.start + self.seconds
         if (clip.start and not self.samples) or (clip.end or 0) > reached + _OVERRUN:
             end = "its end" if clip.end is None else f"{clip.end:g} s"
+            is_far_off = (clip.end or clip.start) > 10 * (stream.seconds or reached)
             raise UnreadableAudio(
                 f"it has at most {stream.seconds or reached:.2f} s of audio, "
-                f"and {clip.start:g} s to {end} is wanted"
+                f"and {clip.start:g} s to {end} is wanted{_OTHER_UNITS if is_far_off else ''}"
             )
 
     def _refuse_if_longer(self, seconds: float) -> None:
@@ -144,15 +145,15 @@ def rate_of(clip: Clip) -> int:
         return stream.rate
 
 
+def seconds_of(clip: Clip) -> float:
+    with _opened(clip) as stream:
+        return stream.length()
+
+
 @contextmanager
 def _opened(clip: Clip) -> Iterator[Stream]:
     try:
         with open_audio(clip.file.path, clip.offset, clip.start) as stream:
-            if not _LOWEST_RATE <= stream.rate <= _HIGHEST_RATE:
-                raise UnreadableAudio(
-                    f"its sample rate, {stream.rate:,} Hz, "
-                    f"is not from {_LOWEST_RATE:,} to {_HIGHEST_RATE:,}"
-                )
             yield stream
     except UnreadableAudio as error:
         raise InputError(f"{clip.where}: {error}") from error

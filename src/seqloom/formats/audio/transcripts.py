@@ -16,6 +16,7 @@ from seqloom.errors import InputError
 from seqloom.files import PathLike
 from seqloom.formats.audio.words import joined
 from seqloom.formats.outputs import is_stream, writing
+from seqloom.terminal import printable
 
 _LINE_COLUMNS = 42
 _LONGEST_CUE = 7.0  # seconds, as are the next three
@@ -23,6 +24,8 @@ _SHORTEST_CUE = 1.0
 _LINGER = 0.3
 _PAUSE = 0.7
 _SENTENCE_END = re.compile("[.!?\u3002\uff01\uff1f]$")
+_FORMULA = re.compile(r"\s*(?![+-][\d.,]+%?$)[=+@-].*[\w\"]", re.DOTALL)
+_LEFT_BY_JSON = re.compile("[\x7f-\x9f]")  # the control characters that it need not escape
 _SRT_MARKUP = re.compile(r"[<{]|--(?=>)")
 
 
@@ -34,6 +37,8 @@ class Word:
     end: float
     confidence: float
     """The geometric mean, over its characters, of the highest posterior that each has."""
+    aligned: bool = True
+    """If not, the word of a given transcript was not heard, and its times are only a guess."""
 
 
 @dataclass(frozen=True)
@@ -70,17 +75,32 @@ def _text(transcript: Transcript) -> str:
 def _tsv(transcript: Transcript) -> str:
     table = io.StringIO()
     csv.writer(table, delimiter="\t", lineterminator="\n").writerows(
-        (transcript.file, f"{x.start:.3f}", f"{x.end:.3f}", x.word, f"{x.confidence:.4f}")
+        (
+            _cell(transcript.file),
+            f"{x.start:.3f}",
+            f"{x.end:.3f}",
+            _cell(x.word),
+            f"{x.confidence:.4f}",
+        )
         for x in transcript.words
     )
     return table.getvalue()
+
+
+def _cell(text: str) -> str:
+    """An apostrophe keeps a spreadsheet from taking the text for a formula."""
+    return f"'{text}" if _FORMULA.match(text) else text
 
 
 def _json(transcript: Transcript) -> str:
     record = asdict(transcript)
     optional = [key for key in ("utterance", "error") if record[key]]
     shown = {key: record[key] for key in ("file", *optional, "text", "words")}
-    return json.dumps(shown, ensure_ascii=False) + "\n"
+    for word in shown["words"]:
+        if word["aligned"]:
+            del word["aligned"]
+    line = json.dumps(shown, ensure_ascii=False)
+    return _LEFT_BY_JSON.sub(lambda match: json.dumps(match[0]).strip('"'), line) + "\n"
 
 
 def _ctm(transcript: Transcript) -> str:
@@ -93,23 +113,32 @@ def _ctm(transcript: Transcript) -> str:
 
 
 def _textgrid(transcript: Transcript) -> str:
-    """Praat's long text form, with one tier whose intervals leave no gaps."""
+    """Praat's long text form. Words that were not aligned have a tier of their own."""
+    tiers = {"words": [word for word in transcript.words if word.aligned]}
+    if unaligned := [word for word in transcript.words if not word.aligned]:
+        tiers["unaligned"] = unaligned
+    extent = [f"xmin = {transcript.start}", f"xmax = {transcript.end}"]
+    lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', "", *extent]
+    lines += ["tiers? <exists>", f"size = {len(tiers)}", "item []:"]
+    for number, (name, words) in enumerate(tiers.items(), 1):
+        tier = ['class = "IntervalTier"', f'name = "{name}"', *extent]
+        tier += _intervals(words, transcript.start, transcript.end)
+        lines += [f"    item [{number}]:", *(f"        {line}" for line in tier)]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _intervals(words: Sequence[Word], time: float, last: float) -> Iterator[str]:
+    """Yield the lines of intervals that leave no gaps."""
     intervals = []
-    time = transcript.start
-    for word in transcript.words:
+    for word in words:
         intervals += [(time, word.start, ""), (word.start, word.end, word.word)]
         time = word.end
-    intervals = [x for x in (*intervals, (time, transcript.end, "")) if x[0] < x[1]]
-    extent = [f"xmin = {transcript.start}", f"xmax = {transcript.end}"]
-    tier = ['class = "IntervalTier"', 'name = "words"', *extent]
-    tier.append(f"intervals: size = {len(intervals)}")
+    intervals = [x for x in (*intervals, (time, last, "")) if x[0] < x[1]]
+    yield f"intervals: size = {len(intervals)}"
     for number, (start, end, text) in enumerate(intervals, 1):
-        tier += [f"intervals [{number}]:", f"    xmin = {start}", f"    xmax = {end}"]
         escaped = text.replace('"', '""')
-        tier.append(f'    text = "{escaped}"')
-    lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', "", *extent]
-    lines += ["tiers? <exists>", "size = 1", "item []:", "    item [1]:"]
-    return "".join(f"{line}\n" for line in (*lines, *(f"        {line}" for line in tier)))
+        yield from (f"intervals [{number}]:", f"    xmin = {start}", f"    xmax = {end}")
+        yield f'    text = "{escaped}"'
 
 
 def _srt(transcript: Transcript) -> str:
@@ -197,7 +226,7 @@ def open_output(form: Format, place: PathLike, overwrite: bool) -> Iterator[Writ
     with writing(place, overwrite=overwrite) as stream:
 
         def put(text: str) -> None:
-            stream.write(text.encode(errors="surrogateescape"))
+            stream.write(printable(text).encode(errors="surrogateescape"))
             stream.flush()
 
         if form.suffix:
@@ -233,6 +262,6 @@ def _into_folder(form: Format, folder: Path, overwrite: bool) -> Write:
         taken.add(name.casefold())
         if not transcript.error:
             with writing(folder / f"{name}{form.suffix}", overwrite=overwrite) as stream:
-                stream.write(form.write(transcript).encode())
+                stream.write(printable(form.write(transcript)).encode())
 
     return write

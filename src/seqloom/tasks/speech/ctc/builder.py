@@ -6,12 +6,13 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from seqloom.data.corpora import ExampleIndex
 from seqloom.data.holding_out import HoldingOut, Split, hold_out_speakers
 from seqloom.data.layout import Indices
 from seqloom.data.tokenizers import KINDS, Tokenizer, learn_tokenizer
-from seqloom.errors import InputError, first_few, log
+from seqloom.errors import InputError, first_few, log, quoted
 from seqloom.formats.audio.samples import FAULTS_IN_WORDS, Fault
 from seqloom.runs.outcome import Baseline
 from seqloom.tasks.builder import Builder, Bundle, extend_tokenizer
@@ -26,14 +27,20 @@ from seqloom.tasks.speech.ctc.corpus import (
     Transcripts,
     read_transcribed,
 )
-from seqloom.tasks.speech.ctc.filterbanks import levelled
+from seqloom.tasks.speech.ctc.filterbanks import FRAMES_A_SECOND, levelled
 from seqloom.tasks.speech.ctc.language_model import LanguageModel
 from seqloom.tasks.speech.ctc.loaded import Recognizer, show_transcripts
-from seqloom.tasks.speech.ctc.normalisation import CURRENT_NORMALISATION, Normalisation
+from seqloom.tasks.speech.ctc.normalisation import Normalisation
 from seqloom.tasks.speech.ctc.settings import SIZES, CTCSettings
 from seqloom.tasks.speech.ctc.task import CTCTask
 from seqloom.tasks.speech.features import FeatureStatistics
 from seqloom.tasks.speech.model import Normaliser, SpeechModel
+
+_UNTRANSCRIBED = "without a transcript"
+_CUT_UP = (
+    "list a long recording's sentences in a table with the columns path, start, end and text, "
+    "whose times `seqloom align` can find with another model, or raise data.max_seconds"
+)
 
 
 class CTCBuilder(Builder[CTCSettings, CTCAssets, CTCModel]):
@@ -52,7 +59,17 @@ class CTCBuilder(Builder[CTCSettings, CTCAssets, CTCModel]):
     def training_examples(self) -> ExampleIndex:
         return self._read_training_corpus().index
 
+    @property
+    def training_items(self) -> Indices:
+        return self._read_training_corpus().transcribed(super().training_items)
+
     def choose_held_out(self, examples: ExampleIndex) -> Split:
+        items = self._read_training_corpus().transcribed(examples.items)
+        split = self.choose_among(examples.select(items))
+        return Split(items[split.training], items[split.held_out])
+
+    def choose_among(self, examples: ExampleIndex) -> Split:
+        """Hold some out, whether they have transcripts or not."""
         speakers = self._read_training_corpus().speakers_of(examples.items)
         if any(speakers):
             return hold_out_speakers(examples, speakers, self.holding_out)
@@ -69,7 +86,7 @@ class CTCBuilder(Builder[CTCSettings, CTCAssets, CTCModel]):
         vocab = self.settings.vocab
         texts = self._transcripts(corpus)
         tokenizer = learn_tokenizer(vocab.kind, vocab.size, texts, lambda: texts)
-        assets = CTCAssets(statistics, tokenizer, CURRENT_NORMALISATION, None)
+        assets = CTCAssets(statistics, tokenizer, corpus.normalisation, None)
         return self._with_language_model_of(texts, assets)
 
     def adapt_assets(self, assets: CTCAssets) -> CTCAssets:
@@ -82,7 +99,8 @@ class CTCBuilder(Builder[CTCSettings, CTCAssets, CTCModel]):
         assets = CTCAssets(
             AudioStatistics.load(folder), tokenizer, Normalisation.load(folder), None
         )
-        load = partial(LanguageModel.load, folder, self.settings.data.normalise)
+        rules = assets.normalisation if self.settings.data.normalise else None
+        load = partial(LanguageModel.load, folder, rules)
         return self._with_language_model(assets, load, prune=False)
 
     def resume_assets(self, assets: CTCAssets) -> CTCAssets:
@@ -106,18 +124,23 @@ class CTCBuilder(Builder[CTCSettings, CTCAssets, CTCModel]):
         sample_rate = assets.statistics.sample_rate
         corpus = read_transcribed(paths, self.settings, sample_rate, assets.normalisation)
         encoded, _ = self._encode(assets, corpus, is_for_training=False)
-        return Transcripts(encoded, corpus.index.items, self.settings)
+        return Transcripts(encoded, corpus.transcribed(corpus.index.items), self.settings)
 
     def read_training(self, assets: CTCAssets) -> tuple[Transcripts, Transcripts | None]:
         corpus = self._read_training_corpus(assets)
         encoded, usable = self._encode(assets, corpus, is_for_training=True)
         items = np.intersect1d(usable, self.training_items)
         if not len(items):
-            raise InputError(f"{corpus.name}: no utterance is left to train on")
+            causes = " or ".join(x for x, has in self._faults(encoded).items() if has.any())
+            raise InputError(
+                f"{corpus.name}: no utterance is left to train on, as they are {causes}"
+            )
         # Masks are filled with this corpus's mean, which a fine-tuned model's assets do not have.
         statistics = self._measure(corpus) if self.settings.train.init_from else assets.statistics
         augment = Augmenter(self.settings, corpus.sample_rate, statistics.mean)
-        valid = Transcripts(encoded, self.split.held_out, self.settings) if self.split else None
+        valid = None
+        if self.split:
+            valid = Transcripts(encoded, corpus.transcribed(self.split.held_out), self.settings)
         return Transcripts(encoded, items, self.settings, augment), valid
 
     def make_model(self, assets: CTCAssets) -> CTCModel:
@@ -143,10 +166,12 @@ class CTCBuilder(Builder[CTCSettings, CTCAssets, CTCModel]):
         """Read it for those assets or for new ones, and once, since its tables may run commands."""
         if self._training_corpus is None:
             rate = assets.statistics.sample_rate if assets else self.settings.features.sample_rate
-            normalisation = assets.normalisation if assets else CURRENT_NORMALISATION
-            self._training_corpus = read_transcribed(
+            normalisation = assets.normalisation if assets else None
+            corpus = read_transcribed(
                 self.training_paths, self.settings, rate, normalisation, is_for_training=True
             )
+            _refuse_if_all_too_long(corpus, self.settings.data.max_seconds)
+            self._training_corpus = corpus
         return self._training_corpus
 
     def _transcripts(self, corpus: TranscribedCorpus) -> list[str]:
@@ -187,23 +212,43 @@ class CTCBuilder(Builder[CTCSettings, CTCAssets, CTCModel]):
         """Encode the transcripts, name the faulty utterances, and find those fit to train on."""
         targets = assets.tokenizer.encode([clip.text for clip in corpus.clips])
         encoded = EncodedCorpus.of(corpus, targets, self.settings)
+        if corpus.dropped:
+            commonest = quoted([mark for mark, _ in corpus.dropped.most_common()])
+            log.info("%s: data.normalise drops %s from the transcripts", corpus.name, commonest)
         has_words = np.array([*map(bool, targets)])
         is_unfit = encoded.is_too_short | encoded.is_too_long | corpus.has(Fault.EMPTY)
-        is_unfit |= corpus.has(Fault.SILENT) & has_words
-
-        longest = f"longer than data.max_seconds={self.settings.data.max_seconds:g}"
-        faults = {words: corpus.has(fault) for fault, words in FAULTS_IN_WORDS.items()}
-        faults["too short for their transcripts"] = encoded.is_too_short & ~corpus.has(Fault.EMPTY)
-        faults["without a transcript"] = ~has_words & ~is_unfit & ~corpus.has(Fault.SILENT)
-        faults[longest] = encoded.is_too_long
-        for words, has_it in faults.items():
-            if names := [corpus.clips[item].key for item in np.flatnonzero(has_it)]:
-                if is_for_training:
-                    fate = "are left out" if is_unfit[has_it].all() else "are used all the same"
+        is_unfit |= (corpus.has(Fault.SILENT) & has_words) | ~corpus.is_transcribed
+        for words, has_it in self._faults(encoded).items():
+            if names := [corpus.clips[item].name for item in np.flatnonzero(has_it)]:
+                if is_unfit[has_it].all() if is_for_training else words == _UNTRANSCRIBED:
+                    fate = "are left out"
+                elif is_for_training:
+                    fate = "are used all the same"
                 elif (encoded.is_too_short | encoded.is_too_long)[has_it].all():
                     fate = "count in the error rates but not in the loss"
                 else:
                     fate = "count like the others"
+                if is_for_training and has_it is encoded.is_too_long:
+                    fate += f". To use them, {_CUT_UP}"
                 problem = f"{len(names)} utterances are {words} ({first_few(names)})"
                 log.warning("%s: %s; they %s", corpus.name, problem, fate)
         return encoded, np.flatnonzero(~is_unfit)
+
+    def _faults(self, encoded: EncodedCorpus) -> dict[str, NDArray[np.bool_]]:
+        corpus = encoded.corpus
+        return {
+            **{words: corpus.has(fault) for fault, words in FAULTS_IN_WORDS.items()},
+            "too short for their transcripts": encoded.is_too_short & ~corpus.has(Fault.EMPTY),
+            _UNTRANSCRIBED: ~corpus.is_transcribed,
+            f"longer than data.max_seconds={self.settings.data.max_seconds:g}": encoded.is_too_long,
+        }
+
+
+def _refuse_if_all_too_long(corpus: TranscribedCorpus, most: float) -> None:
+    """This comes before holding out, which would ask for more of them."""
+    shortest = corpus.stored.features.lengths[corpus.is_transcribed].min() / FRAMES_A_SECOND
+    if shortest > most:
+        raise InputError(
+            f"{corpus.name}: no utterance is left to train on, as even the shortest, of "
+            f"{shortest:,.0f} s, is longer than data.max_seconds={most:g}; {_CUT_UP}"
+        )

@@ -16,7 +16,7 @@ from seqloom.data.dataset import Dataset
 from seqloom.data.layout import Ids, Indices, Lengths, Rows
 from seqloom.data.plans import ITEM
 from seqloom.data.tokenizers import Tokenizer
-from seqloom.errors import InputError, first_few
+from seqloom.errors import InputError, first_few, quoted
 from seqloom.files import read_json, write_json
 from seqloom.formats.audio.corpora import ClipFinder
 from seqloom.formats.audio.samples import FAULTS_IN_WORDS, Clip, Fault, Reading, rate_of
@@ -30,6 +30,7 @@ from seqloom.tasks.speech.ctc.filterbanks import (
     stack_frames,
 )
 from seqloom.tasks.speech.ctc.normalisation import Normalisation
+from seqloom.tasks.speech.ctc.orthography import normalisation_for
 from seqloom.tasks.speech.ctc.settings import AudioFeatureSettings, CTCSettings
 from seqloom.tasks.speech.features import (
     FeatureBatch,
@@ -40,8 +41,10 @@ from seqloom.tasks.speech.features import (
     store_features,
 )
 
+_READER = 2  # raise it whenever the same file would give other samples
 _RATE, _FAULTS = range(2)  # the notes stored for each clip: its file's rate, and its faults
 _CLIPS_FOR_RATE = 100
+_MOST_LISTED = 30
 
 
 @dataclass(frozen=True)
@@ -54,9 +57,17 @@ class TranscribedCorpus:
     stored: StoredFeatures
     sources: dict[str, str]
     index: ExampleIndex
+    normalisation: Normalisation
+    dropped: Counter[str]
+    """The events and the punctuation that the transcripts had."""
+    is_transcribed: NDArray[np.bool_]
+    """Whether each has a word, or an event such as `[noise]`, which says that there is none."""
 
     def has(self, fault: Fault) -> NDArray[np.bool_]:
         return self.stored.notes[:, _FAULTS] & int(fault) != 0
+
+    def transcribed(self, items: Indices) -> Indices:
+        return items[self.is_transcribed[items]]
 
     def speakers_of(self, items: Indices) -> list[str]:
         return [self.clips[item].speaker for item in items]
@@ -66,18 +77,29 @@ def read_transcribed(
     paths: Sequence[str],
     settings: CTCSettings,
     sample_rate: int,
-    normalisation: Normalisation,
+    normalisation: Normalisation | None,
     is_for_training: bool = False,
 ) -> TranscribedCorpus:
-    """Read some corpora. With a `sample_rate` of 0, it is chosen to suit them."""
+    """Read some corpora. A `sample_rate` of 0 and a missing normalisation are chosen for them."""
     data = settings.data
     bins = settings.features.bins
     with data.locator() as locator:
         finder = ClipFinder(locator, data.columns)
         by_corpus = [finder.corpus(path, is_for_training) for path in paths]
         clips = [clip for own in by_corpus for clip in own]
-        if data.normalise:
-            clips = [replace(clip, text=normalisation(clip.text)) for clip in clips]
+        normalisation = normalisation or normalisation_for([clip.text for clip in clips])
+        dropped: Counter[str] = Counter()
+        is_transcribed = np.array([bool(clip.text) for clip in clips])
+        for item, clip in enumerate(clips if data.normalise else ()):
+            speech = normalisation.speech_in(clip.text)
+            clips[item] = replace(clip, text=normalisation.spelled(speech.text))
+            dropped.update(x[:_MOST_LISTED] for x in (*speech.events, *speech.punctuation))
+            is_transcribed[item] = bool(clips[item].text or speech.events)
+        if not any(clip.text for clip in clips) and (is_for_training or not is_transcribed.any()):
+            raise InputError(
+                f"{first_few(paths)}: its transcripts have nothing but events and punctuation "
+                f"({quoted([*dropped])}); if those are speech, add data.normalise=false"
+            )
         sources = locator.sources()
         stretches = [(sources[x.file.name], x.offset, x.channel, x.start, x.end) for x in clips]
         rate = sample_rate or _capped(_commonest_rate(clips, stretches), settings.features)
@@ -87,9 +109,19 @@ def read_transcribed(
             features = np.concatenate([*filterbanks(reading.blocks(rate), rate, bins)])
             return features, [reading.rate, reading.faults]
 
-        stored = store_features([stretches, rate, bins], clips, read)
+        stored = store_features([_READER, stretches, rate, bins], clips, read)
     index = ExampleIndex.of(stored.keys, [*map(len, by_corpus)], lambda item: clips[item].where)
-    return TranscribedCorpus(first_few(paths), clips, rate, stored, sources, index)
+    return TranscribedCorpus(
+        first_few(paths),
+        clips,
+        rate,
+        stored,
+        sources,
+        index,
+        normalisation,
+        dropped,
+        is_transcribed,
+    )
 
 
 def _capped(rate: int, features: AudioFeatureSettings) -> int:
@@ -193,6 +225,8 @@ class Transcripts(Dataset):
             "unknown_share": symbols.count(Tokenizer.unknown_id) / max(len(symbols), 1),
             "too_short": int(self.encoded.is_too_short.sum()),
             "too_long": int(self.encoded.is_too_long.sum()),
+            "untranscribed": int((~corpus.is_transcribed).sum()),
+            "dropped": dict(corpus.dropped.most_common(_MOST_LISTED)),
         }
 
     def _example(self, item: int, epoch: int) -> tuple[Features, list[int]]:

@@ -31,16 +31,16 @@ _PRUNED = "# Pruned: no run of words in this model comes from one sentence alone
 
 
 class LanguageModel:
-    """An ARPA file that has been read. With `fold_case`, its words are put in lower case."""
+    """An ARPA file that has been read. With `rules`, its words are put in lower case."""
 
-    def __init__(self, path: Path, fold_case: bool, encoding: str = "utf-8") -> None:
+    def __init__(self, path: Path, rules: Normalisation | None, encoding: str = "utf-8") -> None:
         self.path = path
         self.encoding = encoding
         self.is_pruned = next(read_lines(path, encoding), "") == _PRUNED
         lines = read_lines(path, encoding)
-        self.ngrams = NGramModel(
-            read_arpa(map(str.lower, lines) if fold_case else lines, str(path))
-        )
+        if rules:
+            lines = (line if line == line.lower() else rules.lowered(line) for line in lines)
+        self.ngrams = NGramModel(read_arpa(lines, str(path)))
 
     @cached_property
     def vocabulary(self) -> OpenVocabulary:
@@ -57,7 +57,7 @@ class LanguageModel:
             _write(folder, chain(header, arpa_lines(estimate(sentences, _ORDER, kept))))
 
         with using_cache():
-            return cls(cached(["n-grams", _ORDER, prune, origin], build) / _FILE, fold_case=False)
+            return cls(cached(["n-grams", _ORDER, prune, origin], build) / _FILE, rules=None)
 
     @classmethod
     def open(
@@ -74,7 +74,7 @@ class LanguageModel:
             origin = [digest(path), data.encoding, data.normalise and vars(normalisation)]
             header = islice(read_lines(path, data.encoding), _HEADER_LINES)
             if "\\data\\" in (line.strip().lower() for line in header):
-                model = cls(Path(path), data.normalise, data.encoding)
+                model = cls(Path(path), normalisation if data.normalise else None, data.encoding)
             else:
                 model = cls.learn(
                     origin, lambda: map(prepare, read_lines(path, data.encoding)), prune
@@ -84,8 +84,8 @@ class LanguageModel:
         return model
 
     @classmethod
-    def load(cls, folder: Path, fold_case: bool) -> Self | None:
-        return cls(folder / _FILE, fold_case) if (folder / _FILE).exists() else None
+    def load(cls, folder: Path, rules: Normalisation | None) -> Self | None:
+        return cls(folder / _FILE, rules) if (folder / _FILE).exists() else None
 
     def save(self, folder: Path) -> None:
         _write(folder, read_lines(self.path, self.encoding))

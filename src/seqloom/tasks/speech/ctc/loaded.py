@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from seqloom.data.sequences import with_progress
-from seqloom.errors import InputError, log, refuse
+from seqloom.errors import InputError, log, quoted, refuse
 from seqloom.files import PathLike
 from seqloom.formats.audio.corpora import ClipFinder
 from seqloom.formats.audio.samples import FAULTS_IN_WORDS, Clip, Fault, Reading
@@ -95,7 +95,11 @@ class Recognizer(LoadedModel[CTCSettings, CTCAssets, CTCModel]):
 
         def decode(clip: Clip, pieces: Iterator[Features]) -> tuple[str, list[Word]]:
             whole = np.concatenate(list(pieces))
-            return clip.text, timer.known(whole, clip.text, normalise, clip.start)
+            words = timer.known(whole, clip.text, normalise, clip.start)
+            if lost := [word.word for word in words if not word.aligned]:
+                problem = f"{len(lost):,} of its {len(words):,} words could not be aligned"
+                log.warning("%s: %s, and are marked so (%s)", clip.where, problem, quoted(lost))
+            return clip.text, words
 
         return self._transcripts(as_paths(data), ClipFinder.corpus, decode, on_each, on_inputs)
 

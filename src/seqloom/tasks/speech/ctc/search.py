@@ -1,18 +1,19 @@
 """From filterbanks of any length to log-posteriors, and from those to symbols and timed words."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, groupby
 from typing import TypeVar
 
 import numpy as np
 
+from seqloom.data.layout import Indices
 from seqloom.errors import InputError
 from seqloom.formats.audio.transcripts import Word
 from seqloom.formats.audio.words import WORD, joined_pieces, with_words_apart
 from seqloom.parallel.lanes import Lanes
-from seqloom.search.ctc import align, best_path, prefix_search, steps_needed
+from seqloom.search.ctc import align, align_words, best_path, prefix_search, steps_needed
 from seqloom.search.spelling import WordScorer
 from seqloom.tasks.speech.ctc.assets import CTCAssets
 from seqloom.tasks.speech.ctc.convolutional import CTCModel
@@ -29,6 +30,8 @@ from seqloom.tasks.speech.model import log_posteriors
 T = TypeVar("T")
 
 _HARDLY_EVER = -30.0
+_LEAST_CONFIDENCE = 0.05
+_NEIGHBOURS = 4
 
 
 def log_posteriors_of_pieces(
@@ -98,27 +101,45 @@ class WordTimer:
         self, log_posteriors: Features, symbols: Sequence[int], start: float
     ) -> list[Word]:
         """Time the words that the symbols spell, in a piece that begins at `start`."""
-        found = WORD.finditer(self._spelled(symbols))
-        return self._timed(log_posteriors, symbols, [(x[0], *x.span()) for x in found], start)
+        if not symbols:
+            return []
+        places = [(x[0], *x.span()) for x in WORD.finditer(self._spelled(symbols))]
+        steps = align(log_posteriors, symbols, self.assets.blank_id)
+        return self._timed(log_posteriors, symbols, steps, places, start)
 
     def known(
         self, log_posteriors: Features, text: str, normalise: bool, start: float
     ) -> list[Word]:
-        """Time a transcript's words, as they are written. Mere punctuation is passed over."""
+        """Time a transcript's words, as written. Events and punctuation are passed over."""
+        assets = self.assets
+        rules = assets.normalisation
+        speech = rules.speech_in(text).text if normalise else text
         symbols: list[int] = []
+        is_in_word: list[bool] = []
         places = []
+        unspellable = set()
         length = 0
         for word in WORD.finditer(text):
-            if spoken := self.assets.normalisation(word[0]) if normalise else word[0]:
+            kept = speech[word.start() : word.end()]
+            if spoken := rules.spelled(kept) if normalise else kept:
                 follows_space = text[word.start() - 1 : word.start()].isspace()
-                own = self.assets.encode_word(spoken, not symbols, follows_space)
+                own = assets.encode_word(spoken, not symbols, follows_space)
+                letters = "".join(filter(str.isalnum, spoken)) or spoken
+                if 2 * own.count(assets.tokenizer.unknown_id) > len(letters):
+                    unspellable.add(len(places))
                 spelled = self._spelled(own)
                 length += len(spelled)
                 places.append((word[0], length - len(spelled.lstrip()), length))
                 symbols += own
+                is_in_word += [False, *(bool(assets.spellings[x].strip()) for x in own[:-1])]
         if steps_needed(symbols) > len(log_posteriors):
             raise InputError("it is too short for its transcript")
-        return self._timed(log_posteriors, symbols, places, start)
+        if not symbols:
+            return []
+        steps = align_words(
+            log_posteriors, symbols, is_in_word[1:], assets.blank_id, assets.tokenizer.unknown_id
+        )
+        return _marked(self._timed(log_posteriors, symbols, steps, places, start), unspellable)
 
     def _spelled(self, symbols: Sequence[int]) -> str:
         return "".join(self.assets.spellings[symbol] for symbol in symbols)
@@ -127,6 +148,7 @@ class WordTimer:
         self,
         log_posteriors: Features,
         symbols: Sequence[int],
+        steps: tuple[Indices, Indices],
         places: Iterable[tuple[str, int, int]],
         start: float,
     ) -> list[Word]:
@@ -134,9 +156,7 @@ class WordTimer:
 
         The characters of a symbol share its steps evenly.
         """
-        if not symbols:
-            return []
-        firsts, ends = align(log_posteriors, symbols, self.assets.blank_id)
+        firsts, ends = steps
         peaks = [
             log_posteriors[a:b, x].max() for a, b, x in zip(firsts, ends, symbols, strict=True)
         ]
@@ -155,3 +175,15 @@ class WordTimer:
             )
             for word, first, end in places
         ]
+
+
+def _marked(words: list[Word], unspellable: set[int]) -> list[Word]:
+    """Mark the words that were not heard, and those among many such, which match by chance."""
+    heard = [word.confidence >= _LEAST_CONFIDENCE for word in words]
+    marked = []
+    for place, word in enumerate(words):
+        nearby = range(max(place - _NEIGHBOURS, 0), min(place + _NEIGHBOURS + 1, len(words)))
+        votes = [heard[x] for x in nearby if x not in unspellable]
+        is_aligned = place not in unspellable and heard[place] and 2 * sum(votes) >= len(votes)
+        marked.append(word if is_aligned else replace(word, confidence=0.0, aligned=False))
+    return marked

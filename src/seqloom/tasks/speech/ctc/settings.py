@@ -54,9 +54,10 @@ _USUAL_BONUS = 2.0
 class TranscriptDataSettings(SpeechDataSettings):
     columns: TableColumns = None
     """A table's columns of recordings and transcripts, by name or by number from 1, where its
-    header does not settle them."""
+    header does not settle them. Two more name the starts and the ends of segments."""
     normalise: Annotated[bool, NEVER] = True
-    """Put transcripts in lower case and drop their punctuation, in training and scoring alike."""
+    """Put transcripts in lower case, and drop a sentence's punctuation and events in brackets, in
+    training and scoring alike."""
     max_seconds: Annotated[float, Field(ge=1, le=10_000)] = 60
     """A longer utterance is left out of training and of the loss, whose memory grows with the
     square of its length."""
