@@ -184,6 +184,6 @@ def test_speakers_by_recording_are_not_transcripts(transcripts, header, tmp_path
 def test_a_faulty_table_of_clips_is_not_passed_over(tmp_path):
     record(tmp_path / "a.wav")
     write_lines(tmp_path / "one.csv", ["path,text", "a.wav,x"])
-    write_lines(tmp_path / "two.csv", ["path,words,more", "a.wav,y,z"])
+    write_lines(tmp_path / "two.csv", ["path,words,more", "b.wav,y,z"])
     with pytest.raises(InputError, match="two.csv.*data.columns"):
         listed(tmp_path)

@@ -116,7 +116,7 @@ class WordTimer:
         speech = rules.speech_in(text).text if normalise else text
         symbols: list[int] = []
         is_in_word: list[bool] = []
-        places = []
+        places: list[tuple[str, int, int]] = []
         unspellable = set()
         length = 0
         for word in WORD.finditer(text):
