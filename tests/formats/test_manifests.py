@@ -145,11 +145,12 @@ def test_times_that_cannot_be_read_are_refused(header, times, message, method, t
 def test_times_under_unknown_names_are_asked_for(header, tmp_path):
     record(tmp_path / "a.wav")
     table = write_lines(tmp_path / "a.csv", [*header, "a.wav,0,0.5,x", "a.wav,0.5,1,y"])
-    with pytest.raises(InputError, match="several transcripts.*data.columns=1,4,2,3"):
-        listed(table, None if header else [1, 4])
-    columns = ["path", "text", "von", "bis"] if header else [1, 4, 2, 3]
-    assert listed(table, columns) == [("a.wav", "x", 0, 0.5), ("a.wav", "y", 0.5, 1)]
-    assert listed(table, columns, "recordings") == [("a.wav", "", 0, 0.5), ("a.wav", "", 0.5, 1)]
+    for method in "corpus", "recordings":
+        with pytest.raises(InputError, match="several rows.*data.columns=1,4,2,3"):
+            listed(table, None if header else [1, 4], method)
+    for columns in [[1, 4, 2, 3], *([["path", "text", "von", "bis"]] if header else [])]:
+        assert listed(table, columns) == [("a.wav", "x", 0, 0.5), ("a.wav", "y", 0.5, 1)]
+        assert [x[2:] for x in listed(table, columns, "recordings")] == [(0, 0.5), (0.5, 1)]
 
 
 @pytest.mark.parametrize("transcripts", ["a.txt", "a.wav.txt", "metadata.csv", "clips.tsv"])
@@ -186,4 +187,7 @@ def test_a_faulty_table_of_clips_is_not_passed_over(tmp_path):
     write_lines(tmp_path / "one.csv", ["path,text", "a.wav,x"])
     write_lines(tmp_path / "two.csv", ["path,words,more", "b.wav,y,z"])
     with pytest.raises(InputError, match="two.csv.*data.columns"):
+        listed(tmp_path)
+    (tmp_path / "two.csv").write_bytes("path,text\nb.wav,ça".encode("cp1252"))
+    with pytest.raises(InputError, match="two.csv.*data.encoding"):
         listed(tmp_path)

@@ -9,32 +9,24 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from seqloom.errors import InputError, first_few, log, refuse
+from seqloom.formats.audio.listings import LIBRISPEECH, listings_in, text_beside
 from seqloom.formats.audio.ljspeech import read_ljspeech
 from seqloom.formats.audio.samples import Clip, rate_of, seconds_of
-from seqloom.formats.audio.segments import ClipColumns, parse_stretch
-from seqloom.formats.folders import paths_under
+from seqloom.formats.audio.segments import RECORDING, TRANSCRIPT, ClipColumns, parse_stretch
 from seqloom.formats.kaldi.archives import find_table
-from seqloom.formats.kaldi.locations import InputFile, Locator, find_parts
-from seqloom.formats.kinds import SUFFIXES, TABLES, Kind, is_audio, kind_of
+from seqloom.formats.kaldi.locations import InputFile, Locator
+from seqloom.formats.kinds import SUFFIXES, Kind, is_audio
 from seqloom.formats.tables import read_table
 from seqloom.formats.tables.header import Chosen
 from seqloom.formats.text import normalise_text, read_lines, single_spaced
 
-_PATHS = ("path", "audio path", "file name", "filename", "file", "wav", "audio")
-_RECORDING = {"recording": (*_PATHS, "audio filepath", "wav filename")}
-_TRANSCRIPT = {"transcript": ("text", "transcript", "transcription", "sentence", "label")}
 _TIMES: dict[str, Sequence[str]] = {"start": (), "end": ()}  # `data.columns` may go on to these
 
 _ELSEWHERE = ("clips/{}", "clips/{}.mp3", "wavs/{}", "wavs/{}.wav")  # Common Voice, and LJSpeech
-_COMMON_VOICE_SPLITS = ("train.tsv", "dev.tsv", "test.tsv")
-_LIBRISPEECH = ".trans.txt"
-_TEXT_SUFFIXES = (".txt", ".TXT", ".lab")
-_SAMPLE_ROWS = 20
 _SLACK = 0.1  # seconds
 _IN_ARCHIVE = re.compile(r"(.+):(\d{1,18})")
 
@@ -57,7 +49,7 @@ class ClipFinder:
 
     def corpus(self, path: str, is_for_training: bool = False) -> list[Clip]:
         """List the clips of a file, of a folder, or of all that a pattern matches."""
-        parts = self._parts_of(path, is_for_training)
+        parts = listings_in(path, is_for_training, self.locator.encoding, self.columns)
         clips = [clip for part in parts if not is_audio(part) for clip in self._listed_in(part)]
         clips += self._beside_their_texts([part for part in parts if is_audio(part)], path)
         if not any(clip.text for clip in clips):
@@ -74,23 +66,22 @@ class ClipFinder:
 
     def _recording_rows(self, table: str) -> list[_ListedClip]:
         """Where nothing marks out the recordings' column, the table is read as for training."""
-        chosen = self.columns and [self.columns[0], *self.columns[2:]]
+        chosen = self.columns
+        if chosen:  # the transcript's column may be left out
+            chosen = [chosen[0], *(chosen[-2:] if len(chosen) > 2 else ())]
         try:
-            list(
-                read_table(
-                    table, self.locator.encoding, ClipColumns(_RECORDING), chosen and chosen[:1]
-                )
-            )
+            return self._rows(table, RECORDING, chosen)
         except InputError:
-            return self._table_rows(table)
-        return self._rows(table, _RECORDING, chosen)
+            with suppress(InputError):
+                return self._table_rows(table)
+            raise
 
     def _listed_in(self, part: str) -> list[Clip]:
         listing = Path(part)
         if listing.is_dir():
             listing /= "wav.scp"
             rows: Iterable[_ListedClip] = self._kaldi_rows(listing.parent)
-        elif part.lower().endswith(_LIBRISPEECH):
+        elif part.lower().endswith(LIBRISPEECH):
             rows = self._librispeech_rows(part)
         else:
             rows = self._table_rows(part)
@@ -121,7 +112,7 @@ class ClipFinder:
 
     def _table_rows(self, path: str) -> list[_ListedClip]:
         self.locator.find(path, None, "the data")
-        roles = _RECORDING | _TRANSCRIPT
+        roles = RECORDING | TRANSCRIPT
         if not self.columns and (
             spoken := read_ljspeech(Path(path), self.locator.encoding, ClipColumns(roles))
         ):
@@ -150,7 +141,7 @@ class ClipFinder:
             text = own[1] if len(roles) > 1 else ""
             rows.append(_ListedClip(Path(own[0]).stem, own[0], where, text, details))
         if not any(row.details["start"] or row.details["end"] for row in rows):
-            if len(columns.names) > 3 or (chosen and not columns.names):
+            if columns.has_unknown_pair or (chosen and not columns.names):
                 _refuse_if_segments(rows, path)
             return rows
         if self._are_cut_already(rows, path):
@@ -218,7 +209,7 @@ class ClipFinder:
         alone = []
         for recording in map(Path, recordings):
             file = self.locator.find(str(recording), None, "the data")
-            if found := _text_beside(recording):
+            if found := text_beside(recording):
                 text_file = self.locator.find(str(found), None, "the data")
                 text = " ".join(read_lines(text_file.path, self.locator.encoding))
                 clips.append(Clip(recording.stem, file, single_spaced(text)))
@@ -229,101 +220,15 @@ class ClipFinder:
             log.warning("%s: %s (%s)", corpus, problem, first_few(alone))
         return clips
 
-    def _parts_of(self, path: str, is_for_training: bool) -> list[str]:
-        """List the recordings, the tables and the Kaldi folders that a path stands for."""
-        if split := _common_voice_split(Path(path), is_for_training):
-            return split
-        parts = find_parts(path, ["wav.scp"], _is_listing)
-        if parts == [path] and Path(path).is_dir():
-            return find_parts(path, ["wav.scp"], is_audio)
-        if parts == [path] and not Path(path).exists():  # a pattern that matches only folders
-            folders = (name for name in paths_under(path) if Path(name).is_dir())
-            return [x for name in folders for x in self._parts_of(name, is_for_training)] or parts
-        return parts if parts == [path] else self._without_other_tables(parts, path)
-
-    def _without_other_tables(self, parts: list[str], path: str) -> list[str]:
-        """Leave out the tables of speakers and the like, and the texts that go with recordings.
-
-        Unless its header has a transcript, a table must name a recording that has none otherwise.
-        """
-        recordings = [name for name in paths_under(path) if is_audio(name)]
-        texts = {text: name for name in recordings if (text := _text_beside(Path(name)))}
-        parts = [part for part in parts if Path(part) not in texts]
-        if not texts and len(parts) == 1:
-            return parts
-        listed = {x: self._named_under_header(x) for x in parts if kind_of(x) in TABLES}
-        transcribed = {
-            Path(x).name for own in (texts.values(), *listed.values()) for x in own or ()
-        }
-        others = [
-            table
-            for table, own in listed.items()
-            if own is None and transcribed >= _recordings_named_in(table, self.locator.encoding)
-        ]
-        if not (kept := [x for x in parts if x not in others] or (recordings if texts else [])):
-            return parts  # for their reader to say what is wrong
-        if others:
-            names = first_few([Path(table).name for table in others])
-            log.info("%s: not reading what lists no transcripts of recordings (%s)", path, names)
-        return kept
-
-    def _named_under_header(self, table: str) -> list[str] | None:
-        """List the recordings of a table, if its header or its layout says that it has clips."""
-        encoding = self.locator.encoding
-        columns = ClipColumns(_RECORDING | _TRANSCRIPT)
-        names = []
-        with suppress(InputError):
-            if spoken := read_ljspeech(Path(table), encoding, columns):
-                return [f"{row.cells[0]}.wav" for row in spoken]
-            rows = read_table(table, encoding, columns, self.columns and self.columns[:2])
-            names = [row.cells[0] for row in rows]
-        return names if columns.found_names else None
-
-
-def _recordings_named_in(table: str, encoding: str) -> set[str]:
-    """Look at the start of a table that may well be faulty."""
-    cells: list[str] = []
-    with suppress(InputError):
-        if kind_of(table) in (Kind.WORKBOOK, Kind.PARQUET):
-            rows = read_table(table, encoding, ClipColumns(_RECORDING), [1])
-            cells += (row.cells[0] for row in islice(rows, _SAMPLE_ROWS))
-        else:
-            lines = islice(read_lines(table, encoding), _SAMPLE_ROWS)
-            cells += (cell for line in lines for cell in re.split(r'[\t,;|"]', line))
-    return {Path(cell.strip()).name for cell in cells if is_audio(cell.strip())}
-
-
-def _text_beside(recording: Path) -> Path | None:
-    names = (f"{x}{suffix}" for x in (recording.stem, recording.name) for suffix in _TEXT_SUFFIXES)
-    return next(filter(Path.is_file, map(recording.with_name, names)), None)
-
-
-def _is_listing(path: str) -> bool:
-    name = Path(path).name.lower()
-    is_nemo_manifest = "manifest" in name and kind_of(name) == Kind.JSON
-    return kind_of(name) in TABLES or is_nemo_manifest or name.endswith(_LIBRISPEECH)
-
-
-def _common_voice_split(folder: Path, is_for_training: bool) -> list[str]:
-    """Choose one table of a Common Voice folder, whose others repeat it or are for testing."""
-    if not (folder / "clips").is_dir() or (folder / "wav.scp").exists():
-        return []
-    splits = [name for name in _COMMON_VOICE_SPLITS if (folder / name).is_file()]
-    if len(splits) > 1 and not (is_for_training and splits[0] == "train.tsv"):
-        raise InputError(f"{folder} has {' and '.join(splits)}; name one of them")
-    if splits:
-        log.info("%s: reading %s, and no other table", folder, splits[0])
-    return [str(folder / name) for name in splits[:1]]
-
 
 def _refuse_if_segments(rows: list[_ListedClip], table: str) -> None:
-    """Several transcripts for each recording suggest times, in columns that were not recognised."""
-    recordings = len({row.location for row in rows})
-    if rows and len({(row.location, row.text) for row in rows}) >= 2 * recordings:
+    """Several rows for each recording suggest times, in columns that were not recognised."""
+    different = {(row.location, row.text or row.where) for row in rows}
+    if rows and len(different) >= 2 * len({row.location for row in rows}):
         raise InputError(
-            f"{table} has several transcripts for a recording. If they are of its segments, name "
-            "the recording, the transcript, the start and the end, as in data.columns=1,4,2,3; "
-            "if each is of all of it, remove the other columns"
+            f"{table} has several rows for a recording. If they are its segments, name the "
+            "recording, any transcript, the start and the end, as in data.columns=1,4,2,3; "
+            "if each is all of it, remove the other columns"
         )
 
 

@@ -10,6 +10,10 @@ from seqloom.errors import InputError
 from seqloom.formats.kinds import is_audio
 from seqloom.formats.tables import Columns
 
+_PATHS = ("path", "audio path", "file name", "filename", "file", "wav", "audio")
+RECORDING = {"recording": (*_PATHS, "audio filepath", "wav filename")}
+TRANSCRIPT = {"transcript": ("text", "transcript", "transcription", "sentence", "label")}
+
 _SPEAKER = ("speaker", "speaker id", "client id")
 _NAMES = {
     "start": "start|begin|beginning|beg|onset|from|tmin|xmin|t0|stime|tbeg",
@@ -29,6 +33,7 @@ _FILLER = re.compile(
     r"audio|speech|s|sec|secs|second|seconds|(?:hh? )?mm ss(?: ms| msec)?|ss msec|in)\b"
 )
 _WORD = re.compile(r"[A-Z]?[a-z]+\d?|[A-Z]+\d?")
+_NUMBER = re.compile(r"[\d.,-]|$")
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):(\d+(?:\.\d*)?)")
 
 
@@ -45,11 +50,19 @@ class ClipColumns(Columns):
         return None if any(map(is_audio, names)) else super().locate(names)
 
     def is_known(self, name: str) -> bool:
-        return not is_audio(name) and super().is_known(name)
+        """Where the user has chosen the columns of times, a row without a number is a header."""
+        is_a_name = "start" in self.roles and not _NUMBER.match(name)
+        return not is_audio(name) and (is_a_name or super().is_known(name))
 
     def locate_further(self, names: Sequence[str]) -> list[int | None]:
         self.names = names
         return [*super().locate_further(names), *_places_of_times(tuple(names))]
+
+    @property
+    def has_unknown_pair(self) -> bool:
+        """Whether two more columns could be a start and an end."""
+        known = ClipColumns(RECORDING | TRANSCRIPT | {"speaker": _SPEAKER}).is_known
+        return sum(not known(name) for name in self.names) >= 2
 
     @property
     def names_of_times(self) -> list[str]:
