@@ -170,3 +170,8 @@ def test_onnx_and_its_script_hear_what_the_ctc_model_does(changes, train, tmp_pa
             ):
                 np.testing.assert_allclose(theirs.log_posteriors(path), ours, atol=2e-3)
         assert [theirs.transcribe(path)] == model.transcribe([path])
+    soundfile.write(path := tmp_path / "joined.mp3", np.tile(noise, (20, 1)), 22050)
+    assert theirs.filterbanks(path).size
+    path.write_bytes(2 * path.read_bytes())
+    with pytest.raises(ValueError, match="has more sound than its header says"):
+        theirs.filterbanks(path)

@@ -46,7 +46,10 @@ class Recognizer:
 
     def filterbanks(self, path: str) -> Any:
         """Return (frames, bins), of samples on the scale of 16-bit integers."""
-        channels, own_rate = soundfile.read(path, dtype="float32", always_2d=True)
+        with Path(path).open("rb") as file:
+            channels, own_rate = soundfile.read(file, dtype="float32", always_2d=True)
+            if file.tell() + 4096 < 0.9 * Path(path).stat().st_size:  # more than tags is left
+                raise ValueError(f"{path} has more sound than its header says; convert it to WAV")
         rate = self.rules["sample_rate"]
         samples = channels.mean(1) * 32768
         if own_rate != rate:
