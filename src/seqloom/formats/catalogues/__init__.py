@@ -1,7 +1,7 @@
 """A translator's files: reading pairs from TMX, XLIFF and PO, and filling in the last two."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from seqloom.errors import InputError, first_few
 from seqloom.files import PathLike
@@ -25,11 +25,15 @@ def open_catalogue(path: PathLike) -> Catalogue:
 
 
 def read_pairs(
-    path: str, source: str | None, target: str | None
+    path: str,
+    source: str | None,
+    target: str | None,
+    on_left_out: Callable[[int], object] = lambda _: None,
 ) -> Iterator[tuple[int, Variant, Variant]]:
     """Yield the line and the two sides of each finished translation between those languages.
 
-    A language that is not given is the file's own source, or its only other one.
+    A language that is not given is the file's own source, or its only other one. `on_left_out` is
+    given the line of every other entry.
     """
     units: Iterator[Unit] = (
         read_tmx(path) if kind_of(path) == Kind.TMX else open_catalogue(path).units()
@@ -37,13 +41,15 @@ def read_pairs(
     sides: dict[tuple[str, ...], tuple[int, int] | None] = {}
     for line, variants in units:
         codes = tuple(variant.language for variant in variants)
-        if codes not in sides:
+        if len(codes) > 1 and codes not in sides:
             sides[codes] = _choose_sides(codes, source, target, f"{path}, line {line}")
             targets = {canonical(own[places[1]]) for own, places in sides.items() if places}
             if not target and len(targets) > 1:
                 raise _needs_choice(f"{path}, line {line}", sorted(targets), "target")
-        if places := sides[codes]:
+        if places := sides.get(codes):
             yield line, variants[places[0]], variants[places[1]]
+        else:
+            on_left_out(line)
     if not sides:
         raise NoPairs(f"{path} has no finished translations")
     if not any(sides.values()):

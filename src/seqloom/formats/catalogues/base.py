@@ -31,7 +31,7 @@ class Variant(NamedTuple):
 
 
 class Unit(NamedTuple):
-    """A finished translation: one text in two languages or more, the original first."""
+    """One text in its languages, the original first. An unfinished one has fewer than two."""
 
     line: int
     variants: Sequence[Variant]

@@ -3,20 +3,25 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from lxml import etree
 
 from seqloom.errors import InputError
 from seqloom.formats.text import normalise_text
 
-SAFELY: dict[str, Any] = {"resolve_entities": False, "no_network": True, "load_dtd": False}
 XML = "{http://www.w3.org/XML/1998/namespace}"
 
+Scopes = dict[Any, bool]
+"""The open marks that say whether text is translated, the innermost last. True protects it."""
+
+_SAFELY: dict[str, Any] = {"resolve_entities": False, "no_network": True, "load_dtd": False}
 _WRAPPERS = ("g", "pc", "mrk", "hi")
-"""These hold text to translate. Any other inline element holds code, or nothing."""
+"""These hold text. Any other inline element holds code, or nothing."""
 _ANNOTATIONS = ("mrk", "hi", "sm", "em", "")
 """One side may have these without the other. Comments have no name."""
+_PROTECTING = {"no": True, "protected": True, "yes": False, "x-its-translate-yes": False}
+"""The values of `translate` and of `mtype` that open a scope."""
 
 
 class TextRun(NamedTuple):
@@ -27,6 +32,7 @@ class TextRun(NamedTuple):
     node: Any
     attribute: str
     """Whether it is the node's `text` or its `tail`."""
+    is_protected: bool
 
     @property
     def text(self) -> str:
@@ -34,9 +40,17 @@ class TextRun(NamedTuple):
 
 
 @contextmanager
-def parsing(path: str) -> Iterator[None]:
+def parsing(stream: IO[bytes], path: str) -> Iterator[dict[str, Any]]:
+    """Yield the options to parse the stream with, and name the line of a fault.
+
+    Tools embed whole documents, which are past libxml2's limits. Lifting those also lifts its guard
+    against entities that multiply, so they stay for a file that declares any.
+    """
     try:
-        yield
+        _, root = next(etree.iterparse(stream, ["start"], **_SAFELY))
+        stream.seek(0)
+        declarations = root.getroottree().docinfo.internalDTD
+        yield _SAFELY | {"huge_tree": declarations is None or not declarations.entities()}
     except etree.XMLSyntaxError as error:
         problem = re.sub(r", line \d+, column \d+$", "", error.msg)
         raise InputError(f"{path}, line {error.lineno or 1}: not valid XML: {problem}") from error
@@ -51,6 +65,11 @@ def children(element: Any, name: str) -> list[Any]:
     return [child for child in element if name_of(child) == name]
 
 
+def child(element: Any, name: str) -> Any:
+    """Return the first child of that name, or None."""
+    return next(iter(children(element, name)), None)
+
+
 def refuse_entities(element: Any, path: str) -> None:
     for entity in element.iter(etree.Entity):
         raise InputError(
@@ -59,17 +78,30 @@ def refuse_entities(element: Any, path: str) -> None:
         )
 
 
-def runs_of(segment: Any, stand_in: str = "") -> Iterator[TextRun]:
-    yield TextRun(stand_in, segment, "text")
-    for child in segment:
-        name = name_of(child)
-        number = name and (child.get("id") or child.get("i") or child.get("x") or "")
-        label = re.sub(r"[^a-zA-Z0-9]", "", name + number)[:40] or "x"
-        if name in _WRAPPERS and not _is_protected(child):
-            yield from runs_of(child, f"<{label}>")
-            yield TextRun(f"</{label}>", child, "tail")
+def runs_of(segment: Any, scopes: Scopes | None = None) -> Iterator[TextRun]:
+    """Yield a segment's runs. `scopes` has those that are open before it, and is kept current."""
+    scopes = {} if scopes is None else scopes
+
+    def run(stand_in: str, node: Any, attribute: str) -> TextRun:
+        return TextRun(stand_in, node, attribute, next(reversed(scopes.values()), False))
+
+    yield run("", segment, "text")
+    walk = etree.iterwalk(segment, ("start", "end", "comment", "pi"))
+    for event, node in walk:
+        if node is segment:
+            continue
+        name = name_of(node)
+        holds_text = name in _WRAPPERS and not _is_deleted(node)
+        if event != "start":
+            scopes.pop(node.get("startRef") if name == "em" else node, None)
+            yield run(f"</{_label(node)}>" if holds_text else f"<{_label(node)}/>", node, "tail")
+            continue
+        if (verdict := (node.get("translate") or node.get("mtype", "")).lower()) in _PROTECTING:
+            scopes[node.get("id") if name == "sm" else node] = _PROTECTING[verdict]
+        if holds_text:
+            yield run(f"<{_label(node)}>", node, "text")
         else:
-            yield TextRun(f"<{label}/>", child, "tail")
+            walk.skip_subtree()
 
 
 def text_of(segment: Any) -> str:
@@ -81,5 +113,13 @@ def text_of(segment: Any) -> str:
     return normalise_text("".join(parts))
 
 
-def _is_protected(element: Any) -> bool:
-    return element.get("translate") == "no" or element.get("mtype") == "protected"
+def _label(node: Any) -> str:
+    """Name a tag by what it shares with its counterpart in the other language."""
+    name = name_of(node)
+    number = name and (node.get("x") or node.get("id") or node.get("startRef") or "")
+    return re.sub(r"[^a-zA-Z0-9]", "", name + number)[:40] or "x"
+
+
+def _is_deleted(element: Any) -> bool:
+    """Tell a deletion that Trados or memoQ has tracked, whose text is still in the file."""
+    return element.get("mtype", "").endswith("-deleted") or element.get("{MQXliff}tctype") == "del"

@@ -24,8 +24,8 @@ from seqloom.formats.catalogues.po_syntax import OBSOLETE, Entry, parse_entries,
 from seqloom.formats.text import normalise_text
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
-_CHARSET = re.compile(rb'(?i)(?:"|\\n)Content-Type:[^\r\n]{0,80}?charset=([\w.:-]+)')
-_HEADER_BYTES = 1 << 20
+_HEADER_LINES = re.compile(rb'(?<![^\r\n])[ \t]*+msgid\s*+""\s*+msgstr((?:\s*+"[^\r\n]*+)++)')
+_CHARSET = re.compile(rb"(?i)charset *=[ \\\"']*+([\w.:-]+)")
 _HEADER = (None, "")
 _PLURAL_COUNT = re.compile(r"nplurals\s*=\s*([1-9])\b")
 _PLURAL_RULE = re.compile(r"\bplural\s*=\s*([^;]+)")
@@ -38,6 +38,8 @@ class POFile(Catalogue):
     def __init__(self, path: str, content: bytes | None = None) -> None:
         super().__init__(path, content)
         self._lines = _LINE.findall(self._decode(_declared_encoding(self.content)))
+        if self._encoding.name != "utf-8":
+            self._refuse_undeclared_utf_8()
         self._newline = re.sub(r"[^\r\n]", "", "".join(self._lines[:1])) or "\n"
         self._all = list(parse_entries(self._lines, self._encoding.codec_info.name, path))
         live = [entry for entry in self._all if not entry.is_obsolete]
@@ -51,16 +53,12 @@ class POFile(Catalogue):
 
     def units(self) -> Iterator[Unit]:
         for entry in self._entries:
-            # Where the plural's original is empty, the singular's is a key and no text.
-            if "fuzzy" in entry.flags or (entry.is_plural and not entry.text("msgid_plural")):
-                continue
-            forms = entry.forms
-            by_source = dict(zip(self._sources_of(entry, len(forms)), forms, strict=True))
-            for source, target in by_source.items():
-                if target.strip():
-                    original = Variant(self.source_language, normalise_text(source))
-                    translated = Variant(self.target_language, normalise_text(target))
-                    yield Unit(entry.start + 1, (original, translated))
+            pairs = self._finished_pairs(entry)
+            for pair in pairs:
+                languages = self.source_language, self.target_language
+                yield Unit(entry.start + 1, [*map(Variant, languages, map(normalise_text, pair))])
+            if not pairs:
+                yield Unit(entry.start + 1, ())
 
     def filled(self, translate: Translate, language: str | None) -> tuple[bytes, int]:
         self._refuse_faulty_entries()
@@ -109,6 +107,26 @@ class POFile(Catalogue):
         text = "".join(lines)
         ending = newline if added and not text.endswith(("\n", "\r")) else ""
         return earlier._encode(text + ending + "".join(added))
+
+    def _finished_pairs(self, entry: Entry) -> list[tuple[str, str]]:
+        # Where the plural's original is empty, the singular's is a key and no text.
+        if "fuzzy" in entry.flags or (entry.is_plural and not entry.text("msgid_plural")):
+            return []
+        forms = entry.forms
+        by_source = dict(zip(self._sources_of(entry, len(forms)), forms, strict=True))
+        return [(source, target) for source, target in by_source.items() if target.strip()]
+
+    def _refuse_undeclared_utf_8(self) -> None:
+        """Editors save a file as UTF-8 and leave its header, and most charsets take any bytes."""
+        with suppress(UnicodeDecodeError):
+            others = _LINE.findall(self.content.decode())
+            for number, (line, other) in enumerate(zip(self._lines, others, strict=False), 1):
+                if line != other and not other.isascii():
+                    raise InputError(
+                        f"{self.path}, line {number}: this is {line.strip()[:60]!r} in "
+                        f"{self._encoding.name.upper()}, which the header declares, but "
+                        f"{other.strip()[:60]!r} in UTF-8; correct the header's charset"
+                    )
 
     def _refuse_faulty_entries(self) -> None:
         for entry in self._all:
@@ -195,9 +213,11 @@ class POFile(Catalogue):
 
 
 def _declared_encoding(content: bytes) -> str:
-    with suppress(LookupError):
-        if declared := _CHARSET.search(content, 0, _HEADER_BYTES):
-            return codecs.lookup(declared[1].decode()).name
+    for header in _HEADER_LINES.finditer(content):
+        if declared := _CHARSET.search(re.sub(rb'(?<!\\)"\s*+"', b"", header[1])):
+            with suppress(LookupError):  # a template has the word CHARSET there
+                return codecs.lookup(declared[1].decode()).name
+            break
     return "utf-8"
 
 

@@ -16,7 +16,7 @@ OBSOLETE = re.compile(r"\s*#~ ?")
 _STRING = re.compile(r'"((?:[^"\\]|\\.)*+)"')
 _KEYWORD = re.compile(r"\s*(?:(msgctxt|msgid_plural|msgid|msgstr)\b\s*(?:\[\s*(\d{1,2})\s*\])?)?")
 _STRINGS = re.compile(rf"(?:\s*{_STRING.pattern})*+\s*")
-_ESCAPE = re.compile(r"((?:\\[0-7]{1,3}|\\x[0-9a-fA-F]{1,2})++)|\\(.)")
+_ESCAPE = re.compile(r'((?:\\(?:[0-7]{1,3}|x[0-9a-fA-F]{1,2})"*+)++)|\\(.)|"')
 _ESCAPED = dict(zip("ntrvbf\\\"a'?", "\n\t\r\v\b\f\\\"\a'?", strict=True))
 _ESCAPES = {code: f"\\{code:03o}" for code in (*range(32), 127)}
 _ESCAPES |= {ord(_ESCAPED[letter]): f"\\{letter}" for letter in 'ntr\\"'}
@@ -101,7 +101,7 @@ def parse_entries(lines: Sequence[str], encoding: str, path: str) -> Iterator[En
     def finish() -> Iterator[Entry]:
         if entry and pieces:
             for keyword, own in pieces.items():
-                text = "".join(_unescaped(piece, encoding) for _, piece in own)
+                text = _unescaped([piece for _, piece in own], encoding)
                 entry.fields[keyword] = Field(text, slice(own[0][0], own[-1][0] + 1))
             yield entry
 
@@ -127,7 +127,7 @@ def parse_entries(lines: Sequence[str], encoding: str, path: str) -> Iterator[En
             entry.is_obsolete = bool(obsolete)
             pieces[keyword] = [(number, string) for string in strings or [""]]
         elif line.lstrip().startswith("#,"):
-            entry.flags += [flag.strip() for flag in line.split(",")[1:]]
+            entry.flags += line.replace(",", " ").split()[1:]
     yield from finish()
 
 
@@ -152,12 +152,16 @@ def _kind(keyword: str) -> str:
     return _FORM if keyword.endswith("]") else keyword
 
 
-def _unescaped(string: str, encoding: str) -> str:
+def _unescaped(strings: Sequence[str], encoding: str) -> str:
+    """Join strings. The escaped bytes of one character may lie in two of them."""
+
     def resolved(escape: re.Match[str]) -> str:
+        if escape[0] == '"':
+            return ""
         if not escape[1]:
             return _ESCAPED.get(escape[2], escape[0])
-        codes = escape[1].split("\\")[1:]
+        codes = escape[1].replace('"', "").split("\\")[1:]
         content = bytes(int(x[1:], 16) if x[0] == "x" else int(x, 8) & 255 for x in codes)
         return content.decode(encoding, "replace")
 
-    return _ESCAPE.sub(resolved, string)
+    return _ESCAPE.sub(resolved, '"'.join(strings))

@@ -4,12 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from io import BytesIO
+from itertools import groupby
 from typing import Any, Self
 
 from lxml import etree
 
-from seqloom.errors import InputError, log
+from seqloom.errors import InputError, first_few, log
 from seqloom.formats.catalogues.base import (
     Catalogue,
     Translate,
@@ -18,8 +19,8 @@ from seqloom.formats.catalogues.base import (
     translate_keeping_spaces,
 )
 from seqloom.formats.catalogues.markup import (
-    SAFELY,
     XML,
+    Scopes,
     TextRun,
     children,
     name_of,
@@ -28,143 +29,27 @@ from seqloom.formats.catalogues.markup import (
     runs_of,
     text_of,
 )
+from seqloom.formats.catalogues.xliff_segments import segments_in, start_targets
 from seqloom.formats.languages import canonical
 
-_UNTRANSLATED = ("new", "needs-translation", "initial")
-_APPROVED = ("translated", "signed-off", "final")
-_SETTLING = {
-    "approved": "yes|true",
-    "locked": "(?!false|no|0|unlocked).+",  # Trados, memoQ and Phrase each have it in a namespace
-    "conf": "translated|approved.*",  # Trados
-    "status": "(manually|reviewer.)confirmed|proofread",  # memoQ
-    "confirmed": "[1-9]|true",  # Phrase
-}
-"""Attributes, without their namespaces, and the values with which they settle a unit."""
-_GUESSES = ("fuzzy-match", "mt-suggestion", "leveraged-mt")
-_FOR_REVIEW_1 = {"state": "needs-review-translation", "state-qualifier": "mt-suggestion"}
-_FOR_REVIEW_2 = {"state": "translated", "subState": "seqloom:needs-review"}
+_CLOSERS = {"bpt": "ept", "bx": "ex", "sc": "ec", "sm": "em"}
+"""The empty elements that open a stretch of text, and those that close it."""
+_MOST_ENCLOSING = 8
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _PROLOG = re.compile(r"(?s)(?:\s|<\?.*?\?>|<!--.*?-->|<!DOCTYPE(?:[^\[>]|\[.*?\])*>)*")
 _UP_TO_EPILOG = re.compile(r"(?si).*</(?:[\w.-]+:)?xliff\s*>")
 
 
-@dataclass(frozen=True)
-class Segment:
-    """What has a source and may have a target: a `trans-unit` of 1.2, or a `segment` of 2."""
-
-    element: Any
-    source: Any
-    target: Any | None
-
-    @property
-    def is_version_2(self) -> bool:
-        return name_of(self.element) == "segment"
-
-    @property
-    def state(self) -> str:
-        holder = self.element if self.is_version_2 else self.target
-        return "" if holder is None else holder.get("state", "").lower()
-
-    @property
-    def is_ours(self) -> bool:
-        """Tell whether we filled it in, in XLIFF 2, and nobody has reviewed it."""
-        return self.state == "translated" and (
-            self.element.get("subState") == _FOR_REVIEW_2["subState"]
-        )
-
-    @property
-    def is_settled(self) -> bool:
-        """Tell whether a person has finished, approved or locked it, whatever it contains."""
-        is_open = self.state in ("", *_UNTRANSLATED) or self.state.startswith("needs-")
-        marks = (
-            (etree.QName(name).localname, value.lower())
-            for element in (*self.element.iterancestors(), *self.element.iter(etree.Element))
-            for name, value in element.items()
-        )
-        return not is_open or any(
-            name in _SETTLING and re.fullmatch(_SETTLING[name], value) for name, value in marks
-        )
-
-    @property
-    def is_untranslated(self) -> bool:
-        """Tools also leave a copy of the source as the target, with a state that says so."""
-        if self.target is None:
-            return True
-        text = "".join(run.text for run in runs_of(self.target))
-        if self.state in _UNTRANSLATED:
-            is_copy = text_of(self.target).strip() == text_of(self.source).strip()
-            return is_copy or not text.strip()
-        has_code = any(run.stand_in.endswith("/>") for run in runs_of(self.target))
-        is_indentation = not text.strip(" \t\r\n") and (len(self.target) > 0 or "\n" in text)
-        return not has_code and (not text or is_indentation)
-
-    @property
-    def is_missing(self) -> bool:
-        return self.is_untranslated and not self.is_settled
-
-    @property
-    def is_finished(self) -> bool:
-        """Tell whether it is fit to train on."""
-        if self.target is None or self.state in _UNTRANSLATED or not text_of(self.target).strip():
-            return False
-        if _has_words(self.source) and not _has_words(self.target):
-            return False
-        sentences = (x for x in self.target.iter("{*}mrk") if x.get("mtype") == "seg")
-        if not all(text_of(sentence).strip() for sentence in sentences):
-            return False
-        if self.is_version_2:
-            return not self.is_ours
-        is_guess = self.target.get("state-qualifier") in _GUESSES
-        return self.state in _APPROVED or not (self.state.startswith("needs-") or is_guess)
-
-    def inherited(self, attribute: str) -> str:
-        """Return the attribute of the source, or else of the nearest element around it."""
-        values = (x.get(attribute) for x in (self.source, *self.source.iterancestors()))
-        return next(filter(None, values), "")
-
-    def languages(self) -> tuple[str, str]:
-        names = (
-            ("srcLang", "trgLang") if self.is_version_2 else ("source-language", "target-language")
-        )
-        own = "" if self.target is None else self.target.get(f"{XML}lang", "")
-        return self.inherited(names[0]), self.inherited(names[1]) or own
-
-    def start_target(self) -> Any:
-        """Give it a target that is a copy of the source, marked for review, and return that."""
-        original = (children(self.element, "seg-source") or [self.source])[0]
-        target = self.target
-        if target is None:
-            target = etree.Element(self.source.tag.removesuffix("source") + "target")
-            before = original.getprevious()
-            target.tail = original.tail
-            original.tail = self.element.text if before is None else before.tail
-            self.element.insert(self.element.index(original) + 1, target)
-            if space := original.get(f"{XML}space"):
-                target.set(f"{XML}space", space)
-        target.text = original.text
-        target[:] = map(deepcopy, original)
-        if self.is_version_2:
-            self.element.attrib.update(_FOR_REVIEW_2)
-        else:
-            target.attrib.update(_FOR_REVIEW_1)
-        return target
-
-
 class XliffFile(Catalogue):
     def __init__(self, path: str, content: bytes | None = None) -> None:
         super().__init__(path, content)
-        with parsing(path):
-            self._root = etree.fromstring(
-                self.content, etree.XMLParser(strip_cdata=False, **SAFELY)
-            )
+        with parsing(BytesIO(self.content), path) as options:
+            parser = etree.XMLParser(strip_cdata=False, **options)
+            self._root = etree.fromstring(self.content, parser)
         if (name := name_of(self._root)) != "xliff":
             raise InputError(f"{path} is not XLIFF: it holds <{name}>, and not <xliff>")
         refuse_entities(self._root, path)
-        self._segments = [
-            segment
-            for segment in _segments_in(self._root)
-            if text_of(segment.source).strip() and segment.inherited("translate") != "no"
-        ]
+        self._segments = list(segments_in(self._root))
         languages = {segment.languages()[1] for segment in self._segments} - {""}
         self._languages = sorted(languages)
         self.target_language = min(languages, default="")
@@ -174,10 +59,9 @@ class XliffFile(Catalogue):
 
     def units(self) -> Iterator[Unit]:
         for segment in self._segments:
-            if segment.is_finished:
-                texts = text_of(segment.source), text_of(segment.target)
-                variants = list(map(Variant, segment.languages(), texts))
-                yield Unit(segment.element.sourceline, variants)
+            sides = (segment.source, segment.target) if segment.is_finished else ()
+            variants = list(map(Variant, segment.languages(), map(text_of, sides)))
+            yield Unit(segment.element.sourceline, variants)
 
     def filled(self, translate: Translate, language: str | None) -> tuple[bytes, int]:
         missing = [segment for segment in self._segments if segment.is_missing]
@@ -187,9 +71,18 @@ class XliffFile(Catalogue):
                 raise InputError(
                     f"{self.path} is {word} {' and '.join(codes)}; give each language a file"
                 )
+        if empty := [x for x in self._segments if x.is_untranslated and x.is_settled]:
+            log.info(
+                "%s: entries left empty, being locked or marked as finished: %d (line %s)",
+                self.path,
+                len(empty),
+                first_few([segment.element.sourceline for segment in empty]),
+            )
         if not missing:
             return self.content, 0
-        targets = [list(runs_of(segment.start_target())) for segment in missing]
+        by_element = groupby(missing, key=lambda segment: segment.element)
+        started = (target for _, own in by_element for target in start_targets(list(own)))
+        targets = [_runs_to_translate(x, y.scopes) for x, y in zip(started, missing, strict=True)]
         keeps_lines = [segment.inherited(f"{XML}space") == "preserve" for segment in missing]
         _translate_runs(targets, translate, keeps_lines)
         if missing[0].is_version_2 and not self._root.get("trgLang"):
@@ -255,18 +148,13 @@ class XliffFile(Catalogue):
         return self._encode(prolog[0] + text + original[body.end() :], "xmlcharrefreplace")
 
 
-def _segments_in(parent: Any) -> Iterator[Segment]:
-    for element in parent.iter("{*}trans-unit", "{*}segment"):
-        if sources := children(element, "source"):
-            yield Segment(element, sources[0], next(iter(children(element, "target")), None))
-
-
 def _id_of(element: Any) -> str:
     return element.get("original") or element.get("id") or ""
 
 
 def _sources_of(unit: Any) -> list[str]:
-    return [text_of(segment.source) for segment in _segments_in(unit)]
+    parts = children(unit, "segment") or [unit]
+    return [text_of(source) for part in parts for source in children(part, "source")]
 
 
 def _progress(unit: Any) -> int:
@@ -274,14 +162,37 @@ def _progress(unit: Any) -> int:
     return max(
         (
             2 if x.is_finished or (x.is_settled and not x.is_ours) else int(not x.is_missing)
-            for x in _segments_in(unit)
+            for x in segments_in(unit)
         ),
         default=0,
     )
 
 
-def _has_words(element: Any) -> bool:
-    return any(sign.isalnum() for run in runs_of(element) for sign in run.text)
+def _runs_to_translate(target: Any, scopes: Scopes) -> list[TextRun]:
+    """Leave out protected text, for which one tag stands, and the tags around the whole text."""
+    runs: list[TextRun] = []
+    follows_protected = False
+    for run in runs_of(target, dict(scopes)):
+        if not run.is_protected:
+            runs.append(run._replace(stand_in="<x/>") if follows_protected else run)
+        follows_protected = run.is_protected
+    for _ in range(_MOST_ENCLOSING):
+        runs = runs[1:-1] if _is_enclosed(runs) else runs
+    return [run._replace(stand_in="") for run in runs[:1]] + runs[1:]
+
+
+def _is_enclosed(runs: Sequence[TextRun]) -> bool:
+    """Tell whether the first tag is closed by the last, with no text outside the two."""
+    if len(runs) < 3 or (runs[0].text + runs[-1].text).strip():
+        return False
+    depth = 0
+    for run in runs[1:]:
+        name = name_of(run.node)
+        depth += run.attribute == "text" or name in _CLOSERS
+        depth -= run.stand_in.startswith("</") or name in _CLOSERS.values()
+        if depth <= 0:
+            return run is runs[-1]
+    return False
 
 
 def _translate_runs(
@@ -291,7 +202,7 @@ def _translate_runs(
     texts = ["".join(run.stand_in + run.text for run in runs) for runs in targets]
     translations = translate_keeping_spaces(texts, translate, keeps_lines)
     for runs, translation, by_line in zip(targets, translations, keeps_lines, strict=True):
-        parts = _between_stand_ins(translation, runs)
+        parts = _between_stand_ins(translation, runs) if runs else []
         if parts is None:  # the model does not protect tags, so each run goes on its own
             parts = translate_keeping_spaces(
                 [run.text for run in runs], translate, [by_line] * len(runs)

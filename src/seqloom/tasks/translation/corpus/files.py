@@ -70,11 +70,15 @@ class BilingualFile:
         self.sources = {path: digest(path)}
         place = Path(path).absolute().parts[-3:]  # its suffix, and folders that may name a language
         self.origin = ["bilingual", self.sources[path], place, data.source, data.target]
+        self.left_out: list[int] = []
+        """Once it has been read, the lines of the entries that gave no pair."""
 
     def read(self) -> Iterator[tuple[int, Pair]]:
         from seqloom.formats.catalogues import read_pairs  # only these need its libraries
 
-        for line, source, target in read_pairs(self.name, self.data.source, self.data.target):
+        self.left_out = []
+        languages = self.data.source, self.data.target
+        for line, source, target in read_pairs(self.name, *languages, self.left_out.append):
             yield line, (source.text, target.text)
 
     def has_target(self) -> bool:

@@ -13,12 +13,20 @@ from seqloom.data.corpora import TextCorpora
 from seqloom.data.findings import Finding
 from seqloom.data.layout import Floats, Ids, Indices, Layout, Lengths, RowMajor, offsets_of
 from seqloom.data.sequences import Sequences, chunks, open_writer, with_progress
-from seqloom.errors import InputError
+from seqloom.errors import InputError, first_few, log
+from seqloom.files import read_json, write_json
 from seqloom.formats.text import single_spaced
-from seqloom.tasks.translation.corpus.files import AlignedFiles, Pair, PairPart, find_parts
+from seqloom.tasks.translation.corpus.files import (
+    AlignedFiles,
+    BilingualFile,
+    Pair,
+    PairPart,
+    find_parts,
+)
 from seqloom.tasks.translation.settings import PairDataSettings
 from seqloom.tasks.translation.text.tokenizer import PairTokenizer
 
+_LEFT_OUT = "left-out.json"
 _SLIPS = (1, -1, 2, -2, 3, -3)
 _FEWEST_PAIRS = 20
 _DOUBT = 0.2
@@ -59,13 +67,30 @@ class ParallelText(TextCorpora[Pair]):
                         sources, targets = tokenizer.encode_pairs(chunk, part.data.target)
                         source_writer.extend(sources, tokenizer.end_id)
                         target_writer.extend(targets, tokenizer.end_id)
+            left_out = [x.left_out if isinstance(x, BilingualFile) else [] for x in self.parts]
+            write_json(folder / _LEFT_OUT, [(len(lines), lines[:6]) for lines in left_out])
 
         prefixes = [tokenizer.source_prefix(part.data.target) for part in self.parts]
         folder = cached(["pairs", self.origin(), tokenizer.identity, prefixes], build)
         source = Sequences(folder / "source")
         if len(source.values) == len(source):
             raise InputError(f"{self.parts[0].name} holds no text")
+        self._note_left_out(read_json(folder / _LEFT_OUT))
         return EncodedPairs(self, tokenizer, source, Sequences(folder / "target"))
+
+    def _note_left_out(self, by_part: list[tuple[int, list[int]]]) -> None:
+        places = [
+            f"{Path(part.name).name}, line {first_few(lines)}"
+            for part, (count, lines) in zip(self.parts, by_part, strict=True)
+            if count
+        ]
+        if places:
+            log.info(
+                "%s: entries left out, having no finished translation: %s (%s)",
+                self.name,
+                f"{sum(count for count, _ in by_part):,}",
+                places[0] + "; and in other files" * (len(places) > 1),
+            )
 
 
 @dataclass(frozen=True)
