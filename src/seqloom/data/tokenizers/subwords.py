@@ -123,7 +123,11 @@ class Subwords(Tokenizer):
         characters: set[str] = set()
         for line in lines:
             characters.update(line)
-        new = sorted(x for x in characters - set(self.symbols) if not x.isspace())
+        return self.with_characters(x for x in characters if not x.isspace())
+
+    def with_characters(self, characters: Iterable[str]) -> Self:
+        """Add, after the ids that there are, a piece for each of the characters that has none."""
+        new = sorted(set(characters) - set(self.symbols))
         return type(self)(self._model + b"".join(map(_serialised_piece, new)))
 
     def with_controls(self, names: Iterable[str]) -> Self:

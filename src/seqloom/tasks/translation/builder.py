@@ -49,7 +49,7 @@ from seqloom.tasks.translation.task import TranslationTask
 from seqloom.tasks.translation.text.span_rules import SpanRules, current_span_rules
 from seqloom.tasks.translation.text.spans import MARK, SpanFinder
 from seqloom.tasks.translation.text.statistics import CorpusStatistics
-from seqloom.tasks.translation.text.tokenizer import SENTINELS, PairTokenizer, with_control_tokens
+from seqloom.tasks.translation.text.tokenizer import SENTINELS, PairTokenizer, completed
 
 _CHARACTERS_A_TOKEN = 4
 _MEASURED_PAIRS = 10_000
@@ -75,7 +75,7 @@ class TranslationBuilder(
         kind = "subwords or bytes" if vocab.bytes else vocab.kind
         origin = [self.training_origin, data.protect, vars(rules)]
         lines = partial(self._training_lines, rules, statistics)
-        vocabulary = with_control_tokens(learn_tokenizer(kind, vocab.size, origin, lines), data)
+        vocabulary = completed(learn_tokenizer(kind, vocab.size, origin, lines), data, statistics)
         return PairTokenizer(vocabulary, rules, statistics, data.protect)
 
     def adapt_assets(self, assets: PairTokenizer) -> PairTokenizer:
@@ -83,7 +83,7 @@ class TranslationBuilder(
         statistics = assets.statistics.followed_by(self._learn_statistics())
         lines = self._training_lines(assets.rules, statistics)
         vocabulary = extend_tokenizer(assets.vocabulary, lines, self.settings.vocab.size)
-        vocabulary = with_control_tokens(vocabulary, data)
+        vocabulary = completed(vocabulary, data, statistics)
         return PairTokenizer(vocabulary, assets.rules, statistics, data.protect)
 
     def load_assets(self, folder: Path) -> PairTokenizer:
@@ -155,8 +155,6 @@ class TranslationBuilder(
         return replace(self._measure_statistics(), source_language=source, target_language=target)
 
     def _measure_statistics(self) -> CorpusStatistics:
-        if not self.settings.data.protect and not self.settings.decode.split:
-            return CorpusStatistics()  # nothing would use them
         text = self.training_text
         items = self.training_items
         language = self.settings.data.source
@@ -166,9 +164,11 @@ class TranslationBuilder(
             sample = text.examples(items[:: len(items) // _MEASURED_PAIRS + 1])
             CorpusStatistics.learn(sample, language, longest).save(folder)
 
-        return CorpusStatistics.load(
-            cached(["statistics", text.origin(items), language, longest], build)
-        )
+        key = ["statistics and spaces", text.origin(items), language, longest]
+        measured = CorpusStatistics.load(cached(key, build))
+        if not self.settings.data.protect and not self.settings.decode.split:
+            return CorpusStatistics(spaces=measured.spaces)  # nothing would use the rest
+        return measured
 
     def _training_lines(self, rules: SpanRules, statistics: CorpusStatistics) -> Iterator[str]:
         """Read the lines that the vocabulary is learned from, without the spans that pass it by."""

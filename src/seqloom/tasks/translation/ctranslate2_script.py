@@ -50,7 +50,8 @@ class Translator:
 
     def decode(self, tokens: list[str]) -> str:
         if self.rules["vocabulary"] == "subwords":  # bytes that make no character are dropped
-            return " ".join(self.pieces.decode(tokens).replace("\ufffd", "").split())
+            text = self.pieces.decode(tokens).replace("\ufffd", "").strip()
+            return re.sub(rf"[^\S{self.rules['spaces']}]+", " ", text)
         text = " ".join(tokens)
         return re.sub(r"(?<=\S)@@( |$)", "", text) if self.rules["vocabulary"] == "marked" else text
 

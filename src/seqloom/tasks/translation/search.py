@@ -71,12 +71,13 @@ class Search:
                     "line %d has %d characters; cut to %d", number, len(line), PARAGRAPH_LIMIT
                 )
         finder = self.tokenizer.finder
-        masked = [finder.mask(line[:PARAGRAPH_LIMIT], self.glossary) for line in lines]
-        passages = self.passages(masked, language, first_line)
+        masked = [finder.mask(line[:PARAGRAPH_LIMIT], self.glossary).unwrapped() for line in lines]
+        passages = self.passages([line for _, line, _ in masked], language, first_line)
         results = zip(passages, self.hypotheses(passages), strict=True)
         by_line = groupby(results, key=lambda result: result[0].line)
         return [
-            self._joined(line, list(own), n) for line, (_, own) in zip(masked, by_line, strict=True)
+            [Translation(before + x.text + after, x.score) for x in self._joined(line, [*own], n)]
+            for (before, line, after), (_, own) in zip(masked, by_line, strict=True)
         ]
 
     def passages(

@@ -68,6 +68,7 @@ def _write_script(bundle: Bundle, folder: Path) -> None:
         "vocabulary": bundle.settings.vocab.kind,
         "languages": {x: tokenizer.symbols[index] for x, index in tokenizer.language_ids.items()},
         "unwritable": [tokenizer.symbols[index] for index in tokenizer.unwritable_ids],
+        "spaces": tokenizer.statistics.spaces,
         "longest_source": SOURCE_LIMIT,
         "max_length": decode.max_length,
         "max_ratio": decode.max_ratio,

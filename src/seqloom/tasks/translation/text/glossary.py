@@ -10,6 +10,7 @@ from seqloom.errors import InputError, refuse
 from seqloom.files import PathLike
 from seqloom.formats.tables import read_table
 from seqloom.formats.text import UNSPACED, normalise_text, single_spaced
+from seqloom.tasks.translation.text.spaces import spaced
 
 GlossaryLike = PathLike | Mapping[str, str]
 
@@ -25,7 +26,8 @@ class Glossary:
         self._translations: dict[str, str] = {}
         problems = []
         for *sides, where in entries:
-            term, translation = (single_spaced(normalise_text(side)) for side in sides)
+            term, translation = map(normalise_text, sides)
+            term, translation = single_spaced(term), spaced(translation)
             if not term or not translation:
                 problems.append(f"{where}: a term needs both its sides")
             elif (earlier := self._translations.setdefault(term, translation)) != translation:

@@ -19,9 +19,14 @@ _PRINTF = (
 )
 _NAMED = r"%(?!(?:hh|ll)[diux]%)[a-z_]{3,99}%(?![a-zA-Z])"  # as in %count%, but not in %lld%%
 _NOT_A_PERCENTAGE = r"(?<!\d(?=%[-'.]?[a-zA-Z]{2}))"  # as in 10%-discount
+_UNTRANSLATED_ELEMENT = (
+    r"""<[a-zA-Z]\w{0,30}+(?=[^<>]{0,300}?(?:\stranslate=["']?no|\bnotranslate)\b)"""
+    r"\s[^<>]{0,999}+(?<!/)>[^<>]{0,999}+</\w{1,31}>"
+)
 _PATTERNS: dict[SpanKind, str] = {
     "code": r"(?::[\w:-]{1,30}:)?(?:``[^`]{1,300}``|`[^`\s](?:[^`]{0,300}[^`\s])?`)_{0,2}",
-    "tags": r"""</?\d{1,3}\s?/?>|</?[a-zA-Z][\w:.-]{0,99}+"""
+    "tags": rf"{_UNTRANSLATED_ELEMENT}|"
+    r"""</?\d{1,3}\s?/?>|</?[a-zA-Z][\w:.-]{0,99}+"""
     r"""(?:\s(?:"[^"]{0,999}+"|'[^']{0,999}+'|[^<>]){0,999}+|/)?>"""
     r"|<!--.{0,999}?-->|&(?:[a-zA-Z]\w{1,30}|#\d{1,7}|#x\p{AHex}{1,6});",
     "emails": r"(?<![a-zA-Z0-9._%+-])(?:mailto:)?[a-zA-Z0-9._%+-]{1,64}+@"

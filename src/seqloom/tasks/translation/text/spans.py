@@ -11,9 +11,9 @@ from typing import NamedTuple, Self
 import regex
 
 from seqloom.data.records import running_patterns
-from seqloom.formats.text import single_spaced
 from seqloom.search.constraints import FREE
 from seqloom.tasks.translation.text.glossary import Glossary
+from seqloom.tasks.translation.text.spaces import spaced
 from seqloom.tasks.translation.text.span_rules import SpanRules
 from seqloom.tasks.translation.text.statistics import NUMBER, CorpusStatistics
 
@@ -28,8 +28,10 @@ _EXACT_KINDS = ("links", "emails", "placeholders", "tags")
 _FRAGILE_KINDS = ("links", "emails", "placeholders", "numbers")
 """Text that touches one of these can change what it means."""
 _SYNTAX = {"placeholders": "%{}<>", "tags": "{}<>"}
+_TAG_NAME = regex.compile(r"<(/?)([\w:.-]+)[^<]*(?<!/)>")
 _LETTER = regex.compile(r"\p{L}")
 _CONTEXT = 200
+_MOST_ENCLOSING = 8
 
 
 class Span(NamedTuple):
@@ -65,6 +67,31 @@ class Masked:
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         return cls("".join(x.text for x in parts), [span for x in parts for span in x.spans])
+
+    def unwrapped(self) -> tuple[str, Self, str]:
+        """Take off the pairs of tags that enclose the whole text. Return it between those."""
+        inner = self
+        before = after = ""
+        for _ in range(_MOST_ENCLOSING):
+            if not inner._is_enclosed():
+                break
+            first, *spans, last = inner.spans
+            before, after = before + first.text, last.text + after
+            inner = type(self)(inner.text.strip()[1:-1], spans)
+        return before, inner, after
+
+    def _is_enclosed(self) -> bool:
+        text = self.text.strip()
+        if not self.spans or not text.startswith(MARK) or not text.endswith(MARK):
+            return False
+        tags = [_TAG_NAME.fullmatch(span.text) if span.is_tag else None for span in self.spans]
+        depth = 0
+        for number, tag in enumerate(tags, 1):
+            if tag and tags[0] and tag[2] == tags[0][2]:
+                depth += -1 if tag[1] else 1
+            if depth <= 0:
+                return 1 < number == len(tags)
+        return False
 
     def predecessors(self) -> list[int]:
         """For each span, give the number of the one that must come out before it, or `FREE`.
@@ -139,11 +166,11 @@ class SpanFinder:
     def restore(self, translation: Masked, source: Masked) -> str:
         """Write out a translation, without what the model wrote that would pass for a span."""
         if not self._is_on and not source.spans:
-            return single_spaced(translation.text)
+            return spaced(translation.text)
         given = set(source.spans)
         stray_signs = {x for span in given for x in _SYNTAX.get(span.kind, "")} - set(source.text)
         cleaned = (self._cleaned(x, given, stray_signs) for x in translation.text.split(MARK))
-        first, *fragments = single_spaced(MARK.join(cleaned)).split(MARK)
+        first, *fragments = spaced(MARK.join(cleaned)).split(MARK)
         spans = translation.spans
         parts = [first]
         for number, (span, after) in enumerate(zip(spans, fragments, strict=True)):

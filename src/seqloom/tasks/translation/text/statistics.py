@@ -12,6 +12,7 @@ import sentencex
 from pydantic import AfterValidator, Field
 
 from seqloom.data.records import Record
+from seqloom.tasks.translation.text.spaces import SPECIAL_SPACES
 
 NUMBER = r"\d++(?:[.,:/'\u00a0\u202f-]\d++)*+"
 
@@ -48,6 +49,9 @@ class CorpusStatistics(Record):
     """Nineteen of twenty sources have at most this many sentences."""
     characters: Annotated[int, Field(ge=1)] = 400
     """Hardly any source is longer."""
+    spaces: Annotated[str, Field(pattern=f"^[{SPECIAL_SPACES}]*$")] = ""
+    """The special spaces of the targets, which the model learns to write. In a source, any space
+    is a plain one."""
     source_language: str = ""
     target_language: str = ""
     """As the corpus's files state them, for a model whose settings do not."""
@@ -78,6 +82,7 @@ class CorpusStatistics(Record):
             rewritten=_rewritten_separators(sample),
             sentences=int(np.quantile(sentences, 0.95, method="lower")),
             characters=int(np.quantile(list(map(len, usable)), 0.999, method="higher")),
+            spaces="".join(x for x in SPECIAL_SPACES if any(x in y.strip() for _, y in sample)),
         )
 
     def followed_by(self, newer: Self) -> Self:
@@ -85,6 +90,7 @@ class CorpusStatistics(Record):
         return replace(
             newer,
             scripts=tuple(sorted({*self.scripts, *newer.scripts})),
+            spaces="".join(sorted({*self.spaces, *newer.spaces})),
             source_language=newer.source_language or self.source_language,
             target_language=newer.target_language or self.target_language,
         )

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from seqloom.data.tokenizers import Subwords, Tokenizer
 from seqloom.errors import InputError
-from seqloom.formats.text import single_spaced
 from seqloom.tasks.translation.settings import PairDataSettings
+from seqloom.tasks.translation.text.spaces import spaced
 from seqloom.tasks.translation.text.span_rules import SpanRules
 from seqloom.tasks.translation.text.spans import MARK, Masked, SpanFinder
 from seqloom.tasks.translation.text.statistics import CorpusStatistics
@@ -18,14 +18,16 @@ SENTINELS = [f"<span:{number}>" for number in range(1, 17)]
 _TO = "<to:"
 
 
-def with_control_tokens(vocabulary: Tokenizer, data: PairDataSettings) -> Tokenizer:
-    """Give a vocabulary the sentinels and the languages' tokens that it needs and lacks."""
+def completed(
+    vocabulary: Tokenizer, data: PairDataSettings, statistics: CorpusStatistics
+) -> Tokenizer:
+    """Give a vocabulary the spaces, sentinels and languages' tokens that it needs and lacks."""
     if not isinstance(vocabulary, Subwords):
         return vocabulary
     names = list(SENTINELS) if data.protect else []
     if len(data.targets) > 1 or _language_ids(vocabulary.controls):
         names += [f"{_TO}{language.lower()}>" for language in data.targets]
-    return vocabulary.with_controls(names)
+    return vocabulary.with_characters(statistics.spaces).with_controls(names)
 
 
 def _language_ids(controls: Mapping[str, int]) -> dict[str, int]:
@@ -57,6 +59,7 @@ class PairTokenizer:
         self.sentinel_ids = [controls[name] for name in SENTINELS if name in controls]
         self.language_ids = _language_ids(controls)
         """For a model of several target languages, the token that starts a source for each."""
+        self._spaces = statistics.spaces if isinstance(vocabulary, Subwords) else ""
         if protected:
             self.require_sentinels("data.protect")
 
@@ -95,16 +98,17 @@ class PairTokenizer:
         self, pairs: Sequence[tuple[str, str]], language: str | None
     ) -> tuple[list[list[int]], list[list[int]]]:
         """Return the ids of the sources and of the targets, with sentinels for what they share."""
-        if not self.sentinel_ids and not self.language_ids:
+        if not self.sentinel_ids and not self.language_ids and not self._spaces:
             encode = self.vocabulary.encode
             return encode([source for source, _ in pairs]), encode([target for _, target in pairs])
         masked = [self.finder.mask_pair(*pair, len(self.sentinel_ids)) for pair in pairs]
         sources = self.encode_sources([source for source, _, _ in masked], language)
-        return sources, self._encode([x for _, x, _ in masked], [order for _, _, order in masked])
+        targets, orders = [x for _, x, _ in masked], [order for _, _, order in masked]
+        return sources, self._encode(targets, orders, self._spaces)
 
     def decode(self, ids: Sequence[int], source: Masked) -> Masked:
         """Turn ids into text, with the source's span for each sentinel."""
-        if not source.spans:
+        if not source.spans and not self._spaces:
             return Masked(self.vocabulary.decode(ids))
         assert isinstance(self.vocabulary, Subwords)
         text = ""
@@ -112,15 +116,21 @@ class PairTokenizer:
             tokens = list(run)
             text += MARK * len(tokens) if is_sentinel else self.vocabulary.decode_fragment(tokens)
         numbers = [self.sentinel_ids.index(token) for token in ids if token in self.sentinel_ids]
-        return Masked(single_spaced(text), [source.spans[number] for number in numbers])
+        return Masked(spaced(text, self._spaces), [source.spans[number] for number in numbers])
 
-    def _encode(self, texts: Sequence[Masked], orders: Sequence[Sequence[int]]) -> list[list[int]]:
-        """`orders` gives, for each text, the number of each mark's sentinel."""
-        encoded = self.vocabulary.encode(["" if text.spans else text.text for text in texts])
-        for ids, text, order in zip(encoded, texts, orders, strict=True):
-            if text.spans:
+    def _encode(
+        self, texts: Sequence[Masked], orders: Sequence[Sequence[int]], spaces: str = ""
+    ) -> list[list[int]]:
+        """`orders` gives, for each text, the number of each mark's sentinel. `spaces` are kept."""
+        are_plain = [not x.spans and not any(y in x.text.strip() for y in spaces) for x in texts]
+        encoded = self.vocabulary.encode(
+            [x.text * y for x, y in zip(texts, are_plain, strict=True)]
+        )
+        for ids, text, order, is_plain in zip(encoded, texts, orders, are_plain, strict=True):
+            if not is_plain:
                 assert isinstance(self.vocabulary, Subwords)
-                first, *fragments = f" {single_spaced(text.text)}".split(MARK)
+                line = f" {spaced(text.text, spaces)}"
+                first, *fragments = line.split(MARK) if text.spans else [line]
                 ids += self.vocabulary.encode_fragment(first)
                 for number, fragment in zip(order, fragments, strict=True):
                     ids += [self.sentinel_ids[number], *self.vocabulary.encode_fragment(fragment)]
