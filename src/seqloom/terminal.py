@@ -1,5 +1,6 @@
 """The terminal: its signals, writing to one that may be gone, and keeping text from acting."""
 
+import io
 import os
 import re
 import shlex
@@ -7,8 +8,8 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from contextlib import contextmanager, redirect_stdout, suppress
+from typing import IO, TYPE_CHECKING, Any
 
 import mslex
 
@@ -21,6 +22,42 @@ _CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f]")
 def printable(text: str) -> str:
     """Spell out the control characters, such as the escape that starts a terminal's commands."""
     return _CONTROLS.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+class _Printable(io.BufferedIOBase):
+    """Passes UTF-8 on to a terminal as text that can only be shown."""
+
+    def __init__(self, terminal: IO[bytes]) -> None:
+        self._terminal = terminal
+
+    def write(self, content: Any) -> int:
+        self._terminal.write(printable(str(content, "utf-8", "backslashreplace")).encode())
+        self._terminal.flush()
+        return len(content)
+
+    def writable(self) -> bool:
+        return True
+
+    def isatty(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return self._terminal.fileno()
+
+
+def guarded(stream: IO[bytes]) -> Any:
+    """Make all that is written to a terminal printable. A file or a pipe gets it unchanged."""
+    return _Printable(stream) if stream.isatty() else stream
+
+
+@contextmanager
+def guarding_standard_output() -> Iterator[None]:
+    stream = sys.stdout
+    if stream.isatty():
+        buffer = guarded(stream.buffer)
+        stream = io.TextIOWrapper(buffer, "utf-8", "surrogateescape", "\n", write_through=True)
+    with redirect_stdout(stream):
+        yield
 
 
 def command_line(*words: object) -> str:

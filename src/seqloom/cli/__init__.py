@@ -12,7 +12,7 @@ import typer
 
 from seqloom.cli import models, runs, speech, translate
 from seqloom.errors import InputError, is_out_of_memory, log
-from seqloom.terminal import say
+from seqloom.terminal import guarding_standard_output, say
 
 app = typer.Typer(
     help="Train sequence models from scratch on your own data.",
@@ -87,7 +87,8 @@ def main(arguments: list[str] | None = None) -> None:
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape", newline="\n")
     try:
         try:
-            app(arguments, prog_name="seqloom")
+            with guarding_standard_output():
+                app(arguments, prog_name="seqloom")
         finally:
             sys.stdout.flush()  # so that a failure to write is told here
     except BrokenPipeError:  # whatever read the output has had enough, as `head` does

@@ -18,6 +18,7 @@ from typing import IO
 from seqloom.errors import InputError, log
 from seqloom.files import PathLike, flush, remove
 from seqloom.formats.kinds import holds_sound, is_audio
+from seqloom.terminal import guarded
 
 STANDARD_STREAM = "-"
 """As an output it means standard output, and as an input standard input."""
@@ -160,7 +161,7 @@ def _open_stream(place: PathLike) -> Iterator[IO[bytes]]:
     # Opened anew, a file that the shell has redirected to would lose its place.
     descriptor = _open_descriptor(Path(place))
     with Path(place).open("wb") if descriptor is None else os.fdopen(os.dup(descriptor), "wb") as x:
-        yield x
+        yield guarded(x)
 
 
 def _open_descriptor(path: Path) -> int | None:
