@@ -40,7 +40,9 @@ def open_model(model: PathLike, overrides: Overrides = None, may_download: bool 
         from seqloom.tasks.encoder.from_transformers import open_pretrained
 
         return open_pretrained(str(model), overrides)
-    raise InputError(f"{path} is not a run folder or a model folder")
+    is_bare = may_download and len(path.parts) == 1 and not path.exists()
+    hint = "; a model on Hugging Face is named OWNER/NAME" if is_bare else ""
+    raise InputError(f"{path} is not a run folder or a model folder{hint}")
 
 
 def _is_hub_name(name: str) -> bool:

@@ -5,11 +5,12 @@ import random
 
 import pytest
 import tokenizers
-from corpora import sentences, write_lines
+from corpora import sentences, tiny, write_lines
 from support import opened
 
 import seqloom
 from seqloom.tasks.encoder.wordpiece import MARKERS, WordPieces, make_backend
+from seqloom.tasks.loaded import normalise_lines
 
 pytestmark = pytest.mark.quick
 
@@ -77,8 +78,44 @@ def test_a_given_tokenizer_that_keeps_accents_is_exported_so(train, tmp_path, cl
     assert_alike_in_transformers(tmp_path / "hub", tokenizer, ["Schön schon"])
 
     (tmp_path / "hub/tokenizer.json").unlink()  # which leaves vocab.txt and its options
+    path = tmp_path / "hub/tokenizer_config.json"
+    path.write_text(path.read_text().replace("PreTrainedTokenizerFast", "BertTokenizer"))
     assert opened(tmp_path / "hub")[1].assets.tokenizer.encode(["Schön schon"]) == [[5, 6]]
     assert_alike_in_transformers(tmp_path / "hub", tokenizer, ["Schön schon"])
+
+
+@pytest.mark.parametrize("lower_case", [False, True])
+@pytest.mark.parametrize("listed_in", ["tokenizer.json", "added_tokens.json", "the options"])
+def test_an_export_reads_text_and_pads_as_we_do(lower_case, listed_in, train, tmp_path, cli):
+    from transformers import AutoModel, AutoTokenizer
+
+    pieces = [*MARKERS[1:], "schön", "schon", "한", "fox", "co", "##vid"]
+    given = write_lines(tmp_path / "vocab.txt", pieces)
+    if listed_in == "tokenizer.json":
+        backend = make_backend(pieces, lowercase=lower_case)
+        backend.add_tokens(["covid"])
+        backend.add_special_tokens(["<e1>"])
+        backend.save(str(given := tmp_path / listed_in))
+    elif listed_in == "added_tokens.json":
+        (tmp_path / listed_in).write_text('{"<e1>": 11, "covid": 10}')
+    else:
+        added = {10: {"content": "covid"}, 11: {"content": "<e1>", "special": True}}
+        (tmp_path / "tokenizer_config.json").write_text(json.dumps({"added_tokens_decoder": added}))
+    changes = {"vocab.file": given, "vocab.size": None, "vocab.lower_case": lower_case}
+    first = learned(train, tmp_path, [], changes)
+    shape = [key for key in tiny("bert", tmp_path) if key.startswith(("model.", "vocab."))]
+    grown = train("bert", dict.fromkeys(shape) | {"train.init_from": first.path})
+    lines = ["scho\u0308n \ufeff<e1>covid\r", "\u1112\u1161\u11ab fox", ""]
+    for run in first, grown:
+        tokenizer = opened(run)[1].assets.tokenizer
+        ours = tokenizer.encode(normalise_lines(lines))
+        assert ours[0] == [4 + lower_case, 11, 10]
+        cli("export", run.path, "--to", "transformers", "--out", out := run.path / "hub")
+        theirs = AutoTokenizer.from_pretrained(out)
+        assert [ids[1:-1] for ids in theirs(lines).input_ids] == ours
+        assert len(theirs) == len(tokenizer)
+        padded = theirs(lines, padding=True, return_tensors="pt")
+        assert AutoModel.from_pretrained(out)(**padded).last_hidden_state.shape[:2] == (3, 5)
 
 
 def test_a_bert_with_the_markers_of_sentencepiece_opens(trained, tmp_path, cli):

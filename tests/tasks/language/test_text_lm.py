@@ -212,3 +212,7 @@ def test_transformers_loads_the_export_and_gives_our_ids_and_logits(run, cli, tm
         with torch.no_grad():
             logits = theirs(torch.tensor([ours[:12]])).logits[0]
         assert_close(logits, logits_after(bundle.model, ours[:12]), rtol=1e-4, atol=1e-4)
+    padded = tokenizer(["\ufeffre\u0301d fox\r\na\rb", "a"], padding=True).input_ids
+    first, second = bundle.assets.encode(["réd fox", "a\rb"])
+    assert padded[0] == [0, *first, 0, *second]
+    assert (padded[1][-1], len(tokenizer)) == (0, len(bundle.assets))

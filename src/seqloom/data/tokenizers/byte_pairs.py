@@ -46,7 +46,7 @@ class BytePairs(Tokenizer):
     end_id = 0
 
     def __init__(self, backend: tokenizers.Tokenizer) -> None:
-        self._backend = backend
+        self.backend = backend
         entries = backend.get_vocab()
         self.symbols = sorted(entries, key=entries.__getitem__)
         self.pieces = [x.translate(_AS_LATIN_1).encode("latin-1") for x in self.symbols]
@@ -90,11 +90,11 @@ class BytePairs(Tokenizer):
             raise InputError(f"cannot read {folder / _FILE}: {error}") from error
 
     def save(self, folder: Path) -> None:
-        (folder / _FILE).write_bytes(self._backend.to_str().encode())
+        (folder / _FILE).write_bytes(self.backend.to_str().encode())
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
         def encode(pieces: list[str]) -> list[list[int]]:
-            encodings = self._backend.encode_batch_fast(pieces, add_special_tokens=False)
+            encodings = self.backend.encode_batch_fast(pieces, add_special_tokens=False)
             return [encoding.ids for encoding in encodings]
 
         if bad := next(filter(has_surrogate, lines), ""):  # as from an argument in another encoding

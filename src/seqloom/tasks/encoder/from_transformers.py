@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from seqloom.errors import InputError, import_extra, refuse
+from seqloom.errors import InputError, refuse
 from seqloom.files import read_json_object, read_optional_object
 from seqloom.recipes import find_recipe
 from seqloom.runs.weights import Weights, assign, read_weights, weights_of
@@ -15,7 +15,8 @@ from seqloom.settings.changes import resolve_for_inference
 from seqloom.settings.schema import Flat
 from seqloom.settings.toml import read_toml
 from seqloom.tasks.builder import Bundle
-from seqloom.tasks.encoder.embedding import POOLING_FILES
+from seqloom.tasks.encoder.hub import download, is_known_to_lack
+from seqloom.tasks.encoder.pooling import MODULES, OPTIONAL_FILES, POOLING_FILES
 from seqloom.tasks.encoder.pretraining.builder import BertBuilder
 from seqloom.tasks.encoder.pretraining.documents import BertAssets, Imported
 from seqloom.tasks.encoder.settings import BertSettings
@@ -28,6 +29,7 @@ _FILES = [
     "tokenizer.json",
     "tokenizer_config.json",
     "vocab.txt",
+    "added_tokens.json",
     *POOLING_FILES,
 ]
 _STOCK_TOKENIZERS = [
@@ -43,7 +45,7 @@ _PADDED = ("embeddings.words.weight", "masked_lm.output.bias")
 def open_pretrained(name: str, overrides: Mapping[str, Any] | None) -> Bundle:
     """Open the model in a folder, or else download the one of that name if it is a BERT."""
     is_local = Path(name).is_dir()
-    folder = Path(name) if is_local else _download(name, ["config.json"])
+    folder = Path(name) if is_local else download(name, ["config.json"])
     config = read_json_object(folder / "config.json")
     refuse(
         f"{name}: {key} is {config[key]!r}, and only {value!r} is supported"
@@ -51,7 +53,7 @@ def open_pretrained(name: str, overrides: Mapping[str, Any] | None) -> Bundle:
         if config.get(key, value) != value
     )
     if not is_local:
-        folder = _download(name, _FILES)
+        folder = download(name, _FILES)
     if not (folder / "model.safetensors").is_file():
         raise InputError(f"{name} has no model.safetensors; pickled weights are never opened")
     options = read_optional_object(folder / "tokenizer_config.json")
@@ -59,8 +61,16 @@ def open_pretrained(name: str, overrides: Mapping[str, Any] | None) -> Bundle:
     tokenizer = WordPieces.read(_tokenizer_file(folder, options, name), settings.vocab.lower_case)
     bundle = BertBuilder(settings).build(BertAssets(tokenizer))
     stored = read_weights(folder / "model.safetensors")
-    imported = Imported(name, folder, _take_weights(weights_of(bundle.model), stored, name))
+    untrained = _take_weights(weights_of(bundle.model), stored, name)
+    imported = Imported(name, folder, untrained, "" if is_local else _unfetched(name, folder))
     return replace(bundle, assets=BertAssets(tokenizer, imported=imported), folder=folder)
+
+
+def _unfetched(name: str, folder: Path) -> str:
+    """Another program may have cached the model without the files of sentence-transformers."""
+    wanted = OPTIONAL_FILES if (folder / MODULES).is_file() else [MODULES]
+    absent = (file for file in wanted if not (folder / file).is_file())
+    return next((file for file in absent if not is_known_to_lack(name, file)), "")
 
 
 def _tokenizer_file(folder: Path, options: dict[str, Any], name: str) -> Path:
@@ -92,6 +102,7 @@ def _modern_name(name: str) -> str:
     """Bring up to date a name from an old checkpoint, or from one of the encoder alone."""
     name = name.replace("LayerNorm.gamma", "LayerNorm.weight")
     name = name.replace("LayerNorm.beta", "LayerNorm.bias")
+    name = name.replace("predictions.decoder.bias", "predictions.bias")  # they are one tensor
     return name if name.startswith(("bert.", "cls.")) else f"bert.{name}"
 
 
@@ -102,14 +113,3 @@ def _recipe_of(config: dict[str, Any], tokenizer_options: dict[str, Any]) -> Fla
         "data.max_length": min(recipe["data.max_length"], recipe.get("model.positions", 512)),
         "vocab.lower_case": tokenizer_options.get("do_lower_case", True),
     }
-
-
-def _download(name: str, files: list[str]) -> Path:
-    try:
-        hub = import_extra("huggingface_hub", "bert")
-        return Path(hub.snapshot_download(name, allow_patterns=files))
-    except Exception as error:  # its errors come from whichever HTTP library it is built on
-        reason = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"{name} is not a folder here, and Hugging Face did not supply it: {reason}"
-        ) from error

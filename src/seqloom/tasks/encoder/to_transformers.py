@@ -7,6 +7,7 @@ from typing import Any
 from seqloom.files import write_json
 from seqloom.runs.weights import Weights, to_bytes, weights_of
 from seqloom.tasks.builder import Bundle
+from seqloom.tasks.encoder.pooling import copy_pooling
 
 SHAPE = {
     "model.layers": "num_hidden_layers",
@@ -59,9 +60,16 @@ def hub_names(name: str) -> list[str]:
 
 
 def write(bundle: Bundle, folder: Path) -> None:
-    bundle.assets.warn_of_untrained_heads()
-    config = {"architectures": ["BertForPreTraining"]}
-    write_encoder(bundle, folder, weights_of(bundle.model), config, bundle.settings.model.positions)
+    """A model from Hugging Face keeps its way of pooling, and gains no head that it lacked."""
+    weights = weights_of(bundle.model)
+    longest = bundle.settings.model.positions
+    kind = "BertForPreTraining"
+    if imported := bundle.assets.imported:
+        weights = {name: x for name, x in weights.items() if name not in imported.untrained}
+        if imported.untrained:
+            kind = "BertForMaskedLM" if imported.fills_masks else "BertModel"
+        longest = min(longest, copy_pooling(imported.pooling_folder(), folder) or longest)
+    write_encoder(bundle, folder, weights, {"architectures": [kind]}, longest)
 
 
 def write_encoder(
@@ -85,10 +93,7 @@ def write_encoder(
     }
     write_json(folder / "config.json", config | of_heads)
 
-    tokenizer.save(folder)
-    pieces = "".join(f"{piece}\n" for piece in tokenizer.symbols)
-    (folder / "vocab.txt").write_bytes(pieces.encode())
     options = {"do_lower_case": settings.vocab.lower_case, "model_max_length": longest}
     if settings.vocab.keep_marks:
         options["strip_accents"] = False
-    write_json(folder / "tokenizer_config.json", options | tokenizer.transformers_config())
+    tokenizer.export(folder, options)

@@ -17,6 +17,7 @@ from tokenizers.processors import BertProcessing
 
 from seqloom.data.tokenizers import PIECE_CHARACTERS, Tokenizer, encode_in_pieces
 from seqloom.data.tokenizers.base import commonest_first
+from seqloom.data.tokenizers.exporting import export_tokenizer
 from seqloom.errors import InputError, log
 from seqloom.files import read_optional_object
 from seqloom.formats.text import cut_at_spaces, read_lines, suffix_of
@@ -25,6 +26,7 @@ from seqloom.settings.data import VOCABULARY_LIMIT
 MARKERS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 _SENTENCEPIECE_MARKERS = ("<pad>", "<unk>", "<s>", "</s>", "<mask>")  # of multilingual MiniLMs
 _MARKER_ROLES = ("pad_token", "unk_token", "cls_token", "sep_token", "mask_token")
+_TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 _OPTIONS = {
     "do_lower_case": "lowercase",
@@ -67,7 +69,8 @@ class WordPieces(Tokenizer):
     def read(cls, path: Path, lower_case: bool = True) -> Self:
         """Read a `tokenizer.json`, or a `vocab.txt` with a piece on each line.
 
-        As in transformers, a `tokenizer_config.json` beside it sets the normaliser's options.
+        As in transformers, a `tokenizer_config.json` beside it sets the normaliser's options, and
+        has the tokens that were added to a `vocab.txt`.
         """
         lines = list(read_lines(path, compose=False))
         options = _options_beside(path)
@@ -79,7 +82,9 @@ class WordPieces(Tokenizer):
                     path,
                 )
             pieces = [line.strip(" \t") for line in lines]
-            return cls(make_backend(pieces, **options | {"lowercase": lower_case}), path)
+            backend = make_backend(pieces, **options | {"lowercase": lower_case})
+            _add_tokens_beside(path, backend)
+            return cls(backend, path)
         try:
             backend = tokenizers.Tokenizer.from_str("\n".join(lines))
         except Exception as error:  # the library raises nothing more particular
@@ -121,19 +126,14 @@ class WordPieces(Tokenizer):
     def save(self, folder: Path) -> None:
         (folder / "tokenizer.json").write_bytes(self.backend.to_str().encode())
 
-    def transformers_config(self) -> dict[str, Any]:
-        """Tell transformers how to load what `save` wrote.
-
-        Its `BertTokenizer` is rebuilt from a few options, so it serves only where those say all.
-        """
-        normalizer = self.backend.normalizer
-        has_stock_words = isinstance(self.backend.pre_tokenizer, BertPreTokenizer)
-        if isinstance(normalizer, BertNormalizer) and normalizer.clean_text and has_stock_words:
-            options = {key: getattr(normalizer, name) for key, name in _OPTIONS.items()}
-            return {"tokenizer_class": "BertTokenizer"} | options
-        inputs = ["input_ids", "token_type_ids", "attention_mask"]
-        generic = {"tokenizer_class": "PreTrainedTokenizerFast", "model_input_names": inputs}
-        return generic | self.markers
+    def export(self, folder: Path, options: dict[str, Any]) -> None:
+        """Write it for transformers, with those options, and as a `vocab.txt`."""
+        (folder / "vocab.txt").write_bytes("".join(f"{x}\n" for x in self.symbols).encode())
+        if isinstance(normalizer := self.backend.normalizer, BertNormalizer):
+            options = options | {key: getattr(normalizer, name) for key, name in _OPTIONS.items()}
+        inputs = {"model_input_names": ["input_ids", "token_type_ids", "attention_mask"]}
+        padding = {"pad_token": self.markers["unk_token"]}  # any will do, as the mask hides it
+        export_tokenizer(self.backend, folder, options | inputs | padding | self.markers)
 
     @cached_property
     def identity(self) -> str:
@@ -177,6 +177,22 @@ def make_backend(pieces: Iterable[str], **options: Any) -> Any:
 def _words(text: str, backend: Any) -> list[str]:
     normal = backend.normalizer.normalize_str(text) if backend.normalizer else text
     return [word for word, _ in backend.pre_tokenizer.pre_tokenize_str(normal)]
+
+
+def _add_tokens_beside(path: Path, backend: Any) -> None:
+    """Older versions of transformers list them in a file of their own."""
+    older = read_optional_object(path.with_name("added_tokens.json"))
+    newer = read_optional_object(path.with_name("tokenizer_config.json"))
+    try:
+        listed = {int(index): {"content": token} for token, index in older.items()}
+        listed |= {int(index): x for index, x in newer.get("added_tokens_decoder", {}).items()}
+        for index, token in sorted(listed.items()):
+            flags = {flag: token[flag] for flag in _TOKEN_FLAGS if flag in token}
+            backend.add_tokens([tokenizers.AddedToken(token["content"], **flags)])
+            if backend.token_to_id(token["content"]) != index:
+                raise ValueError(f"{token['content']!r} cannot have the id {index}")
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"the added tokens beside {path} do not fit it: {error}") from error
 
 
 def _options_beside(path: Path) -> dict[str, bool]:

@@ -104,7 +104,23 @@ class Imported:
     name: str
     folder: Path
     untrained: list[str]
-    """The weights of its pre-training heads that it came without, until that has been said."""
+    """The weights of its pre-training heads that it came without."""
+    unfetched: str = ""
+    """A file on how it pools, which the hub may have and could not be asked for."""
+    has_warned: bool = False
+
+    @property
+    def fills_masks(self) -> bool:
+        return not any(name.startswith("masked_lm.") for name in self.untrained)
+
+    def pooling_folder(self) -> Path:
+        if self.unfetched:
+            raise InputError(
+                f"the cached copy of {self.name} lacks {self.unfetched}, which says how a model "
+                "makes its vectors; run this once with Hugging Face in reach and without "
+                "HF_HUB_OFFLINE"
+            )
+        return self.folder
 
 
 @dataclass(frozen=True)
@@ -116,13 +132,13 @@ class BertAssets:
 
     def warn_of_untrained_heads(self) -> None:
         """Call this before the heads are used. To embed or to classify, nobody needs them."""
-        if self.imported and self.imported.untrained:
+        if self.imported and self.imported.untrained and not self.imported.has_warned:
             log.warning(
                 "%s lacks some pre-training heads, which start untrained: %s",
                 self.imported.name,
                 first_few(self.imported.untrained),
             )
-            self.imported.untrained = []
+            self.imported.has_warned = True
 
     @classmethod
     def load(cls, folder: Path) -> Self:

@@ -7,11 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from seqloom.errors import log, require_within
+from seqloom.data.dataset import Dataset
+from seqloom.errors import InputError, log, require_within
+from seqloom.files import PathLike
 from seqloom.kernels.devices import take
 from seqloom.tasks.builder import Bundle
-from seqloom.tasks.encoder.embedding import LoadedEncoder, Pooling, run_encoder
+from seqloom.tasks.encoder.embedding import LoadedEncoder, run_encoder
 from seqloom.tasks.encoder.model import SequenceBatch, marked
+from seqloom.tasks.encoder.pooling import Pooling
 from seqloom.tasks.encoder.pretraining.corpus import MaskedText
 from seqloom.tasks.encoder.pretraining.documents import BertAssets
 from seqloom.tasks.encoder.pretraining.task import Bert
@@ -40,7 +43,7 @@ class MaskedLanguageModel(LoadedEncoder[BertSettings, BertAssets, Bert]):
         self, lines: Iterable[str], *, top: int = 5, first_line: int = 1
     ) -> list[Guesses]:
         """For each line, for each `[MASK]` in it, list the likeliest tokens and how likely."""
-        self._assets.warn_of_untrained_heads()
+        self._require_head()
         tokenizer = self._assets.tokenizer
         require_within("the number of candidates", top, 1, len(tokenizer))
         longest = self._settings.model.positions - 2
@@ -52,7 +55,19 @@ class MaskedLanguageModel(LoadedEncoder[BertSettings, BertAssets, Bert]):
 
     def _pooling(self) -> Pooling:
         imported = self._assets.imported
-        return Pooling.read(imported.folder) if imported else Pooling()
+        return Pooling.read(imported.pooling_folder()) if imported else Pooling()
+
+    def _read(self, data: PathLike | Sequence[PathLike] | None) -> Dataset:
+        self._require_head()
+        return super()._read(data)
+
+    def _require_head(self) -> None:
+        if (imported := self._assets.imported) and not imported.fills_masks:
+            raise InputError(
+                f"{imported.name} has no head for masked words, so its guesses would be noise; "
+                "choose a model that has one, such as google-bert/bert-base-uncased, or train "
+                f"one with `seqloom train bert train.init_from={imported.name}`"
+            )
 
 
 def guess_masked(bundle: Bundle, encoded: Sequence[list[int]], top: int) -> list[Guesses]:

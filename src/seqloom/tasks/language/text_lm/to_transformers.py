@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
+from seqloom.data.tokenizers.exporting import export_tokenizer
 from seqloom.files import write_json
 from seqloom.runs.weights import Weights, to_bytes
 from seqloom.tasks.builder import Bundle
@@ -48,16 +49,15 @@ def write(bundle: Bundle, folder: Path) -> None:
     }
     write_json(folder / "config.json", config)
 
-    tokenizer.save(folder)
     options = {
-        "tokenizer_class": "PreTrainedTokenizerFast",
         "bos_token": "\n",
         "eos_token": "\n",
+        "pad_token": "\n",
         "model_max_length": model.context,
         "model_input_names": ["input_ids", "attention_mask"],
         "clean_up_tokenization_spaces": False,
     }
-    write_json(folder / "tokenizer_config.json", options)
+    export_tokenizer(tokenizer.backend, folder, options)
 
 
 def _weights(model: TextModel) -> Weights:
