@@ -1,7 +1,7 @@
 """Fuzz the parsers that seqloom has written itself. They may raise nothing but `InputError`.
 
     pip install atheris
-    python tests/fuzz.py kaldi --minutes 10     # or cfg, tables or catalogues
+    python tests/fuzz.py kaldi --minutes 10     # --help lists the targets
     python tests/fuzz.py kaldi --replay FILE    # an input that a failed run saved
 
 atheris changes valid files, guided by coverage. Any other exception, ten seconds spent on one
@@ -42,13 +42,19 @@ sys.modules.pop("configparser", None)  # so that it is imported anew, and instru
 INSTRUMENTED = ["seqloom", "configparser"]
 with atheris.instrument_imports(include=INSTRUMENTED, enable_loader_override=False):
     from seqloom import InputError
+    from seqloom.formats.arpa import read_arpa
     from seqloom.formats.audio import corpora as layouts
     from seqloom.formats.audio import samples as audio
     from seqloom.formats.catalogues import open_catalogue, read_pairs
+    from seqloom.formats.conll import ConllFile, entities, mark_entities
+    from seqloom.formats.documents import detect_layout, read_sentences
     from seqloom.formats.kaldi import locations
+    from seqloom.formats.kinds import kind_of_lines
     from seqloom.formats.tables import read_table
     from seqloom.formats.tables.pairs import PairColumns
+    from seqloom.formats.text import read_lines
     from seqloom.settings.resolve import resolve
+    from seqloom.settings.toml import read_toml
     from seqloom.tasks.speech.acoustic.alignments import (
         SpeakerStatistics,
         find_aligned,
@@ -56,6 +62,11 @@ with atheris.instrument_imports(include=INSTRUMENTED, enable_loader_override=Fal
     )
     from seqloom.tasks.speech.acoustic.cfg import read_cfg
     from seqloom.tasks.speech.acoustic.settings import AcousticSettings
+    from seqloom.tasks.translation.settings import TransformerSettings
+    from seqloom.tasks.translation.text.paragraphs import Splitter
+    from seqloom.tasks.translation.text.span_rules import current_span_rules
+    from seqloom.tasks.translation.text.spans import Masked, SpanFinder
+    from seqloom.tasks.translation.text.statistics import CorpusStatistics
 
 CFG = """# MXNet's speech example
 [DEFAULT]
@@ -101,6 +112,17 @@ RECORDS = [
     {"source": "one", "target": True},
     ["one", "eins"],
 ]
+
+
+def read_clips(path="."):
+    with locations.Locator(allow_commands=False, encoding="utf-8") as locator:
+        for clip in layouts.ClipFinder(locator).corpus(path):
+            list(audio.Reading(clip).blocks(RATE))
+
+
+def cases_of(read, texts):
+    """Make a case of each file, which is given by its name and its text."""
+    return [(name, partial(read, name), [text.encode()]) for name, text in texts.items()]
 
 
 def kaldi_cases():
@@ -153,11 +175,6 @@ def kaldi_cases():
             for entry in found_labels.values():
                 entry.read()
 
-    def clips():
-        with locations.Locator(allow_commands=False, encoding="utf-8") as locator:
-            for clip in layouts.ClipFinder(locator).corpus("."):
-                list(audio.Reading(clip).blocks(RATE))
-
     arks, scps = partial(aligned, "arks"), partial(aligned, "scps")
     htks = partial(aligned, "htks", "htk")
     cases = [
@@ -170,7 +187,7 @@ def kaldi_cases():
         ("arks", arks, [b"final.mat scp:feats.scp\npdf.ark\n", b"ark:-\nark:true |\n"]),
         *((name, scps, []) for name in ("cmvn.ark", "utt2spk")),
         *((name, htks, []) for name in ("htks", "a.htk", "a.lab")),
-        *((name, clips, []) for name in ("wav.scp", "text", "segments")),
+        *((name, read_clips, []) for name in ("wav.scp", "text", "segments")),
     ]
     return [(name, read, [Path(name).read_bytes(), *seeds]) for name, read, seeds in cases]
 
@@ -219,6 +236,7 @@ def table_cases():
 
 
 def catalogue_cases():
+    from formats import test_as_tools_write as tools
     from formats.test_catalogues import PAIRS
     from support import bracketed
 
@@ -234,17 +252,110 @@ def catalogue_cases():
         except InputError as error:
             raise AssertionError("the filled file is faulty") from error
 
-    return [
-        (name, partial(action, name), [text.encode()])
-        for (name, (text, _)), action in product(PAIRS.items(), (read, fill))
-    ]
+    tags = '<bpt i="1" x="2">a</bpt>b<ept i="1"/><ph>c<sub>d</sub></ph><hi><it pos="end"/></hi>'
+    texts = {name: text for name, (text, _) in PAIRS.items()} | {
+        "x.pot": 'msgid ""\nmsgstr "Content-Type: a; " "charset=CP1252"\nmsgid "\\344"\nmsgstr ""',
+        "x.sdlxliff": tools.xliff_1(
+            f'<trans-unit id="1"><source>A. B.</source><seg-source>{tools.SOURCES}</seg-source>'
+            f'<target><x id="1"/>{tools.sentence(1, "X.")}</target><sdl:seg-defs>'
+            '<sdl:seg id="1" conf="Translated"/><sdl:seg id="2"/></sdl:seg-defs></trans-unit>'
+        ),
+        "marks.xlf": tools.xliff_2(
+            '<unit id="1"><segment><source><pc id="1">a <sm id="m" translate="no"/>b</pc></source>'
+            '</segment><segment><source>c<em startRef="m"/><!-- d -->e</source></segment></unit>'
+        ),
+        "tags.tmx": tools.memory_of(tags, tags.replace(' x="2"', "")).decode(),
+    }
+    return cases_of(read, texts) + cases_of(fill, {x: texts[x] for x in texts if ".tmx" not in x})
+
+
+def conll_cases():
+    def read(name):
+        for _, (_, labels) in ConllFile(name, "utf-8").read():
+            if mark_entities(labels):
+                entities(labels)
+
+    word = "\t_\tNOUN\t_\t_\t0\troot\t_\t_\n"
+    texts = {
+        "a.conll": "-DOCSTART- -X- O\n\nNew NNP B-LOC\nYork NNP I-LOC\n\n# # O\nAnn NNP S-PER\n",
+        "a.conllu": f"# text = du\n1-2\tdu{word}1\tde{word}1.1\tle{word}\n",
+        "a.conllup": "# global.columns = ID FORM NE\n1\tAnn\tB-PER\n2-3\tdu\t_\n",
+        "a.csv": 'sentence_id,word,tag\n1,Ann,B-PER\n1,",",O\n2,runs,O\n',
+    }
+    return cases_of(read, texts)
+
+
+def text_cases():
+    def read(name):
+        kind_of_lines(list(read_lines(name)))
+        list(read_sentences(name, "utf-8", detect_layout(name, "utf-8"), "text"))
+
+    texts = {
+        "a.txt": "\ufeffDr. A runs. B? \u201cC!\u201d\r\n\r\n\u732b\u3002D\n",
+        "wiki.txt": "\n = A = \n\n b . c . \n\n = = D = = \n",
+        "a.jsonl": '{"text": "A.\\n\\nB.", "id": [1]}\n' * 2,
+        "other.txt": '# a\nmsgid "b"\n<?xml?><a>\nkey=value\n1\n00:00:01,000 --> 00:00:02,000\n',
+    }
+    return cases_of(read, texts)
+
+
+def arpa_cases():
+    lines = ["\\data\\", "ngram 1=2", "ngram 2=1", "", "\\1-grams:", "-1.5\t<s>\t-0.3", "-99 a"]
+    text = "\n".join([*lines, "\\2-grams:", "-1e-2\t<s> a", "\\end\\"])
+    return cases_of(lambda name: list(read_arpa(read_lines(name), name)), {"a.arpa": text})
+
+
+def recipe_cases():
+    text = (
+        'task = "transformer"\nmodel.width = 8\n[data]\ntrain = ["a", "b"]\nsource = "en"\n'
+        'target = "de,fr"\nweights = [1, 0.5]\n[decode]\nalpha = "auto"\nsplit = false\n'
+    )
+    return cases_of(lambda x: resolve(TransformerSettings, read_toml(Path(x))), {"a.toml": text})
+
+
+def sound_cases():
+    """Headers of recordings, and the tables that list them."""
+    Path("wavs").mkdir()
+    cases = []
+    for name in "wavs/a.wav", "b.flac", "c.mp3", "d.caf":
+        soundfile.write(name, tones("ab")[:1200], RATE)
+        put(f"{name}.tsv", f"path\ttext\n{name}\tab\n".encode())
+        cases.append((name, partial(read_clips, f"{name}.tsv"), [Path(name).read_bytes()]))
+    tables = {
+        "metadata.csv": 'a|"1" b|one b\n',
+        "a.tsv": "path\ttext\toffset\tduration\nwavs/a.wav\tab\t0.01\t5e-2\n",
+        "a.csv": "file,text,start,end\nwavs/a.wav,ab,00:00:00.01,0.05\n",
+    }
+    return cases + cases_of(read_clips, tables)
+
+
+def span_cases():
+    """A line that is copied for its translation must come back with all its spans."""
+    rules, statistics = current_span_rules(), CorpusStatistics(scripts=("Latn",))
+    finder = SpanFinder([*rules.patterns, "scripts"], rules, statistics)
+
+    def read(name):
+        for line in read_lines(name):
+            _, masked, _ = finder.mask(line).unwrapped()
+            passages = Splitter(statistics, "en", 16, by_sentence=True).split(masked)
+            restored = finder.restore(Masked.joined(passages), masked)
+            assert all(span.text.strip() in restored for span in masked.spans)
+
+    line = '<b>%1$s {a} <i translate="no">b</i> https://a.org/(b) a@b.org `c`. 1,500.5|\u732b</b>'
+    return cases_of(read, {"a.txt": line})
 
 
 TARGETS = {
-    "kaldi": kaldi_cases,
-    "cfg": cfg_cases,
-    "tables": table_cases,
+    "arpa": arpa_cases,
     "catalogues": catalogue_cases,
+    "cfg": cfg_cases,
+    "conll": conll_cases,
+    "kaldi": kaldi_cases,
+    "recipes": recipe_cases,
+    "sound": sound_cases,
+    "spans": span_cases,
+    "tables": table_cases,
+    "text": text_cases,
 }
 
 
@@ -263,6 +374,7 @@ def confine(folder):
             raise AssertionError("an input tried to start a program")
 
     locations._look_for = look_inside
+    os.environ["PATH"] = ""  # so that ffmpeg is not found
     sys.addaudithook(forbid_programs)
     sys.stdin = None
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

@@ -372,6 +372,12 @@ def test_a_code_that_stands_before_the_targets_sentence_is_not_doubled(tmp_path)
     assert '<sdl:seg id="1" conf="Draft" origin="mt"/>' in (tmp_path / "x.xlf").read_text()
 
 
+def test_tags_around_nothing_are_no_text_and_no_segmentation(tmp_path):
+    sides = '<source> <g id="1"/></source>', "<source>a</source><seg-source/>"
+    units = "".join(f"<trans-unit>{side}</trans-unit>" for side in sides)
+    assert filled(xliff_1(units), tmp_path) == ["[a]"]
+
+
 def test_an_embedded_file_may_be_large(tmp_path):
     header = f"<header><skl><internal-file>{'QUJD' * 2_600_000}</internal-file></skl></header>"
     text = xliff_1("<trans-unit><source>a</source></trans-unit>", header)

@@ -177,7 +177,7 @@ class POFile(Catalogue):
         rule = _PLURAL_RULE.search(_USUAL_PLURALS if declared == _UNSET_PLURALS else declared)
         try:
             return list(map(gettext.c2py(rule[1] if rule else ""), _COUNTS))
-        except (ValueError, ArithmeticError) as error:
+        except (ValueError, ArithmeticError, SyntaxError) as error:
             raise InputError(f"{self.path}: its Plural-Forms cannot be read: {error}") from error
 
     def _sources_of(self, entry: Entry, count: int) -> list[str]:

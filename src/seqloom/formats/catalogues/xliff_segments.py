@@ -157,7 +157,7 @@ def segments_in(parent: Any) -> Iterator[Segment]:
         if len(source):
             deque(runs_of(source, scopes), 0)
         for segment in () if name_of(element) == "ignorable" else _by_sentence(whole):
-            if text_of(segment.source).strip() and segment.inherited("translate") != "no":
+            if _has_content(segment.source) and segment.inherited("translate") != "no":
                 yield segment
 
 
@@ -227,7 +227,8 @@ def _by_sentence(whole: Segment) -> list[Segment]:
 
 def _segmented_source(element: Any) -> Any:
     segmented = child(element, "seg-source")
-    return child(element, "source") if segmented is None else segmented
+    is_usable = segmented is not None and _has_content(segmented)
+    return segmented if is_usable else child(element, "source")
 
 
 def _sentences_in(side: Any) -> dict[Any, Any]:
@@ -258,6 +259,12 @@ def _copied_into(target: Any, source: Any) -> Any:
     target.text = source.text
     target[:] = map(deepcopy, source)
     return target
+
+
+def _has_content(side: Any) -> bool:
+    """Tell whether it has text or a code, and not only tags around nothing."""
+    is_filled = any(run.text.strip() or run.stand_in.endswith("/>") for run in runs_of(side))
+    return is_filled and bool(text_of(side).strip())
 
 
 def _has_words(side: Any, besides: dict[str, Any] | None = None) -> bool:
