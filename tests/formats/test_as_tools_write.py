@@ -286,9 +286,10 @@ def test_marked_text_is_trained_on_as_it_reads():
     unit = (
         '<trans-unit><source>Use <mrk mtype="protected">Acme</mrk></source><target>Nutze '
         '<mrk mtype="x-sdl-deleted">nie </mrk><mrk mtype="x-sdl-added">Acme</mrk></target>'
+        '</trans-unit><trans-unit><source><x id="1"/></source><target><x id="1"/></target>'
         "</trans-unit>"
     )
-    assert read("x.xlf", xliff_1(unit).encode()) == ([("Use Acme", "Nutze Acme")], 0)
+    assert read("x.xlf", xliff_1(unit).encode()) == ([("Use Acme", "Nutze Acme")], 1)
 
 
 def filled(text, tmp_path, translate=bracketed):
@@ -305,6 +306,7 @@ def filled(text, tmp_path, translate=bracketed):
         ' <g id="1"><pc id="2"> [a <ph id="3"/>]</pc></g> ',
         '<bpt id="1">b</bpt>[a]<ept id="1">b</ept>',
         '<sc id="1"/><mrk id="2">[a]</mrk><ec startRef="1"/>',
+        '<x id="START_LINK"/>[a]<x id="CLOSE_LINK"/>',
         '[<g id="1">a</g> <g id="2">b</g>]',
         '[<x id="1"/> a <x id="2"/>]',
     ],
@@ -359,6 +361,15 @@ def test_each_sentence_is_filled_in_alone(target, locked, wanted, tmp_path, capl
     )
     assert filled(xliff_1(unit), tmp_path) == [wanted]
     assert ("locked or marked as finished: 1 (line 3)" in caplog.text) == bool(locked)
+
+
+def test_a_half_done_unit_does_not_replace_the_output_that_was_filled_from_it(tmp_path):
+    unit = f"<source>{SOURCES}</source><target>{sentence(1, 'X.')} {sentence(2)}</target>"
+    (path := tmp_path / "x.xlf").write_text(xliff_1(f"<trans-unit>{unit}</trans-unit>"))
+    output = tmp_path / "out.xlf"
+    assert fill(path, output) == 1
+    output.write_text(edited := output.read_text().replace("[B.]", "Y."))
+    assert (fill(path, output), output.read_text()) == (0, edited)
 
 
 def test_a_code_that_stands_before_the_targets_sentence_is_not_doubled(tmp_path):

@@ -86,6 +86,8 @@ def runs_of(segment: Any, scopes: Scopes | None = None) -> Iterator[TextRun]:
         return TextRun(stand_in, node, attribute, next(reversed(scopes.values()), False))
 
     yield run("", segment, "text")
+    if not len(segment):
+        return
     walk = etree.iterwalk(segment, ("start", "end", "comment", "pi"))
     for event, node in walk:
         if node is segment:

@@ -32,8 +32,9 @@ from seqloom.formats.catalogues.markup import (
 from seqloom.formats.catalogues.xliff_segments import segments_in, start_targets
 from seqloom.formats.languages import canonical
 
-_CLOSERS = {"bpt": "ept", "bx": "ex", "sc": "ec", "sm": "em"}
-"""The empty elements that open a stretch of text, and those that close it."""
+_OPENING = re.compile(r"<\w+>|<(bpt|bx|sc|sm|xSTART).*")  # the last is Angular's
+_CLOSING = re.compile(r"</.*|<(ept|ex|ec|em|xCLOSE).*")
+"""The stand-ins of the tags that open a stretch of text, and of those that close it."""
 _MOST_ENCLOSING = 8
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _PROLOG = re.compile(r"(?s)(?:\s|<\?.*?\?>|<!--.*?-->|<!DOCTYPE(?:[^\[>]|\[.*?\])*>)*")
@@ -101,7 +102,7 @@ class XliffFile(Catalogue):
         outdated = 0
         for key, old in earlier._units_by_id().items():
             new = ours.get(key)
-            if not _progress(old) or (new is not None and _progress(new) > _progress(old)):
+            if not _progress(old) or (new is not None and _is_further(new, old)):
                 continue
             copy = deepcopy(old)
             if new is not None and _sources_of(new) == _sources_of(old):
@@ -157,6 +158,15 @@ def _sources_of(unit: Any) -> list[str]:
     return [text_of(source) for part in parts for source in children(part, "source")]
 
 
+def _is_further(new: Any, old: Any) -> bool:
+    """A half-done unit is no further than the one that was filled in from it."""
+    ours, theirs = (
+        {None if x.is_missing or x.target is None else text_of(x.target) for x in segments_in(unit)}
+        for unit in (new, old)
+    )
+    return _progress(new) > _progress(old) and not (None in ours and ours - theirs <= {None})
+
+
 def _progress(unit: Any) -> int:
     """Rank a unit: 0 if it has no work in it, 1 for a draft, and 2 for what a person has done."""
     return max(
@@ -187,9 +197,7 @@ def _is_enclosed(runs: Sequence[TextRun]) -> bool:
         return False
     depth = 0
     for run in runs[1:]:
-        name = name_of(run.node)
-        depth += run.attribute == "text" or name in _CLOSERS
-        depth -= run.stand_in.startswith("</") or name in _CLOSERS.values()
+        depth += bool(_OPENING.fullmatch(run.stand_in)) - bool(_CLOSING.fullmatch(run.stand_in))
         if depth <= 0:
             return run is runs[-1]
     return False

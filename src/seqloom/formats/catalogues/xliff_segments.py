@@ -103,6 +103,8 @@ class Segment:
         """Tell whether it is fit to train on."""
         if self.target is None or self.state in _UNTRANSLATED or not text_of(self.target).strip():
             return False
+        if not any(run.text.strip() for run in runs_of(self.source)):  # it has only codes
+            return False
         if _has_words(self.source) and not _has_words(self.target):
             return False
         if not all(text_of(x).strip() for x in _sentences_in(self.target).values()):
