@@ -289,6 +289,7 @@ def test_inline_elements_survive_a_model_that_loses_tags(tmp_path):
         ("x.po", PO.replace("UTF-8", "ASCII"), "line 44: not ASCII text"),
         ("x.po", PO.replace("(n != 1)", "import os"), "its Plural-Forms cannot be read"),
         ("x.po", PO.replace("(n != 1)", "(n !=!1)"), "its Plural-Forms cannot be read"),
+        ("x.po", PO.replace('msgid "tree"', 'msgid[0] "tree"'), "line 41: this is not valid"),
         ("x.xlf", XLIFF_1.replace("</note>", ""), "line 17: not valid XML"),
         ("x.xlf", TMX, "is not XLIFF"),
         ("x.tmx", XLIFF_1, "is not TMX"),

@@ -14,7 +14,9 @@ from seqloom.errors import InputError
 OBSOLETE = re.compile(r"\s*#~ ?")
 
 _STRING = re.compile(r'"((?:[^"\\]|\\.)*+)"')
-_KEYWORD = re.compile(r"\s*(?:(msgctxt|msgid_plural|msgid|msgstr)\b\s*(?:\[\s*(\d{1,2})\s*\])?)?")
+_KEYWORD = re.compile(
+    r"\s*(?:(msgctxt|msgid_plural|msgid|msgstr)\b(?:(?<=msgstr)\s*\[\s*(\d{1,2})\s*\])?)?"
+)
 _STRINGS = re.compile(rf"(?:\s*{_STRING.pattern})*+\s*")
 _ESCAPE = re.compile(r'((?:\\(?:[0-7]{1,3}|x[0-9a-fA-F]{1,2})"*+)++)|\\(.)|"')
 _ESCAPED = dict(zip("ntrvbf\\\"a'?", "\n\t\r\v\b\f\\\"\a'?", strict=True))

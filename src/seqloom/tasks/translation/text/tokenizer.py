@@ -123,9 +123,8 @@ class PairTokenizer:
     ) -> list[list[int]]:
         """`orders` gives, for each text, the number of each mark's sentinel. `spaces` are kept."""
         are_plain = [not x.spans and not any(y in x.text.strip() for y in spaces) for x in texts]
-        encoded = self.vocabulary.encode(
-            [x.text * y for x, y in zip(texts, are_plain, strict=True)]
-        )
+        lines = [x.text if is_plain else "" for x, is_plain in zip(texts, are_plain, strict=True)]
+        encoded = self.vocabulary.encode(lines)
         for ids, text, order, is_plain in zip(encoded, texts, orders, are_plain, strict=True):
             if not is_plain:
                 assert isinstance(self.vocabulary, Subwords)
