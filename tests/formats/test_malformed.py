@@ -10,7 +10,7 @@ from support import fill
 from seqloom import InputError
 from seqloom.api.configuring import read_recipe
 from seqloom.formats import text
-from seqloom.formats.documents import record_text
+from seqloom.formats.json_records import read_texts
 from seqloom.formats.kaldi import records
 from seqloom.formats.kaldi.archives import index_table
 from seqloom.formats.kaldi.locations import Locator
@@ -90,8 +90,9 @@ def test_a_recipe_of_endless_comments_is_refused(name, tmp_path):
         read_recipe(write_lines(tmp_path / name, ["# " + "a" * 1000] * 1100))
 
 
-def test_odd_escapes_in_a_record_are_read_as_stored_runs_read_them():
-    assert record_text(r'{"text": "a\u0000b\ud800"}', "text", "here") == "a\0b?"
+def test_odd_escapes_in_a_record_are_read_as_stored_runs_read_them(tmp_path):
+    path = write_lines(tmp_path / "a.jsonl", [r'{"text": "a\u0000b\ud800"}'])
+    assert list(read_texts(str(path), "utf-8", "text")) == [(1, "a\0b?")]
 
 
 @pytest.mark.parametrize("block", [3, 1000])

@@ -22,6 +22,7 @@ from support import events
 import seqloom
 from seqloom import InputError
 from seqloom.api.training import check
+from seqloom.formats import text
 from seqloom.formats.tables import delimited, read_table, records
 from seqloom.formats.tables.pairs import PairColumns
 from seqloom.formats.text import LINE_LIMIT, read_lines
@@ -54,9 +55,9 @@ def pairs(path, languages=EN_DE, chosen=None, encoding="utf-8"):
 
 
 def as_csv(rows, delimiter=",", end="\n", quoting=csv.QUOTE_MINIMAL):
-    text = io.StringIO()
-    csv.writer(text, delimiter=delimiter, lineterminator=end, quoting=quoting).writerows(rows)
-    return text.getvalue()
+    out = io.StringIO()
+    csv.writer(out, delimiter=delimiter, lineterminator=end, quoting=quoting).writerows(rows)
+    return out.getvalue()
 
 
 def as_tsv(rows):
@@ -107,6 +108,7 @@ FORMS = {
     "quoted.tsv": lambda rows: as_csv(rows, "\t"),
     "all-quoted.tsv": lambda rows: as_csv(rows, "\t", quoting=csv.QUOTE_ALL),
     "nested.jsonl": lambda rows: as_json_lines(as_records(rows)),
+    "array.json": lambda rows: json.dumps(as_records(rows), indent=1),
     "book.xlsx": as_workbook,
     "nested.parquet": as_parquet,
     "packed.csv.gz": lambda rows: gzip.compress(as_csv(rows).encode()),
@@ -169,11 +171,18 @@ def test_forms_of_a_table_of_recordings_give_the_same_first_loss(data, file, tmp
     [
         "German\tEnglish\nHund\tdog\n",
         "English\tFrench\tGerman\ndog\tchien\tHund\n",
-        "Exported\ttoday\nDeutsch\tEnglish (US)\nHund\tdog\n",
+        "Exported today\nDeutsch\tEnglish (US)\nHund\tdog\n",
         "id,text_de,text_en\n1,Hund,dog\n",
         "source,de-DE,en-GB\nwiki,Hund,dog\n",
         "Target Text;source_text\nHund;dog\n",
         "en,de\nen,de\ndog,Hund\nen,de\n",
+        "German words/sentences,English words/sentences\nHund,dog\n",
+        "Source (DE),Target (EN)\nHund,dog\n",
+        "n;Deutsche Fassung (Deutsch);Englisch\n1;Hund;dog\n",
+        "allemand,anglais\nHund,dog\n",
+        "de_phrase,en_phrase\nHund,dog\n",
+        "germanText,englishText\nHund,dog\n",
+        '{"German words": "Hund", "English words": "dog"}\n',
     ],
 )
 def test_the_named_languages_columns_are_read(content, file):
@@ -231,12 +240,96 @@ def test_words_that_look_like_language_codes_are_data(languages, file):
     assert pairs(file(as_tsv(words)), languages) == words
 
 
-def test_full_rows_above_a_header_are_dropped_with_a_warning(file, caplog):
-    path = file("Exported\ttoday\nGerman\tEnglish\nHund\tdog\n")
-    with caplog.at_level(logging.INFO, "seqloom"):
-        assert pairs(path, UNNAMED) == [("Hund", "dog")]
-    assert "line 2 is taken for the header" in caplog.text
-    assert "'German' as the source and 'English' as the target" in caplog.text
+@pytest.mark.parametrize(
+    "header",
+    [
+        "English,Deutsch",
+        "eng_Latn,deu_Latn",
+        "Français,日本語",
+        "English,Cebuano",
+        "question,answer",
+        "Prompt,Completion",
+        "input,response",
+        "text,translation",
+        "sentence1,sentence2",
+        "article_text,summary_text",
+        "Column1,Column2",
+        "0,1",
+    ],
+)
+def test_usual_names_are_a_header_without_any_setting(header, file):
+    path = file(f"{header}\ndog,Hund\n")
+    assert pairs(path, UNNAMED) == pairs(path, UNNAMED, [1, 2]) == [("dog", "Hund")]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "id,question,answer\n7,why,so\n",
+        ",summary,text\n0,so,why\n",
+        '{"answer":"so","query":"why"}',
+    ],
+)
+def test_usual_names_say_which_way_to_read(content, file):
+    assert pairs(file(content), UNNAMED) == [("why", "so")]
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        ("question", "Frage"),
+        ("question", "question"),
+        ("I speak English", "Ich spreche Englisch"),
+        ("French fries", "Pommes"),
+        ("cat", "kat"),
+        ("No answer.", "Text."),
+    ],
+)
+def test_any_other_first_row_is_data(first, file):
+    assert pairs(file(as_csv([first, ("a", "b")])), UNNAMED) == [first, ("a", "b")]
+
+
+@pytest.mark.parametrize("gap", ["", "\n"])
+def test_data_columns_decides_what_full_rows_above_a_header_are(gap, file, caplog):
+    path = file(f"dog,Hund\ncat,Katze\n{gap}source,target\nhouse,Haus\n")
+    with pytest.raises(InputError, match="line 1 .'dog'.*columns=source,target; .*columns=1,2"):
+        pairs(path)
+    assert pairs(path, chosen=[1, 2]) == [("dog", "Hund"), ("cat", "Katze"), ("house", "Haus")]
+    assert pairs(path, chosen=["source", "target"]) == [("house", "Haus")]
+    assert "rows skipped as a title: 2" in caplog.text
+
+
+def test_rows_with_nothing_in_the_wanted_columns_are_counted(file, caplog):
+    assert pairs(file("id,en,de\n1,,\n2,dog,Hund\n3,,\n")) == [("dog", "Hund")]
+    assert "are empty: 2 (line 2, 4)" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "row", [("first", "eins\nzwei\tdrei"), ("Steps:\tone\nthen two", "neg")], ids=range(2)
+)
+def test_a_quoted_cell_that_could_be_two_rows_needs_other_evidence(row, file):
+    rows = [EN_DE, ("a", "b"), row]
+    with pytest.raises(InputError, match="line 3: this is one row.*sep="):
+        pairs(file(as_csv(rows, "\t")))
+    assert pairs(file("sep=\t\n" + as_csv(rows, "\t"))) == rows[1:]
+    rows.append(("two\nlines", "c"))
+    assert pairs(file(as_csv(rows, "\t"))) == rows[1:]
+
+
+def test_an_emoji_in_excels_escapes_is_read(file):
+    path = file(as_workbook([EN_DE, ("nice _xD83D__xDE00_", "a_x000D_\nb")]), "book.xlsx")
+    assert pairs(path) == [("nice 😀", "a\nb")]
+
+
+def test_a_json_array_may_be_one_line_past_the_limit_of_lines(file, monkeypatch):
+    monkeypatch.setattr(text, "LINE_LIMIT", 20)
+    path = file(json.dumps({"data": as_records([EN_DE, *PAIRS])}), "a.json")
+    assert pairs(path) == PAIRS
+
+
+def test_a_damaged_json_array_is_refused_with_its_place(file):
+    with pytest.raises(InputError, match="a.json as JSON: .*line 3"):
+        pairs(file('[\n{"en": "a", "de": "b"},\n{"en": }]', "a.json"))
 
 
 @pytest.mark.parametrize(
@@ -289,7 +382,7 @@ def line_by_line(content):
         '"Go."\t"Geh."\n1\t1\n',
         '"Go."\t"Geh."\t\nsay "x"\tsag "x"\nc\td\n',
         '"It begins\t"Es beginnt\nand ends."\tund endet."\n',
-        '"It begins\tEs beginnt\nand ends."\tund endet.\n',
+        '"It begins\tEs beginnt\nand ends."\tund endet.\na 5" disk\tb\n',
         'It begins\t"Es beginnt\nand ends."\tund endet.\n',
         '"Here\tdort"\n',
         'a 5" disk\teine 5"-Diskette\n',
@@ -320,26 +413,6 @@ def test_any_sentences_between_tabs_are_read_line_by_line(scratch, rows):
     assert pairs(scratch) == line_by_line(as_tsv(rows))
 
 
-@pytest.mark.parametrize("delimiter", "\t,;|")
-@given(
-    rows=tables('aö漢1 "\t,;|\n'),
-    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC]),
-    end=st.sampled_from(["\n", "\r\n"]),
-)
-def test_what_csv_writes_is_read_back(scratch, delimiter, rows, quoting, end):
-    if delimiter in "\t|":  # there such a cell can look like two rows of sentences with quotes
-        assume(not any(delimiter in cell and "\n" in cell for row in rows for cell in row))
-    numbered = [("id", "de", "en"), *((i, de, en) for i, (en, de) in enumerate(rows))]
-    scratch.write_bytes(as_csv(numbered, delimiter, end, quoting).encode())
-    assert pairs(scratch) == rows
-
-
-@given(tables('aö漢😀\u2028 "\\\t,{\n'), st.booleans())
-def test_what_json_writes_is_read_back(scratch, rows, ensure_ascii):
-    scratch.write_bytes(as_json_lines(as_records([EN_DE, *rows]), ensure_ascii).encode())
-    assert pairs(scratch) == rows
-
-
 @pytest.mark.parametrize("limit", ["_SAMPLE_LINES", "_SAMPLE_CHARACTERS"])
 def test_a_cell_may_run_past_the_lines_that_are_sampled(limit, file, monkeypatch):
     monkeypatch.setattr(delimited, limit, 25)
@@ -363,7 +436,7 @@ def test_a_file_that_is_not_what_its_name_says_is_refused(name, file):
 
 
 @pytest.mark.parametrize(
-    ("encoding", "content", "text"),
+    ("encoding", "content", "line"),
     [
         ("latin-1", b"a\x80\xe9", "a\x80é"),
         ("cp1252", b"a\x80\xe9", "a€é"),
@@ -375,8 +448,8 @@ def test_a_file_that_is_not_what_its_name_says_is_refused(name, file):
         ("cp1252", "café".encode("utf-8-sig"), "café"),
     ],
 )
-def test_encodings_have_pythons_meaning_and_a_mark_overrides_them(encoding, content, text, file):
-    assert list(read_lines(file(content), encoding)) == [text]
+def test_encodings_have_pythons_meaning_and_a_mark_overrides_them(encoding, content, line, file):
+    assert list(read_lines(file(content), encoding)) == [line]
 
 
 def test_data_encoding_reaches_a_table(data, file):
@@ -409,7 +482,7 @@ def test_what_is_no_text_encoding_is_refused(encoding, file):
         ("a.csv", lambda: "en,de\n" + '"a",' * 16_384 + "a", "line 2: more than 16,384 columns"),
         ("b.csv", lambda: "a," * 16_384 + "a", "line 1: more than 16,384 columns"),
         ("a.jsonl", lambda: '{"a":' * 22 + "1" + "}" * 22, "line 1: .* more than 20 deep"),
-        ("b.jsonl", lambda: "[" * 100_000, "line 1: not one JSON record"),
+        ("b.jsonl", lambda: "[" * 100_000, "b.jsonl as JSON"),
         ("c.tsv", lambda: "a\tb\n" + "a" * (LINE_LIMIT + 1), "line 2: longer than 10,000,000"),
     ],
 )

@@ -63,6 +63,17 @@ def verb(
     may_download: bool = False,
 ) -> Any:
     """Load a model and return its method of that name. Overrides that are None are left out."""
+    return verb_and_bundle(model, name, device, overrides, command, may_download)[0]
+
+
+def verb_and_bundle(
+    model: str,
+    name: str,
+    device: str,
+    overrides: Mapping[str, Any],
+    command: str = "",
+    may_download: bool = False,
+) -> tuple[Any, Any]:
     from seqloom.api.loading import open_model, ready_for_use
 
     given = {key: value for key, value in overrides.items() if value is not None}
@@ -71,7 +82,7 @@ def verb(
     if not hasattr(loaded, name):
         task = bundle.settings.task
         raise InputError(f"{model} is a {task} model, which `{command or name}` is not for")
-    return getattr(loaded, name)
+    return getattr(loaded, name), bundle
 
 
 def input_encoding(option: str | None, settings: Mapping[str, Any]) -> str:
@@ -86,10 +97,19 @@ def answer_lines(
     stream: IO[bytes] | None = None,
 ) -> None:
     """Write the answers to the input as they come, by default to standard output."""
+    answer_windows(path, input_windows(path, encoding), answer, stream)
+
+
+def answer_windows(
+    path: Path | None,
+    windows: Iterable[tuple[int, list[Any]]],
+    answer: Callable[[list[Any], int], Iterable[object]],
+    stream: IO[bytes] | None = None,
+) -> None:
     with nullcontext(stream) if stream else writing(STANDARD_STREAM, [as_place(path)]) as stream:
-        for first, window in input_windows(path, encoding):
-            text = "".join(f"{line}\n" for line in answer(window, first))
-            stream.write(text.encode(errors="surrogateescape"))
+        for first, window in windows:
+            for line in answer(window, first):
+                stream.write(f"{line}\n".encode(errors="surrogateescape"))
             stream.flush()
 
 
@@ -107,7 +127,6 @@ def files_read(model: str, path: Path | None, *others: Path | None) -> Inputs:
 
 def input_windows(path: Path | None, encoding: str) -> Iterator[tuple[int, list[str]]]:
     """Yield the input a window at a time, or for a person a line, after its first line's number."""
-    from seqloom.data.sequences import chunks
     from seqloom.formats.text import decode_lines, read_lines
 
     piped = as_place(path) == STANDARD_STREAM
@@ -115,8 +134,16 @@ def input_windows(path: Path | None, encoding: str) -> Iterator[tuple[int, list[
         lines = decode_lines(sys.stdin.buffer, "standard input", encoding, cut=True)
     else:
         lines = read_lines(str(path), encoding, cut=True)
+    yield from windows_of(lines, 1 if piped and sys.stdin.isatty() else _WINDOW_LINES)
+
+
+def windows_of(
+    items: Iterable[Any], size: int = _WINDOW_LINES, characters: Callable[[Any], int] = len
+) -> Iterator[tuple[int, list[Any]]]:
+    from seqloom.data.sequences import chunks
+
     first = 1
-    for window in chunks(lines, 1 if piped and sys.stdin.isatty() else _WINDOW_LINES, len):
+    for window in chunks(items, size, characters):
         yield first, window
         first += len(window)
 

@@ -16,22 +16,23 @@ from seqloom.cli.common import (
     Overrides,
     Overwrite,
     answer_lines,
+    answer_windows,
     as_place,
     files_read,
     input_encoding,
-    input_windows,
     parsed,
     print_figures,
     verb,
+    verb_and_bundle,
 )
-from seqloom.errors import log
+from seqloom.cli.records import field_windows, text_windows
 from seqloom.files import json_line
-from seqloom.formats.kinds import Kind, kind_of
 from seqloom.formats.outputs import check_output, writing
 from seqloom.formats.text import text_line, words_line
 from seqloom.terminal import printable
 
 _PLOTTED_LINES = 8
+_PROBABILITIES_AT_ONCE = 200_000
 
 
 def evaluate(
@@ -66,17 +67,16 @@ def score(
     encoding: Encoding = None,
     device: Device = "auto",
 ) -> None:
-    """Print each line's log-probability. For translation a line is source, tab, target."""
+    """Print each line's or record's log-probability. For translation: source, tab, target."""
     settings = {"batch.eval_size": batch_size} | parsed(overrides)
-    run = verb(model, "score_with_counts", device, settings, command="score")
-    if path and kind_of(path) == Kind.JSON_LINES:
-        log.warning("each line of %s is scored as it stands, with its JSON; see jq -r .text", path)
+    run, bundle = verb_and_bundle(model, "score_with_counts", device, settings, command="score")
+    field = getattr(bundle.settings.data, "field", "")
 
     def answer(lines: list[str], first: int) -> list[str]:
         scores = run(lines, first_line=first)
         return [json_line(x) if json else f"{x['log_probability']:.6f}" for x in scores]
 
-    answer_lines(path, input_encoding(encoding, settings), answer)
+    answer_windows(path, field_windows(path, input_encoding(encoding, settings), field), answer)
 
 
 def generate(
@@ -164,16 +164,22 @@ def classify(
     encoding: Encoding = None,
     device: Device = "auto",
 ) -> None:
-    """Print each line's label. For a model of pairs a line is a text, a tab, and a text."""
+    """Print the label of each line or table row. A line of a pair has a tab between its texts."""
     settings = {"batch.eval_size": batch_size} | parsed(overrides)
     method = "classify_with_probabilities" if json else "classify"
-    run = verb(model, method, device, settings, command="classify")
+    chosen = settings.pop("data.columns", None)
+    run, bundle = verb_and_bundle(model, method, device, settings, command="classify")
+    step = max(_PROBABILITIES_AT_ONCE // len(bundle.assets.labels), 1)
 
-    def answer(lines: list[str], first: int) -> list[str]:
-        answers = run(lines, first_line=first)
-        return [json_line(x) if json else printable(text_line([x])) for x in answers]
+    def answer(texts: list[Any], first: int) -> Iterator[str]:
+        if not json:
+            yield from (printable(text_line([x])) for x in run(texts, first_line=first))
+            return
+        for start in range(0, len(texts), step):
+            yield from map(json_line, run(texts[start : start + step], first_line=first + start))
 
-    answer_lines(path, input_encoding(encoding, settings), answer)
+    columns = chosen, bundle.assets.has_pairs, bundle.settings.data.columns
+    answer_windows(path, text_windows(path, input_encoding(encoding, settings), *columns), answer)
 
 
 def tag(
@@ -189,12 +195,13 @@ def tag(
 ) -> None:
     """Split each line at white space, and print the labels of its words."""
     settings = {"batch.eval_size": batch_size} | parsed(overrides)
-    run = verb(model, "tag_with_probabilities", device, settings, command="tag")
+    chosen = settings.pop("data.columns", None)
+    run = verb(model, "tag_with_probabilities" if json else "tag", device, settings, command="tag")
 
     def answer(lines: list[str], _: int) -> list[str]:
-        return [json_line(x) if json else printable(words_line(x["labels"])) for x in run(lines)]
+        return [json_line(x) if json else printable(words_line(x)) for x in run(lines)]
 
-    answer_lines(path, input_encoding(encoding, settings), answer)
+    answer_windows(path, text_windows(path, input_encoding(encoding, settings), chosen), answer)
 
 
 def embed(
@@ -207,17 +214,18 @@ def embed(
     device: Device = "auto",
     overwrite: Overwrite = False,
 ) -> None:
-    """Write a vector of length 1 for each line, as a NumPy matrix of float32."""
+    """Write a vector of length 1 for each line or table row, as a NumPy matrix of float32."""
     from numpy.lib.format import header_data_from_array_1_0, write_array_header_1_0
 
     settings = {"batch.eval_size": batch_size} | parsed(overrides)
+    chosen = settings.pop("data.columns", None)
     inputs = files_read(model, path)
     with writing(as_place(output), inputs, overwrite=overwrite, seekable=True) as stream:
         run = verb(model, "embed", device, settings, may_download=True)
         header = header_data_from_array_1_0(run([]))
         count, width = header["shape"]
         write_array_header_1_0(stream, header)  # NumPy leaves room in it for any count of rows
-        for first, lines in input_windows(path, input_encoding(encoding, settings)):
+        for first, lines in text_windows(path, input_encoding(encoding, settings), chosen):
             stream.write(run(lines, first_line=first).tobytes())
             count += len(lines)
         stream.seek(0)

@@ -6,6 +6,7 @@ A job that runs holds a *lease*: a locked file beside a list of the entries that
 
 import hashlib
 import json
+import logging
 import os
 import re
 import tempfile
@@ -22,15 +23,18 @@ from filelock import FileLock, Timeout
 from seqloom.errors import InputError, log
 from seqloom.files import (
     LISTING,
+    read_json,
     remove,
     remove_whole,
     replacing_folder,
     verify_listing,
+    write_json,
     write_listing,
 )
 
-_VERSION = 5  # raise it whenever the same input would be prepared differently
+_VERSION = 6  # raise it whenever the same input would be prepared differently
 _DEFAULT_GB = 20
+_NOTES = "notes.json"
 _ENTRY_NAME = re.compile(r"[0-9a-f]{32}")
 _OWN_NAME = re.compile(rf"\.?{_ENTRY_NAME.pattern}(\.\w+)?|leases|eviction\.lock")
 _OWNER_ONLY = 0o700  # the entries give the corpora back
@@ -64,6 +68,32 @@ def cached(key: Any, build: Callable[[Path], object]) -> Path:
                     build(partial)
                     write_listing(partial)
         _evict(folder.parent)
+    return folder
+
+
+def cached_with_notes(key: Any, build: Callable[[Path], object]) -> Path:
+    """Do as `cached`, and say again what `build` said. The key must have any path that it names."""
+    level = log.getEffectiveLevel()
+    notes: list[tuple[int, str]] = []
+
+    def keep(record: logging.LogRecord) -> bool:
+        notes.append((record.levelno, record.getMessage()))
+        return record.levelno >= level
+
+    def build_with_notes(folder: Path) -> None:
+        with ExitStack() as stack:
+            stack.callback(log.setLevel, log.level)
+            stack.callback(log.removeFilter, keep)
+            log.setLevel(min(level, logging.INFO))
+            log.filters.insert(0, keep)  # before any that drops what has been said already
+            build(folder)
+        if notes:
+            write_json(folder / _NOTES, notes)
+
+    folder = cached(key, build_with_notes)
+    if not notes and (folder / _NOTES).exists():
+        for severity, message in read_json(folder / _NOTES):
+            log.log(severity, "%s", message)
     return folder
 
 

@@ -1,27 +1,37 @@
-"""CoNLL and CoNLL-U, which have a word on each line, and the BIO tags that mark entities."""
+"""CoNLL and its relatives, which have a word on each line, and the BIO tags of entities."""
 
-import csv
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 
 from seqloom.errors import InputError, first_few, log, quoted, refuse
-from seqloom.formats.tables.header import Chosen
+from seqloom.formats.kinds import DELIMITERS, commonest_width, split_cells
+from seqloom.formats.names import is_usual
+from seqloom.formats.tables import note_left_out
+from seqloom.formats.tables.header import Chosen, TwoReadings
 from seqloom.formats.text import plain_name, read_lines, suffix_of
 
 _CONLL_U = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
+_OFTEN_NONE = ("feats", "misc")  # there `_` is a value, and not the lack of one
+_DECLARATION = re.compile(r"#\s*global\.columns\s*=(.*)")  # of CoNLL-U Plus
 _WORD_NAMES = ("form", "word", "words", "token", "tokens", "text")
-_ENTITY_NAMES = ("ner", "ner tag", "ner tags", "entity", "entities", "bio", "iob")
-_LABEL_NAMES = ("label", "labels", "tag", "tags", *_ENTITY_NAMES, "upos", "pos")
+_ENTITY_NAMES = ("ner", "ner tag", "ner tags", "ne", "entity", "entities", "bio", "iob")
+_LABEL_NAMES = ("label", "labels", "tag", "tags", *_ENTITY_NAMES)
+_POS_NAMES = ("upos", "pos")
+_SENTENCE_NAME = re.compile(r"(sent|sentence|doc|document|utterance)[ .-]?(#|id|idx|index|n\w*)?")
 _NOT_A_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's ranges and empty nodes
 _ENTITY_SUFFIXES = (".bio", ".iob", ".iob2")
-_SEPARATORS = "\t,;| "  # the space is last, since it may follow any of the others
+_SEPARATORS = (*DELIMITERS, " ")  # the space is last, since it may follow any of the others
 _SAMPLE_LINES = 2000
 _HEADER_LINES = 10
 _MOST_PROBLEMS = 1000
+_INNER_SHARE = 0.9
 _TAG = re.compile(r"([BIESLU])(?:[-_](.+))?|O", re.IGNORECASE)
+
+Column = Sequence[str]
+Sentence = tuple[list[str], list[str]]
+"""Its words, and their labels. A word without one has the empty string."""
 
 
 @dataclass(frozen=True)
@@ -33,12 +43,15 @@ class _Shape:
     word: int
     label: int
     is_conll_u: bool
+    has_ranges: bool
     header_line: int
     header: list[str]
-
-
-Sentence = tuple[list[str], list[str]]
-"""Its words, and their labels."""
+    sentence_ids: list[int]
+    """The columns in which another value begins a sentence."""
+    word_numbers: list[int]
+    """The columns in which a count that starts again does."""
+    read_as: dict[str, str]
+    """The labels that stand for another, or for none."""
 
 
 @dataclass(frozen=True)
@@ -46,71 +59,131 @@ class ConllFile:
     name: str
     encoding: str
     columns: Chosen = None
+    unlabelled: str = "auto"
 
     def read(self) -> Iterator[tuple[int, Sentence]]:
-        """Yield each sentence after the line of its first word."""
+        """Yield each sentence that has a label, after the line of its first word."""
         lines = read_lines(self.name, self.encoding)
         sample = list(islice(lines, _SAMPLE_LINES))
         shape = self._shape_of(sample)
+        left_out = []
+        for rows in self._sentences(chain(sample, lines), shape):
+            labels = [shape.read_as.get(x[shape.label], x[shape.label]) for _, x in rows]
+            left_out += [line for (line, _), x in zip(rows, labels, strict=True) if not x]
+            if any(labels):
+                yield rows[0][0], ([cells[shape.word] for _, cells in rows], labels)
+        note_left_out(self.name, left_out, "words without a label")
+
+    def _sentences(
+        self, lines: Iterator[str], shape: _Shape
+    ) -> Iterator[list[tuple[int, list[str]]]]:
         problems: list[str] = []
-        first = 0
-        sentence: Sentence = [], []
-        for number, line in enumerate(chain(sample, lines, [""]), 1):
-            cells = _cells(line, shape.separator)
+        rows: list[tuple[int, list[str]]] = []
+        for number, line in enumerate(chain(lines, [""]), 1):
+            cells = split_cells(line, shape.separator)
             if number <= shape.header_line or _is_skipped(line, cells, shape):
                 continue
-            if not cells or cells[0].upper() == "-DOCSTART-":
-                if sentence[0]:
-                    yield first, sentence
-                sentence = [], []
-            elif problem := _problem_with(cells, shape):
+            is_word = bool(cells) and "-DOCSTART-" not in map(str.upper, cells[: shape.word + 1])
+            if is_word and (problem := _problem_with(cells, shape)):
                 problems.append(f"{self.name}, line {number}: {problem}")
                 if len(problems) == _MOST_PROBLEMS:
                     break
-            else:
-                first = first if sentence[0] else number
-                sentence[0].append(cells[shape.word])
-                sentence[1].append(cells[shape.label])
+                continue
+            if rows and (not is_word or _begins_sentence(cells, rows[0][1], rows[-1][1], shape)):
+                yield rows
+                rows = []
+            if is_word:
+                rows.append((number, cells))
         refuse(problems)
 
     def _shape_of(self, sample: list[str]) -> _Shape:
-        """Take the separator that gives the most lines one number of columns."""
         filled = [line for line in sample if line.strip() and not line.startswith("#")]
         if not filled:
             raise InputError(f"{self.name} has no words in its first {_SAMPLE_LINES:,} lines")
-        fits = []
-        for separator in _SEPARATORS:
-            widths = Counter(len(_cells(line, separator)) for line in filled)
-            fits += [(count, separator, width) for width, count in widths.items() if width > 1]
-        count, separator, width = max(fits, key=lambda fit: fit[0], default=(0, "", 0))
-        rows = [cells for line in filled if (cells := _cells(line, separator or "\t"))]
-        if 2 * count <= len(rows):
+        separator, width, rows = commonest_width(filled, _SEPARATORS)
+        if 2 * len(rows) <= sum(bool(split_cells(line, separator)) for line in filled):
             raise InputError(
                 f"{self.name} is not in CoNLL's form: a word and its label on each line, in "
                 f"columns, and an empty line after each sentence. It begins with {filled[0][:80]!r}"
             )
-
-        header_line, header = _find_header(sample, separator)
-        names = header
-        rows = [cells for cells in rows if cells != header and len(cells) == width]
-        is_numbered = width > 2 and all(cells[0][:1].isdigit() for cells in rows)
-        is_conll_u = suffix_of(self.name) == ".conllu" or (is_numbered and width == len(_CONLL_U))
+        header_line, header = _find_header(sample, separator, rows)
+        columns: list[Column] = list(zip(*(x for x in rows if x != header), strict=True))
+        columns = columns or [()] * width
+        declared = next((x[1].split() for x in map(_DECLARATION.match, sample) if x), [])
+        numbering = next((x for x in range(width - 2) if not _is_numbering(columns[x])), width - 2)
+        is_conll_u = bool(declared) or suffix_of(self.name) == ".conllu"
+        is_conll_u |= not header and columns[0][0][:1].isdecimal() and numbering > 0 and width == 10
+        names = [plain_name(x) for x in declared or header or (_CONLL_U if is_conll_u else ())]
         if is_conll_u:
-            names = names or list(_CONLL_U)
-            width = len(_CONLL_U)
-        plain = list(map(plain_name, names))
-        word = next((plain.index(x) for x in _WORD_NAMES if x in plain), int(is_numbered))
-        last = _last_of_entities(rows, width) if suffix_of(self.name) in _ENTITY_SUFFIXES else None
-        label = next((plain.index(x) for x in _LABEL_NAMES if x in plain), last or width - 1)
-        chosen = [self._place_of(column, plain, width) for column in self.columns or ()]
+            width = len(names)
+            columns = (columns + [()] * width)[:width]
+
+        chosen = [self._place_of(column, names, width) for column in self.columns or ()]
         if len(chosen) > 2:
             raise InputError("data.columns must name the labels, or the words and the labels")
-        word, label = [word, label][: 2 - len(chosen)] + chosen
+        word = next((names.index(x) for x in _WORD_NAMES if x in names), numbering)
+        word = chosen[0] if len(chosen) == 2 else word
+        label = chosen[-1] if chosen else self._labels_among(columns, names, word)
         if width > 2:
-            labels = list(dict.fromkeys(x for cells in rows for x in cells[label : label + 1]))
             said = "%s: reading column %d as the words, and column %d as the labels (%s)"
-            log.info(said, self.name, word + 1, label + 1, quoted(labels))
-        return _Shape(separator, width, word, label, is_conll_u, header_line, header)
+            log.info(said, self.name, word + 1, label + 1, quoted([*dict.fromkeys(columns[label])]))
+
+        body = "".join("w" if split_cells(x, separator) else " " for x in sample[header_line:])
+        ids, counts = _sentence_columns(names, columns[:word], is_conll_u or " " in body.strip())
+        has_ranges = word > 0 and 2 * sum(map(str.isdecimal, columns[0])) > len(columns[0])
+        return _Shape(
+            separator,
+            width,
+            word,
+            label,
+            is_conll_u,
+            has_ranges or (is_conll_u and names[0] == "id"),
+            header_line,
+            header,
+            [x for x in ids if x < width and x not in (word, label)],
+            counts,
+            self._read_as(columns[label], is_conll_u and names[label] not in _OFTEN_NONE),
+        )
+
+    def _read_as(self, labels: Column, has_nulls: bool) -> dict[str, str]:
+        if self.unlabelled != "auto":
+            return dict.fromkeys(map(str.strip, self.unlabelled.split(",")), "")
+        if "O" not in labels and _has_entities(labels):
+            return {"_": "O"}
+        return {"_": ""} if has_nulls else {}
+
+    def _labels_among(self, columns: list[Column], names: list[str], word: int) -> int:
+        """Go by the names, or else take the entities where there should be some, or the last."""
+        if named := [names.index(x) for x in _LABEL_NAMES if x in names[: len(columns)]]:
+            return named[0]
+        last = len(columns) - 1
+        pos = [names.index(x) for x in _POS_NAMES if x in names[: len(columns)]]
+        ends_in_tags = all(x == "_" or is_entity_tag(x) for x in columns[last])
+        if names or ends_in_tags or suffix_of(self.name) in _ENTITY_SUFFIXES:
+            layers = {
+                place: {row for row, tag in enumerate(column) if tag.upper() not in ("O", "_")}
+                for place, column in enumerate(columns)
+                if place != word and _has_entities(column) and not _has_phrases(column)
+            }
+            if layers:
+                return self._outermost(layers, columns)
+        return pos[0] if pos else last - (last == word)
+
+    def _outermost(self, layers: dict[int, set[int]], columns: list[Column]) -> int:
+        """Choose, by the rows that each column tags, the one within which the others are nested."""
+        outer, *others = sorted(layers, key=lambda place: -len(layers[place]))
+        for other in others:
+            inside = len(layers[other] & layers[outer])
+            if not _INNER_SHARE * len(layers[other]) <= inside < _INNER_SHARE * len(layers[outer]):
+                earlier, later = sorted([outer, other])
+                first, second = (quoted(sorted(set(columns[x]))) for x in (later, earlier))
+                raise TwoReadings(
+                    f"{self.name} has two columns of entities. For the labels {first}",
+                    [later + 1],
+                    f"for {second}",
+                    [earlier + 1],
+                )
+        return outer
 
     def _place_of(self, column: str | int, names: Sequence[str], width: int) -> int:
         if isinstance(column, int) and column <= width:
@@ -150,38 +223,76 @@ def entities(tags: Sequence[str]) -> list[tuple[int, int, str]]:
     return found
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    """Split a line, and drop the empty cells at its end. Only spreadsheets quote."""
-    if separator == " ":
-        return line.split()
-    is_quoted = separator in ",;" and '"' in line
-    split = next(csv.reader([line.replace("\r", " ")], delimiter=separator)) if is_quoted else None
-    cells = [cell.strip() for cell in split or line.split(separator)]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
-
-
-def _find_header(sample: list[str], separator: str) -> tuple[int, list[str]]:
+def _find_header(sample: list[str], separator: str, rows: list[list[str]]) -> tuple[int, list[str]]:
     """Find a line that names the words and the labels. What is above it is a title."""
     for number, line in enumerate(sample[:_HEADER_LINES], 1):
-        cells = _cells(line, separator)
+        cells = split_cells(line, separator)
         names = set(map(plain_name, cells))
-        if names.intersection(_WORD_NAMES) and names.intersection(_LABEL_NAMES):
+        if names.isdisjoint(_WORD_NAMES):
+            continue
+        heads_tags = rows[:1] == [cells] and any(
+            not _has_entities(x) and _has_entities(x[1:]) for x in zip(*rows, strict=True)
+        )
+        are_names = len(names) > 1 and all(map(is_usual, cells))
+        if heads_tags or are_names or names.intersection(_LABEL_NAMES + _POS_NAMES):
             return (0, []) if line.startswith("#") else (number, cells)
     return 0, []
 
 
-def _last_of_entities(rows: Sequence[list[str]], width: int) -> int | None:
-    """Find the last column of BIO tags, which notes such as an annotator's name may follow."""
-    places = (place for place in range(width) if mark_entities([cells[place] for cells in rows]))
-    return max(places, default=None)
+def _has_entities(column: Column) -> bool:
+    return mark_entities(list(set(column) - {"_"}))
+
+
+def _has_phrases(column: Column) -> bool:
+    """Tell a chunker's tags, which CoNLL-2003 has before the entities."""
+    return any(tag[2:] == "NP" for tag in column)
+
+
+def _sentence_columns(
+    names: list[str], before_words: list[Column], has_gaps: bool
+) -> tuple[list[int], list[int]]:
+    """Find the sentences' ids and the words' numbers: by name or, without empty lines, by sight."""
+    ids = [place for place, name in enumerate(names) if _SENTENCE_NAME.fullmatch(name)]
+    if has_gaps or any(names[place].startswith("sent") for place in ids):
+        return ids, []
+    numbers = {place: x for place, x in enumerate(before_words) if _is_numbering(x)}
+    ids += [place for place, x in numbers.items() if _comes_in_runs(x)]
+    return ids, [place for place, x in numbers.items() if place not in ids and _counts_up(x)]
+
+
+def _is_numbering(column: Column) -> bool:
+    return all(re.search(r"\d|^$", cell) for cell in column)
+
+
+def _counts_up(column: Column) -> bool:
+    numbers = [int(cell) for cell in column if _are_numbers(cell)]
+    return all(later in (earlier + 1, numbers[0]) for earlier, later in pairwise(numbers))
+
+
+def _comes_in_runs(column: Column) -> bool:
+    """An id may be given only with a sentence's first word."""
+    changes = sum(bool(b) and a != b for a, b in pairwise(column))
+    return 2 * changes < len(column)
+
+
+def _are_numbers(*cells: str) -> bool:
+    return all(cell.isdecimal() and len(cell) < 20 for cell in cells)
+
+
+def _begins_sentence(cells: list[str], first: list[str], last: list[str], shape: _Shape) -> bool:
+    """Compare a row with the first and the last of the sentence so far."""
+    return any(cells[x] not in ("", first[x]) for x in shape.sentence_ids) or any(
+        _are_numbers(cells[x], last[x]) and int(cells[x]) <= min(int(last[x]), 1)
+        for x in shape.word_numbers
+    )
 
 
 def _is_skipped(line: str, cells: list[str], shape: _Shape) -> bool:
     """Outside CoNLL-U a `#` may be a word, or begin one."""
+    if shape.has_ranges and cells and _NOT_A_WORD.fullmatch(cells[0]):
+        return True
     if shape.is_conll_u:
-        return line.startswith("#") or bool(cells and _NOT_A_WORD.fullmatch(cells[0]))
+        return line.startswith("#")
     if cells and cells == shape.header:  # joined files repeat it
         return True
     is_remark = line.startswith("# id ") or (line.startswith("# ") and "=" in cells[1:-1])

@@ -1,13 +1,11 @@
-"""A text file as documents made of sentences, and the text of JSON Lines."""
+"""A text file as documents made of sentences."""
 
 import re
 from collections.abc import Iterator
 from itertools import chain, islice
 
-from seqloom.errors import InputError
-from seqloom.formats.kinds import holds_json_lines
-from seqloom.formats.tables.records import flatten_record, parse_json_line
-from seqloom.formats.text import normalise_text, read_lines
+from seqloom.formats.json_records import holds_json, read_texts
+from seqloom.formats.text import read_lines
 
 _TITLE = re.compile(r"= [^=](.*[^=])? =")
 _HEADING = re.compile(r"=.*=")
@@ -17,10 +15,10 @@ _ABBREVIATION = re.compile(r"(\b[A-Za-z]|\b(Mr|Mrs|Ms|Dr|Prof|St|No|vs|Fig))\.\s
 
 def detect_layout(path: str, encoding: str) -> str:
     """Guess from a file's name and first lines how it separates its documents."""
+    if holds_json(path, encoding):
+        return "jsonl"
     lines = [line.strip() for line in islice(read_lines(path, encoding), 5000)]
     text = "\n".join(lines).strip()
-    if holds_json_lines(path, encoding):
-        return "jsonl"
     for before, line, after in zip(["", *lines], lines, lines[1:], strict=False):
         if _is_title(before, line, after):
             return "wikitext"
@@ -57,16 +55,15 @@ def _paragraphs(
     path: str, encoding: str, layout: str, field: str
 ) -> Iterator[tuple[int, str | None]]:
     """Yield each paragraph, and None between documents, after its line number."""
+    if layout == "jsonl":
+        for number, text in read_texts(path, encoding, field):
+            yield from ((number, paragraph) for paragraph in (None, *text.split("\n")))
+        return
     lines = chain((line.strip() for line in read_lines(path, encoding)), [""])
     before = ""
     line = next(lines)
     for number, after in enumerate(lines, 1):
-        if layout == "jsonl":
-            yield number, None
-            if line:
-                for paragraph in record_text(line, field, f"{path}, line {number}").split("\n"):
-                    yield number, paragraph
-        elif layout == "wikitext":
+        if layout == "wikitext":
             if _is_title(before, line, after):
                 yield number, None
             elif before or after or not _HEADING.fullmatch(line):
@@ -81,33 +78,3 @@ def _paragraphs(
 
 def _is_title(before: str, line: str, after: str) -> bool:
     return not before and not after and bool(_TITLE.fullmatch(line))
-
-
-def has_text_records(path: str, encoding: str, field: str) -> bool:
-    """Tell whether a file is JSON Lines that begins with a record of text."""
-    if not holds_json_lines(path, encoding):
-        return False
-    first = next(filter(str.strip, read_lines(path, encoding, compose=False)), "")
-    try:
-        record_text(first, field, path)
-    except InputError:
-        return False
-    return True
-
-
-def record_text(line: str, field: str, where: str) -> str:
-    """Return the text of a JSON record, which is a string or an object with that field.
-
-    Unlike a table's cell, it may have a NUL, and half of a surrogate pair becomes `?`. A crawl has
-    many such records, and a model of text loses nothing by them.
-    """
-    record = parse_json_line(line, where)
-    if isinstance(record, dict):
-        text = flatten_record(record, where).get(field.casefold())
-    else:
-        text = record
-    if not isinstance(text, str):
-        raise InputError(
-            f"{where}: the record has no text under {field!r}; name the key with data.field"
-        )
-    return normalise_text(text.encode(errors="replace").decode())

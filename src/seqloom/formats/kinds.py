@@ -1,10 +1,9 @@
 """The one place that decides what kind a file is: by its name, or else by how it begins."""
 
 import csv
-import json
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
@@ -12,7 +11,7 @@ from pathlib import Path
 import filetype
 
 from seqloom.files import PathLike
-from seqloom.formats.text import read_lines, suffix_of
+from seqloom.formats.text import suffix_of
 
 
 class Kind(StrEnum):
@@ -47,7 +46,7 @@ SUFFIXES = {
     Kind.PARQUET: ".parquet .pq",
     Kind.JSON_LINES: ".jsonl .ndjson",
     Kind.JSON: ".json .json5 .jsonc .arb .xcstrings .ipynb",
-    Kind.CONLL: ".conll .conllu .bio .iob .iob2",
+    Kind.CONLL: ".conll .conllu .conllup .bio .iob .iob2",
     Kind.PO: ".po .pot",
     Kind.XLIFF: ".xlf .xliff .sdlxliff .mqxliff",
     Kind.TMX: ".tmx",
@@ -115,38 +114,50 @@ def kind_of_lines(lines: Sequence[str]) -> Kind:
 
 def describe_columns(lines: list[str], path: str) -> str:
     """Describe the columns that nearly all the lines have, or say nothing if they have none."""
+    is_named_so = kind_of(path) == Kind.DELIMITED  # its cells may run over many lines
+    lines = lines[:1] if is_named_so else lines
     enough = _REGULAR_SHARE * len(lines)
-    is_named_so = kind_of(path) == Kind.DELIMITED
-    for delimiter, name in DELIMITERS.items():
-        rows = [next(csv.reader([line.replace("\r", " ")], delimiter=delimiter)) for line in lines]
-        if is_named_so and len(rows[0]) > 1:  # however many lines its cells run over
-            return f"a table, with {len(rows[0])} columns between {name}"
-        width, count = Counter(map(len, rows)).most_common(1)[0]
-        # In prose a space or the line's end follows a comma or a semicolon.
-        is_spaced = sum(row[-1][:1] in ("", " ") for row in rows) > len(rows) / 2
-        is_punctuation = delimiter in ",;" and is_spaced
-        if width > 1 and count >= enough and not is_punctuation:
-            return f"a table or a CoNLL file, with {width} columns between {name}"
-    rows = [line.split() for line in lines]
-    width, count = Counter(map(len, rows)).most_common(1)[0]
-    last_words = [row[-1] for row in rows]
-    are_tags = (
-        sum(word.isupper() or bool(_TAG.fullmatch(word)) for word in last_words) > len(rows) / 2
-    )
-    if 2 <= width <= 6 and count >= enough and are_tags and not all(map(str.isupper, lines)):
+    delimiter, width, rows = commonest_width(lines, DELIMITERS)
+    # In prose a space follows a comma or a semicolon.
+    is_spaced = sum(line.rpartition(delimiter)[2][:1] == " " for line in lines) > len(lines) / 2
+    if len(rows) >= enough and (is_named_so or delimiter not in ",;" or not is_spaced):
+        return f"a table or a CoNLL file, with {width} columns between {DELIMITERS[delimiter]}"
+    _, width, rows = commonest_width(lines, " ")
+    are_tags = 2 * sum(x[-1].isupper() or bool(_TAG.fullmatch(x[-1])) for x in rows) > len(rows)
+    if width <= 6 and len(rows) >= enough and are_tags and not all(map(str.isupper, lines)):
         return "a CoNLL file, with a word and its tags on each line"
     return ""
 
 
-def holds_json_lines(path: str, encoding: str) -> bool:
-    """Tell by the file's suffix, or else by whether its first line is a JSON object."""
-    if kind_of(path) in (Kind.JSON_LINES, Kind.JSON):
-        return True
-    first = next(filter(str.strip, read_lines(path, encoding)), "").strip()
-    try:
-        return first.startswith("{") and bool(json.loads(first))
-    except (ValueError, RecursionError):
-        return False
+def commonest_width(
+    lines: Sequence[str], separators: Iterable[str]
+) -> tuple[str, int, list[list[str]]]:
+    """Find the first separator that gives the most lines one width, above 1, and those rows."""
+    best: tuple[str, int, list[list[str]]] = "\t", 0, []
+    for separator in separators:
+        rows = [split_cells(line, separator) for line in lines]
+        for width, count in Counter(len(row) for row in rows if len(row) > 1).most_common(1):
+            if count > len(best[2]):
+                best = separator, width, [row for row in rows if len(row) == width]
+    return best
+
+
+def split_cells(line: str, separator: str) -> list[str]:
+    """Split a row that has a line to itself, and drop the empty cells at its end.
+
+    Between tabs or bars, quotation marks are text unless they are doubled or wrap the last cell.
+    """
+    if separator == " ":
+        return line.split()
+    cells = line.split(separator)
+    if '"' in line and (separator in ",;" or '"""' in line or re.fullmatch('".+"', cells[-1])):
+        with suppress(csv.Error):
+            strict = separator not in ",;"
+            (cells,) = csv.reader([line.replace("\r", " ")], delimiter=separator, strict=strict)
+    cells = [cell.strip() for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
 
 
 def is_audio(path: PathLike) -> bool:

@@ -8,6 +8,7 @@ from functools import cache
 from babel import Locale, UnknownLocaleError
 from babel.core import get_global
 
+from seqloom.formats.names import is_usual_word, words_of
 from seqloom.formats.text import plain_name
 
 _FILLERS = {"text", "sentence", "sentences", "translation", "lang", "source", "target"}
@@ -15,6 +16,8 @@ _FILLERS = {"text", "sentence", "sentences", "translation", "lang", "source", "t
 
 _LOCALE = re.compile(r"([a-z]{2,3})(?:[-_](?:[a-z]{2}|\d{3}|han[st]|latn|cyrl|arab|deva))+")
 _LONGEST_NAME = 60
+_WIDELY_WRITTEN = """ar bg cs da de el es fa fi fr he hi hu id it ja ko nl no pl pt ro ru sk sv th
+tr uk vi zh en"""
 _SIDES = ("src", "tgt", "trg", "in", "out")
 _NORWEGIAN = {"no", "nb"}  # nearly all that is written under the first is in the second
 
@@ -50,11 +53,21 @@ def are_different(code: str, other: str) -> bool:
 
 
 def code_of(name: str) -> str:
-    """Return the code of the language that a column is named after, or nothing."""
+    """Return the code of the one language that a column's name mentions, or nothing.
+
+    A language's name may stand among any words, and its code only among the usual ones.
+    """
     if _has_variant(name):
         return name if _is_real(name) else ""
-    part = language_part(name)
-    return next((x for x in common_names().values() if part and part in _names_of(x)), "")
+    if len(name) > _LONGEST_NAME or name.endswith(tuple(".!?")):
+        return ""
+    codes, names = _spellings()
+    words = [word for word in words_of(name) if not is_usual_word(word)]
+    for whole in language_part(name), " ".join(words):
+        if code := codes.get(whole) or names.get(whole):
+            return code
+    mentioned = {names[word] for word in words if word in names}
+    return mentioned.pop() if len(mentioned) == 1 else ""
 
 
 def is_language(name: str, language: str) -> bool:
@@ -82,6 +95,20 @@ def common_names() -> dict[str, str]:
     english = {str(code): name for code, name in Locale("en").languages.items()}
     codes = {code: code for code in english if len(code) == 2}
     return codes | {" ".join(name_words(english[code])): code for code in codes}
+
+
+@cache
+def _spellings() -> tuple[dict[str, str], dict[str, str]]:
+    """Map the languages' codes, and their names in the widely written ones, to their codes."""
+    written = _WIDELY_WRITTEN.split()
+    aliases = {x: code for x, code in get_global("language_aliases").items() if code in written}
+    names = {
+        " ".join(name_words(name)): str(code)
+        for locale in written
+        for code, name in Locale(locale).languages.items()
+        if len(str(code)) == 2 or (locale == "en" and "_" not in str(code))
+    }
+    return aliases | common_names(), names
 
 
 def _is_real(code: str) -> bool:

@@ -74,6 +74,19 @@ def read_lines(
         yield from decode_lines(stream, str(path), encoding, cut=cut, compose=compose)
 
 
+def read_whole(path: PathLike, encoding: str, most_bytes: int) -> str:
+    """Read a file whose lines do not matter, and so may be of any length."""
+    with open_bytes(path) as stream:
+        content = stream.read(most_bytes + 1)
+    if len(content) > most_bytes:
+        raise InputError(f"{path} is larger than {most_bytes >> 20} MiB")
+    used = webencodings.Encoding(encoding, _text_codec(encoding))
+    text, used = webencodings.decode(content, used, errors=_MARK_BAD_BYTES)
+    if (place := text.find("\udc80")) >= 0:
+        raise _not_text(str(path), text.count("\n", 0, place) + 1, used.name)
+    return text
+
+
 def decode_lines(
     stream: Any, name: str, encoding: str = "utf-8", *, cut: bool = False, compose: bool = True
 ) -> Iterator[str]:

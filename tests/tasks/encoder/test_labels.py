@@ -19,7 +19,7 @@ from seqloom import InputError
 from seqloom.api.training import check
 from seqloom.settings.toml import read_toml
 from seqloom.tasks.encoder.labels import scores
-from seqloom.tasks.encoder.labels.corpus import windows_of
+from seqloom.tasks.encoder.labels.words import encode_words, windows_of
 from seqloom.tasks.encoder.model import ID, shortened
 from seqloom.tasks.encoder.wordpiece import MARKERS, WordPieces, make_backend
 
@@ -27,7 +27,7 @@ pytestmark = pytest.mark.quick
 
 PIECES = WordPieces(make_backend([*MARKERS, "a", "b"]), "test")
 LEARNING = {"train.steps": 80, "model.width": 32, "model.dropout": 0, "optimizer.lr": 0.01}
-ODD_LABELS = ["<b>yes</b>", "no, «never»", "0", "0.0"]
+ODD_LABELS = ["<b>yes</b>", "no, «never»", "0", "0.5"]
 
 
 def table(path, rows, header="text\tlabel"):
@@ -71,7 +71,7 @@ def test_a_classifier_of_pairs_learns_and_answers_with_any_labels(pairs, cli):
     assert first["label"] == next(iter(first["probabilities"])) == ODD_LABELS[0]
     assert sum(first["probabilities"].values()) == pytest.approx(1)
     assert seqloom.load(pairs).classify([("old tree", WORDS[1])]) == ODD_LABELS[1:2]
-    assert "line 2: expected" in cli("classify", pairs.path, stdin="a\nb\tc\td", status=2).err
+    assert "line 2: expected" in cli("classify", pairs.path, stdin="a\tb\nb\tc\td", status=2).err
 
 
 def test_to_a_model_of_single_texts_a_tab_is_white_space(trained):
@@ -108,8 +108,8 @@ def test_held_out_examples_are_stratified(train, tmp_path):
 def test_a_label_that_training_lacks_is_named_and_counts_as_an_error(data, pairs, tmp_path, caplog):
     valid = table(tmp_path / "v.tsv", [("red", "short"), ("hill", "Short"), ("fox", "new")])
     message = findings("classify", data, {"data.valid": valid})["unseen-labels"]
-    assert "('Short', 'new'), 2 times" in message
-    assert "v.tsv, line 3. Training spells it 'short'" in message
+    assert "('new'), 1 times" in message
+    assert "v.tsv, line 4" in message
     rows = [("a", WORDS[0], ODD_LABELS[0]), ("a", WORDS[1], "new")]
     metrics = seqloom.load(pairs).evaluate(
         table(tmp_path / "p.tsv", rows, "text\ttext_pair\tlabel")
@@ -119,12 +119,12 @@ def test_a_label_that_training_lacks_is_named_and_counts_as_an_error(data, pairs
     assert "the evaluation data has labels that training lacks ('new')" in caplog.text
 
 
-def test_evaluation_on_another_kind_of_table_is_named(pairs, tmp_path, caplog):
+def test_evaluation_on_another_kind_of_table_is_refused(pairs, tmp_path):
     model = seqloom.load(pairs)
     with pytest.raises(InputError, match="none of the model's labels .* but 'new'"):
-        model.evaluate(table(tmp_path / "t.tsv", [("a", "new")]))
-    model.evaluate(table(tmp_path / "t.tsv", [("a", ODD_LABELS[0])]))
-    assert "is read as single texts, but the model is trained on pairs" in caplog.text
+        model.evaluate(table(tmp_path / "t.tsv", [("a", "b", "new")], "text\ttext_b\tlabel"))
+    with pytest.raises(InputError, match="as single texts, but the model is trained on pairs"):
+        model.evaluate(table(tmp_path / "t.tsv", [("a", ODD_LABELS[0])]))
 
 
 def test_a_label_that_is_no_tag_among_tags_is_named(data, tmp_path):
@@ -168,7 +168,6 @@ def test_swapped_columns_and_a_strange_header_are_found(data, tmp_path):
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ([("a", "x"), ("b", ""), ("c", "y")], "line 3: the text has no label"),
         ([("a", "x"), ("b", "x")], "only one label"),
         ([(f"t{n}", f"l{n}") for n in range(10_001)], "more than 10,000 different labels"),
     ],
@@ -201,11 +200,66 @@ def test_a_pair_is_shortened_as_the_library_does_it(first, second, longest):
 
 @given(st.lists(st.integers(0, 9), max_size=30), st.integers(5, 14))
 def test_windows_fit_and_label_each_word_once_at_its_first_piece(lengths, longest):
-    words = [[100 + n, *[5] * length][:length] for n, length in enumerate(lengths)]
-    windows = list(windows_of(words, PIECES, longest))
+    (encoded,) = encode_words([[("b" + " a" * 9)[: 2 * length] for length in lengths]], PIECES)
+    windows = list(windows_of(*encoded, PIECES, longest))
     assert all(len(sequence) <= longest for sequence, _ in windows)
     labelled = [token for sequence, places in windows for token in sequence[places, ID]]
-    assert labelled == [word[0] if word else PIECES.unknown_id for word in words]
+    assert labelled == [6 if length else PIECES.unknown_id for length in lengths]
+
+
+@pytest.mark.parametrize(
+    ("word", "skipped"),
+    [
+        *((word, 1) for word in ["(b)", '"b', "«b»", "„b", "¿b", "'b'", "[b]", "「b」", "(@b"]),
+        *((word, 2) for word in ['("b")', "**b**", "--b"]),
+        *((word, 0) for word in ["b),", "(", "((", "@b", "#b", "'s", "'ll", "-b", ":b", "[UNK]"]),
+    ],
+)
+def test_a_word_is_labelled_after_what_opens_it(word, skipped):
+    ((ids, places),) = encode_words([["a", word]], PIECES)
+    assert ids.tolist() == PIECES.encode([f"a {word}"])[0]
+    assert places.tolist() == [0, 1 + skipped]
+
+
+def test_an_entity_survives_brackets_and_quotes(tagger, cli):
+    lines = cli("tag", tagger.path, stdin='the (fox)\nthe "fox\n').lines
+    assert lines == ["O B-ANIMAL"] * 2
+
+
+def test_a_word_without_a_label_is_context_and_is_not_scored(train, tmp_path):
+    rows = [("a", "DET"), ("big", "_"), ("fox", "NOUN")]
+    lines = [f"{n}\t{word}\t_\t{label}" + "\t_" * 6 for n, (word, label) in enumerate(rows, 1)]
+    path = write_lines(tmp_path / "a.conllu", lines)
+    changes = LEARNING | {"data.train": path, "data.valid": path, "train.steps": 20}
+    run = train("tag", changes | {"train.report": True})
+    assert opened(run)[1].assets.labels == ["DET", "NOUN"]
+    assert run.valid["accuracy"] == 1
+    assert seqloom.load(run).tag(["a big fox"])[0][::2] == ["DET", "NOUN"]
+
+
+def test_a_pair_and_a_single_text_are_not_taken_for_each_other(pairs, trained, cli):
+    for model, texts in (pairs, ["a\tb", "c"]), (pairs, [("a",)]), (trained("classify"), ["a\tb"]):
+        with pytest.raises(InputError, match=r"line \d: expected (a pair|one text)"):
+            seqloom.load(model).classify(texts)
+    assert len(cli("classify", pairs.path, stdin="a\tb\n\nc\t\n").lines) == 3
+
+
+@pytest.mark.parametrize(
+    "texts", [[{"text": "a"}], [{"text": "a", "text_pair": "b"}], {"text": ["a"]}, [None], [b"a"]]
+)
+def test_what_is_not_text_is_refused(texts, pairs, tagger, trained):
+    single, double, words = map(seqloom.load, (trained("classify"), pairs, tagger))
+    for verb in single.classify, double.classify, words.tag:
+        with pytest.raises(InputError, match="expected a (string|list)"):
+            verb(texts)
+
+
+def test_a_table_of_pairs_gets_a_label_for_each_row(pairs, trained, tmp_path, cli):
+    rows = [(WORDS[n], "old tree", "?") for n in range(4)]
+    path = table(tmp_path / "t.tsv", rows, "hypothesis\tpremise\tlabel")
+    assert cli("classify", pairs.path, "--input", path).lines == ODD_LABELS
+    refusal = cli("classify", trained("classify").path, "--input", path, status=2).err
+    assert "data.columns=premise; for the other, set data.columns=hypothesis" in refusal
 
 
 def test_tag_labels_every_word_of_a_long_line(tagger, cli):

@@ -3,11 +3,11 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain, dropwhile, islice
 
-from seqloom.errors import InputError
+from seqloom.errors import InputError, quoted
 from seqloom.formats.kinds import DELIMITERS
 from seqloom.formats.tables.header import COLUMN_LIMIT, Chosen, Columns, Row, find_header
 from seqloom.formats.text import read_lines
@@ -18,6 +18,7 @@ _NUMBER = re.compile(r"([+-]?[\d.]*\d(e[+-]?\d+)?)?", re.IGNORECASE)
 _SAMPLE_LINES = 10_000
 _SAMPLE_CHARACTERS = 5_000_000
 _ROWS_TO_FIND_DELIMITER = 500
+_EVEN_SHARE = 0.9
 
 
 def read_delimited(path: str, encoding: str, columns: Columns, chosen: Chosen) -> Iterator[Row]:
@@ -28,7 +29,18 @@ def read_delimited(path: str, encoding: str, columns: Columns, chosen: Chosen) -
         delimiter = declaration[1]
     else:
         delimiter = _find_delimiter(sample, path, columns, chosen)
-    rows = _rows(lines(), delimiter, _is_quoted(sample, lines, delimiter), path)
+    skipped, later = (0, sample) if _has_quote(sample) else _from_first_quote(lines())
+    is_quoted = _is_quoted(later, delimiter, is_head=not skipped)
+    if not is_quoted and (row := _row_of_two_readings(later, delimiter)):
+        if not declaration:
+            raise InputError(
+                f"{path}, line {skipped + row.line}: this is one row ({quoted(row.cells)}) if the "
+                "quotation marks are a spreadsheet's, and a row for each line if they are text. "
+                "For one row, add a first line of sep= and the separator; for either, save the "
+                "table with commas or as JSON Lines"
+            )
+        is_quoted = True
+    rows = _rows(lines(), delimiter, is_quoted, path)
     return islice(rows, 1 if declaration else 0, None)
 
 
@@ -59,6 +71,9 @@ def _is_cut_short(sample: list[str]) -> bool:
 def _find_delimiter(sample: list[str], path: str, columns: Columns, chosen: Chosen) -> str:
     """Choose what gives a header, or else tabs if most lines have them, or else even rows."""
     filled = [line for line in sample if line.strip()]
+    may_be_one_column = len(columns.roles) == 1 and not chosen
+    if may_be_one_column and filled and columns.is_known(filled[0].strip('" ')):
+        return "\t"
     with_tabs = ["\t" in _QUOTED.sub("", line) for line in filled]
     has_tabs = 2 * sum(with_tabs) > len(filled)
     if has_tabs and with_tabs[0]:
@@ -67,7 +82,9 @@ def _find_delimiter(sample: list[str], path: str, columns: Columns, chosen: Chos
     for delimiter in DELIMITERS:
         if any(delimiter in line for line in filled):
             has_header, *shape = _fit(sample, delimiter, columns, chosen) or (False,)
-            fits[delimiter] = (has_header, has_tabs and delimiter == "\t", *shape)
+            is_even = bool(shape) and shape[0] > _EVEN_SHARE and shape[-1]
+            if has_header or is_even or not may_be_one_column:
+                fits[delimiter] = (has_header, has_tabs and delimiter == "\t", *shape)
     best = [delimiter for delimiter, fit in fits.items() if fit == max(fits.values())]
     if len(best) > 1 and "\t" not in best:
         names = " or ".join(DELIMITERS[delimiter] for delimiter in best)
@@ -81,7 +98,7 @@ def _find_delimiter(sample: list[str], path: str, columns: Columns, chosen: Chos
 def _fit(sample: list[str], delimiter: str, columns: Columns, chosen: Chosen) -> tuple[float, ...]:
     """Say how well the delimiter suits the lines, in figures that are compared in order."""
     try:
-        is_quoted = _is_quoted(sample, lambda: iter(sample), delimiter)
+        is_quoted = _is_quoted(sample, delimiter, is_head=True)
         parsed = _rows(sample, delimiter, is_quoted, "", strict=False)
         rows = list(islice((row for row in parsed if any(row.cells)), _ROWS_TO_FIND_DELIMITER))
     except InputError:
@@ -99,17 +116,14 @@ def _fit(sample: list[str], delimiter: str, columns: Columns, chosen: Chosen) ->
     return has_header, count / len(rows), width == len(columns.roles), not is_punctuation
 
 
-def _is_quoted(sample: list[str], lines: Callable[[], Iterator[str]], delimiter: str) -> bool:
+def _is_quoted(sample: list[str], delimiter: str, is_head: bool) -> bool:
     """Tell whether quotation marks are a spreadsheet's, and not part of the text.
 
     Programs that write tabs or bars seldom quote, while sentences often begin with a quote. So
     there the marks are a spreadsheet's only if they are all well formed and wrap every cell, or
     just those cells that need it, or if the rows are uneven unless they are taken so.
     """
-    is_head = any('"' in line for line in sample)
-    if not is_head:
-        sample = _sample(dropwhile(lambda line: '"' not in line, lines()))
-    if not sample:
+    if not _has_quote(sample):
         return False
     rows = [row.cells for row in _rows(sample, delimiter, False, "") if any(row.cells)]
     with_quotes = [cell for cells in rows for cell in cells if '"' in cell]
@@ -123,8 +137,35 @@ def _is_quoted(sample: list[str], lines: Callable[[], Iterator[str]], delimiter:
             return True
         table = dropwhile(lambda cells: sum(map(bool, cells)) < 2, rows)  # below any title
         return is_head and all(map(_quotes_all_but_numbers, table))
-    quoted = _as_quoted(sample, delimiter)
-    return bool(quoted) and _count_misfits(quoted) < _count_misfits(rows)
+    joined = [row.cells for row in _as_quoted(sample, delimiter)]
+    return bool(joined) and _count_misfits(joined) < _count_misfits(rows)
+
+
+def _row_of_two_readings(sample: list[str], delimiter: str) -> Row | None:
+    """Find a quoted cell with a line break, where the lines would pass for rows too.
+
+    A spreadsheet would have left no quotation mark outside a quoted cell, and no uneven row.
+    """
+    joined = _as_quoted(sample, delimiter)
+    text = "\n".join(sample[: joined[-1].line - 1] if joined and _is_cut_short(sample) else sample)
+    whole_cell = f"(?<![^\n{delimiter}]){_QUOTED.pattern}(?![^\n{delimiter}])"
+    plain = [row.cells for row in _rows(sample, delimiter, False, "") if any(row.cells)]
+    widths = {len(row.cells) for row in joined}
+    if '"' in re.sub(whole_cell, "", text) or not widths <= set(map(len, plain)):
+        return None
+    return next((row for row in joined if "\n" in "".join(row.cells)), None)
+
+
+def _has_quote(lines: list[str]) -> bool:
+    return any('"' in line for line in lines)
+
+
+def _from_first_quote(lines: Iterator[str]) -> tuple[int, list[str]]:
+    """Count the lines before the first quotation mark, and sample those from there on."""
+    for skipped, line in enumerate(lines):
+        if '"' in line:
+            return skipped, _sample(chain([line], lines))
+    return 0, []
 
 
 def _quotes_all_but_numbers(cells: list[str]) -> bool:
@@ -132,21 +173,22 @@ def _quotes_all_but_numbers(cells: list[str]) -> bool:
     return len(unquoted) < len(cells) and all(map(_NUMBER.fullmatch, unquoted))
 
 
-def _count_misfits(rows: list[list[str]]) -> int:
-    """Count the rows that are not of the usual width, which is at least two."""
+def _count_misfits(rows: list[list[str]]) -> tuple[int, int]:
+    """Count the rows that do not fit the usual width, of two or more, and those that lack it."""
     widths = Counter(len(cells) for cells in rows if len(cells) > 1)
     width = max(widths, key=widths.__getitem__, default=2)
-    return sum(len(cells) < width or any(cells[width:]) for cells in rows)
+    misfits = sum(len(cells) < width or any(cells[width:]) for cells in rows)
+    return misfits, len(rows) - widths[width]
 
 
-def _as_quoted(sample: list[str], delimiter: str) -> list[list[str]]:
+def _as_quoted(sample: list[str], delimiter: str) -> list[Row]:
     """Return the rows that there are if the quotes are a spreadsheet's, or none if they are not."""
     rows = []
     lines = iter(sample)
     try:
         for row in _rows(lines, delimiter, True, ""):
             if any(row.cells):
-                rows.append(row.cells)
+                rows.append(row)
     except InputError:
         ends_inside_a_cell = next(lines, None) is None and _is_cut_short(sample)
         if not ends_inside_a_cell:

@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
-from seqloom.errors import InputError, first_few
+from seqloom.errors import InputError, first_few, quoted
+from seqloom.formats.names import NUMBERING, is_among, is_usual
 from seqloom.formats.text import plain_name
+from seqloom.terminal import command_line
 
 Chosen = Sequence[str | int] | None
 """The value of `data.columns`: each column by its name, or by its number from 1."""
@@ -25,11 +27,26 @@ class Ambiguous(Exception):
     """A header names columns of the right kind, but does not settle which to read."""
 
 
+class TwoReadings(InputError):
+    """A refusal that gives the value of `data.columns` for each of two plausible readings."""
+
+    def __init__(
+        self, first: str, columns: Sequence[str | int], second: str, others: Sequence[str | int]
+    ) -> None:
+        one, other = (
+            command_line(f"data.columns={','.join(map(str, x))}") for x in (columns, others)
+        )
+        super().__init__(f"{first}, set {one}; {second}, set {other}")
+        self.columns = list(columns)
+
+
 class Columns:
     """The columns that a task wants: for each role, the names that it goes by, the best first."""
 
     other_form = ""
     """Advice on what the task takes besides tables, for a file with a single column."""
+    optional: ClassVar[Sequence[str]] = ()
+    """The roles whose field a record may lack, as some programs write a null."""
 
     def __init__(
         self, roles: Mapping[str, Sequence[str]], further: Sequence[Sequence[str]] = ()
@@ -54,8 +71,38 @@ class Columns:
         return places
 
     def locate_in_top_row(self, names: Sequence[str]) -> list[int] | None:
-        """Return the places in a row with no data above it, which needs less to be a header."""
-        return self.locate(names)
+        """Return the places in a row with no data above it, which needs less to be a header.
+
+        If it has only usual names, and as many as there are roles, their order decides.
+        """
+        filled = [name for name in names if name]
+        is_varied = len(set(map(plain_name, filled))) == len(filled) > 1
+        if (places := self.locate(names)) or not (is_varied and self.are_names(filled)):
+            return places
+        places = [i for i, name in enumerate(names) if name and not is_among(name, NUMBERING)]
+        return self.in_order(names, places)
+
+    def in_order(self, names: Sequence[str], places: list[int]) -> list[int]:
+        """Give those columns the roles from left to right, unless their names say otherwise."""
+        for order in (places, places[::-1]) if len(places) == len(self.roles) else ():
+            if all(map(self.may_be, self.roles, (names[place] for place in order))):
+                return order
+        raise Ambiguous(f"its header ({quoted(names)}) does not name {self}")
+
+    def may_be(self, role: str, name: str) -> bool:
+        """Tell whether nothing speaks against a column with that name having that role."""
+        suited = [x for x in self.roles if self.find(x, [name], ()) is not None]
+        return role in suited or not suited
+
+    def are_names(self, cells: Sequence[str]) -> bool:
+        """Tell whether these cells of a top row name columns. pandas numbers them from 0."""
+        is_numbered = list(cells) == [str(number) for number in range(max(len(cells), 2))]
+        return is_numbered or all(is_usual(cell) or self.is_known(cell) for cell in cells)
+
+    def confirm(
+        self, where: str, names: Sequence[str], places: list[int], rows: list[list[str]]
+    ) -> None:
+        """Refuse the columns that a header gave, if the first rows cast doubt on them."""
 
     def locate_further(self, names: Sequence[str]) -> list[int | None]:
         """Return the place of each further column in a header, if it has one."""
@@ -93,13 +140,11 @@ class Header:
     width: int
     """No row may have anything past this many cells."""
     names: Sequence[str] = ()
-    full_rows_above: int = 0
-    """How many rows of the title are as full as those of the data, and so might be data."""
 
 
 def find_header(rows: Sequence[Row], path: str, columns: Columns, chosen: Chosen) -> Header:
-    """Look through a table's first rows that are not empty. What is above a header is a title."""
-    usual_cells, _ = Counter(_filled(row) for row in reversed(rows)).most_common(1)[0]
+    """Look through a table's first rows that are not empty, for the first that names columns."""
+    usual_cells = _usual_cells(rows)
     constants = _constant_cells(rows)
     full_rows_above = 0
     for row in rows[:_HEADER_ROWS]:
@@ -112,21 +157,42 @@ def find_header(rows: Sequence[Row], path: str, columns: Columns, chosen: Chosen
                 raise _unsettled(f"{path}, line {row.line}", str(reason), columns) from reason
             places = None
         if places:
-            return Header(row.line, places, len(row.cells), row.cells, full_rows_above)
-        if _filled(row) >= max(usual_cells, 2):
+            return Header(row.line, places, len(row.cells), row.cells)
+        if _filled(row) >= usual_cells:
             full_rows_above += 1
         if full_rows_above > _FULL_TITLE_ROWS:
             break
     return _without_header(rows, path, columns, chosen)
 
 
-def locate_fields(names: list[str], where: str, columns: Columns, chosen: Chosen) -> list[str]:
-    """Return the wanted ones among a record's fields. Those of a JSON array are its places."""
+def count_title_rows(rows: Sequence[Row], header: Header, path: str, chosen: Chosen) -> int:
+    """Count the rows above the header, unless they are data.
+
+    Rows as full as those of the data may be either. They are a title if they come between a
+    heading and an empty row, and otherwise `data.columns` decides, by names or by numbers.
+    """
+    above = [row for row in rows[:_HEADER_ROWS] if row.line < header.line]
+    full = [row for row in above if _filled(row) >= _usual_cells(rows)]
+    if not full or (full[0] is not above[0] and above[-1].line < header.line - 1):
+        return len(above)
+    if chosen:
+        return len(above) if any(isinstance(column, str) for column in chosen) else 0
+    raise TwoReadings(
+        f"{path}, line {full[0].line} ({quoted(full[0].cells)}) is above the header of line "
+        f"{header.line}. If the rows there are a title",
+        [header.names[place] for place in header.places],
+        "if they are data",
+        [place + 1 for place in header.places],
+    )
+
+
+def locate_fields(names: list[str], where: str, columns: Columns, chosen: Chosen) -> list[int]:
+    """Find the wanted ones among a record's fields. Those of a JSON array are its places."""
     try:
         if chosen:
             places = _chosen_places(names, chosen)
         elif names == [str(number) for number in range(1, len(columns.roles) + 1)]:
-            return names
+            places = list(range(len(names)))
         else:
             places = columns.locate_in_top_row(names)
     except Ambiguous as reason:
@@ -135,7 +201,7 @@ def locate_fields(names: list[str], where: str, columns: Columns, chosen: Chosen
         wanted = f"data.columns={','.join(map(str, chosen))}" if chosen else columns
         cause = f"its fields ({first_few([name[:40] for name in names])}) do not name {wanted}"
         raise _unsettled(where, cause, columns)
-    return [names[place] for place in places]
+    return places
 
 
 def _is_named(name: str, wanted: str) -> bool:
@@ -160,7 +226,7 @@ def _places_if_header(
     if not places or any(isinstance(column, str) for column in chosen):
         return places
     if is_top:
-        return places if all(columns.is_known(cells[place]) for place in places) else None
+        return places if columns.are_names([cells[place] for place in sorted(places)]) else None
     return places if columns.locate(cells) else None
 
 
@@ -213,8 +279,14 @@ def _filled(row: Row) -> int:
     return sum(map(bool, row.cells))
 
 
+def _usual_cells(rows: Sequence[Row]) -> int:
+    """Count the cells that make a row as full as those of the data."""
+    return max(Counter(map(_filled, reversed(rows))).most_common(1)[0][0], 2)
+
+
 def _unsettled(where: str, cause: str, columns: Columns) -> InputError:
+    example = ",".join(str(number + 1) for number in range(len(columns.roles)))
     return InputError(
-        f"{where}: {cause}; say which columns are {columns} with data.columns, "
-        "by name or by number from 1, such as data.columns=1,2"
+        f"{where}: {cause}; choose {columns} with data.columns, "
+        f"by name or by number from 1, such as data.columns={example}"
     )

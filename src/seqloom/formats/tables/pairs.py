@@ -1,8 +1,10 @@
 """Which columns of a table are the source and the target: by their language, or by those words."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
-from seqloom.formats.languages import common_names, is_language, language_part, name_words
+from seqloom.formats.languages import code_of, common_names, is_language, language_part, name_words
+from seqloom.formats.names import SOURCES, TARGETS, is_usual
 from seqloom.formats.tables.header import Ambiguous, Columns
 from seqloom.formats.text import plain_name
 
@@ -10,6 +12,8 @@ _ROLES = {
     "source": ("source", "src", "source text", "input", "original"),
     "target": ("target", "tgt", "target text", "output", "translation"),
 }
+_OTHER_SIDE = {"source": TARGETS.split(), "target": SOURCES.split()}
+_ROW_NUMBER = "id"  # far more often than it is the code of Indonesian
 
 
 class PairColumns(Columns):
@@ -48,27 +52,32 @@ class PairColumns(Columns):
         """Here any two languages make a header, which further down could be words: `it`, `es`."""
         if places := self.locate(names):
             return places
-        # The code of Indonesian is far more often the name of a column of row numbers.
-        known = [
-            i for i, name in enumerate(names) if self.is_known(name) and plain_name(name) != "id"
+        languages = _languages_in(names)
+        plain = [
+            f"text {languages[i]}" if i in languages and not self.is_known(name) else name
+            for i, name in enumerate(names)
         ]
+        if places := self.locate(plain):
+            return places
+        known = [i for i, x in enumerate(names) if i in languages or self._is_telling(x)]
         spelled = [names[place] for place in known]
-        if len(set(map(plain_name, spelled))) < 2:
-            # A code alone may well be a word, but not on the other language's side.
-            sides = zip(names, reversed(self.languages.values()), strict=False)
-            misplaced = [name for name, other in sides if other and name.casefold() == other]
-            for name in spelled:
-                if (len(name) > 3 or name in misplaced) and self._is_wanted(name):
-                    raise Ambiguous(f"its header has {name}, but not both {self}")
-            return None
-        if len(known) > 2:
+        if len(set(map(plain_name, spelled))) > 1:
+            with suppress(Ambiguous):
+                return self.in_order(plain, known)
             raise Ambiguous(f"its header ({', '.join(spelled)}) does not settle {self}")
-        for order in known, known[::-1]:
-            if all(
-                self._may_be(role, names[place]) for role, place in zip(_ROLES, order, strict=True)
-            ):
-                return order
-        raise Ambiguous(f"its header has {' and '.join(spelled)}, which are not {self}")
+        names_language = not all(Columns.is_known(self, name) for name in spelled)
+        if not names_language and (places := super().locate_in_top_row(names)):
+            return places
+        # A code alone may well be a word, but not on the other language's side.
+        sides = zip(names, reversed(self.languages.values()), strict=False)
+        misplaced = [name for name, other in sides if other and name.casefold() == other]
+        for name in spelled:
+            if (len(name) > 3 or name in misplaced) and self._is_wanted(name):
+                raise Ambiguous(f"its header has {name}, but not both {self}")
+        return None
+
+    def are_names(self, cells: Sequence[str]) -> bool:
+        return super().are_names(cells) or len(_languages_in(cells)) == len(cells)
 
     def is_unmistakable(self, names: Sequence[str]) -> bool:
         """Two languages that are named in full are never each other's translation."""
@@ -77,6 +86,9 @@ class PairColumns(Columns):
 
     def is_known(self, name: str) -> bool:
         return self._is_wanted(name) or language_part(name) in common_names()
+
+    def _is_telling(self, name: str) -> bool:
+        return self.is_known(name) and plain_name(name) != _ROW_NUMBER
 
     def _is_wanted(self, name: str) -> bool:
         names_one = any(is_language(name, x) for x in self.languages.values() if x)
@@ -87,18 +99,24 @@ class PairColumns(Columns):
         if not (language := self.languages[role]):
             return None
         places = [i for i, name in enumerate(names) if is_language(name, language)]
-        if len(places) > 1:  # `id` may be a row's number
-            places = [i for i in places if plain_name(names[i]) != "id"] or places
+        if len(places) > 1:
+            places = [i for i in places if plain_name(names[i]) != _ROW_NUMBER] or places
         if len(places) > 1:
             places = [i for i in places if name_words(names[i]) == name_words(language)] or places
         if len(places) > 1:
             raise Ambiguous(f"more than one column is in {language}")
         return places[0] if places else None
 
-    def _may_be(self, role: str, name: str) -> bool:
-        """Tell whether nothing speaks against a column with that name having that role."""
-        if Columns.is_known(self, name):
-            return self.find(role, [name], ()) is not None
+    def may_be(self, role: str, name: str) -> bool:
+        if Columns.is_known(self, name) or is_usual(name) or name.isdecimal():
+            return plain_name(name) not in _OTHER_SIDE[role] and super().may_be(role, name)
         if language := self.languages[role]:
             return is_language(name, language)
         return not any(is_language(name, other) for other in self.languages.values() if other)
+
+
+def _languages_in(names: Sequence[str]) -> dict[int, str]:
+    """Map places to the languages that they mention. A text and its translation mention one."""
+    codes = {i: code_of(name) for i, name in enumerate(names) if plain_name(name) != _ROW_NUMBER}
+    codes = {place: code for place, code in codes.items() if code}
+    return codes if len(set(codes.values())) > 1 else {}

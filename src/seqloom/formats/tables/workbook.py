@@ -61,8 +61,6 @@ def _width_at_top(sheet: Any, path: str) -> int:
 
 def _rows(sheet: Any, path: str, errors: list[str]) -> Iterator[Row]:
     """Yield the rows that are not empty, and note in `errors` the cells such as `#N/A`."""
-    from openpyxl.utils.escape import unescape
-
     sheet.reset_dimensions()  # some programs state a wrong extent
     width = 0
     for number, row in enumerate(sheet.iter_rows(), 1):
@@ -74,8 +72,15 @@ def _rows(sheet: Any, path: str, errors: list[str]) -> Iterator[Row]:
             if cell.data_type == "e":
                 errors.append(f"{cell.coordinate} ({cell.value})")
             value = None if cell.data_type == "e" else cell.value
-            text = unescape(value) if isinstance(value, str) else value
+            text = _unescaped(value) if isinstance(value, str) else value
             cells.append(as_text(text, where, f"column {place}"))
         if any(cells):
             width = max(width, len(cells))  # a sheet does not store the empty cells at a row's end
             yield Row(number, cells + [""] * (width - len(cells)))
+
+
+def _unescaped(text: str) -> str:
+    """Excel's escapes are units of UTF-16, so an emoji may be two: `_xD83D__xDE00_`."""
+    from openpyxl.utils.escape import unescape
+
+    return unescape(text).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")

@@ -148,7 +148,11 @@ class LanguageModel(LoadedModel[LanguageSettings, Tokenizer, Any]):
         return normalise_lines(lines)
 
     def _encode(self, lines: list[str], first_line: int) -> list[list[int]]:
+        """A text of several lines, as a JSON record may be, has an end after each."""
         encoded = self._assets.encode(lines)
+        for place, line in enumerate(lines):
+            if "\n" in line:
+                encoded[place] = self._context(line)[1:]
         return truncate(encoded, self._longest_line, first_line) if self._longest_line else encoded
 
     def _warn_if_much_is_unknown(self, share: float) -> None:

@@ -13,25 +13,19 @@ from seqloom.data.corpora import ExampleIndex, FilePart, TextCorpora
 from seqloom.data.layout import Indices, Lengths
 from seqloom.data.sequences import Sequences, chunks, count_ids, open_writer, with_progress
 from seqloom.data.tokenizers import Tokenizer
-from seqloom.formats.documents import has_text_records, record_text
 from seqloom.formats.folders import find_files
-from seqloom.formats.kinds import holds_json_lines
+from seqloom.formats.json_records import holds_json, read_texts
 from seqloom.formats.text import read_lines, single_spaced
 from seqloom.tasks.language.settings import LanguageDataSettings
 
-_USUAL_FIELD = "text"
-
 
 class TextFile(FilePart[str]):
-    """A file of plain text, or of JSON Lines whose text is read."""
+    """A file of plain text, or of JSON records whose text is read."""
 
     def __init__(
         self, path: str, data: LanguageDataSettings, strip: bool, skip_blank: bool
     ) -> None:
-        if data.field == _USUAL_FIELD:  # records without it are read as they stand
-            self.is_json = has_text_records(path, data.encoding, data.field)
-        else:  # a key that was named must exist
-            self.is_json = bool(data.field) and holds_json_lines(path, data.encoding)
+        self.is_json = bool(data.field) and holds_json(path, data.encoding)
         field = data.field if self.is_json else None
         super().__init__(path, _read_text, data.encoding, field, strip, skip_blank)
 
@@ -40,17 +34,19 @@ def _read_text(
     path: str, encoding: str, field: str | None, strip: bool, skip_blank: bool
 ) -> Iterator[tuple[int, str]]:
     """Read the lines of plain text or, given a `field`, those in that key of each record."""
-    for number, raw in enumerate(read_lines(path, encoding, compose=not field), 1):
-        for line in _lines_of_record(raw, field, f"{path}, line {number}") if field else [raw]:
-            if not skip_blank or line.strip():
-                yield number, line.strip() if strip else line
+    lines = (
+        _lines_of_records(path, encoding, field)
+        if field
+        else enumerate(read_lines(path, encoding), 1)
+    )
+    for number, line in lines:
+        if not skip_blank or line.strip():
+            yield number, line.strip() if strip else line
 
 
-def _lines_of_record(record: str, field: str, where: str) -> list[str]:
-    if not record.strip():
-        return []
-    text = record_text(record, field, where)
-    return [line.rstrip("\r") for line in text.removesuffix("\n").split("\n")]
+def _lines_of_records(path: str, encoding: str, field: str) -> Iterator[tuple[int, str]]:
+    for number, text in read_texts(path, encoding, field):
+        yield from ((number, line.rstrip("\r")) for line in text.removesuffix("\n").split("\n"))
 
 
 def open_text(

@@ -1,5 +1,6 @@
 """Building a classifier or a tagger, from a trained encoder or from nothing."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ from seqloom.data.holding_out import HoldingOut, Split, hold_out
 from seqloom.data.layout import Indices
 from seqloom.errors import InputError, log, quoted
 from seqloom.formats.conll import mark_entities
+from seqloom.formats.tables.texts import doubtful_labels, is_whole_number, plain_label
 from seqloom.runs.outcome import Baseline
 from seqloom.runs.weights import inherit, weights_of
 from seqloom.settings.schema import Flat
@@ -24,6 +26,7 @@ from seqloom.tasks.encoder.labels.examples import (
     LabelledCorpora,
     find_conll_files,
     find_tables,
+    respelled,
 )
 from seqloom.tasks.encoder.labels.findings import (
     find_conflicts,
@@ -40,6 +43,7 @@ from seqloom.tasks.encoder.model import STD
 from seqloom.tasks.encoder.vocabulary import make_tokenizer
 from seqloom.tasks.encoder.wordpiece import WordPieces
 from seqloom.tasks.samples import Samples
+from seqloom.terminal import command_line
 
 S = TypeVar("S", bound=LabelSettings)
 
@@ -95,12 +99,11 @@ class LabelBuilder(TextBuilder[S, LabelAssets, Labeller, LabelledCorpora]):
         text = self.open(paths)
         if text.has_pairs != assets.has_pairs:
             kinds = ["single texts", "pairs"]
-            log.warning(
-                "%s is read as %s, but the model is trained on %s; see data.columns",
-                text.name,
-                kinds[text.has_pairs],
-                kinds[assets.has_pairs],
+            raise InputError(
+                f"{text.name} is read as {kinds[text.has_pairs]}, but the model is trained on "
+                f"{kinds[assets.has_pairs]}; name the columns to read with data.columns"
             )
+        self._refuse_doubtful(text, assets.labels)
         return self._dataset(text, None, assets, seed=None)
 
     def read_training(self, assets: LabelAssets) -> tuple[LabelledText, LabelledText | None]:
@@ -137,7 +140,7 @@ class LabelBuilder(TextBuilder[S, LabelAssets, Labeller, LabelledCorpora]):
             model.head.pooler.load_state_dict(source.model.head.pooler.state_dict())
         old_rows = {label: row for row, label in enumerate(source.assets.labels)}
         for name, weight in model.head.output.named_parameters():
-            for row, label in enumerate(bundle.assets.labels):
+            for row, label in enumerate(respelled(bundle.assets.labels, source.assets.labels)):
                 if label in old_rows:
                     weight[row] = getattr(source.model.head.output, name)[old_rows[label]]
 
@@ -161,14 +164,48 @@ class LabelBuilder(TextBuilder[S, LabelAssets, Labeller, LabelledCorpora]):
 
     def _assets_with(self, tokenizer: WordPieces) -> LabelAssets:
         text = self.training_text
-        counts = text.count_labels(self.training_items)
-        labels = sorted(name for name, count in zip(text.names, counts, strict=True) if count)
+        self._refuse_doubtful(text, [])
+        counts = self._classes_of(text)
+        labels = sorted(counts)
         if len(labels) < 2:
             raise InputError(
                 f"{text.name} has only one label to train on, {quoted(labels)}; if that is the "
                 "wrong column, name the right ones with data.columns"
             )
-        return LabelAssets(tokenizer, labels, text.names[counts.argmax()], text.has_pairs)
+        return LabelAssets(tokenizer, labels, counts.most_common(1)[0][0], text.has_pairs)
+
+    def _classes_of(self, text: LabelledCorpora) -> Counter[str]:
+        """Count the training labels, each under its commonest spelling.
+
+        In tags other than those of entities, case may tell two apart.
+        """
+        counts = text.count_labels(self.training_items).tolist()
+        spellings = +Counter(dict(zip(text.names, counts, strict=True)))
+        if not (self.pools or mark_entities(text.names)):
+            return spellings
+        are_numbers = all(map(is_whole_number, spellings))
+        usual: dict[str, str] = {}
+        classes: Counter[str] = Counter()
+        for name, count in spellings.most_common():
+            plain = plain_label(name)
+            classes[usual.setdefault(plain, plain if are_numbers else name)] += count
+        if others := [name for name in spellings if name not in classes and not are_numbers]:
+            meant = respelled(others, list(classes))
+            log.info("%s: reading the labels %s as %s", text.name, quoted(others), quoted(meant))
+        return classes
+
+    def _refuse_doubtful(self, text: LabelledCorpora, known: list[str]) -> None:
+        """Ask about a label that may mean no label, unless the model has it as a class."""
+        if not self.pools or self.settings.data.unlabelled != "auto":
+            return
+        names = dict(zip(respelled(text.names, known), text.names, strict=True))
+        if doubtful := [x for x in doubtful_labels([*names, *known]) if x not in known]:
+            setting = command_line(f"data.unlabelled={','.join(doubtful)}")
+            raise InputError(
+                f"{text.first_with(names[doubtful[0]])}: the label {doubtful[0]!r} may be a class, "
+                f"or mean that the row has no label. To leave such rows out, set {setting}; to "
+                "keep them as a class, set data.unlabelled= with nothing after it"
+            )
 
     def _dataset(
         self, text: LabelledCorpora, items: Indices | None, assets: LabelAssets, seed: int | None

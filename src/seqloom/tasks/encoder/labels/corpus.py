@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,12 @@ import numpy as np
 
 from seqloom.data.cache import cached
 from seqloom.data.dataset import Dataset
-from seqloom.data.layout import Ids, Indices, Ints, Lengths, RowMajor, Rows, offsets_of
+from seqloom.data.layout import Ids, Indices, Ints, Lengths, RowMajor, Rows
 from seqloom.data.plans import ITEM
 from seqloom.data.sequences import Sequences, chunks, open_writer, with_progress
 from seqloom.tasks.encoder.labels.examples import Example, LabelAssets, LabelledCorpora
 from seqloom.tasks.encoder.labels.settings import LabelSettings
+from seqloom.tasks.encoder.labels.words import encode_words, windows_of
 from seqloom.tasks.encoder.model import ID, SEGMENT, SequenceBatch, marked, shortened
 from seqloom.tasks.encoder.wordpiece import WordPieces
 
@@ -98,9 +100,11 @@ class LabelledText(Dataset):
         self.owners = notes[self.rows, _OWNER]
         self.shortened = self.owners[notes[self.rows, _IS_SHORTENED] > 0]
         """The examples that have lost their ends."""
+        self.names = text.names_among(assets.labels)
+        """The text's own, as the model spells them."""
         numbers = {label: number for number, label in enumerate(assets.labels)}
-        self._model_ids = np.array([numbers.get(name, NO_TARGET) for name in text.names])
-        self._is_majority = np.array([name == assets.majority for name in text.names])
+        self._model_ids = np.array([numbers.get(name, NO_TARGET) for name in self.names])
+        self._is_majority = np.array([name == assets.majority for name in self.names])
         train = settings.train
         varies = seed is not None and (train.subword_dropout or train.token_dropout)
         self._augment = Augmenter(assets.tokenizer, settings) if varies else None
@@ -135,11 +139,11 @@ class LabelledText(Dataset):
         )
 
     def true_labels(self) -> list[list[str]]:
-        names = self.text.names
-        return [[names[x] for x in self.text.labels[item]] for item in self.examples.items]
+        return [[self.names[x] for x in self.text.labels[item]] for item in self.examples.items]
 
     def facts(self) -> dict[str, Any]:
-        counts = self.text.count_labels(self.examples.items)
+        _, classes = np.unique(np.array(self.names, object), return_inverse=True)
+        counts = np.bincount(classes, self.text.count_labels(self.examples.items))
         facts = {
             "labels": int((counts > 0).sum()),
             "commonest_label_share": counts.max() / counts.sum(),
@@ -154,48 +158,30 @@ def _encode(
 ) -> tuple[Sequences, Ints]:
     """Return the sequences, each (length, 3), and each one's example and whether it lost text."""
 
-    def sequences_of(parts: list[list[int]]) -> Iterable[tuple[Ids, Indices]]:
+    def sequences_of(chunk: list[Example]) -> Iterator[tuple[Iterable[tuple[Ids, Indices]], bool]]:
+        texts = [example.texts for example in chunk]
         if pools:
-            return [(marked(parts, tokenizer), np.array([0]))]
-        return windows_of(parts, tokenizer, longest)
+            for parts in tokenizer.encode_groups(texts):
+                kept = shortened(parts, longest)
+                yield [(marked(kept, tokenizer), np.array([0]))], kept != parts
+        else:
+            for (ids, places), (_, labels) in zip(
+                encode_words(texts, tokenizer), chunk, strict=True
+            ):
+                yield windows_of(ids, places[list(map(bool, labels))], tokenizer, longest), False
 
     def build(folder: Path) -> None:
         examples = with_progress(text.examples(), f"Reading {text.label}")
-        encoded = (
-            parts
-            for chunk in chunks(examples, characters=Example.characters)
-            for parts in tokenizer.encode_groups([example.texts for example in chunk])
-        )
+        in_chunks = chunks(examples, characters=Example.characters)
+        encoded = chain.from_iterable(map(sequences_of, in_chunks))
         with open_writer(folder / "ids") as sequences, open_writer(folder / "notes") as notes:
-            for item, parts in enumerate(encoded):
+            for item, (own, is_shortened) in enumerate(encoded):
                 labels = text.labels[item]
-                kept = shortened(parts, longest) if pools else parts
-                for sequence, places in sequences_of(kept):
+                for sequence, places in own:
                     targets = np.full(len(sequence), NO_TARGET)
                     targets[places], labels = np.split(labels, [len(places)])
                     sequences.append(np.column_stack([sequence, targets]))
-                    notes.append(np.array([[item, kept != parts]]))
+                    notes.append(np.array([[item, is_shortened]]))
 
     folder = cached(["labelled", text.origin(), tokenizer.identity, longest], build)
     return Sequences(folder / "ids"), Sequences(folder / "notes").values
-
-
-def windows_of(
-    words: list[list[int]], tokenizer: WordPieces, longest: int
-) -> Iterator[tuple[Ids, Indices]]:
-    """Yield marked sequences, each with the places of the words that it is to label.
-
-    Those are all the words, once each and in order. In a sentence that does not fit, each has a
-    quarter of a window as context on either side.
-    """
-    words = [ids or [tokenizer.unknown_id] for ids in words]  # such as a zero-width space
-    ids = [token for word in words for token in word]
-    firsts = offsets_of(list(map(len, words)))[:-1]
-    room = longest - 2
-    margin = 0 if len(ids) <= room else room // 4
-    stride = room - 2 * margin
-    for first in range(0, len(ids), stride):
-        own = firsts[slice(*np.searchsorted(firsts, [first, first + stride]))]
-        if len(own):
-            start = max(first - margin, 0)
-            yield marked([ids[start : first + stride + margin]], tokenizer), own - start + 1

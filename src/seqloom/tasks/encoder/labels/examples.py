@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
@@ -14,39 +14,25 @@ from seqloom.data.corpora import FilePart, Part, TextCorpora
 from seqloom.data.layout import Indices, Ints
 from seqloom.data.records import Record
 from seqloom.data.sequences import Sequences, chunks, open_writer
-from seqloom.errors import InputError, quoted, refuse
+from seqloom.errors import InputError, quoted
 from seqloom.files import read_json, write_json
 from seqloom.formats.conll import ConllFile
 from seqloom.formats.folders import find_files
 from seqloom.formats.kinds import SUFFIXES, TABLES, Kind, kind_of
-from seqloom.formats.tables import Columns, read_table
-from seqloom.formats.tables.header import Chosen
+from seqloom.formats.tables.records import class_names
+from seqloom.formats.tables.texts import plain_label, read_labelled
 from seqloom.formats.text import single_spaced
 from seqloom.tasks.encoder.labels.settings import TextDataSettings, WordDataSettings
 from seqloom.tasks.encoder.wordpiece import WordPieces
 
 LABEL_LIMIT = 10_000
 
-_FIRST = ("text", "sentence1", "sentence 1", "text1", "text 1", "text a", "premise", "question1")
-_ALONE = ("sentence", "utterance", "review", "message", "tweet", "comment", "content", "question")
-_SECOND = (
-    "text pair",
-    "sentence2",
-    "sentence 2",
-    "text2",
-    "text 2",
-    "text b",
-    "hypothesis",
-    "question2",
-)
-_LABEL = ("label", "labels", "gold label", "class", "category", "intent", "sentiment", "target")
-
 
 class Example(NamedTuple):
     texts: list[str]
     """A text, a pair of texts, or the words of a sentence."""
     labels: list[str]
-    """The one label, or one for each word."""
+    """The one label, or one for each word, which is empty if the word has none."""
 
     def characters(self) -> int:
         return sum(map(len, self.texts))
@@ -62,7 +48,7 @@ class LabelledCorpora(TextCorpora[Example]):
 
     @cached_property
     def names(self) -> list[str]:
-        """The labels, in the order in which they first appear."""
+        """The labels as they are spelled, in the order in which they first appear."""
         return read_json(self._survey / "survey.json")["names"]
 
     @cached_property
@@ -73,6 +59,18 @@ class LabelledCorpora(TextCorpora[Example]):
     def labels(self) -> Sequences:
         """Each example's labels, by their places in `names`."""
         return Sequences(self._survey / "labels")
+
+    def names_among(self, labels: Sequence[str]) -> list[str]:
+        """Spell the `names` as a model's labels do. One may have a Parquet class by its number."""
+        parquet = (x.name for x in self.parts if kind_of(x.name) == Kind.PARQUET)
+        classes = (names for file in parquet for names in class_names(file).values())
+        numbers = {name: str(number) for names in classes for number, name in enumerate(names)}
+        by_number = {
+            name: number
+            for name, number in numbers.items()
+            if number in labels and name not in labels
+        }
+        return [by_number.get(x, x) for x in respelled(self.names, labels)]
 
     def count_labels(self, items: Indices | None = None) -> Ints:
         """Count each of the `names` in those examples, or in all."""
@@ -99,7 +97,10 @@ class LabelledCorpora(TextCorpora[Example]):
             with open_writer(folder / "labels") as writer:
                 for chunk in chunks(self.examples(), characters=Example.characters):
                     writer.extend(
-                        [[numbers.setdefault(x, len(numbers)) for x in own] for _, own in chunk]
+                        [
+                            [numbers.setdefault(x, len(numbers)) for x in own if x]
+                            for _, own in chunk
+                        ]
                     )
                     has_pairs |= any(len(texts) > len(labels) for texts, labels in chunk)
                     if len(numbers) > LABEL_LIMIT:
@@ -140,37 +141,36 @@ class LabelAssets:
         _StoredLabels(self.labels, self.majority, self.has_pairs).save(folder)
 
 
+def respelled(names: Sequence[str], labels: Sequence[str]) -> list[str]:
+    """Give each name that is not among the labels the spelling of one that it is alike."""
+    exact = set(labels)
+    alike = {plain_label(label): label for label in labels}
+    return [name if name in exact else alike.get(plain_label(name), name) for name in names]
+
+
 def find_tables(path: str, data: TextDataSettings) -> list[FilePart[Example]]:
     """Of a folder, take only the files whose names say that they are tables."""
     files = find_files(path)
     if Path(path).is_dir():
-        files = [file for file in files if kind_of(file) in TABLES]
+        tables = [file for file in files if kind_of(file) in TABLES]
+        files = tables or [file for file in files if kind_of(file) == Kind.JSON]
     if not files:
         raise InputError(f"{path} has no table ({' '.join(SUFFIXES[kind] for kind in TABLES)})")
-    return [FilePart(file, _read_labelled_table, data.encoding, data.columns) for file in files]
+    rules = data.encoding, data.columns, data.unlabelled
+    return [FilePart(file, _read_labelled_table, *rules) for file in files]
 
 
 def find_conll_files(path: str, data: WordDataSettings) -> list[FilePart[Example]]:
     """Of a folder that has files with CoNLL's suffixes, as a treebank does, take only those."""
     files = find_files(path)
     named_so = [file for file in files if kind_of(file) == Kind.CONLL and Path(path).is_dir()]
-    return [FilePart(file, _read_conll, data.encoding, data.columns) for file in named_so or files]
+    rules = data.encoding, data.columns, data.unlabelled
+    return [FilePart(file, _read_conll, *rules) for file in named_so or files]
 
 
-def _read_conll(path: str, encoding: str, chosen: Chosen) -> Iterator[tuple[int, Example]]:
-    return ((line, Example(*x)) for line, x in ConllFile(path, encoding, chosen).read())
+def _read_conll(path: str, *rules: Any) -> Iterator[tuple[int, Example]]:
+    return ((line, Example(*x)) for line, x in ConllFile(path, *rules).read())
 
 
-def _read_labelled_table(path: str, encoding: str, chosen: Chosen) -> Iterator[tuple[int, Example]]:
-    names_pair = len(chosen or ()) > 2
-    if names_pair:
-        columns = Columns({"text": _FIRST, "second text": _SECOND, "label": _LABEL})
-    else:
-        columns = Columns({"text": _FIRST + _ALONE, "label": _LABEL}, [] if chosen else [_SECOND])
-    problems = []
-    for line, cells in read_table(path, encoding, columns, chosen):
-        label = cells.pop(2 if names_pair else 1)
-        if not label:
-            problems.append(f"{path}, line {line}: the text has no label")
-        yield line, Example([cells[0], *filter(None, cells[1:])], [label])
-    refuse(problems)
+def _read_labelled_table(path: str, *rules: Any) -> Iterator[tuple[int, Example]]:
+    return ((line, Example(x[:-1], x[-1:])) for line, x in read_labelled(path, *rules))

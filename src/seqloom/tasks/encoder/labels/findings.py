@@ -19,16 +19,14 @@ def find_unseen_labels(dataset: LabelledText, name: str) -> Iterator[Finding]:
     """Report the labels of validation or test data that the model cannot give."""
     counts = dataset.text.count_labels(dataset.examples.items)
     known = set(dataset.assets.labels)
-    unseen = {x: n for x, n in zip(dataset.text.names, counts, strict=True) if n and x not in known}
+    unseen = {x: n for x, n in zip(dataset.names, counts, strict=True) if n and x not in known}
     if unseen:
         first = next(iter(unseen))
-        alike = [label for label in sorted(known) if label.casefold() == first.casefold()]
-        remedy = f"Training spells it {alike[0]!r}" if alike else "Give training examples of them"
         yield Finding(
             kind="unseen-labels",
             message=f"the {name} data has labels that training lacks ({quoted(list(unseen))}), "
             f"{sum(unseen.values()):,} times in all, and each counts as an error. The first is in "
-            f"{dataset.text.first_with(first)}. {remedy}",
+            f"{dataset.text.first_with(first)}. Give training examples of them",
         )
 
 
@@ -50,13 +48,14 @@ def find_stray_tags(dataset: LabelledText) -> Iterator[Finding]:
 def find_conflicts(dataset: LabelledText, name: str) -> Iterator[Finding]:
     """Report the texts that have two labels. Each example must have one label."""
     examples = dataset.text.index
-    labels = dataset.text.labels.values
+    names, numbers = np.unique(np.array(dataset.names, object), return_inverse=True)
+    labels = numbers[dataset.text.labels.values]
     _, firsts, texts = np.unique(examples.keys, return_index=True, return_inverse=True)
     differing = np.flatnonzero(labels != labels[firsts[texts]])
     if len(differing):
         later = int(differing[0])
         earlier = int(firsts[texts[later]])
-        one, other = (quoted([dataset.text.names[labels[x]]]) for x in (earlier, later))
+        one, other = (quoted([names[labels[x]]]) for x in (earlier, later))
         yield Finding(
             kind="conflicting-labels",
             message=f"in the {name} data, {len(set(texts[differing])):,} of the texts have more "
@@ -85,7 +84,11 @@ def find_misread_columns(dataset: LabelledText) -> Iterator[Finding]:
             message=f"{text.name} has more different labels ({quoted(text.names)}) than texts, so "
             "its columns seem to be the other way round. If so, set data.columns=2,1",
         )
-    elif counts[0] == 1 and np.median(counts) >= _USUAL_COUNT:
+    elif (
+        counts[0] == 1
+        and dataset.names.count(dataset.names[0]) == 1
+        and np.median(counts) >= _USUAL_COUNT
+    ):
         yield Finding(
             kind="columns",
             message=f"the label {quoted(text.names[:1])} is only in {text.index.name(0)}. If that "

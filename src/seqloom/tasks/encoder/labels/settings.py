@@ -15,6 +15,9 @@ class TextDataSettings(DataSettings):
     columns: TableColumns = None
     """A table's text, its second text if it has pairs, and its label, by name or by number from 1,
     where its header does not settle them."""
+    unlabelled: str = "auto"
+    """The labels that mean no label, with commas between, such as `-1`. Their rows are left out.
+    If it is empty, every label is a class."""
     max_length: Length = 256
     """The most tokens of a text or a pair, its markers included, if `model.positions` allows as
     many. A longer one loses its end."""
@@ -24,6 +27,9 @@ class WordDataSettings(DataSettings):
     columns: TableColumns = None
     """The column of the labels, or those of the words and the labels, by name or by number from 1.
     By default they are `form` and `upos` in CoNLL-U, and otherwise the first and the last."""
+    unlabelled: str = "auto"
+    """The labels that mean no label, with commas between; by default `_` in CoNLL-U. Their words
+    are only context."""
     max_length: Length = 128
     """The most tokens that are read at once, if `model.positions` allows as many. A longer sentence
     is read in windows that overlap."""
