@@ -60,14 +60,12 @@ def test_the_text_of_json_lines_is_read(task, data, tmp_path):
         check(task, data, nested if task == "bert" else nested | {"data.field": "bodies"})
 
 
-def test_records_without_text_are_learned_as_they_stand_with_a_finding(data, tmp_path):
+@pytest.mark.parametrize("task", TEXT_TASKS[:3])
+def test_records_without_text_are_refused_unless_the_json_is_asked_for(task, data, tmp_path):
     path = write_lines(tmp_path / "log.txt", (json.dumps({"message": line}) for line in LINES))
-    found, asked = (
-        check("word-lm", data, {"data.train": path} | field) for field in ({}, {"data.field": ""})
-    )
-    assert found["train"] == asked["train"]
-    (message,) = of_kind("not-prose", found["findings"])
-    assert "data.field" in message
+    with pytest.raises(InputError, match="line 1.*keys are 'message'.*data.field"):
+        check(task, data, {"data.train": path})
+    asked = check(task, data, {"data.train": path, "data.field": ""})
     assert not of_kind("not-prose", asked["findings"])
 
 
@@ -104,20 +102,18 @@ def test_evaluating_a_table_as_text_warns(task, trained, tmp_path, caplog):
     assert f"not-prose: {path} seems to be a table" in caplog.text
 
 
-def test_evaluating_records_with_another_key_warns_until_it_is_named(trained, tmp_path, caplog):
+def test_evaluating_records_with_another_key_is_refused_until_it_is_named(trained, tmp_path):
     path = write_lines(tmp_path / "log.jsonl", (json.dumps({"message": line}) for line in LINES))
     run = trained("text-lm")
-    caplog.clear()
     seqloom.load(run, overrides={"data.field": "message"}).evaluate(path)
-    assert "not-prose" not in caplog.text
-    seqloom.load(run).evaluate(path)
-    assert "Name the key with data.field" in caplog.text
+    with pytest.raises(InputError, match="name the key with data.field"):
+        seqloom.load(run).evaluate(path)
 
 
 @pytest.mark.parametrize("name", PROSE)
 def test_regular_prose_is_no_table(name, tmp_path):
     path = write_lines(tmp_path / name, PROSE[name])
-    assert list(find_not_prose(str(path), "utf-8", "text")) == []
+    assert list(find_not_prose(str(path), "utf-8")) == []
 
 
 @pytest.fixture
@@ -199,7 +195,7 @@ def test_the_report_escapes_a_line_that_a_finding_quotes(train, tmp_path):
     ],
 )
 def test_real_prose_is_told_from_real_tables(name, is_prose, real):
-    assert len(list(find_not_prose(str(real / name), "utf-8", "text"))) == (0 if is_prose else 1)
+    assert len(list(find_not_prose(str(real / name), "utf-8"))) == (0 if is_prose else 1)
 
 
 def test_real_splits_do_not_overlap(real):

@@ -11,7 +11,7 @@ from typing import Any, Generic, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from seqloom.data.cache import cached
+from seqloom.data.cache import cached_with_notes
 from seqloom.data.layout import Indices, Ints
 from seqloom.data.sequences import Sequences, open_writer, with_progress
 from seqloom.errors import InputError, first_few
@@ -179,4 +179,5 @@ class TextCorpora(Generic[T]):
                 for part in self.parts:
                     writer.append(np.fromiter(rows(part), np.dtype((np.int64, 3))))
 
-        return Sequences(cached(["keys, lines and bytes", self.origin()], build) / "index")
+        key = ["keys, lines and bytes", self.origin(), list(self.sources)]
+        return Sequences(cached_with_notes(key, build) / "index")

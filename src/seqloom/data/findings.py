@@ -9,8 +9,8 @@ import numpy as np
 from seqloom.data.corpora import BLANK
 from seqloom.data.dataset import Dataset, Splits
 from seqloom.errors import log
-from seqloom.formats.documents import has_text_records
-from seqloom.formats.kinds import describe_columns, holds_json_lines
+from seqloom.formats.json_records import holds_json
+from seqloom.formats.kinds import describe_columns
 from seqloom.formats.text import read_lines
 
 MUCH_UNKNOWN = 0.1
@@ -99,23 +99,16 @@ def find_too_little(train: Dataset, enough: int, unit: str) -> Iterator[Finding]
         )
 
 
-def find_tables_among(datasets: Iterable[Dataset], encoding: str, field: str) -> list[Finding]:
+def find_tables_among(datasets: Iterable[Dataset], encoding: str) -> list[Finding]:
     """Report the first few files of a model of text that are not prose."""
     files = dict.fromkeys(file for dataset in datasets for file in dataset.sources)
-    found = (finding for file in files for finding in find_not_prose(file, encoding, field))
+    found = (finding for file in files for finding in find_not_prose(file, encoding))
     return list(islice(found, _MOST_FILES))
 
 
-def find_not_prose(path: str, encoding: str, field: str) -> Iterator[Finding]:
+def find_not_prose(path: str, encoding: str) -> Iterator[Finding]:
     """Report a file that a model of text would read as prose, but that seems to be a table."""
-    if holds_json_lines(path, encoding):
-        if field and not has_text_records(path, encoding, field):
-            yield Finding(
-                kind="not-prose",
-                message=f"{path} seems to be JSON, but its first record has no text under "
-                f"{field!r}, so the JSON itself is read as text. Name the key with data.field; "
-                "if the file is one array, first put a record on each line, with jq -c .[]",
-            )
+    if holds_json(path, encoding):
         return
     numbered = enumerate(read_lines(path, encoding), 1)
     sample = {

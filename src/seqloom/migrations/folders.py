@@ -46,7 +46,8 @@ def model_weights(model: ModelFolder) -> Weights:
 
 def with_current_checkpoints(run: RunFolder, settings: Flat) -> RunFolder:
     """Return a folder that has the run's checkpoints and snapshots in today's form."""
-    if version_of(run) > 1:
+    version = version_of(run)
+    if version > 2 or (version == 2 and settings.get("data.field") != ""):
         return run
 
     def build(folder: Path) -> None:

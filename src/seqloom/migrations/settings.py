@@ -7,9 +7,11 @@ from pathlib import Path
 
 from seqloom.errors import InputError
 from seqloom.files import FORMAT, checked_version
-from seqloom.formats.kinds import holds_json_lines
+from seqloom.formats.json_records import holds_json, read_texts
 from seqloom.formats.tables import read_table
+from seqloom.formats.tables.header import TwoReadings
 from seqloom.formats.tables.pairs import PairColumns
+from seqloom.formats.tables.texts import label_columns
 from seqloom.formats.text import read_lines
 from seqloom.runs.folder import RunFolder
 from seqloom.settings.resolve import resolve
@@ -51,20 +53,40 @@ def model_settings(stored: Flat, version: int) -> Flat:
 
 
 def run_settings(run: RunFolder) -> Flat:
-    """Read a run's `config.toml`. For format 1, add what makes today's readers read as it did."""
+    """Read a run's `config.toml`. Add what makes today's readers read as its release did."""
     version = version_of(run)
     settings = model_settings(read_toml(run.config), version)
-    if version > 1:
+    if version > 2:
         return settings
     with suppress(InputError, OSError):  # the data need not be there
         path, encoding = settings.get("data.train"), settings["data.encoding"]
         if not isinstance(path, str) or not Path(path).is_file():
             return settings
-        if settings["task"] in ("word-lm", "char-lm") and holds_json_lines(path, encoding):
+        if version == 2:
+            return settings | _reading_of_format_2(path, settings)
+        if settings["task"] in ("word-lm", "char-lm") and holds_json(path, encoding):
             return settings | {"data.field": ""}
         if settings["task"] in ("transformer", "gnmt"):
             return settings | _columns_of_format_1(path, settings)
     return settings
+
+
+def _reading_of_format_2(path: str, settings: Flat) -> Flat:
+    """It read JSON without the usual key as text, and of a table's two readings took the first."""
+    task, encoding = settings["task"], settings["data.encoding"]
+    if task.endswith("-lm") and settings["data.field"] == "text" and holds_json(path, encoding):
+        with suppress(InputError):
+            next(read_texts(path, encoding, "text"), None)
+            return {}
+        return {"data.field": ""}
+    if task in ("classify", "transformer", "gnmt") and not settings.get("data.columns"):
+        languages = settings.get("data.source"), settings.get("data.target")
+        columns = label_columns(None) if task == "classify" else PairColumns(*languages)
+        try:
+            next(read_table(path, encoding, columns), None)
+        except TwoReadings as readings:
+            return {"data.columns": readings.columns}
+    return {}
 
 
 def _columns_of_format_1(path: str, settings: Flat) -> Flat:

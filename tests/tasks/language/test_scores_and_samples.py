@@ -42,8 +42,6 @@ def test_score_json_counts_a_translation_by_its_target(trained, cli):
 def test_a_word_model_warns_once_when_much_is_unknown(trained, cli, tmp_path):
     run = trained("word-lm").path
     assert not cli("score", run, stdin="the fox runs\n").err
-    records = write_lines(tmp_path / "a.jsonl", ['{"text": "the fox"}'])
-    assert "scored as it stands, with its JSON" in cli("score", run, "--input", records).err
     keys = write_lines(tmp_path / "keys.txt", ["xqz1 vbn9 zzkq"] * 4001)
     assert cli("score", run, "--input", keys).err.count("75% of the tokens are unknown") == 1
     assert "75% of the tokens are unknown" in cli("evaluate", run, "--data", keys).err

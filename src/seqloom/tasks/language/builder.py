@@ -75,8 +75,7 @@ class LanguageBuilder(TextBuilder[S, Tokenizer, Any, TextCorpora[str]]):
         return Samples(("Sampled text",), samples)
 
     def find_misread(self, datasets: Iterable[Dataset]) -> list[Finding]:
-        data = self.settings.data
-        return find_tables_among(datasets, data.encoding, data.field)
+        return find_tables_among(datasets, self.settings.data.encoding)
 
     def open(self, paths: Sequence[str]) -> TextCorpora[str]:
         return open_text(paths, self.settings.data)

@@ -75,8 +75,7 @@ class BertBuilder(TextBuilder[BertSettings, BertAssets, Bert, DocumentCorpora]):
         return train, self._masked_text(held_out, assets, seed=None)
 
     def find_misread(self, datasets: Iterable[Dataset]) -> list[Finding]:
-        data = self.settings.data
-        return find_tables_among(datasets, data.encoding, data.field)
+        return find_tables_among(datasets, self.settings.data.encoding)
 
     def make_model(self, assets: BertAssets) -> Bert:
         model = Bert(len(assets.tokenizer), self.settings.model, self.settings.data.next_sentence)
