@@ -28,6 +28,7 @@ FORMS = {
     "CoNLL-2003": "-DOCSTART- -X- -X- O\n\n" + CLEAN.replace("\t", " NN I-NP "),
     "pandas' tabs": "token\ttag\n" + CLEAN.replace('"', '""""'),
     "a header of other names": "Word\tGold\n" + CLEAN,
+    "notes on a few words": "word\ttag\tnote\n" + CLEAN.replace("B-LOC", "B-LOC\tsure"),
     "chunks, and no header": CLEAN.replace("\t", "\tB-NP\t"),
     "numbers and remarks": "# id = 1\n1\t#\tO\n2\tNew\tB-LOC\n3\tYork\tI-LOC\n\n"
     '# id = 2\n1\t#tag\tO\n2\t,\tO\n3\t"\tO\n',
@@ -140,6 +141,8 @@ def test_of_a_treebanks_folder_only_conll_u_is_read(tmp_path):
         ("a.conll", ["a\tO", "b\tO", "c", "d\tO"], None, "line 3: expected 2 columns, found 1"),
         ("a.conllu", [*TREEBANK, "4\tb\tb\tX"], None, "line 7: expected 10 columns, found 4"),
         ("a.txt", ["Plain prose, this is.", "And more", "Yes"], None, "not in CoNLL"),
+        ("a.csv", ["sent,word,tag", "1,a,", "1,b,"], None, "line 2: the word has no label"),
+        ("a.csv", ["sentence_id,word", "1,a"], None, "no labels after its words"),
         ("a.conll", ["", "# nothing"], None, "has no words"),
         ("a.conll", ["a\tO"], "3", "no column 3 for data.columns, but only 1 to 2"),
         ("a.conllu", TREEBANK, "ner", "no column ner .* only id, form"),

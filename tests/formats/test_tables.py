@@ -9,6 +9,7 @@ import logging
 import lzma
 import re
 import shutil
+from datetime import datetime
 
 import openpyxl
 import pyarrow
@@ -316,9 +317,9 @@ def test_a_quoted_cell_that_could_be_two_rows_needs_other_evidence(row, file):
     assert pairs(file(as_csv(rows, "\t"))) == rows[1:]
 
 
-def test_an_emoji_in_excels_escapes_is_read(file):
-    path = file(as_workbook([EN_DE, ("nice _xD83D__xDE00_", "a_x000D_\nb")]), "book.xlsx")
-    assert pairs(path) == [("nice 😀", "a\nb")]
+def test_excels_escapes_and_dates_are_read_as_it_shows_them(file):
+    path = file(as_workbook([EN_DE, ("nice _xD83D__xDE00_", datetime(2007, 1, 2))]), "book.xlsx")
+    assert pairs(path) == [("nice 😀", "2007-01-02")]
 
 
 def test_a_json_array_may_be_one_line_past_the_limit_of_lines(file, monkeypatch):

@@ -26,7 +26,7 @@ _SEPARATORS = (*DELIMITERS, " ")  # the space is last, since it may follow any o
 _SAMPLE_LINES = 2000
 _HEADER_LINES = 10
 _MOST_PROBLEMS = 1000
-_INNER_SHARE = 0.9
+_MOST = 0.9
 _TAG = re.compile(r"([BIESLU])(?:[-_](.+))?|O", re.IGNORECASE)
 
 Column = Sequence[str]
@@ -84,6 +84,8 @@ class ConllFile:
             if number <= shape.header_line or _is_skipped(line, cells, shape):
                 continue
             is_word = bool(cells) and "-DOCSTART-" not in map(str.upper, cells[: shape.word + 1])
+            if is_word and shape.header:
+                cells += [""] * (shape.width - len(cells))
             if is_word and (problem := _problem_with(cells, shape)):
                 problems.append(f"{self.name}, line {number}: {problem}")
                 if len(problems) == _MOST_PROBLEMS:
@@ -107,14 +109,16 @@ class ConllFile:
                 f"columns, and an empty line after each sentence. It begins with {filled[0][:80]!r}"
             )
         header_line, header = _find_header(sample, separator, rows)
-        columns: list[Column] = list(zip(*(x for x in rows if x != header), strict=True))
+        has_ranges = width > 2 and 2 * sum(row[0].isdecimal() for row in rows) > len(rows)
+        rows = [x for x in rows if x != header and not (has_ranges and _NOT_A_WORD.fullmatch(x[0]))]
+        columns: list[Column] = list(zip(*rows, strict=True))
         columns = columns or [()] * width
         declared = next((x[1].split() for x in map(_DECLARATION.match, sample) if x), [])
         numbering = next((x for x in range(width - 2) if not _is_numbering(columns[x])), width - 2)
         is_conll_u = bool(declared) or suffix_of(self.name) == ".conllu"
         is_conll_u |= not header and columns[0][0][:1].isdecimal() and numbering > 0 and width == 10
         names = [plain_name(x) for x in declared or header or (_CONLL_U if is_conll_u else ())]
-        if is_conll_u:
+        if names:
             width = len(names)
             columns = (columns + [()] * width)[:width]
 
@@ -130,17 +134,16 @@ class ConllFile:
 
         body = "".join("w" if split_cells(x, separator) else " " for x in sample[header_line:])
         ids, counts = _sentence_columns(names, columns[:word], is_conll_u or " " in body.strip())
-        has_ranges = word > 0 and 2 * sum(map(str.isdecimal, columns[0])) > len(columns[0])
         return _Shape(
             separator,
             width,
             word,
             label,
             is_conll_u,
-            has_ranges or (is_conll_u and names[0] == "id"),
+            word > 0 and (has_ranges or is_conll_u),
             header_line,
             header,
-            [x for x in ids if x < width and x not in (word, label)],
+            [x for x in ids if x not in (word, label)],
             counts,
             self._read_as(columns[label], is_conll_u and names[label] not in _OFTEN_NONE),
         )
@@ -154,10 +157,10 @@ class ConllFile:
 
     def _labels_among(self, columns: list[Column], names: list[str], word: int) -> int:
         """Go by the names, or else take the entities where there should be some, or the last."""
-        if named := [names.index(x) for x in _LABEL_NAMES if x in names[: len(columns)]]:
+        if named := [names.index(x) for x in _LABEL_NAMES if x in names]:
             return named[0]
         last = len(columns) - 1
-        pos = [names.index(x) for x in _POS_NAMES if x in names[: len(columns)]]
+        pos = [names.index(x) for x in _POS_NAMES if x in names]
         ends_in_tags = all(x == "_" or is_entity_tag(x) for x in columns[last])
         if names or ends_in_tags or suffix_of(self.name) in _ENTITY_SUFFIXES:
             layers = {
@@ -167,14 +170,18 @@ class ConllFile:
             }
             if layers:
                 return self._outermost(layers, columns)
-        return pos[0] if pos else last - (last == word)
+        if not pos and last == word:
+            raise InputError(
+                f"{self.name} has no labels after its words; name them with data.columns"
+            )
+        return pos[0] if pos else last
 
     def _outermost(self, layers: dict[int, set[int]], columns: list[Column]) -> int:
         """Choose, by the rows that each column tags, the one within which the others are nested."""
         outer, *others = sorted(layers, key=lambda place: -len(layers[place]))
         for other in others:
             inside = len(layers[other] & layers[outer])
-            if not _INNER_SHARE * len(layers[other]) <= inside < _INNER_SHARE * len(layers[outer]):
+            if not _MOST * len(layers[other]) <= inside < _MOST * len(layers[outer]):
                 earlier, later = sorted([outer, other])
                 first, second = (quoted(sorted(set(columns[x]))) for x in (later, earlier))
                 raise TwoReadings(
@@ -261,7 +268,7 @@ def _sentence_columns(
 
 
 def _is_numbering(column: Column) -> bool:
-    return all(re.search(r"\d|^$", cell) for cell in column)
+    return sum(bool(re.search(r"\d|^$", cell)) for cell in column) > _MOST * len(column)
 
 
 def _counts_up(column: Column) -> bool:
@@ -296,7 +303,8 @@ def _is_skipped(line: str, cells: list[str], shape: _Shape) -> bool:
     if cells and cells == shape.header:  # joined files repeat it
         return True
     is_remark = line.startswith("# id ") or (line.startswith("# ") and "=" in cells[1:-1])
-    return is_remark or (line.startswith("#") and len(cells) != shape.width)
+    fewest = max(shape.word, shape.label) + 1 if shape.header else shape.width
+    return is_remark or (line.startswith("#") and not fewest <= len(cells) <= shape.width)
 
 
 def _problem_with(cells: list[str], shape: _Shape) -> str:

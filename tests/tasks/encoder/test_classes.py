@@ -70,7 +70,10 @@ def test_data_unlabelled_decides_what_may_mean_no_label(labels, data, tmp_path):
     path = sheet(tmp_path / "t.csv", labels.split())
     with pytest.raises(InputError, match=f"line 2: .* set data.unlabelled={doubtful};"):
         classes(path, data)
-    assert list(classes(path, data, {"data.unlabelled": doubtful})) == others
+    assert (
+        list(classes(path, data, {"data.unlabelled": -1 if doubtful == "-1" else doubtful}))
+        == others
+    )
     assert list(classes(path, data, {"data.unlabelled": ""})) == labels.split()
 
 
@@ -135,7 +138,7 @@ def test_another_column_of_texts_is_not_dropped(header, tmp_path):
     assert rows_of(path, [*header.split(","), "label"]) == [cells]
 
 
-@pytest.mark.parametrize("header", ["id,text", "sentence1,sentence2"])
+@pytest.mark.parametrize("header", ["id,text", ",text", "sentence1,sentence2"])
 def test_a_table_without_labels_is_refused(header, tmp_path):
     with pytest.raises(InputError, match="does not name the text and the label"):
         rows_of(write_lines(tmp_path / "t.csv", [header, "1,a"]))

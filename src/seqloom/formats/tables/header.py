@@ -76,7 +76,8 @@ class Columns:
         If it has only usual names, and as many as there are roles, their order decides.
         """
         filled = [name for name in names if name]
-        is_varied = len(set(map(plain_name, filled))) == len(filled) > 1
+        has_index = bool(filled) and not names[0] and self.is_known(filled[0])  # as from pandas
+        is_varied = has_index or len(set(map(plain_name, filled))) == len(filled) > 1
         if (places := self.locate(names)) or not (is_varied and self.are_names(filled)):
             return places
         places = [i for i, name in enumerate(names) if name and not is_among(name, NUMBERING)]

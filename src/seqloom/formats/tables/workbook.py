@@ -4,6 +4,7 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import closing
+from datetime import datetime, time
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -72,6 +73,8 @@ def _rows(sheet: Any, path: str, errors: list[str]) -> Iterator[Row]:
             if cell.data_type == "e":
                 errors.append(f"{cell.coordinate} ({cell.value})")
             value = None if cell.data_type == "e" else cell.value
+            if isinstance(value, datetime) and value.time() == time():
+                value = value.date()
             text = _unescaped(value) if isinstance(value, str) else value
             cells.append(as_text(text, where, f"column {place}"))
         if any(cells):

@@ -10,12 +10,14 @@ from seqloom.settings.schema import ANY_TIME, WHEN_FINE_TUNING, Rate
 from seqloom.settings.trainer import TrainSettings
 from seqloom.tasks.encoder.settings import BertModelSettings, Length, WordPieceSettings
 
+Labels = Annotated[str, Field(coerce_numbers_to_str=True)]
+
 
 class TextDataSettings(DataSettings):
     columns: TableColumns = None
     """A table's text, its second text if it has pairs, and its label, by name or by number from 1,
     where its header does not settle them."""
-    unlabelled: str = "auto"
+    unlabelled: Labels = "auto"
     """The labels that mean no label, with commas between, such as `-1`. Their rows are left out.
     If it is empty, every label is a class."""
     max_length: Length = 256
@@ -27,7 +29,7 @@ class WordDataSettings(DataSettings):
     columns: TableColumns = None
     """The column of the labels, or those of the words and the labels, by name or by number from 1.
     By default they are `form` and `upos` in CoNLL-U, and otherwise the first and the last."""
-    unlabelled: str = "auto"
+    unlabelled: Labels = "auto"
     """The labels that mean no label, with commas between; by default `_` in CoNLL-U. Their words
     are only context."""
     max_length: Length = 128
