@@ -95,6 +95,16 @@ def test_of_nested_entities_the_outer_are_read(name, header, inner, order, tmp_p
     assert read(write_lines(tmp_path / name, [header, *map("\t".join, rows)])) == [(words, outer)]
 
 
+@pytest.mark.parametrize(
+    ("outer", "inner"),
+    [("B-ORG E-ORG O O O", "S-LOC"), ("ORG ORG O O O", "LOC"), ("I-a I-a O O 0", "I-b")],
+)
+def test_nested_entities_may_have_any_scheme_and_a_stray_tag(outer, inner, tmp_path):
+    rows = zip("abcde", outer.split(), ["O", inner, "O", "O", "O"], strict=True)
+    lines = [*map(" ".join, rows), "", "f O O"]
+    assert read(write_lines(tmp_path / "a.txt", lines))[0][1] == outer.split()
+
+
 def test_data_columns_decides_between_entities_that_are_not_nested(tmp_path):
     path = write_lines(tmp_path / "a.txt", ["Kiel B-LOC B-city", "is O O"])
     with pytest.raises(InputError, match="'B-city', 'O', set data.columns=3; .*columns=2"):

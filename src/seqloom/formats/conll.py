@@ -109,6 +109,8 @@ class ConllFile:
                 f"columns, and an empty line after each sentence. It begins with {filled[0][:80]!r}"
             )
         header_line, header = _find_header(sample, separator, rows)
+        if title := sum(map(bool, sample[: max(header_line - 1, 0)])):
+            log.info("%s: rows skipped as a title: %d", self.name, title)
         has_ranges = width > 2 and 2 * sum(row[0].isdecimal() for row in rows) > len(rows)
         rows = [x for x in rows if x != header and not (has_ranges and _NOT_A_WORD.fullmatch(x[0]))]
         columns: list[Column] = list(zip(*rows, strict=True))
@@ -161,7 +163,7 @@ class ConllFile:
             return named[0]
         last = len(columns) - 1
         pos = [names.index(x) for x in _POS_NAMES if x in names]
-        ends_in_tags = all(x == "_" or is_entity_tag(x) for x in columns[last])
+        ends_in_tags = set(columns[last]) <= {"O", "_"} or _has_entities(columns[last])
         if names or ends_in_tags or suffix_of(self.name) in _ENTITY_SUFFIXES:
             layers = {
                 place: {row for row, tag in enumerate(column) if tag.upper() not in ("O", "_")}
@@ -237,17 +239,23 @@ def _find_header(sample: list[str], separator: str, rows: list[list[str]]) -> tu
         names = set(map(plain_name, cells))
         if names.isdisjoint(_WORD_NAMES):
             continue
-        heads_tags = rows[:1] == [cells] and any(
-            not _has_entities(x) and _has_entities(x[1:]) for x in zip(*rows, strict=True)
+        heads_tags = (
+            x[0] not in x[1:] and not is_entity_tag(x[0]) and _has_entities(x[1:])
+            for x in zip(*rows, strict=True)
         )
-        are_names = len(names) > 1 and all(map(is_usual, cells))
-        if heads_tags or are_names or names.intersection(_LABEL_NAMES + _POS_NAMES):
+        is_other_header = rows[:1] == [cells] and (all(map(is_usual, cells)) or any(heads_tags))
+        if is_other_header or names.intersection(_LABEL_NAMES + _POS_NAMES):
             return (0, []) if line.startswith("#") else (number, cells)
     return 0, []
 
 
 def _has_entities(column: Column) -> bool:
-    return mark_entities(list(set(column) - {"_"}))
+    """Allow for a few stray tags, and for schemes without prefixes, in which most words are `O`."""
+    tags = [tag for tag in column if tag != "_"]
+    if set(tags) <= {"O"}:
+        return False
+    are_prefixed = sum(map(is_entity_tag, tags)) > _MOST * len(tags) and any(x[2:] for x in tags)
+    return are_prefixed or 2 * tags.count("O") > len(tags)
 
 
 def _has_phrases(column: Column) -> bool:

@@ -56,7 +56,7 @@ def run_settings(run: RunFolder) -> Flat:
     """Read a run's `config.toml`. Add what makes today's readers read as its release did."""
     version = version_of(run)
     settings = model_settings(read_toml(run.config), version)
-    if version > 2:
+    if version > 2 or settings.get("task") == FIT:
         return settings
     with suppress(InputError, OSError):  # the data need not be there
         path, encoding = settings.get("data.train"), settings["data.encoding"]
