@@ -6,8 +6,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
-
 from seqloom.cli.common import as_place, input_windows, windows_of
 from seqloom.errors import InputError
 from seqloom.formats.json_records import is_record, read_texts
@@ -15,7 +13,6 @@ from seqloom.formats.kinds import TABLES, Kind, kind_of
 from seqloom.formats.outputs import STANDARD_STREAM
 from seqloom.formats.tables.header import Chosen
 from seqloom.formats.tables.texts import is_header, read_unlabelled
-from seqloom.settings.data import TableColumns
 
 Windows = Iterator[tuple[int, list[Any]]]
 
@@ -30,6 +27,10 @@ def text_windows(
     learned: Chosen = None,
 ) -> Windows:
     """Yield lines, or a table's texts or pairs. `columns` is the command line's `data.columns`."""
+    from pydantic import TypeAdapter, ValidationError
+
+    from seqloom.settings.data import TableColumns
+
     try:
         chosen: Any = TypeAdapter(TableColumns).validate_python(columns)
     except ValidationError as error:

@@ -252,10 +252,8 @@ def _find_header(sample: list[str], separator: str, rows: list[list[str]]) -> tu
 def _has_entities(column: Column) -> bool:
     """Allow for a few stray tags, and for schemes without prefixes, in which most words are `O`."""
     tags = [tag for tag in column if tag != "_"]
-    if set(tags) <= {"O"}:
-        return False
-    are_prefixed = sum(map(is_entity_tag, tags)) > _MOST * len(tags) and any(x[2:] for x in tags)
-    return are_prefixed or 2 * tags.count("O") > len(tags)
+    usual = sum(tag in ("B", "I", "O") or (len(tag) > 2 and is_entity_tag(tag)) for tag in tags)
+    return 2 * usual > len(tags) and set(tags) != {"O"}
 
 
 def _has_phrases(column: Column) -> bool:
