@@ -11,7 +11,7 @@ from typing import Any, Generic, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from seqloom.data.cache import cached
+from seqloom.data.cache import cached_with_notes
 from seqloom.data.layout import Indices, Ints
 from seqloom.data.sequences import Sequences, open_writer, with_progress
 from seqloom.errors import InputError, first_few
@@ -193,4 +193,5 @@ class TextCorpora(Generic[T]):
                 for part in self.parts:
                     writer.append(np.fromiter(rows(part), np.dtype((np.int64, len(_COLUMNS)))))
 
-        return Sequences(cached(["index", self.origin(), repr(self._as_read)], build) / "index")
+        key = ["index", self.origin(), list(self.sources), repr(self._as_read)]
+        return Sequences(cached_with_notes(key, build) / "index")
