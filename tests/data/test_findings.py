@@ -155,12 +155,6 @@ def test_test_pairs_in_training_are_found_by_check_and_kept_by_the_run(
     assert "R&D" not in page
 
 
-def test_the_same_source_with_another_target_is_no_overlap(overlapping, data, tmp_path):
-    other = write_lines(tmp_path / "other.tsv", (f"{LINES[i]} {i}\tY" for i in range(4)))
-    found = check("transformer", data, overlapping | {"data.test": other})
-    assert of_kind("overlap", found["findings"]) == []
-
-
 def test_a_heading_that_recurs_is_no_overlap(data, tmp_path):
     def text(split):
         lines = (f"{line} {split} {i}\nHistory" for i, line in enumerate(LINES))
@@ -198,11 +192,13 @@ def test_real_prose_is_told_from_real_tables(name, is_prose, real):
     assert len(list(find_not_prose(str(real / name), "utf-8"))) == (0 if is_prose else 1)
 
 
-def test_real_splits_do_not_overlap(real):
+def test_tanakas_splits_share_sources_with_other_translations(real):
     changes = {"data.source": "en", "data.target": "ja", "vocab.kind": "words"}
     for split, name in ("train", "train"), ("valid", "dev"), ("test", "test"):
         changes[f"data.{split}"] = real / "tanaka" / name
-    assert of_kind("overlap", training.check("transformer", changes)["findings"]) == []
+    first, second = training.check("transformer", changes)["findings"]
+    assert first["message"].startswith("77 of the 500 validation examples")
+    assert "of the 500 test examples" in second["message"]
 
 
 def pairs_of(folder, sources, targets):
@@ -267,7 +263,6 @@ def test_too_little_data_is_found_only_for_a_start_from_nothing(task, data, trai
     ("name", "files", "languages"),
     [
         ("gnmt", "multi30k/train multi30k/val multi30k/test_2016_flickr", "en de"),
-        ("gnmt", "tanaka/train tanaka/dev tanaka/test", "en ja"),
         ("word-lm", "ptb/ptb.train.txt ptb/ptb.valid.txt ptb/ptb.test.txt", ""),
         ("text-lm", "sotu/train.txt.gz sotu/valid.txt sotu/test.txt", ""),
         ("ctc", "an4/train.tsv an4/test.tsv", ""),

@@ -346,7 +346,7 @@ def test_validation_holds_out_speakers_unless_there_are_too_few(
 def test_a_speaker_with_next_to_nothing_is_not_all_that_is_held_out():
     speakers = ["a"] * 300 + ["b"] * 200 + ["c"] * 3
     items = np.arange(len(speakers))
-    examples = ExampleIndex(items.astype(np.uint64) + 100, np.zeros_like(items), items, str)
+    examples = ExampleIndex.of(items + 100, [len(items)], str)
     assert len(hold_out_speakers(examples, speakers, HoldingOut("utterances", 1000)).held_out) == 25
 
 

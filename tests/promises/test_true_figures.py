@@ -136,7 +136,9 @@ def test_a_metric_or_patience_keeps_the_best_weights_in_every_task(task, given):
 
 
 @pytest.mark.parametrize(("bleus", "kept"), [([1, 9, 3], 1), ([0, 0, 0], 2)])
-def test_translation_keeps_its_best_bleu_and_of_equals_the_last(bleus, kept, train, monkeypatch):
+def test_translation_keeps_its_best_bleu_or_without_any_the_last_weights(
+    bleus, kept, train, monkeypatch
+):
     evaluate, scores = Validator.evaluate, iter(bleus)
 
     def scored(*arguments, final):

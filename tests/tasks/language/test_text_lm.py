@@ -10,7 +10,7 @@ import torch
 from corpora import sentences, write_lines
 from hypothesis import given
 from hypothesis import strategies as st
-from support import opened
+from support import events, opened
 from torch.nn import functional as F
 from torch.testing import assert_close
 
@@ -216,3 +216,13 @@ def test_transformers_loads_the_export_and_gives_our_ids_and_logits(run, cli, tm
     first, second = bundle.assets.encode(["réd fox", "a\rb"])
     assert padded[0] == [0, *first, 0, *second]
     assert (padded[1][-1], len(tokenizer)) == (0, len(bundle.assets))
+
+
+@pytest.mark.parametrize("text", ["the red fox", "the red fox\nruns"])
+def test_a_model_of_one_line_records_samples_each_line_afresh(text, train, tmp_path):
+    records = write_lines(tmp_path / "a.jsonl", [json.dumps({"text": text})] * 40)
+    changes = {"data.train": records, "data.valid": records, "model.context": 20}
+    run = train("text-lm", changes | {"train.steps": 60, "optimizer.lr": 0.02})
+    assert ("decode.lines_apart" in events(run, "end")[0]) == ("\n" not in text)
+    lines = seqloom.load(run).generate(length=60, temperature=0).split("\n")
+    assert lines[:4] == [text] * 4 if "\n" not in text else lines[:2] == text.split("\n")

@@ -156,4 +156,4 @@ class TextLMBuilder(LanguageBuilder[TextSettings]):
         return TextModel(len(assets), self.settings.model)
 
     def make_task(self, model: TextModel, assets: Tokenizer) -> TextTask:
-        return TextTask(model)
+        return TextTask(model, self.settings.decode.lines_apart)

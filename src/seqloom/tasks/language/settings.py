@@ -207,7 +207,14 @@ class TextModelSettings(AttentionModelSettings, SizedModelSettings):
         return self
 
 
+class TextDecodeSettings(DecodeSettings):
+    lines_apart: bool | Literal["auto"] = "auto"
+    """Sample each line with no sight of those before. `auto` becomes true at the end of a run whose
+    documents have one line each, since its model has never seen what follows a line."""
+
+
 class TextSettings(LanguageSettings):
+    decode: TextDecodeSettings = TextDecodeSettings()
     vocab: PieceVocabSettings = PieceVocabSettings()
     model: TextModelSettings = TextModelSettings()
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from seqloom.data.layout import Indices, offsets_of
 from seqloom.data.tokenizers import BytePairs
 from seqloom.tasks.language.loaded import Draw, LanguageModel
+from seqloom.tasks.language.settings import TextSettings
 from seqloom.tasks.language.text_lm.model import CachedReader, TextModel, TextTask
 from seqloom.tasks.language.text_lm.windows import Windows
 from seqloom.tasks.loaded import inference, map_batched
@@ -20,6 +21,7 @@ _CONTROL = regex.compile(rb"[\x00-\x08\x0b-\x1f\x7f]")
 class TextLanguageModel(LanguageModel):
     """A language model of raw text. It takes any character, and lines of any length."""
 
+    _settings: TextSettings
     _assets: BytePairs
     _model: TextModel
     _default_length = 200
@@ -49,9 +51,12 @@ class TextLanguageModel(LanguageModel):
         space = " " if prompt.endswith(" ") else ""
         is_control = torch.tensor([bool(_CONTROL.search(piece)) for piece in pieces])
         cannot_begin = torch.tensor([not piece.startswith(space.encode()) for piece in pieces])
-        reader = CachedReader(self._model)
+        reader, end = CachedReader(self._model), self._assets.end_id
 
         def step(tokens: Sequence[int], banned: Tensor) -> tuple[Tensor, Tensor]:
+            if self._settings.decode.lines_apart is True and end in tokens:
+                reader.tokens.clear()
+                tokens = tokens[len(tokens) - 1 - tokens[::-1].index(end) :]
             return reader.read(tokens).cpu().masked_fill(banned, -torch.inf), is_control
 
         context = self._context(prompt.removesuffix(space))

@@ -1,6 +1,7 @@
 """The causal Transformer of `text-lm`, and its loss."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,7 +21,9 @@ from seqloom.nn.transformer_blocks import (
     start_as_identity,
     through_layers,
 )
+from seqloom.parallel.lanes import Lanes
 from seqloom.parallel.micro_batches import Sums
+from seqloom.settings.schema import Flat
 from seqloom.tasks.language.settings import TextModelSettings
 from seqloom.tasks.language.text import unigram_loss
 from seqloom.tasks.language.text_lm.windows import PackedText, WindowBatch
@@ -108,6 +111,17 @@ class CachedReader:
 
 class TextTask(Task[TextModel]):
     """Predicts each next token."""
+
+    def __init__(self, model: TextModel, lines_apart: bool | str = False) -> None:
+        super().__init__(model)
+        self._lines_apart = lines_apart
+
+    def calibrate(self, valid: PackedText, lanes: Lanes) -> Flat:
+        whole = replace(valid.text, examples=valid.text.corpora.index)
+        has_single_lines = 1 < len(whole.first_lines_of_documents()) == len(whole.examples.items)
+        return (
+            {"decode.lines_apart": True} if has_single_lines and self._lines_apart == "auto" else {}
+        )
 
     def loss(self, batch: WindowBatch, state: State) -> tuple[Sums, State]:
         return self.criterion(self.model(batch), batch), {}
