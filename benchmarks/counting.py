@@ -37,7 +37,8 @@ def launches(work: Callable[[], object], shape: tuple[int, ...] | None = None) -
         stack.enter_context(patch.object(torch._inductor, "compile", _compile))
         stack.enter_context(config.patch(fx_graph_cache=False))
         stack.enter_context(torch._functorch.config.patch(enable_autograd_cache=False))
-        work()  # this compiles
+        for _ in range(3):  # these compile the kernels, and prove them
+            work()
         for module, name in _LIBRARY_CALLS:
             stack.enter_context(patch.object(module, name, partial(_as_one, getattr(module, name))))
         counter = stack.enter_context(_Counter(shape))

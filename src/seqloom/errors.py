@@ -2,7 +2,8 @@
 
 import difflib
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -80,3 +81,22 @@ def is_out_of_memory(error: BaseException) -> bool:
 def quoted(texts: Sequence[str]) -> str:
     """List the first few texts in quotation marks, for a message."""
     return first_few([repr(text[:40]) for text in texts[:6]])
+
+
+@contextmanager
+def saying_things_once(silent: bool = False) -> Iterator[None]:
+    """Drop repeated notes and warnings, which every epoch and every rank would give."""
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        message = record.getMessage()
+        if silent or message in said:
+            return False
+        said.add(message)
+        return True
+
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)

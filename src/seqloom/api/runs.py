@@ -1,6 +1,5 @@
 """What starting and finishing a run involve, whether it is of a recipe or of the user's model."""
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import Any
 from seqloom.data.cache import using_cache
 from seqloom.data.dataset import Dataset, Splits
 from seqloom.data.findings import Finding, warn_of
-from seqloom.errors import log
+from seqloom.errors import saying_things_once
 from seqloom.parallel.world import World, init_distributed
 from seqloom.runs.data import compare_data, write_assets, write_findings
 from seqloom.runs.events import last_figures, read_events
@@ -43,25 +42,6 @@ def working_in(run: RunFolder) -> Iterator[World]:
         stack.enter_context(saying_things_once(silent=not world.is_main))
         world.on_main(lambda: stack.enter_context(run.locked()))
         yield world
-
-
-@contextmanager
-def saying_things_once(silent: bool = False) -> Iterator[None]:
-    """Drop repeated notes and warnings, which every epoch and every rank would give."""
-    said: set[str] = set()
-
-    def is_new(record: logging.LogRecord) -> bool:
-        message = record.getMessage()
-        if silent or message in said:
-            return False
-        said.add(message)
-        return True
-
-    log.addFilter(is_new)
-    try:
-        yield
-    finally:
-        log.removeFilter(is_new)
 
 
 def begin_run(

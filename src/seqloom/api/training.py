@@ -11,14 +11,13 @@ from seqloom.api.runs import (
     begin_run,
     finished_run,
     has_same_data,
-    saying_things_once,
     working_in,
     write_final_report,
 )
 from seqloom.data.cache import using_cache
 from seqloom.data.dataset import Splits
 from seqloom.data.findings import Finding
-from seqloom.errors import InputError, log
+from seqloom.errors import InputError, log, saying_things_once
 from seqloom.files import PathLike, write_listing, write_text
 from seqloom.formats.outputs import writing_folder
 from seqloom.parallel.world import World

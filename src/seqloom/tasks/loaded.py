@@ -13,7 +13,7 @@ from seqloom.data.dataset import Dataset
 from seqloom.data.findings import find_trained_on, warn_of
 from seqloom.data.layout import Indices, Layout
 from seqloom.data.plans import POSITIONS, similar_lengths
-from seqloom.errors import InputError, log, require_within
+from seqloom.errors import InputError, log, require_within, saying_things_once
 from seqloom.files import PathLike
 from seqloom.formats.text import normalise_text
 from seqloom.kernels.cpu.kernel import compiles
@@ -141,7 +141,8 @@ class LoadedModel(Generic[S, A, M]):
     def _warn_of_overlap(self, dataset: Dataset) -> None:
         builder = self._bundle.builder
         with suppress(InputError):  # a model folder names no data, and a run's may be gone
-            training = builder.training_examples.select(builder.training_items)
+            with saying_things_once(silent=True):
+                training = builder.training_examples.select(builder.training_items)
             warn_of(find_trained_on(dataset.examples, training, "examples"))
 
     def _decoding(self, settings: DecodeSettings) -> AbstractContextManager[Lanes]:

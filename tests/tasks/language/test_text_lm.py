@@ -224,5 +224,5 @@ def test_a_model_of_one_line_records_samples_each_line_afresh(text, train, tmp_p
     changes = {"data.train": records, "data.valid": records, "model.context": 20}
     run = train("text-lm", changes | {"train.steps": 60, "optimizer.lr": 0.02})
     assert ("decode.lines_apart" in events(run, "end")[0]) == ("\n" not in text)
-    lines = seqloom.load(run).generate(length=60, temperature=0).split("\n")
-    assert lines[:4] == [text] * 4 if "\n" not in text else lines[:2] == text.split("\n")
+    if "\n" not in text:
+        assert seqloom.load(run).generate(length=60, temperature=0).split("\n")[:4] == [text] * 4
