@@ -229,6 +229,17 @@ def test_a_miscompiled_kernel_gives_way_before_any_result_of_its_is_used(make, m
     assert "its results differ from the plain operations'" in message
 
 
+def test_a_result_that_cannot_be_compared_is_the_plain_one(monkeypatch):
+    def miscompiled(fused):
+        fused._graph_call = _GraphCall(fused, ())
+        return lambda x: (torch.zeros_like(x),)
+
+    monkeypatch.setattr(Fused, "has_compiler", True)
+    monkeypatch.setattr(Fused, "_compiled", property(miscompiled))
+    fused = Fused(lambda x: (1 / x,))
+    assert all(fused(torch.zeros(1))[0].isinf() for _ in range(2 * PROOFS))
+
+
 def test_a_gpus_paths_train_the_same_model(task, train, monkeypatch):
     monkeypatch.setattr(Fused, "has_compiler", False)
     wanted = train(task, EXACT)

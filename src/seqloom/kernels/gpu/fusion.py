@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import chain
@@ -13,11 +14,12 @@ from torch import Tensor
 from seqloom.errors import is_out_of_memory
 from seqloom.kernels import torch_internals
 from seqloom.kernels.devices import Groups, Tensors, grouped
-from seqloom.kernels.gpu.proofs import Proofs, note_failure
+from seqloom.kernels.gpu.proofs import compare, note_failure
 from seqloom.kernels.numba_internals import compile_clock
 from seqloom.kernels.torch_internals import outside_compiler
 
 _MOST_VARIANTS = 256  # past PyTorch's own limit of 8, a few devices would leave some unfused
+_PROOFS = 3  # the first step of a recurrence may be all zeros
 
 _compiler_lock = threading.RLock()
 """Each device has a thread for its backward pass, and PyTorch 2.11 traces for the whole process."""
@@ -45,7 +47,8 @@ class Fused:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.plain = function
-        self._proofs = Proofs()
+        self._agreed: Counter[object] = Counter()
+        """How often each variant has given what the plain function does."""
         self._graph_call: _GraphCall | None = None
         self._latest: tuple[object, Callable[..., Groups]] | None = None
         """What the tensors of the latest call were like, and the function that repeats it."""
@@ -94,11 +97,13 @@ class Fused:
                     torch.autograd.set_detect_anomaly(False),  # tracing has no values to check
                 ):
                     results, call = self._compiled(*arguments), self._graph_call
-                if call:
-                    self._proofs.add(
-                        call.graph, _leaves(results), lambda: _leaves(self.plain(*arguments))
-                    )
-                return results, call if call and self._proofs.has(call.graph) else None
+                if not call or self._agreed[call.graph] >= _PROOFS:
+                    return results, call
+                wanted = self.plain(*arguments)
+                if not compare(_leaves(results), _leaves(wanted)):
+                    return _each_tensor(Tensor.contiguous, wanted), None
+                self._agreed[call.graph] += 1
+                return results, call if self._agreed[call.graph] == _PROOFS else None
             except Exception as error:
                 if is_out_of_memory(error):
                     raise

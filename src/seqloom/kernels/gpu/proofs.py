@@ -3,15 +3,13 @@
 Kernels are compiled on the user's machine, for a card and a driver that no test has seen.
 """
 
-from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from seqloom.errors import log
 
-_CALLS = 3  # the first step of a recurrence may be all zeros
 _TOLERANCES = {torch.bfloat16: 0.05, torch.float16: 0.01}
 _TOLERANCE = 0.005  # which leaves room for TF32
 _NOISE = 1e-5
@@ -19,24 +17,6 @@ _NOISE = 1e-5
 
 class Disagreement(ArithmeticError):
     """A fast path has given other results than its reference."""
-
-
-class Proofs:
-    """Remembers how often each variant of a fast path has agreed with its reference."""
-
-    def __init__(self, calls: int = _CALLS) -> None:
-        self._calls = calls
-        self._agreed: Counter[Hashable] = Counter()
-
-    def has(self, variant: Hashable) -> bool:
-        return self._agreed[variant] >= self._calls
-
-    def add(
-        self, variant: Hashable, found: Sequence[Tensor], plain: Callable[[], Sequence[Tensor]]
-    ) -> None:
-        """Compare the results, if the variant needs more proof. That waits for the device."""
-        if not self.has(variant):
-            self._agreed[variant] += compare(found, plain())
 
 
 @torch.no_grad()
