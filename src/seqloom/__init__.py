@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from seqloom.api.loading import load
     from seqloom.api.training import resume, train
     from seqloom.data.buckets import BucketSampler
-    from seqloom.tasks.encoder.labels.loaded import Classifier, Tagger
+    from seqloom.tasks.encoder.labels.classifier import Classifier
+    from seqloom.tasks.encoder.labels.tagging.tagger import Tagger
     from seqloom.tasks.encoder.pretraining.loaded import MaskedLanguageModel
     from seqloom.tasks.language.loaded import CharacterLanguageModel, LanguageModel
     from seqloom.tasks.language.text_lm.loaded import TextLanguageModel
@@ -45,11 +46,11 @@ _MODULES = {
     "AcousticModel": "tasks.speech.acoustic.loaded",
     "BucketSampler": "data.buckets",
     "CharacterLanguageModel": "tasks.language.loaded",
-    "Classifier": "tasks.encoder.labels.loaded",
+    "Classifier": "tasks.encoder.labels.classifier",
     "LanguageModel": "tasks.language.loaded",
     "MaskedLanguageModel": "tasks.encoder.pretraining.loaded",
     "Recognizer": "tasks.speech.ctc.loaded",
-    "Tagger": "tasks.encoder.labels.loaded",
+    "Tagger": "tasks.encoder.labels.tagging.tagger",
     "TextLanguageModel": "tasks.language.text_lm.loaded",
     "Translator": "tasks.translation.loaded",
     "bleu": "tasks.translation.bleu",

@@ -6,8 +6,8 @@ import pytest
 from corpora import write_lines
 
 from seqloom import InputError
-from seqloom.tasks.encoder.labels.examples import find_conll_files
 from seqloom.tasks.encoder.labels.settings import WordDataSettings
+from seqloom.tasks.encoder.labels.tagging.parts import find_tagged_files
 
 pytestmark = pytest.mark.quick
 
@@ -44,7 +44,7 @@ TREEBANK = [
 
 
 def read(path, columns=None):
-    files = find_conll_files(str(path), WordDataSettings(columns=columns))
+    files = find_tagged_files(str(path), WordDataSettings(columns=columns))
     return [tuple(example) for file in files for _, example in file.read()]
 
 

@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn, TextIO
 
 import typer
 
-from seqloom.cli import models, runs, speech, translate
+from seqloom.cli import classify, models, runs, speech, translate
 from seqloom.errors import InputError, is_out_of_memory, log
 from seqloom.terminal import guarding_standard_output, say
 
@@ -40,7 +40,7 @@ for _command in (
     speech.transcribe,
     speech.align,
     models.fill_mask,
-    models.classify,
+    classify.classify,
     models.tag,
     models.embed,
     models.export,

@@ -28,11 +28,10 @@ from seqloom.cli.common import (
 from seqloom.cli.records import field_windows, text_windows
 from seqloom.files import json_line
 from seqloom.formats.outputs import check_output, writing
-from seqloom.formats.text import text_line, words_line
+from seqloom.formats.text import words_line
 from seqloom.terminal import printable
 
 _PLOTTED_LINES = 8
-_PROBABILITIES_AT_ONCE = 200_000
 
 
 def evaluate(
@@ -153,35 +152,6 @@ def fill_mask(
     answer_lines(path, input_encoding(encoding, settings), answer)
 
 
-def classify(
-    model: Model,
-    overrides: Overrides = None,
-    path: Input = None,
-    json: Annotated[
-        bool, Option("--json", help="Print an object a line, with every label's probability.")
-    ] = False,
-    batch_size: BatchSize = None,
-    encoding: Encoding = None,
-    device: Device = "auto",
-) -> None:
-    """Print the label of each line or table row. A line of a pair has a tab between its texts."""
-    settings = {"batch.eval_size": batch_size} | parsed(overrides)
-    method = "classify_with_probabilities" if json else "classify"
-    chosen = settings.pop("data.columns", None)
-    run, bundle = verb_and_bundle(model, method, device, settings, command="classify")
-    step = max(_PROBABILITIES_AT_ONCE // len(bundle.assets.labels), 1)
-
-    def answer(texts: list[Any], first: int) -> Iterator[str]:
-        if not json:
-            yield from (printable(text_line([x])) for x in run(texts, first_line=first))
-            return
-        for start in range(0, len(texts), step):
-            yield from map(json_line, run(texts[start : start + step], first_line=first + start))
-
-    columns = chosen, bundle.assets.has_pairs, bundle.settings.data.columns
-    answer_windows(path, text_windows(path, input_encoding(encoding, settings), *columns), answer)
-
-
 def tag(
     model: Model,
     overrides: Overrides = None,
@@ -196,7 +166,14 @@ def tag(
     """Split each line at white space, and print the labels of its words."""
     settings = {"batch.eval_size": batch_size} | parsed(overrides)
     chosen = settings.pop("data.columns", None)
-    run = verb(model, "tag_with_probabilities" if json else "tag", device, settings, command="tag")
+    run = verb(
+        model,
+        "tag_with_probabilities" if json else "tag",
+        device,
+        settings,
+        command="tag",
+        may_download=True,
+    )
 
     def answer(lines: list[str], _: int) -> list[str]:
         return [json_line(x) if json else printable(words_line(x)) for x in run(lines)]

@@ -16,7 +16,7 @@ from seqloom.formats.tables.header import (
     find_header,
     locate_fields,
 )
-from seqloom.formats.tables.records import Record, as_text, read_json, read_parquet
+from seqloom.formats.tables.records import Record, as_json, as_text, read_json, read_parquet
 from seqloom.formats.tables.workbook import read_workbook
 
 __all__ = ["Columns", "note_left_out", "read_every_row", "read_table"]
@@ -113,6 +113,9 @@ def _from_records(
     needed = [
         x for x, role in zip(names, columns.roles, strict=True) if role not in columns.optional
     ]
+    listed = [
+        x for x, role in zip(names, columns.roles, strict=True) if role in columns.takes_lists
+    ]
     problems = []
     for number, record in chain(sample, records):
         where = f"{path}, line {number}"
@@ -122,6 +125,7 @@ def _from_records(
             fields = list(record)
             further = (None if x is None else fields[x] for x in columns.locate_further(fields))
             wanted = (*names, *further)
+            record |= {x: as_json(record[x]) for x in listed if isinstance(record.get(x), list)}
             cells = ["" if x is None else as_text(record.get(x), where, x) for x in wanted]
             yield Row(number, cells)
         except InputError as error:

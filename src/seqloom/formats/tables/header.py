@@ -47,6 +47,8 @@ class Columns:
     """Advice on what the task takes besides tables, for a file with a single column."""
     optional: ClassVar[Sequence[str]] = ()
     """The roles whose field a record may lack, as some programs write a null."""
+    takes_lists: ClassVar[Sequence[str]] = ()
+    """The roles whose field may be a list, which becomes a cell of JSON."""
 
     def __init__(
         self, roles: Mapping[str, Sequence[str]], further: Sequence[Sequence[str]] = ()

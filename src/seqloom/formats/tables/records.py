@@ -96,6 +96,10 @@ def _refuse_too_large(metadata: Any, path: str) -> None:
             raise InputError(f"{path} has a row group of more than 4 GiB; save it in smaller ones")
 
 
+def as_json(values: list[Any]) -> str:
+    return json.dumps(values, ensure_ascii=False, default=str)
+
+
 def as_text(value: Any, where: str, name: str) -> str:
     """Turn a field's value into a cell, as a line of a text file would give it."""
     if isinstance(value, list | bytes):

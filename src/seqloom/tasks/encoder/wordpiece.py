@@ -104,6 +104,10 @@ class WordPieces(Tokenizer):
         encoded = iter(encode_in_pieces([text for x in groups for text in x], self._encode))
         return [list(islice(encoded, len(group))) for group in groups]
 
+    def encode_words(self, words: Sequence[str]) -> list[list[int]]:
+        """Encode each word as it would be after a space."""
+        return encode_in_pieces(words, self._encode)
+
     def extended(self, lines: Iterable[str], size: int) -> Self:
         description = json.loads(self.backend.to_str())
         if description["model"]["type"] != "WordPiece":

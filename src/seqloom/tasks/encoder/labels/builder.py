@@ -20,11 +20,11 @@ from seqloom.runs.outcome import Baseline
 from seqloom.runs.weights import inherit, weights_of
 from seqloom.settings.schema import Flat
 from seqloom.tasks.builder import Bundle, TextBuilder, extend_tokenizer
+from seqloom.tasks.encoder.labels.classifier import Classifier
 from seqloom.tasks.encoder.labels.corpus import LabelledText
 from seqloom.tasks.encoder.labels.examples import (
     LabelAssets,
     LabelledCorpora,
-    find_conll_files,
     find_tables,
     respelled,
 )
@@ -35,9 +35,10 @@ from seqloom.tasks.encoder.labels.findings import (
     find_stray_tags,
     find_unseen_labels,
 )
-from seqloom.tasks.encoder.labels.loaded import Classifier, Tagger
 from seqloom.tasks.encoder.labels.samples import show_labels
 from seqloom.tasks.encoder.labels.settings import ClassifySettings, LabelSettings, TagSettings
+from seqloom.tasks.encoder.labels.tagging.parts import find_tagged_files
+from seqloom.tasks.encoder.labels.tagging.tagger import Tagger
 from seqloom.tasks.encoder.labels.task import Labeller, LabelTask
 from seqloom.tasks.encoder.model import STD
 from seqloom.tasks.encoder.vocabulary import Folding, make_tokenizer
@@ -254,7 +255,7 @@ class TagBuilder(LabelBuilder[TagSettings]):
     def open(self, paths: Sequence[str]) -> LabelledCorpora:
         return LabelledCorpora(
             paths,
-            partial(find_conll_files, data=self.settings.data),
+            partial(find_tagged_files, data=self.settings.data),
             Folding.of(self.settings.vocab),
         )
 

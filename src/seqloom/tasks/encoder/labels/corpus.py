@@ -15,7 +15,7 @@ from seqloom.data.plans import ITEM
 from seqloom.data.sequences import Sequences, chunks, open_writer, with_progress
 from seqloom.tasks.encoder.labels.examples import Example, LabelAssets, LabelledCorpora
 from seqloom.tasks.encoder.labels.settings import LabelSettings
-from seqloom.tasks.encoder.labels.words import encode_words, windows_of
+from seqloom.tasks.encoder.labels.tagging.words import encode_words, windows_of
 from seqloom.tasks.encoder.model import ID, SEGMENT, SequenceBatch, marked, shortened
 from seqloom.tasks.encoder.wordpiece import WordPieces
 

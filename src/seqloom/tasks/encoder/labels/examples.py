@@ -16,13 +16,12 @@ from seqloom.data.records import Record
 from seqloom.data.sequences import Sequences, chunks, open_writer
 from seqloom.errors import InputError, quoted
 from seqloom.files import read_json, write_json
-from seqloom.formats.conll import ConllFile
 from seqloom.formats.folders import find_files
 from seqloom.formats.kinds import SUFFIXES, TABLES, Kind, kind_of
 from seqloom.formats.tables.records import class_names
 from seqloom.formats.tables.texts import plain_label, read_labelled
 from seqloom.formats.text import single_spaced
-from seqloom.tasks.encoder.labels.settings import TextDataSettings, WordDataSettings
+from seqloom.tasks.encoder.labels.settings import TextDataSettings
 from seqloom.tasks.encoder.wordpiece import WordPieces
 
 LABEL_LIMIT = 10_000
@@ -163,18 +162,6 @@ def find_tables(path: str, data: TextDataSettings) -> list[FilePart[Example]]:
         raise InputError(f"{path} has no table ({' '.join(SUFFIXES[kind] for kind in TABLES)})")
     rules = data.encoding, data.columns, data.unlabelled
     return [FilePart(file, _read_labelled_table, *rules) for file in files]
-
-
-def find_conll_files(path: str, data: WordDataSettings) -> list[FilePart[Example]]:
-    """Of a folder that has files with CoNLL's suffixes, as a treebank does, take only those."""
-    files = find_files(path)
-    named_so = [file for file in files if kind_of(file) == Kind.CONLL and Path(path).is_dir()]
-    rules = data.encoding, data.columns, data.unlabelled
-    return [FilePart(file, _read_conll, *rules) for file in named_so or files]
-
-
-def _read_conll(path: str, *rules: Any) -> Iterator[tuple[int, Example]]:
-    return ((line, Example(*x)) for line, x in ConllFile(path, *rules).read())
 
 
 def _read_labelled_table(path: str, *rules: Any) -> Iterator[tuple[int, Example]]:

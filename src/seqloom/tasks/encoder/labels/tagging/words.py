@@ -28,7 +28,7 @@ def encode_words(
     ids, places = array("i"), array("q")
     parts = chain.from_iterable(map(_parts_of, sentences))
     for chunk in chunks(parts, characters=lambda part: len(part[1])):
-        (encoded,) = tokenizer.encode_groups([[text for _, text in chunk]])
+        encoded = tokenizer.encode_words([text for _, text in chunk])
         for (kind, _), pieces in zip(chunk, encoded, strict=True):
             if kind == _WORD:
                 places.append(len(ids))

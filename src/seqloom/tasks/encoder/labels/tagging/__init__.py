@@ -1,0 +1,1 @@
+"""What only `tag` needs: its corpora, its words, and the trained tagger."""
