@@ -1,4 +1,4 @@
-"""Train sequence models from scratch on your own variable-length data."""
+"""Train and fine-tune sequence models on your own variable-length data."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from seqloom.tasks.encoder.labels.classifier import Classifier
     from seqloom.tasks.encoder.labels.tagging.tagger import Tagger
     from seqloom.tasks.encoder.pretraining.loaded import MaskedLanguageModel
+    from seqloom.tasks.encoder.vectors.builder import Embedder
     from seqloom.tasks.language.loaded import CharacterLanguageModel, LanguageModel
     from seqloom.tasks.language.text_lm.loaded import TextLanguageModel
     from seqloom.tasks.speech.acoustic.loaded import AcousticModel
@@ -26,6 +27,7 @@ __all__ = [
     "BucketSampler",
     "CharacterLanguageModel",
     "Classifier",
+    "Embedder",
     "InputError",
     "LanguageModel",
     "MaskedLanguageModel",
@@ -47,6 +49,7 @@ _MODULES = {
     "BucketSampler": "data.buckets",
     "CharacterLanguageModel": "tasks.language.loaded",
     "Classifier": "tasks.encoder.labels.classifier",
+    "Embedder": "tasks.encoder.vectors.builder",
     "LanguageModel": "tasks.language.loaded",
     "MaskedLanguageModel": "tasks.encoder.pretraining.loaded",
     "Recognizer": "tasks.speech.ctc.loaded",

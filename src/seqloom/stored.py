@@ -11,11 +11,13 @@ from seqloom.data.cache import using_cache
 from seqloom.data.dataset import Splits
 from seqloom.errors import InputError, log
 from seqloom.files import FORMAT, PathLike
+from seqloom.pretrained.adapters import merged
 from seqloom.runs.checkpoints import newest_checkpoint
 from seqloom.runs.data import write_assets
 from seqloom.runs.events import has_final_model
 from seqloom.runs.folder import RunFolder
 from seqloom.runs.model_folder import ModelFolder, check_folder, holds_model
+from seqloom.runs.start import with_frozen
 from seqloom.runs.weights import Weights, assign, weights_of
 from seqloom.settings.changes import resolve_for_inference
 from seqloom.settings.recipe import RecipeSettings
@@ -64,6 +66,7 @@ class StoredRun:
 
     def bundle(self, overrides: Overrides, weights: Weights, origin: Path) -> Bundle:
         """Build the run's model, and give it the weights from `origin`."""
+        weights = merged(with_frozen(self.folder, weights))
         return _restore(self.settings, overrides, self, self.assets_folder(), weights, origin)
 
     def unfinished_weights(self) -> tuple[Weights, Path] | None:
@@ -112,7 +115,7 @@ def stored_weights(path: Path) -> tuple[Weights, Path]:
     """Read the weights of a model folder, or the newest of a run, and say where they are from."""
     run = RunFolder(path)
     if run.holds_run and (unfinished := StoredRun(path).unfinished_weights()):
-        return unfinished
+        return merged(with_frozen(run, unfinished[0])), unfinished[1]
     folder = path if holds_model(path) else run.model
     if not holds_model(folder):
         raise InputError(f"train.init_from: {path} is not a run folder or a model folder")

@@ -29,7 +29,7 @@ class NewRun:
         chosen = recipe | given
         self.origin = chosen.get("train.init_from")
         source = open_source(self.origin, kind) if self.origin else None
-        self._inherited = source.assets if source else None
+        self._source = source
         if source is None:
             self._builder = make_builder(recipe, given)
         else:
@@ -61,9 +61,14 @@ class NewRun:
         return self._builder.resized(resolve(schema, self._recipe, self._given, implied=size))
 
     def assets(self, builder: Builder) -> Assets:
-        if self._inherited is None:
+        if self._source is None:
             return builder.learn_assets()
-        return builder.adapt_assets(self._inherited)
+        return builder.adapt_assets(self._source.assets)
+
+    def take_source(self) -> Bundle | None:
+        """Hand over the model of `train.init_from`, which then need not stay in memory."""
+        source, self._source = self._source, None
+        return source
 
 
 def read_recipe(recipe: PathLike) -> Flat:
@@ -125,7 +130,9 @@ def _fine_tuning_builder(kind: type[Builder], source: Bundle, recipe: Flat, give
             f"train.init_from is a {source.settings.task} model, "
             f"but the recipe is for {recipe['task']}"
         )
-    schema, implied = kind.settings_class, kind.implied_by(source)
+    schema, implied = kind.settings_class, kind.implied_by(source, recipe | given)
+    if "train.tune" in implied:  # it is the value that was chosen, with `auto` settled
+        recipe, given = ({k: v for k, v in x.items() if k != "train.tune"} for x in (recipe, given))
     return kind(resolve_for_fine_tuning(schema, source.settings, recipe, given, implied))
 
 

@@ -17,7 +17,7 @@ from seqloom.tasks.builder import Bundle
 
 
 def load(model: PathLike, device: str = "auto", overrides: Overrides = None) -> Any:
-    """Open a run folder, a model folder, or a Hugging Face BERT by name or folder.
+    """Open a run folder, a model folder, or a published model by name or folder.
 
     The class of the result depends on the model's task: it is a `Translator`, a `LanguageModel`, a
     `Recognizer` and so on. `overrides` changes settings, such as `decode.beam` or `data.encoding`.
@@ -32,12 +32,12 @@ def ready_for_use(bundle: Bundle, device: str) -> Any:
 
 
 def open_model(model: PathLike, overrides: Overrides = None, may_download: bool = True) -> Bundle:
-    """Open a model. Only a caller that could use a BERT lets a name be looked up on the hub."""
+    """Open a model. Only a caller that could use a published one asks the hub for it."""
     path = Path(model)
     if is_stored_model(path):
         return open_stored(path, overrides)
     if (path / "config.json").is_file() or (may_download and _is_hub_name(str(model))):
-        from seqloom.tasks.encoder.from_transformers import open_pretrained
+        from seqloom.tasks.encoder.exchange.from_transformers import open_pretrained
 
         return open_pretrained(str(model), overrides)
     is_bare = may_download and len(path.parts) == 1 and not path.exists()

@@ -30,6 +30,8 @@ class Run:
     """Warnings about the run, each with a `kind` and a `message`."""
     summary: str = ""
     """How the run went, and what is most likely to help, with a sentence on each line."""
+    start: dict[str, Any] | None = None
+    """The metrics of `train.init_from` on the validation data, if it could do the task."""
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -51,6 +53,7 @@ def begin_run(
     if run.holds_run:
         claim_outputs(run)
         run.remove_run()
+    run.start.unlink(missing_ok=True)  # a run that died as it started may have left one
     write_assets(run, splits, save_assets)
     write_findings(run, findings)
     warn_of(findings)
@@ -79,6 +82,13 @@ def finished_run(run: RunFolder, world: World, baselines: Sequence[Baseline] = (
         outcome = outcome_of(run, baselines)
         if baselines:
             write_findings(run, outcome.findings)
-        return figures["final"], figures.get("test"), outcome.findings, "\n".join(outcome.sentences)
+        summary = "\n".join(outcome.sentences)
+        return (
+            figures["final"],
+            figures.get("test"),
+            outcome.findings,
+            summary,
+            figures.get("start"),
+        )
 
     return Run(run.path, *world.on_main(describe))

@@ -1,6 +1,7 @@
 """Training, resuming, checking and averaging the runs of recipes."""
 
 import os
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from seqloom.api.runs import (
     working_in,
     write_final_report,
 )
+from seqloom.api.starting import FineTuning
 from seqloom.data.cache import using_cache
 from seqloom.data.dataset import Splits
 from seqloom.data.findings import Finding
@@ -23,21 +25,20 @@ from seqloom.formats.outputs import writing_folder
 from seqloom.parallel.world import World
 from seqloom.runs.checkpoints import newest_checkpoint
 from seqloom.runs.data import find_overlap_with_source
-from seqloom.runs.folder import RunFolder
+from seqloom.runs.folder import RunFolder, by_step
 from seqloom.runs.model_folder import holds_model
+from seqloom.runs.start import Start
 from seqloom.settings.changes import check_for_resume
 from seqloom.settings.recipe import RecipeSettings
 from seqloom.settings.schema import Flat, Overrides, normalise_keys
 from seqloom.settings.toml import as_toml, read_toml
 from seqloom.stored import StoredRun
-from seqloom.tasks.builder import Assets, Builder
+from seqloom.tasks.builder import Assets, Builder, Bundle
 from seqloom.tasks.sizing import SIZE
 from seqloom.terminal import command_line
 from seqloom.training.averaging import mean_of_last_saved
 from seqloom.training.launch import open_engine
 from seqloom.training.trainer import Trainer
-
-_TRAINING_COPIES = 4  # the weights, their gradients and two moments
 
 
 def train(
@@ -57,7 +58,7 @@ def train(
             log.info("sized for the data and the budget: %s", " ".join(_as_arguments(size)))
         builder = new.builder(size)
         assets = new.assets(builder)
-        return _train(builder, assets, builder.read_splits(assets), run, world)
+        return _train(builder, assets, builder.read_splits(assets), run, world, new.take_source)
 
 
 def resume(run: PathLike, overrides: Overrides = None) -> Run:
@@ -100,7 +101,22 @@ def average(run: PathLike, last: int, out: PathLike, overrides: Overrides = None
 def _resume(stored: StoredRun, settings: RecipeSettings, world: World) -> Run:
     builder, assets = stored.builder(settings)
     assets = builder.resume_assets(assets)
-    return _train(builder, assets, builder.read_splits(assets), stored.folder, world, stored)
+
+    def find_start() -> Bundle | Start | None:
+        """An older run has no start of its own, and its checkpoints have all the weights."""
+        if start := Start.find(stored.folder):
+            return start
+        origin = settings.train.init_from
+        if (
+            origin
+            and not by_step(stored.folder.checkpoints)
+            and not holds_model(stored.folder.model)
+        ):
+            return open_source(origin, type(builder))
+        return None
+
+    splits = builder.read_splits(assets)
+    return _train(builder, assets, splits, stored.folder, world, find_start, stored)
 
 
 def _train(
@@ -109,36 +125,43 @@ def _train(
     splits: Splits,
     run: RunFolder,
     world: World,
+    find_start: Callable[[], Bundle | Start | None],
     stored: StoredRun | None = None,
 ) -> Run:
     """Begin a run in the folder, or go on with the one that is `stored` there."""
     settings = builder.settings
     is_unchanged = not stored or has_same_data(stored, splits)
-    bundle = builder.build(assets, _TRAINING_COPIES)
+    bundle = builder.build(assets, builder.training_copies)
     checkpoint = newest_checkpoint(stored.saved()) if stored else None
     if stored and not checkpoint and holds_model(run.model):
         raise InputError(
             f"{run.path} has a model but no checkpoint to go on from; fine-tune it in another "
             f"folder with train.init_from={run.path}, or replace it with `train --overwrite`"
         )
-    if (origin := settings.train.init_from) and not checkpoint:
-        builder.inherit(bundle, open_source(origin, type(builder)))
+    tuning = FineTuning(bundle, splits.train, start) if (start := find_start()) else None
+    del start
 
     task = bundle.task()
-    with open_engine(task, world, settings.train, settings.parallel) as engine:
+    frozen = tuning.frozen if tuning else ()
+    with open_engine(task, world, settings.train, settings.parallel, frozen) as engine:
         trainer = Trainer(task, splits, engine, settings, run, partial(_resume_command, run))
         if checkpoint:
             trainer.restore(checkpoint, is_unchanged)
             if reason := trainer.why_finished():
                 raise InputError(f"{run.path} is finished: {reason}")
+        if tuning:
+            tuning.score(trainer)
         # Nothing can refuse the run now, so it may begin to write.
         save_assets = partial(builder.save_for_run, assets)
         if not stored:
             world.on_main(lambda: begin_run(run, splits, _findings(builder, splits), save_assets))
+        if tuning:
+            world.on_main(lambda: tuning.save(run))
+            tuning.leave_frozen_on_disk(run)
         world.on_main(lambda: write_text(run.config, as_toml(settings)))
         if stored and not (stored.is_current and is_unchanged):
             world.on_main(lambda: stored.bring_up_to_date(splits, save_assets))
-        trainer.fit(bundle.save)
+        trainer.fit(bundle.save, to_beat=tuning.to_beat(task) if tuning else None)
     finished = finished_run(run, world, builder.baselines)
     if settings.train.report:
         write_final_report(run, world, splits.valid)

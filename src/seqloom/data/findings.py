@@ -1,6 +1,6 @@
 """What is worth a warning about a run's data, found before it trains. A finding refuses nothing."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import TypedDict
 
@@ -89,14 +89,17 @@ def find_unknown_symbols(splits: Splits) -> Iterator[Finding]:
             )
 
 
-def find_too_little(train: Dataset, enough: int, unit: str) -> Iterator[Finding]:
+def find_too_little(
+    train: Dataset, enough: int, unit: str, suggest_start: Callable[[], str]
+) -> Iterator[Finding]:
     lengths = train.example_lengths()
     if lengths.sum() < enough:
+        start = f"={name}" if (name := suggest_start()) else ""
         yield Finding(
             kind="too-little-data",
             message=f"the training data has {lengths.sum():,} {unit} in {len(lengths):,} examples, "
             f"and a model that starts from nothing learns little from under {enough:,}. Add more "
-            "to data.train, or start from a trained model with train.init_from",
+            f"to data.train, or start from a trained model with train.init_from{start}",
         )
 
 

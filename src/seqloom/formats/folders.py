@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from seqloom.errors import InputError
+from seqloom.formats.kinds import SUFFIXES, TABLES, Kind, kind_of
 from seqloom.formats.outputs import BACKUP_SUFFIX
 
 
@@ -38,4 +39,15 @@ def find_files(path: str) -> list[str]:
     files = [name for name in paths_under(path) if Path(name).is_file()]
     if not files:
         raise InputError(f"cannot read {path}: no such file, and no files in or matching it")
+    return files
+
+
+def tables_in(path: str) -> list[str]:
+    """Of a folder, take only the files whose names say that they are tables."""
+    files = find_files(path)
+    if Path(path).is_dir():
+        tables = [file for file in files if kind_of(file) in TABLES]
+        files = tables or [file for file in files if kind_of(file) == Kind.JSON]
+    if not files:
+        raise InputError(f"{path} has no table ({' '.join(SUFFIXES[kind] for kind in TABLES)})")
     return files

@@ -24,8 +24,11 @@ def attend(
     heads: int = 1,
     causal: bool = False,
     rate: float = 0.0,
+    window: int = 0,
 ) -> Tensor:
     """Let each sequence's queries attend to its own keys. `rate` is the dropout of the weights.
+
+    With a `window`, a query sees only the keys that are fewer places away than that.
 
     The inputs are q, k and v, of which neighbours may lie side by side in one matrix, as a linear
     layer has made them. Their gradients then need no joining.
@@ -34,13 +37,14 @@ def attend(
     (key positions, width), in the layout `keys`.
     """
     width = sum(x.shape[1] for x in inputs) // 3
-    if all(map(compiles, inputs)) and width // heads % VECTOR_WIDTH == 0:
+    window = window if window < keys.longest else 0
+    if not window and all(map(compiles, inputs)) and width // heads % VECTOR_WIDTH == 0:
         return attend_ragged(inputs, queries, keys, heads, causal, rate)
     # Slices would each have a gradient as large as their whole input.
     q, k, v = (part for x in inputs for part in (x.split(width, 1) if x.shape[1] > width else [x]))
-    if suits_flash(q, k, v, queries, heads):
+    if not window and suits_flash(q, k, v, queries, heads):
         return attend_flash(q, k, v, queries, keys, heads, causal, rate)
-    return attend_padded(q, k, v, queries, keys, heads, causal, rate)
+    return attend_padded(q, k, v, queries, keys, heads, causal, rate, window)
 
 
 def attend_at(q: Tensor, k: Tensor, v: Tensor, places: Indices, heads: int) -> Tensor:
@@ -66,16 +70,17 @@ def attend_padded(
     heads: int = 1,
     causal: bool = False,
     rate: float = 0.0,
+    window: int = 0,
 ) -> Tensor:
     """Compute `attend` on padded copies.
 
     This is the reference, and the path for devices and types that have no faster one.
     """
     if rate and on_cpu(q):  # PyTorch would draw the mask from a generator that all lanes share
-        weights = dropout(attention_weights(q, k, queries, keys, heads, causal), rate)
+        weights = dropout(attention_weights(q, k, queries, keys, heads, causal, window), rate)
         mixed = weights @ _by_head(v, keys, heads)
     else:
-        mask = None if causal else kept_on(q.device, _mask, keys)
+        mask = None if causal else kept_on(q.device, _mask, keys, window)
         q = _by_head(q, queries, heads)
         k = _by_head(k, keys, heads)
         v = _by_head(v, keys, heads)
@@ -85,17 +90,27 @@ def attend_padded(
 
 
 def attention_weights(
-    q: Tensor, k: Tensor, queries: RowMajor, keys: RowMajor, heads: int = 1, causal: bool = False
+    q: Tensor,
+    k: Tensor,
+    queries: RowMajor,
+    keys: RowMajor,
+    heads: int = 1,
+    causal: bool = False,
+    window: int = 0,
 ) -> Tensor:
     """Return the attention probabilities, padded to (sequences, heads, queries, keys)."""
     head_size = q.shape[1] / heads
     scores = _by_head(q, queries, heads) @ _by_head(k, keys, heads).mT / head_size**0.5
-    visible = np.tri(keys.longest, dtype=bool) if causal else _mask(keys)
+    visible = np.tri(keys.longest, dtype=bool) if causal else _mask(keys, window)
     return scores.masked_fill(to_device(~visible, q.device), -torch.inf).softmax(-1)
 
 
-def _mask(keys: RowMajor) -> NDArray[np.bool_]:
-    return keys.mask[:, None, None]
+def _mask(keys: RowMajor, window: int) -> NDArray[np.bool_]:
+    """Mark what each query sees. One of padding sees itself, so that it has something to see."""
+    if not window:
+        return keys.mask[:, None, None]
+    distances = abs(np.arange(keys.longest)[:, None] - np.arange(keys.longest))
+    return keys.mask[:, None, None] & (distances < window) | (distances == 0)
 
 
 def _by_head(x: Tensor, layout: RowMajor, heads: int) -> Tensor:

@@ -1,6 +1,6 @@
 """Running a model on micro-batches, in one process. The other engines build on this one."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
@@ -41,6 +41,8 @@ class Resources:
     precision: str = "float32"
     may_record: bool = False
     """Whether the model's passes may be replayed from CUDA graphs."""
+    fixed: Collection[str] = ()
+    """The weights that keep the values of the run's start, and so need no saving."""
 
 
 class Engine:
@@ -62,7 +64,9 @@ class Engine:
         self.lanes = resources.lanes
         self.world = resources.world
         self.device = device or next(model.parameters()).device
-        self.precision = TrainingPrecision(resources.precision, self.device)
+        self._fixed = resources.fixed
+        fixed = [model.get_parameter(name) for name in resources.fixed]
+        self.precision = TrainingPrecision(resources.precision, self.device, fixed)
         self.parameters: Weights = {
             name: weight for name, weight in model.named_parameters() if weight.requires_grad
         }
@@ -77,6 +81,9 @@ class Engine:
     def weights(self) -> Weights:
         """Return all the parameters and buffers that this rank holds."""
         return weights_of(self.model)
+
+    def changing_weights(self) -> Weights:
+        return {name: x for name, x in self.weights().items() if name not in self._fixed}
 
     def split(
         self, dataset: Dataset, rows: Rows, epoch: int, streams: StreamState

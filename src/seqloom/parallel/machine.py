@@ -4,12 +4,14 @@ import ctypes
 import math
 import os
 import platform
+from collections.abc import Collection
 from contextlib import AbstractContextManager, suppress
 from functools import cache
 from pathlib import Path
 
 import psutil
 import torch
+from torch import Tensor
 
 from seqloom.errors import InputError
 from seqloom.kernels.cpu.products import Arithmetic, Precision, fastest_precision, instruction_set
@@ -108,15 +110,16 @@ class TrainingPrecision:
     products in an update, so the compiled kernels stay in use, and validation stays exact.
     """
 
-    def __init__(self, name: str, device: torch.device) -> None:
+    def __init__(self, name: str, device: torch.device, fixed: Collection[Tensor] = ()) -> None:
         self._device = device
-        self._products = Precision.FLOAT32
+        products = Precision.FLOAT32
         if name == "auto" and device.type == "cpu":
-            self._products = fastest_precision()
-            name = "bfloat16 products" if self._products == Precision.BFLOAT16 else "float32"
+            products = fastest_precision()
+            name = "bfloat16 products" if products == Precision.BFLOAT16 else "float32"
         elif name == "auto":
             is_native = device.type == "cuda" and torch.cuda.is_bf16_supported(False)
             name = "bfloat16" if is_native else "float32"
+        self._arithmetic = Arithmetic(products, fixed=fixed)
         self.autocast_dtype = _AUTOCAST_DTYPES.get(name)
         self.meaning = f"{name} on {instruction_set() if device.type == 'cpu' else device.type}"
         self.description = f"on {device}, in {name}"
@@ -128,4 +131,4 @@ class TrainingPrecision:
 
     def training_products(self) -> AbstractContextManager[object]:
         """Enter this for the forward and backward passes of an update."""
-        return Arithmetic(self._products).in_use()
+        return self._arithmetic.in_use()

@@ -104,7 +104,11 @@ def _describe(
     data = folder.described_data()
     settings = StoredRun(folder.path).settings
     last = last_figures(events)
-    results = {"validation": last.get("final", last.get("valid")), "test": last.get("test")}
+    results = {
+        "validation, at the start": last.get("start"),
+        "validation": last.get("final", last.get("valid")),
+        "test": last.get("test"),
+    }
     baselines = () if settings["task"] == FIT else find_builder(settings["task"]).baselines
     outcome = outcome_of(folder, baselines, by_name=True)
     findings = [finding for finding in outcome.findings if finding["kind"] not in KINDS]

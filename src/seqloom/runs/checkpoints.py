@@ -33,7 +33,7 @@ from seqloom.runs.folder import (
     remove_files,
     step_name,
 )
-from seqloom.runs.weights import Weights, read_weights, to_bytes
+from seqloom.runs.weights import Weights, read_weights, write_weights
 
 _SNAPSHOT_RECORD = "seqloom"  # the one key of a snapshot's metadata, which holds JSON
 
@@ -57,9 +57,8 @@ def save_checkpoint(path: Path, record: dict[str, Any], tensors: dict[str, Weigh
     with replacing_folder(path, CHECKPOINT_FILES) as folder:
         for part, weights in tensors.items():
             if weights:
-                data = to_bytes(weights)
-                (folder / f"{part}.safetensors").write_bytes(data)
-                checksums[part] = zlib.crc32(data)
+                write_weights(file := folder / f"{part}.safetensors", weights)
+                checksums[part] = checksum_of(file)
         record = {"format": FORMAT, **record, "checksums": checksums}
         write_json(folder / "state.json", record | {"checksum": _record_checksum(record)})
 
@@ -99,10 +98,10 @@ def snapshots_of(run: RunFolder) -> dict[int, Path]:
     return by_step(run.snapshots, ".safetensors")
 
 
-def save_snapshot(path: Path, weights: Weights) -> None:
-    record = {"format": FORMAT, "checksum": _snapshot_checksum(weights)}
+def save_snapshot(path: Path, weights: Weights, **notes: Any) -> None:
+    record = {"format": FORMAT, "checksum": _snapshot_checksum(weights), **notes}
     with replacing(path) as partial:
-        partial.write_bytes(to_bytes(weights, {_SNAPSHOT_RECORD: json.dumps(record)}))
+        write_weights(partial, weights, {_SNAPSHOT_RECORD: json.dumps(record)})
 
 
 def write_snapshot(run: RunFolder, step: int, weights: Weights, keep: int) -> None:
@@ -113,15 +112,20 @@ def write_snapshot(run: RunFolder, step: int, weights: Weights, keep: int) -> No
 
 
 def read_snapshot(path: Path) -> Weights:
+    return read_with_record(path, "delete it to do without it")[0]
+
+
+def read_with_record(path: Path, remedy: str) -> tuple[Weights, dict[str, Any]]:
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
         weights = read_weights(path)
-        if json.loads(metadata[_SNAPSHOT_RECORD])["checksum"] != _snapshot_checksum(weights):
+        record = json.loads(metadata[_SNAPSHOT_RECORD])
+        if record["checksum"] != _snapshot_checksum(weights):
             raise ValueError("it is not as it was written")
     except (OSError, ValueError, KeyError, safetensors.SafetensorError) as error:
-        raise InputError(f"{path} is damaged: {error}; delete it to do without it") from error
-    return weights
+        raise InputError(f"{path} is damaged: {error}; {remedy}") from error
+    return weights, record
 
 
 def forget_after(run: RunFolder, step: int) -> None:

@@ -47,6 +47,7 @@ class RunFolder:
         self.data = self.assets / "data.json"
         self.findings = self.path / "findings.json"
         self.metrics = self.path / "metrics.jsonl"
+        self.start = self.path / "start.safetensors"
         self.checkpoints = self.path / "checkpoints"
         self.snapshots = self.path / "snapshots"
         self.outputs = self.path / "outputs"
@@ -130,7 +131,7 @@ class RunFolder:
         remove_files(self.tensorboard, boards)
         if self.owns_examples:
             self.examples.unlink()
-        for path in self.report, self.findings, self.metrics, self.config:
+        for path in self.report, self.findings, self.metrics, self.config, self.start:
             path.unlink(missing_ok=True)
 
     @contextmanager
@@ -180,7 +181,7 @@ def files_of_model(place: PathLike) -> list[Path]:
     """List the files that opening a run or a model folder may read, so that none is written to."""
     run = RunFolder(place)
     if run.holds_run:
-        saved = [*run.checkpoints.glob("step-*/*"), *run.snapshots.glob("step-*")]
+        saved = [run.start, *run.checkpoints.glob("step-*/*"), *run.snapshots.glob("step-*")]
         assets = [run.assets / name for name in run.asset_files()]
         return [run.config, run.findings, run.metrics, *saved, *assets, *files_of_model(run.model)]
     return [

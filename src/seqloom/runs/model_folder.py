@@ -4,11 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from torch import nn
-
 from seqloom.errors import InputError
 from seqloom.files import FORMAT, read_versioned, verify_listing, write_json
-from seqloom.runs.weights import to_bytes, weights_of
+from seqloom.runs.weights import Weights, write_weights
 from seqloom.settings.schema import Flat, Section
 
 _RECORD = "model.json"
@@ -19,11 +17,11 @@ def holds_model(folder: Path) -> bool:
     return (folder / _RECORD).is_file()
 
 
-def write_model(folder: Path, chosen: Flat, model: nn.Module, settings: Section) -> None:
+def write_model(folder: Path, chosen: Flat, weights: Weights, settings: Section) -> None:
     """Write the weights and the settings, of which some were `chosen` at the end of the run."""
     stored = settings.without_local(settings.flat() | chosen)
     write_json(folder / _RECORD, {"format": FORMAT, "settings": stored})
-    (folder / _WEIGHTS).write_bytes(to_bytes(weights_of(model)))
+    write_weights(folder / _WEIGHTS, weights)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from seqloom.settings.schema import Flat
 from seqloom.settings.toml import read_toml
 from seqloom.terminal import command_line
 
-KINDS = ("below-baseline", "overfit", "undertrained")
+KINDS = ("worse-than-start", "below-baseline", "overfit", "undertrained")
 
 _OVERFIT_RISE = 0.03  # of the validation loss, over its lowest
 _NARROW_GAP = 0.1  # by which the training loss may be lower, in a model that has more to learn
@@ -27,6 +27,7 @@ _LAST_STRETCH = 0.2  # of the updates
 _STILL_FALLING = 0.005  # of the validation loss, over that stretch
 _NEGLIGIBLE_LOSS = 0.01
 _MORE_BUDGET = 3
+_GENTLER = 4
 _MORE_DROPOUT = 0.1
 _HIGHEST_DROPOUT = 0.5
 _SPOILING = ("misaligned", "untranslated", "unknown-symbols", "not-prose", "columns")
@@ -63,10 +64,22 @@ def outcome_of(run: RunFolder, baselines: Sequence[Baseline], by_name: bool = Fa
         return Outcome([], earlier)
     last = last_figures(events)
     settings = read_toml(run.config)
-    said = [*_against_baseline(last["end"] | last["final"], baselines), *_of_the_losses(events)]
+    said = [*_against_start(last), *_against_baseline(last["end"] | last["final"], baselines)]
+    said += _of_the_losses(events)
     advice = _advice({kind for kind, _ in said}, earlier, run, settings, by_name)
     warnings = [Finding(kind=kind, message=f"{text} {advice}") for kind, text in said if kind]
     return Outcome([*(text for _, text in said), advice], earlier + warnings)
+
+
+def _against_start(last: dict[str, Event]) -> Iterator[tuple[str, str]]:
+    if "start" not in last or not (metric := last["end"].get("judged_by")):
+        return
+    ours, theirs = last["end"]["trained"], last["start"][metric]
+    figures = f"on the validation data, {metric} went from {theirs:.4g} to {ours:.4g}"
+    if last["end"]["kept"] == "start":
+        yield "worse-than-start", f"Training did not help, so the model is its start: {figures}."
+    else:
+        yield "", f"The model is better than its start: {figures}."
 
 
 def _against_baseline(figures: Event, baselines: Sequence[Baseline]) -> Iterator[tuple[str, str]]:
@@ -123,6 +136,10 @@ def _advice(
     spoiling = [finding["kind"] for finding in earlier if finding["kind"] in _SPOILING]
     if "below-baseline" in kinds and spoiling:
         return f"Mend the data first ({spoiling[0]}), and see: {_command('check', run.config)}"
+    if "worse-than-start" in kinds:
+        gentler = f"optimizer.lr={settings['optimizer.lr'] / _GENTLER:.2g}"
+        again = _command("train", run.config, gentler, "--out", out)
+        return f"More data is most likely to help. Without it, try a gentler rate: {again}"
     budget = next(
         key for key in ("train.minutes", "train.epochs", "train.steps") if key in settings
     )

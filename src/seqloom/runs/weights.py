@@ -1,5 +1,6 @@
 """A model's tensors by name: copying, writing and reading them."""
 
+import errno
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -54,16 +55,22 @@ def inherit(live: Weights, source: Weights) -> None:
     assign(live, values, "train.init_from")
 
 
-def to_bytes(weights: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
+def to_bytes(weights: Mapping[str, Tensor]) -> bytes:
     """Serialise the tensors as a safetensors file."""
-    tensors = {}
-    storages = set()
-    for name, live in weights.items():
-        tensor = live.detach().cpu().contiguous()
-        storage = tensor.untyped_storage().data_ptr()
-        tensors[name] = tensor.clone() if storage in storages else tensor  # views are refused
-        storages.add(storage)
-    return safetensors.torch.save(tensors, metadata=metadata or {"format": "pt"})
+    return safetensors.torch.save(_apart(weights), {"format": "pt"})
+
+
+def write_weights(
+    path: Path, weights: Mapping[str, Tensor], metadata: dict[str, str] | None = None
+) -> None:
+    """Write the tensors as a safetensors file, without holding a copy of them."""
+    path.touch()
+    usual_mode = path.stat().st_mode  # the library's is that of a temporary file
+    try:
+        safetensors.torch.save_file(_apart(weights), path, metadata or {"format": "pt"})
+    except safetensors.SafetensorError as error:
+        raise OSError(errno.EIO, str(error), str(path)) from error
+    path.chmod(usual_mode)
 
 
 def read_weights(path: Path) -> Weights:
@@ -71,3 +78,14 @@ def read_weights(path: Path) -> Weights:
         return safetensors.torch.load_file(path)
     except (OSError, safetensors.SafetensorError) as error:
         raise InputError(f"cannot read {path}: {error}") from error
+
+
+def _apart(weights: Mapping[str, Tensor]) -> Weights:
+    tensors = {}
+    storages = set()
+    for name, live in weights.items():
+        tensor = live.detach().cpu().contiguous()
+        storage = tensor.untyped_storage().data_ptr()
+        tensors[name] = tensor.clone() if storage in storages else tensor  # views are refused
+        storages.add(storage)
+    return tensors

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from seqloom.settings.data import BatchSettings, DataSettings
 from seqloom.settings.schema import (
     ANY_TIME,
+    LOCAL,
     ON_RESUME,
     TRAINING_ONLY,
     WHEN_FINE_TUNING,
@@ -74,12 +75,20 @@ class AttentionModelSettings(ModelSettings):
 
 
 class DecodeSettings(Section):
-    """How a model that searches or samples does so."""
+    """How a trained model gives its answers."""
 
     changes = ANY_TIME
 
-    precision: Literal["float32", "int8"] = "float32"
-    """The arithmetic of search and sampling on the CPU. Scores and losses never use `int8`."""
+    precision: Literal["float32", "bfloat16", "int8"] = "float32"
+    """The products of search, sampling, labelling and embedding on the CPU. `score` and losses stay
+    in `float32`."""
+
+
+class LoraSettings(Section):
+    changes = WHEN_FINE_TUNING
+
+    rank: Annotated[int, Field(ge=1, le=1024), when("train.tune", "lora"), LOCAL] = 16
+    """The rank of each adapter."""
 
 
 class RecipeSettings(TrainerSettings):

@@ -19,6 +19,7 @@ TASKS = {
     "bert": "encoder.pretraining.builder:BertBuilder",
     "classify": "encoder.labels.builder:ClassifyBuilder",
     "tag": "encoder.labels.builder:TagBuilder",
+    "embed": "encoder.vectors.builder:EmbedBuilder",
 }
 
 FIT = "fit"

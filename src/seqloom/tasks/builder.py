@@ -27,11 +27,12 @@ from seqloom.data.tokenizers import Tokenizer
 from seqloom.errors import InputError, first_few, log, refuse
 from seqloom.nn.layers import initialise
 from seqloom.parallel.machine import memory_of
+from seqloom.pretrained.adapters import merged
 from seqloom.runs.data import compare_data
 from seqloom.runs.folder import files_of_model
 from seqloom.runs.model_folder import write_model
 from seqloom.runs.outcome import Baseline
-from seqloom.runs.weights import inherit, weights_of
+from seqloom.runs.weights import Weights, inherit, weights_of
 from seqloom.settings.data import as_paths
 from seqloom.settings.recipe import RecipeSettings
 from seqloom.settings.schema import Flat
@@ -91,7 +92,7 @@ class Bundle(Generic[S, A, M]):
         return replace(self, assets=self.builder.shareable(self.assets))
 
     def save(self, folder: Path, chosen: Flat | None = None) -> None:
-        write_model(folder, chosen or {}, self.model, self.settings)
+        write_model(folder, chosen or {}, merged(weights_of(self.model)), self.settings)
         self.assets.save(folder)
 
 
@@ -177,8 +178,8 @@ class Builder(ABC, Generic[S, A, M]):
         """Show, for the report, what a model makes of some validation data."""
 
     @classmethod
-    def implied_by(cls, source: Bundle) -> Flat:
-        """Choose the settings that suit the model that a run starts from."""
+    def implied_by(cls, source: Bundle, chosen: Flat) -> Flat:
+        """Choose the settings that suit the model that a run starts from, and what is `chosen`."""
         return {}
 
     def measure_corpus(self) -> CorpusSize:
@@ -199,6 +200,25 @@ class Builder(ABC, Generic[S, A, M]):
     def inherit(self, bundle: Bundle[S, A, M], source: Bundle) -> None:
         """Give a new model the weights of the one that it is fine-tuned from."""
         inherit(weights_of(bundle.model), weights_of(source.model))
+
+    def add_adapters(self, model: M, train: Any, stored: Weights) -> None:
+        """Freeze parts of a model to fine-tune, and add what learns beside them.
+
+        `stored` are the weights that the run began with, if it has begun.
+        """
+
+    def can_do_task(self, source: Bundle, assets: A) -> bool:
+        """Tell whether a model that has just inherited from the source is worth scoring."""
+        return source.settings.task == self.settings.task
+
+    def suggest_start(self) -> str:
+        """Name a published model that suits the training data and the budget, if there is any."""
+        return ""
+
+    @property
+    def training_copies(self) -> int:
+        """Training holds the weights, their gradients and two moments."""
+        return 4
 
     @property
     def training_paths(self) -> list[str]:
@@ -253,7 +273,7 @@ class Builder(ABC, Generic[S, A, M]):
         """List what the user should know about the data before training on it."""
         found = [*find_overlap(splits), *find_duplicates(splits), *find_unknown_symbols(splits)]
         if not self.settings.train.init_from:
-            found += find_too_little(splits.train, *self.enough_data)
+            found += find_too_little(splits.train, *self.enough_data, self.suggest_start)
         return found + self.find_misread(splits.named().values())
 
     def find_misread(self, datasets: Iterable[Dataset]) -> list[Finding]:

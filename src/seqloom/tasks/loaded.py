@@ -24,7 +24,7 @@ from seqloom.settings.data import as_paths
 from seqloom.settings.recipe import DecodeSettings
 from seqloom.tasks.builder import A, Bundle, M, S
 from seqloom.training.task import Metrics
-from seqloom.training.validation import sum_over
+from seqloom.training.validation import summed_metrics
 
 R = TypeVar("R")
 
@@ -58,9 +58,10 @@ def inference(model: nn.Module, arithmetic: Arithmetic | None = None) -> Iterato
 def decoding_arithmetic(model: nn.Module, settings: DecodeSettings) -> Arithmetic:
     """Make the arithmetic to search or sample in. It serves until the weights next change."""
     weight = next(model.parameters())
-    if settings.precision == "int8" and not compiles(weight):
+    if settings.precision != "float32" and not compiles(weight):
         log.warning(
-            "decode.precision=int8 is for float32 models on the CPU; this one runs in %s on %s",
+            "decode.precision=%s is for float32 models on the CPU; this one runs in %s on %s",
+            settings.precision,
             str(weight.dtype).removeprefix("torch."),
             weight.device,
         )
@@ -135,8 +136,11 @@ class LoadedModel(Generic[S, A, M]):
                 dataset.batch = dataset.batch.model_copy(update={"eval_size": batch_size})
             task = self._bundle.task()
             with inference(self._model) as lanes:
-                sums = sum_over(Engine(self._model, task.loss, Resources(lanes)), dataset)
-                return task.metrics(sums) | task.decode(dataset, lanes, final=True).metrics
+                engine = Engine(self._model, task.loss, Resources(lanes))
+                return (
+                    summed_metrics(task, engine, dataset)
+                    | task.decode(dataset, lanes, final=True).metrics
+                )
 
     def _warn_of_overlap(self, dataset: Dataset) -> None:
         builder = self._bundle.builder
@@ -147,8 +151,11 @@ class LoadedModel(Generic[S, A, M]):
 
     def _decoding(self, settings: DecodeSettings) -> AbstractContextManager[Lanes]:
         """Enter this to search or sample. The weights are packed once for all calls."""
+        return inference(self._model, self._arithmetic_for(settings))
+
+    def _arithmetic_for(self, settings: DecodeSettings) -> Arithmetic:
         self._arithmetic = self._arithmetic or decoding_arithmetic(self._model, settings)
-        return inference(self._model, self._arithmetic)
+        return self._arithmetic
 
     def _read(self, data: PathLike | Sequence[PathLike] | None) -> Dataset:
         if data:  # new data is read by today's rules, whichever the run's own was read by

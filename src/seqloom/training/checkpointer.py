@@ -53,7 +53,7 @@ class Checkpointer:
             "event_bytes": event_bytes,
         }
         tensors = {
-            "model": world.gather_stages(self._engine.weights()),
+            "model": world.gather_stages(self._engine.changing_weights()),
             "optimizer": world.gather_stages(state.optimizer.state_by_name()),
             "best": world.gather_stages(state.best),
             "average": world.gather_stages(state.average),
@@ -93,7 +93,7 @@ class Checkpointer:
                 f"{checkpoint.path / 'state.json'}"
             )
 
-        assign(self._engine.weights(), checkpoint.tensors("model"), checkpoint.path)
+        assign(self._engine.changing_weights(), checkpoint.tensors("model"), checkpoint.path)
         state.optimizer.restore(checkpoint.tensors("optimizer"), updates, checkpoint.path)
         state.streams.restore(checkpoint.tensors("carried"), self._engine.weight_of_layer)
         state.best = self._local_copy(checkpoint, "best")
@@ -122,7 +122,7 @@ class Checkpointer:
         """Read this rank's share of another set of the model's weights, if there is that set."""
         if not (stored := checkpoint.tensors(part)):
             return {}
-        copy = copy_of(self._engine.weights())
+        copy = copy_of(self._engine.changing_weights())
         assign(copy, stored, checkpoint.path / f"{part}.safetensors")
         return copy
 

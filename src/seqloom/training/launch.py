@@ -1,6 +1,6 @@
 """Choosing the devices, the lanes and the engine that the settings ask for."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -25,7 +25,11 @@ def training_devices(train: TrainSettings, parallel: ParallelSettings) -> list[t
 
 @contextmanager
 def open_engine(
-    task: Task, world: World, train: TrainSettings, parallel: ParallelSettings
+    task: Task,
+    world: World,
+    train: TrainSettings,
+    parallel: ParallelSettings,
+    fixed: Collection[str] = (),
 ) -> Iterator[Engine]:
     """Put the task's model on its devices, and yield the engine that runs it there."""
     if local_ranks() > 1 and any(name.lower() != "cpu" for name in parallel.devices):
@@ -44,7 +48,7 @@ def open_engine(
         torch.cuda.set_device(devices[0])
     is_one_cpu = world.size == 1 and devices == [torch.device("cpu")]
     with Lanes(divide=is_one_cpu and task.is_pure, threads=train.threads) as lanes:
-        resources = Resources(lanes, world, train.accumulate, train.precision, task.is_pure)
+        resources = Resources(lanes, world, train.accumulate, train.precision, task.is_pure, fixed)
         yield _engine(task, resources, devices)
 
 

@@ -40,6 +40,9 @@ class Task(Generic[M]):
     is_pure: ClassVar[bool] = True
     """Whether running the model changes nothing, so lanes may share it and graphs replay it."""
 
+    decodes_loss: ClassVar[bool] = False
+    """Whether `decode` gives all the metrics, so that validation needs no other pass."""
+
     def __init__(self, model: M) -> None:
         self.model = model
 
@@ -63,7 +66,8 @@ class Task(Generic[M]):
     def calibrate(self, valid: Any, lanes: Lanes) -> Flat:
         """Choose, for the final weights, the settings that were left to the validation data.
 
-        The task keeps to them from then on, and they are stored with the model.
+        It is called on a shallow copy of the task, which keeps to them from then on. They are
+        stored with the model.
         """
         return {}
 

@@ -18,7 +18,7 @@ from seqloom.parallel.micro_batches import MicroBatch, StreamState
 from seqloom.runs.checkpoints import Checkpoint, forget_after, write_snapshot
 from seqloom.runs.events import has_ended
 from seqloom.runs.folder import RunFolder
-from seqloom.runs.weights import assign, copy_of
+from seqloom.runs.weights import assign, copy_of, read_weights
 from seqloom.settings.schema import Flat
 from seqloom.settings.trainer import TrainerSettings
 from seqloom.terminal import noting_signals
@@ -28,8 +28,8 @@ from seqloom.training.logger import Logger
 from seqloom.training.schedules import SCHEDULES, Verdict
 from seqloom.training.state import TrainState
 from seqloom.training.step import TrainStep
-from seqloom.training.task import Task
-from seqloom.training.validation import Validator, weights_are_finite
+from seqloom.training.task import Metrics, Task
+from seqloom.training.validation import ToBeat, Validator, weights_are_finite
 
 _AVERAGING_KEYS = {
     "train.steps",
@@ -77,7 +77,7 @@ class Trainer:
             streams=StreamState(self.world),
         )
         if self.state.schedule.reverts:
-            self.state.accepted = copy_of(engine.weights())
+            self.state.accepted = copy_of(engine.changing_weights())
         self._saved_step = 0
         self._latest: Sequence[MicroBatch] = ()
         self._begin_epoch()
@@ -95,7 +95,15 @@ class Trainer:
         """If the run has its final model and no update is due, say why; otherwise say nothing."""
         return self._reason_to_end() if self.world.on_main(lambda: has_ended(self.run)) else ""
 
-    def fit(self, save_model: SaveModel, keep_first_update: bool = False) -> None:
+    def score_start(self) -> Metrics:
+        """Score the weights that training will begin with, just as the final ones will be."""
+        log.info("scoring the start")
+        validator, _ = self.validator.calibrated()
+        return validator.evaluate(self.splits.valid, "", final=True)
+
+    def fit(
+        self, save_model: SaveModel, keep_first_update: bool = False, to_beat: ToBeat | None = None
+    ) -> None:
         """Train to the end of the budget, then save and score the final model.
 
         With `keep_first_update` a checkpoint follows that update, for a model whose initial weights
@@ -103,7 +111,7 @@ class Trainer:
         """
         progress = self.state.progress
         with closing(self.logger):
-            self.world.on_main(self._open_run)
+            self.world.on_main(lambda: self._open_run(to_beat))
             with noting_signals() as signals:
                 started = _budget_clock() - progress.elapsed
                 self._validate_if_due()  # the last checkpoint may have come just before one
@@ -124,7 +132,7 @@ class Trainer:
                 log.warning("stopped at step %d; go on with: %s", progress.step, remedy)
                 raise Interrupted(signal)
             with self._saving_if_out_of_memory(self._advise_on_validation):
-                self._finish(save_model)
+                self._finish(save_model, to_beat)
 
     def update(self) -> bool:
         """Train on the next batch. Return False if its loss was logged and is not finite."""
@@ -147,7 +155,7 @@ class Trainer:
         progress.batch += 1
         progress.tokens += int(result.counts["tokens"])
         if self._is_averaging(spent_before, spent_after):
-            update_running_average(state, self.engine.weights())
+            update_running_average(state, self.engine.changing_weights())
 
         is_due = progress.step % self.settings.train.log_every == 0
         is_logged = is_due or progress.step == 1 or spent_after >= 1
@@ -231,7 +239,7 @@ class Trainer:
             raise self._diverged()
         verdict = state.schedule.judge(score)
         if verdict is not Verdict.KEEP:
-            assign(self.engine.weights(), state.accepted)
+            assign(self.engine.changing_weights(), state.accepted)
             state.optimizer.reset()
             state.streams.state.clear()
             state.progress.averaged_updates = 0
@@ -239,9 +247,9 @@ class Trainer:
             self.logger.log("revert", state.progress)
             return False
         if state.schedule.reverts:
-            state.accepted = copy_of(self.engine.weights())
+            state.accepted = copy_of(self.engine.changing_weights())
         if keep := self.settings.checkpoint.snapshots:
-            weights = self.world.gather_stages(self.engine.weights())
+            weights = self.world.gather_stages(self.engine.changing_weights())
             self.world.on_main(lambda: write_snapshot(self.run, state.progress.step, weights, keep))
         return True
 
@@ -263,20 +271,27 @@ class Trainer:
         self.checkpointer.save(self.state, self.logger.event_bytes)
         self._saved_step = step
 
-    def _finish(self, save_model: SaveModel) -> None:
+    def _finish(self, save_model: SaveModel, to_beat: ToBeat | None) -> None:
         """Save and score the final model.
 
         This follows the last checkpoint, so it leaves no trace if the run is extended.
         """
         state = self.state
         progress = state.progress
+        valid = self.splits.valid
         is_sound = progress.validated_step == progress.step or math.isfinite(self._validate())
         if not (state.best if self.settings.train.final == "best" else is_sound):
             raise self._diverged()
-        weights = self.engine.weights()
+        weights = self.engine.changing_weights()
         assign(weights, final_weights(state, weights, self.settings, self.run))
         self.logger.announce("saving and scoring the final model")
-        chosen = self.validator.calibrate()
+        validator, chosen = self.validator.calibrated()
+        verdict: Flat = {}
+        if to_beat:
+            verdict = to_beat.judge(figures := validator.evaluate(valid, "valid", final=True))
+            if verdict["kept"] == "start":
+                assign(weights, read_weights(self.run.start))
+                validator, chosen = self.validator.calibrated()
 
         def save() -> None:
             with replacing_folder(self.run.model, self.run.model_files()) as folder:
@@ -285,21 +300,25 @@ class Trainer:
 
         with self.engine.gathered():
             self.world.on_main(save)
-        evaluate = self.validator.evaluate
-        self.logger.log("final", progress, evaluate(self.splits.valid, "valid", final=True))
+        evaluate = validator.evaluate
+        if verdict.get("kept") != "trained":
+            figures = evaluate(valid, "valid", final=True)
+        self.logger.log("final", progress, figures)
         if self.splits.test:
             self.logger.log("test", progress, evaluate(self.splits.test, "test", final=True))
         summary = {"minutes": progress.elapsed / 60, "precision": self.engine.precision.meaning}
-        baselines = self.task.baselines(self.splits.train, self.splits.valid)
-        self.logger.log("end", progress, summary | chosen | baselines)
+        baselines = self.task.baselines(self.splits.train, valid)
+        self.logger.log("end", progress, summary | chosen | baselines | verdict)
 
-    def _open_run(self) -> None:
+    def _open_run(self, to_beat: ToBeat | None) -> None:
         progress = self.state.progress
         forget_after(self.run, progress.step)
         log.info("training %s", self.engine.precision.description)
         self.logger.open(progress.step)
         if progress.step:
             self.logger.log("resume", progress)
+        elif to_beat:
+            self.logger.log("start", progress, to_beat.figures)
 
     def _begin_epoch(self) -> None:
         self._plan = self.splits.train.plan(self.state.progress.epoch)

@@ -1,6 +1,8 @@
 """Measuring a model on a data set: during training, and at its end."""
 
 import math
+from copy import copy
+from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -37,6 +39,14 @@ def sum_over(engine: Engine, dataset: Dataset) -> dict[str, float]:
     return engine.world.all_sum(counts) | engine.world.all_sum(sums)
 
 
+def summed_metrics(task: Task, engine: Engine, dataset: Dataset) -> Metrics:
+    """Take the metrics that decoding does not give."""
+    if task.decodes_loss:
+        engine.begin_evaluation()
+        return {}
+    return task.metrics(sum_over(engine, dataset))
+
+
 @torch.no_grad()
 def probe_loss(task: Task, engine: Engine, dataset: Dataset) -> float:
     """Return the objective on a few fixed examples, or 0 if it is not finite there.
@@ -59,6 +69,24 @@ def weights_are_finite(engine: Engine) -> bool:
     """Tell whether all that is trained is finite, on every rank."""
     finite = all(bool(weight.isfinite().all()) for weight in engine.parameters.values())
     return all(engine.world.all_gather(finite))
+
+
+@dataclass(frozen=True)
+class ToBeat:
+    """The figures of a run's start, and the one of them that decides. In a tie, the loss does."""
+
+    figures: Metrics
+    metric: str
+    higher_is_better: bool
+
+    def judge(self, trained: Metrics) -> Flat:
+        """Say, for the run's last event, which model is kept and why."""
+        sign = -1 if self.higher_is_better else 1
+        ours, theirs = (
+            (sign * float(x[self.metric]), float(x["loss"])) for x in (trained, self.figures)
+        )
+        kept = "trained" if ours < theirs else "start"
+        return {"kept": kept, "judged_by": self.metric, "trained": trained[self.metric]}
 
 
 class Validator:
@@ -87,31 +115,33 @@ class Validator:
         progress.bad_validations = 0 if score < best else progress.bad_validations + 1
         if score < best or score == best == 0:  # while BLEU stays at 0, the model still learns
             progress.best_score = score
-            state.best = copy_of(self._engine.weights())
+            state.best = copy_of(self._engine.changing_weights())
         return metrics, score
 
     def evaluate(self, dataset: Dataset, name: str, final: bool) -> Metrics:
-        """Take the metrics on a data set. What is decoded is written under that name."""
+        """Take the metrics on a data set. What is decoded is written under that name, if any."""
 
         def decode() -> Metrics:
             decoded = self._task.decode(dataset, self._engine.lanes, final)
-            if decoded.lines:
+            if decoded.lines and name:
                 text = "".join(f"{line}\n" for line in decoded.lines)
                 self._run.write_output(f"{name}.txt", text)
             return decoded.metrics
 
-        metrics = self._task.metrics(sum_over(self._engine, dataset))
-        if not math.isfinite(float(metrics["loss"])):
+        metrics = summed_metrics(self._task, self._engine, dataset)
+        if not math.isfinite(float(metrics.get("loss", 0))):
             return metrics
         with self._engine.gathered(), torch.no_grad():
             return metrics | self._engine.world.on_main(decode)
 
-    def calibrate(self) -> Flat:
-        """Let the task choose the settings that depend on the final weights."""
-        self._task.model.eval()
-        choose = partial(self._task.calibrate, self._splits.valid, self._engine.lanes)
+    def calibrated(self) -> tuple["Validator", Flat]:
+        """Let a copy of the task choose the settings that depend on the present weights."""
+        task = copy(self._task)
+        self._engine.begin_evaluation()
+        choose = partial(task.calibrate, self._splits.valid, self._engine.lanes)
         with self._engine.gathered(), torch.no_grad():
-            return self._engine.world.on_main(choose)
+            chosen = self._engine.world.on_main(choose)
+        return Validator(task, self._engine, self._splits, self._settings, self._run), chosen
 
     def _score(self, metrics: Metrics) -> float:
         if not weights_are_finite(self._engine) or not math.isfinite(float(metrics["loss"])):

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, islice
 
+from seqloom.errors import InputError, quoted, saying_things_once
 from seqloom.formats.names import LABELS, TEXTS, is_among, words_of
 from seqloom.formats.tables import note_left_out, read_every_row, read_table
 from seqloom.formats.tables.header import Chosen, Columns, Row, TwoReadings
-from seqloom.formats.text import plain_name, single_spaced
+from seqloom.formats.tables.labels import number_in, plain_label
+from seqloom.formats.text import plain_name
 
 _FIRST = ("text", "sentence1", "sentence 1", "text1", "text 1", "text a", "premise", "question1")
 _ALONE = ("sentence", "utterance", "review", "message", "tweet", "comment", "content", "question")
@@ -22,6 +25,9 @@ _SECOND = (
     "question2",
 )
 _LABEL = ("label", "labels", "gold label", "class", "category", "intent", "sentiment", "target")
+_LESSER_LABEL = ("tags", "categories", "score", "rating", "similarity")
+_QUERY = ("anchor", "query", "question")
+_MATCH = ("positive", "answer", "passage", "document")
 _NEVER_DATA = {"text", "label", "labels", "class", "category"}
 _NOTES = "comment note remark"
 _PROSE_BYTES = 15
@@ -29,12 +35,11 @@ _PROSE_LETTERS = 0.8
 
 _NULLS = {"", "nan", "<na>", "#n/a", "null", "\\n"}
 _MAYBE_NULLS = {"na", "n/a", "?", "-", "unlabelled", "unlabeled"}
-_WHOLE_NUMBER = re.compile(r"\+?(-?\d+)(?:[.,]00?)?")
 _SAMPLE_ROWS = 1000
 
 
 class TextColumns(Columns):
-    optional = ("label",)
+    optional = takes_lists = ("label",)
 
     def are_names(self, cells: Sequence[str]) -> bool:
         return super().are_names(cells) or not _NEVER_DATA.isdisjoint(map(plain_name, cells))
@@ -69,8 +74,12 @@ class TextColumns(Columns):
 
 def label_columns(chosen: Chosen) -> TextColumns:
     if len(chosen or ()) > 2:
-        return TextColumns({"text": _FIRST, "second text": _SECOND, "label": _LABEL})
-    return TextColumns({"text": _FIRST + _ALONE, "label": _LABEL}, [] if chosen else [_SECOND])
+        return TextColumns(
+            {"text": _FIRST, "second text": _SECOND, "label": _LABEL + _LESSER_LABEL}
+        )
+    return TextColumns(
+        {"text": _FIRST + _ALONE, "label": _LABEL + _LESSER_LABEL}, [] if chosen else [_SECOND]
+    )
 
 
 def read_labelled(path: str, encoding: str, chosen: Chosen, unlabelled: str) -> Iterator[Row]:
@@ -83,7 +92,7 @@ def read_labelled(path: str, encoding: str, chosen: Chosen, unlabelled: str) -> 
     if unlabelled == "auto":
         markers = _NULLS | _MAYBE_NULLS | {"none"}
         others = {plain_label(row.cells[place]) for row in sample} - markers
-        nulls = markers if others and all(map(is_whole_number, others)) else _NULLS
+        nulls = markers if others and None not in map(number_in, others) else _NULLS
     left_out = []
     for line, cells in chain(sample, rows):
         label = cells.pop(place)
@@ -115,16 +124,6 @@ def is_header(line: str) -> bool:
     return are_short and not {*_FIRST, *_ALONE}.isdisjoint(map(plain_name, cells))
 
 
-def plain_label(label: str) -> str:
-    """Fold the ways in which one label is written: `Positive` and `positive`, `1.0` and `1`."""
-    number = _WHOLE_NUMBER.fullmatch(label)
-    return number[1] if number else single_spaced(label).casefold()
-
-
-def is_whole_number(label: str) -> bool:
-    return bool(_WHOLE_NUMBER.fullmatch(label))
-
-
 def doubtful_labels(labels: Sequence[str]) -> list[str]:
     """List those that may mean no label. -1 is a class on a scale that is centred on 0."""
     plain = set(map(plain_label, labels))
@@ -141,3 +140,26 @@ def _are_prose(cells: list[str]) -> bool:
     is_long = len(text.encode(errors="replace")) >= _PROSE_BYTES * len(cells)
     is_varied = 2 * len(set(cells)) > len(cells)
     return has_words and is_long and is_varied and letters >= _PROSE_LETTERS * len(text)
+
+
+def read_pairs_of_texts(path: str, encoding: str, chosen: Chosen) -> Iterator[Row]:
+    """Yield each row's two texts and, if the table has scores, its score."""
+    roles = {"text": _QUERY + _FIRST, "second text": _MATCH + _SECOND}
+    scored = TextColumns(roles | {"label": _LESSER_LABEL + _LABEL})
+    has_scores = len(chosen or ()) > 2
+    if not chosen:
+        with suppress(InputError), saying_things_once(silent=True):
+            sample = islice(read_table(path, encoding, scored), _SAMPLE_ROWS)
+            has_scores = any(row.cells[2] for row in sample)
+    left_out = []
+    for row in read_table(path, encoding, scored if has_scores else TextColumns(roles), chosen):
+        if not all(row.cells) or (has_scores and plain_label(row.cells[2]) in _NULLS):
+            left_out.append(row.line)
+        elif has_scores and number_in(row.cells[2]) is None:
+            raise InputError(
+                f"{path}, line {row.line}: the score {quoted(row.cells[2:])} is not a number; "
+                "name the two texts, and any score, with data.columns"
+            )
+        else:
+            yield row
+    note_left_out(path, left_out, "rows that lack a text or their score")

@@ -7,14 +7,17 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from seqloom.kernels.cpu.kernel import Kernel, across_rows, compiles, each_block, each_row, exceeds
-from seqloom.kernels.cpu.products import by_weight, matmul, weight_gradient
+from seqloom.kernels.cpu.products import by_weight, input_gradient, weight_gradient
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, rectify: bool = False) -> Tensor:
     """Compute `F.linear`, and with `rectify` the ReLU of that."""
-    if x.dim() != 2 or not compiles(x) or torch.is_autocast_enabled("cpu"):
+    if not compiles(x) or torch.is_autocast_enabled("cpu"):
         out = F.linear(x, weight, bias)
         return out.relu() if rectify else out
+    if x.dim() != 2:
+        rows = linear(x.reshape(-1, x.shape[-1]), weight, bias, rectify)
+        return rows.view(*x.shape[:-1], len(weight))
     if torch.is_grad_enabled():
         return _Linear.apply(x, weight, bias, rectify)
     return by_weight(x, weight, bias, rectify)
@@ -48,7 +51,7 @@ class _Linear(torch.autograd.Function):
         elif needs_bias:
             d_bias = d_out.sum(0)
         return (
-            matmul(d_out, weight) if needs_x else None,
+            input_gradient(d_out, weight) if needs_x else None,
             weight_gradient(d_out, x) if needs_weight else None,
             d_bias if needs_bias else None,
             None,

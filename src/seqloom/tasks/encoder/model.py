@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from seqloom.data.dataset import Batch
-from seqloom.data.layout import Ids, RowMajor
+from seqloom.data.layout import Ids, Indices, RowMajor
 from seqloom.kernels.cpu.dropout import dropout
+from seqloom.kernels.devices import take
 from seqloom.nn.layers import Embedding, initialise, normal_matrix
 from seqloom.nn.positions import sinusoids
 from seqloom.nn.stages import Stage, Stages
@@ -43,15 +44,16 @@ class SequenceBatch(Batch):
 
 def marked(parts: Sequence[list[int]], tokenizer: WordPieces) -> Ids:
     """Put the markers round the ids of a text or a pair. The result is (length, 2)."""
-    rows = [(tokenizer.start_id, 0)]
-    for segment, ids in enumerate(parts):
-        rows += [(token, segment) for token in (*ids, tokenizer.end_id)]
-    return np.array(rows, np.int64)
+    first, *second = parts
+    rows = [(token, 0) for token in (tokenizer.start_id, *first)]
+    for ids in second:
+        rows += [(token, 0) for token in tokenizer.between] + [(token, 1) for token in ids]
+    return np.array([*rows, (tokenizer.end_id, len(second))], np.int64)
 
 
-def shortened(parts: list[list[int]], longest: int) -> list[list[int]]:
+def shortened(parts: list[list[int]], longest: int, tokenizer: WordPieces) -> list[list[int]]:
     """Cut a text or a pair so that it fits with its markers. The longer part loses first."""
-    room = longest - 1 - len(parts)
+    room = longest - 2 - len(tokenizer.between) * (len(parts) - 1)
     if len(parts) == 1:
         return [parts[0][:room]]
     first, second = parts
@@ -63,6 +65,10 @@ def shortened(parts: list[list[int]], longest: int) -> list[list[int]]:
 
 class BertEncoder(nn.Module):
     """Embeddings and a stack of post-norm encoder layers. A subclass adds the heads."""
+
+    parts = ("embeddings", "encoder")
+    """The modules that are no head's."""
+    words = "embeddings.words"
 
     def __init__(self, tokens: int, settings: BertModelSettings) -> None:
         super().__init__()
@@ -91,6 +97,13 @@ class BertEncoder(nn.Module):
     def forward(self, batch: SequenceBatch) -> Tensor:
         """Return the last layer's output, as (positions, width)."""
         return through_layers(self.encoder, self.embeddings(batch), batch.layout)
+
+    def output_at(self, batch: SequenceBatch, places: Indices) -> Tensor:
+        """Return those rows of what `forward` gives. The last block works on no others."""
+        layers: list[Any] = list(self.encoder)
+        before = [*layers[:-1], layers[-1].attention]
+        x = through_layers(before, self.embeddings(batch), batch.layout)
+        return layers[-1].feed_forward(take(x, places))
 
     def stages(self) -> Stages:
         def encode(layer: nn.Module, batch: SequenceBatch, x: Tensor) -> Tensor:

@@ -1,13 +1,20 @@
-"""BERT's settings."""
+"""BERT's settings, and those that every encoder has."""
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from seqloom.settings.data import VOCABULARY_LIMIT, DataSettings
-from seqloom.settings.recipe import AttentionModelSettings, RecipeSettings, SizedModelSettings
+from seqloom.settings.recipe import (
+    AttentionModelSettings,
+    DecodeSettings,
+    LoraSettings,
+    RecipeSettings,
+    SizedModelSettings,
+)
 from seqloom.settings.schema import (
     AT_INFERENCE,
+    LOCAL,
     TRAINING_ONLY,
     WHEN_FINE_TUNING,
     Count,
@@ -102,12 +109,62 @@ class BertTrainSettings(TrainSettings):
     """What picks the best model, and what patience and the schedule watch."""
 
 
+class EncoderDecodeSettings(DecodeSettings):
+    prompt: str | None = None
+    """For `embed`, the name of one of a published model's prompts, such as `query`, in place of its
+    default one."""
+
+
+class TunedTrainSettings(TrainSettings):
+    divisor: ClassVar[Any] = "tokens"  # type: ignore[misc]  # the loss has its own count
+    tune: Annotated[
+        Literal["auto", "all", "lora"], when("train.init_from"), WHEN_FINE_TUNING, LOCAL
+    ] = "auto"
+    """What is trained of the start: its own weights, or LoRA's adapters of its linear layers."""
+    freeze_words: Annotated[bool, WHEN_FINE_TUNING] = False
+    """Leave the word embeddings as they are."""
+    word_rate: Annotated[
+        Positive | None,
+        when("train.init_from"),
+        when("train.freeze_words", False),
+        WHEN_FINE_TUNING,
+        LOCAL,
+    ] = None
+    """Train only the embeddings of tokens that the training data has, at this multiple of the
+    learning rate. That saves much time and memory if the vocabulary is large."""
+
+
+class TunedSettings(RecipeSettings):
+    """Those of a task that puts a trained encoder to use."""
+
+    vocab: WordPieceSettings = WordPieceSettings()
+    model: BertModelSettings = BertModelSettings()
+    train: TunedTrainSettings
+    lora: LoraSettings = LoraSettings()
+    decode: EncoderDecodeSettings = EncoderDecodeSettings()
+
+    defaults = {
+        "vocab.keep_marks": True,
+        "model.width": 128,
+        "model.ffn": 256,
+        "model.dropout": 0.1,
+        "batch.size": 32,
+        "batch.mixed": True,
+        "optimizer.weight_decay": 0.1,
+        "schedule.name": "linear",
+        "schedule.warmup": 0.06,
+        "train.epochs": 10,
+        "train.final": "last",
+    }
+
+
 class BertSettings(RecipeSettings):
     data: DocumentDataSettings = DocumentDataSettings()
     vocab: WordPieceSettings = WordPieceSettings()
     masking: MaskSettings = MaskSettings()
     model: PretrainingModelSettings = PretrainingModelSettings()
     train: BertTrainSettings
+    decode: EncoderDecodeSettings = EncoderDecodeSettings()
 
     defaults = SIZES.standard | {
         "vocab.keep_marks": True,

@@ -1,9 +1,10 @@
-"""BERT's tokenizer, by Hugging Face's tokenizers."""
+"""An encoder's tokenizer, by Hugging Face's tokenizers."""
 
 import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from copy import deepcopy
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 import tokenizers
 from tokenizers.normalizers import BertNormalizer
-from tokenizers.pre_tokenizers import BertPreTokenizer
+from tokenizers.pre_tokenizers import BertPreTokenizer, ByteLevel
 from tokenizers.processors import BertProcessing
 
 from seqloom.data.tokenizers import PIECE_CHARACTERS, Tokenizer, encode_in_pieces
@@ -37,12 +38,17 @@ _OPTIONS = {
 
 
 class WordPieces(Tokenizer):
-    """Its `backend` is the library's own, and its end marker is `[SEP]`."""
+    """Its `backend` is the library's own, and its end marker is `[SEP]` or `</s>`.
 
-    def __init__(self, backend: Any, origin: object) -> None:
+    That of a published model may cut words in another way, as SentencePiece does.
+    """
+
+    def __init__(self, backend: Any, origin: object, is_stock: bool = False) -> None:
+        """The tokenizer of a stock module says itself how it marks a pair."""
+        backend.no_padding()
+        backend.no_truncation()
         entries = backend.get_vocab()
-        is_sentencepiece = "[CLS]" not in entries and "<s>" in entries
-        markers = _SENTENCEPIECE_MARKERS if is_sentencepiece else MARKERS
+        markers = _markers_of(backend, entries, is_stock)
         if missing := [marker for marker in markers[1:] if marker not in entries]:
             raise InputError(f"{origin} is not a BERT vocabulary: it lacks {', '.join(missing)}")
         if max(entries.values()) >= VOCABULARY_LIMIT:
@@ -51,13 +57,15 @@ class WordPieces(Tokenizer):
             role: x for role, x in zip(_MARKER_ROLES, markers, strict=True) if x in entries
         }
         self.unknown_id, self.start_id, self.end_id, self.mask_id = map(entries.get, markers[1:])
-        backend.no_padding()
-        backend.no_truncation()
-        backend.add_special_tokens(list(self.markers.values()))
-        # We put the markers in ourselves. This makes an export do so in the same way.
-        backend.post_processor = BertProcessing(
-            (markers[3], self.end_id), (markers[2], self.start_id)
-        )
+        if not is_stock:
+            backend.add_special_tokens(list(self.markers.values()))
+            # We put the markers in ourselves. This makes an export do so in the same way.
+            backend.post_processor = BertProcessing(
+                (markers[3], self.end_id), (markers[2], self.start_id)
+            )
+        self.is_stock = is_stock
+        self.between: list[int] = backend.encode("", "").ids[1:-1]
+        """The markers between the texts of a pair."""
         self.backend = backend
         size = max(entries.values()) + 1
         self.symbols = [backend.id_to_token(index) or "" for index in range(size)]
@@ -66,7 +74,7 @@ class WordPieces(Tokenizer):
         self.is_ordinary = ~np.isin(np.arange(size), self.special_ids)
 
     @classmethod
-    def read(cls, path: Path, lower_case: bool = True) -> Self:
+    def read(cls, path: Path, lower_case: bool = True, is_stock: bool = False) -> Self:
         """Read a `tokenizer.json`, or a `vocab.txt` with a piece on each line.
 
         As in transformers, a `tokenizer_config.json` beside it sets the normaliser's options, and
@@ -92,7 +100,7 @@ class WordPieces(Tokenizer):
         if isinstance(backend.normalizer, BertNormalizer):
             for name, value in options.items():
                 setattr(backend.normalizer, name, value)
-        return cls(backend, path)
+        return cls(backend, path, is_stock)
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
         """Encode text for pre-training, where corpora spell the unknown word `<unk>`."""
@@ -106,7 +114,8 @@ class WordPieces(Tokenizer):
 
     def encode_words(self, words: Sequence[str]) -> list[list[int]]:
         """Encode each word as it would be after a space."""
-        return encode_in_pieces(words, self._encode)
+        space = " " * isinstance(self.backend.pre_tokenizer, ByteLevel)
+        return encode_in_pieces([space + word for word in words], self._encode)
 
     def extended(self, lines: Iterable[str], size: int) -> Self:
         description = json.loads(self.backend.to_str())
@@ -122,7 +131,7 @@ class WordPieces(Tokenizer):
         entries |= {piece: index for index, piece in enumerate(new, len(self))}
         description["model"]["vocab"] = entries
         backend = tokenizers.Tokenizer.from_str(json.dumps(description))
-        return type(self)(backend, "the extended vocabulary")
+        return type(self)(backend, "the extended vocabulary", self.is_stock)
 
     def decode(self, ids: Sequence[int]) -> str:
         return " ".join(self.symbols[index] for index in ids).replace(" ##", "")
@@ -130,14 +139,21 @@ class WordPieces(Tokenizer):
     def save(self, folder: Path) -> None:
         (folder / "tokenizer.json").write_bytes(self.backend.to_str().encode())
 
-    def export(self, folder: Path, options: dict[str, Any]) -> None:
-        """Write it for transformers, with those options, and as a `vocab.txt`."""
-        (folder / "vocab.txt").write_bytes("".join(f"{x}\n" for x in self.symbols).encode())
+    def export(self, folder: Path, options: dict[str, Any], for_words: bool = False) -> None:
+        """Write it for transformers, with those options, and BERT's also as a `vocab.txt`."""
+        names = ["input_ids", "attention_mask"]
+        if not self.is_stock:
+            (folder / "vocab.txt").write_bytes("".join(f"{x}\n" for x in self.symbols).encode())
+            names.insert(1, "token_type_ids")
         if isinstance(normalizer := self.backend.normalizer, BertNormalizer):
             options = options | {key: getattr(normalizer, name) for key, name in _OPTIONS.items()}
-        inputs = {"model_input_names": ["input_ids", "token_type_ids", "attention_mask"]}
+        inputs = {"model_input_names": names}
         padding = {"pad_token": self.markers["unk_token"]}  # any will do, as the mask hides it
-        export_tokenizer(self.backend, folder, options | inputs | padding | self.markers)
+        backend = deepcopy(self.backend)
+        if for_words and isinstance(backend.pre_tokenizer, ByteLevel):
+            backend.pre_tokenizer.add_prefix_space = True
+            options = options | {"add_prefix_space": True}
+        export_tokenizer(backend, folder, options | inputs | padding | self.markers)
 
     @cached_property
     def identity(self) -> str:
@@ -176,6 +192,15 @@ def make_backend(pieces: Iterable[str], **options: Any) -> Any:
     backend.pre_tokenizer = BertPreTokenizer()
     backend.decoder = tokenizers.decoders.WordPiece()
     return backend
+
+
+def _markers_of(backend: Any, entries: dict[str, int], is_stock: bool) -> Sequence[str]:
+    if not is_stock:
+        return _SENTENCEPIECE_MARKERS if "[CLS]" not in entries and "<s>" in entries else MARKERS
+    pad, unknown, *others = (
+        MARKERS if "[CLS]" in backend.encode("").tokens else _SENTENCEPIECE_MARKERS
+    )
+    return pad, getattr(backend.model, "unk_token", None) or unknown, *others
 
 
 def _words(text: str, backend: Any) -> list[str]:

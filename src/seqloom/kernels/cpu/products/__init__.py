@@ -4,7 +4,7 @@ The choice follows from the device, the instruction set and the shape, and never
 results repeat. No flag of PyTorch's is read or changed, but for autocast.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from threading import Lock
@@ -27,6 +27,7 @@ __all__ = [
     "add_product",
     "by_weight",
     "fastest_precision",
+    "input_gradient",
     "instruction_set",
     "matmul",
     "matmul_stacks",
@@ -41,12 +42,19 @@ class Arithmetic:
     """Says in which precision float32 tensors on the CPU are multiplied. Sums are never lowered.
 
     With `frozen`, no weight changes for as long as this object is used, so each is packed once.
-    int8 needs that, and serves only for products by weights.
+    int8 needs that, and serves only for products by weights. `fixed` lists those that do not change
+    where others do.
     """
 
-    def __init__(self, precision: Precision = Precision.FLOAT32, frozen: bool = False) -> None:
+    def __init__(
+        self,
+        precision: Precision = Precision.FLOAT32,
+        frozen: bool = False,
+        fixed: Collection[Tensor] = (),
+    ) -> None:
         self.precision = precision
         self.frozen = frozen
+        self.fixed = set(fixed)
         self.packed: dict[tuple[Any, ...], Packed] = {}
 
     @contextmanager
@@ -92,18 +100,26 @@ def matmul_stacks(left: Tensor, right: Tensor, symmetric: bool = False) -> Tenso
 
 def by_weight(x: Tensor, weight: Tensor, bias: Tensor | None, rectify: bool = False) -> Tensor:
     """Return `x @ weight.T + bias`, through a ReLU if `rectify`. This has no gradient."""
-    is_frozen = _current.get().frozen and compiles(x)
+    is_frozen = _is_packed_once(x, weight)
     if not is_frozen and not _suits_micro_kernel(x.shape[0], x, weight):
         out = _by_library(x, weight.T, bias)
         return out.relu_() if rectify else out
     out = x.new_empty((x.shape[0], weight.shape[0]))
     addend = None if bias is None else bias.numpy(force=True)[None]
     if is_frozen:
-        rows = np.ascontiguousarray(x.numpy(force=True))
-        multiply_by_packed(out.numpy(), addend, rows, _packed(_as_array(weight)), rectify)
+        _by_kept(out, addend, x, _as_array(weight), rectify)
     else:
         factors = _as_array(x), _as_array(weight)
         multiply(out.numpy(), addend, *factors, _unpacked_precision(), rectify)
+    return out
+
+
+def input_gradient(d_out: Tensor, weight: Tensor) -> Tensor:
+    """Return `d_out @ weight`."""
+    if not _is_packed_once(d_out, weight):
+        return matmul(d_out, weight)
+    out = d_out.new_empty((len(d_out), weight.shape[1]))
+    _by_kept(out, None, d_out, _as_array(weight).T, False)
     return out
 
 
@@ -127,7 +143,10 @@ def pack(weight: Tensor) -> Any:
     A library rearranges the weights on every call, which for the 10 to 60 rows of one time step
     costs about as much as the arithmetic.
     """
-    return _packed(_as_array(weight).T) if compiles(weight) else weight
+    if not compiles(weight):
+        return weight
+    arithmetic, columns = _current.get(), _as_array(weight).T
+    return _kept(columns) if arithmetic.frozen else pack_columns(columns, arithmetic.precision)
 
 
 def add_product(out: Tensor, x: Tensor, weight: Any, step: int) -> None:
@@ -174,10 +193,20 @@ def _by_library(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tens
     return product if bias is None else product.to(bias.dtype).add_(bias)
 
 
-def _packed(columns: Any) -> Packed:
+def _is_packed_once(x: Tensor, weight: Tensor) -> bool:
     arithmetic = _current.get()
-    if not arithmetic.frozen:
-        return pack_columns(columns, arithmetic.precision)
+    if arithmetic.frozen:
+        return compiles(x)
+    return weight in arithmetic.fixed and _suits_micro_kernel(_FEWEST_ROWS, x, weight)
+
+
+def _by_kept(out: Tensor, addend: Any, x: Tensor, columns: Any, rectify: bool) -> None:
+    rows = np.ascontiguousarray(x.numpy(force=True))
+    multiply_by_packed(out.numpy(), addend, rows, _kept(columns), rectify)
+
+
+def _kept(columns: Any) -> Packed:
+    arithmetic = _current.get()
     key = (columns.ctypes.data, columns.shape, columns.strides)
     with _packing:  # all lanes come to a weight at about the same time
         if key not in arithmetic.packed:

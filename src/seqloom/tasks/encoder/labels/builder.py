@@ -1,12 +1,13 @@
 """Building a classifier or a tagger, from a trained encoder or from nothing."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
-import torch
+import numpy as np
 
 from seqloom.data.corpora import ExampleIndex
 from seqloom.data.dataset import Splits
@@ -15,16 +16,21 @@ from seqloom.data.holding_out import HoldingOut, Split, hold_out
 from seqloom.data.layout import Indices
 from seqloom.errors import InputError, log, quoted
 from seqloom.formats.conll import mark_entities
-from seqloom.formats.tables.texts import doubtful_labels, is_whole_number, plain_label
+from seqloom.formats.tables.labels import LabelKind, is_whole_number, kind_of_labels, plain_label
+from seqloom.formats.tables.texts import doubtful_labels
+from seqloom.pretrained.tuning import HIGHEST_RATE
 from seqloom.runs.outcome import Baseline
-from seqloom.runs.weights import inherit, weights_of
 from seqloom.settings.schema import Flat
-from seqloom.tasks.builder import Bundle, TextBuilder, extend_tokenizer
+from seqloom.tasks.builder import Bundle
+from seqloom.tasks.encoder.assets import EncoderAssets
+from seqloom.tasks.encoder.builder import EncoderBuilder
 from seqloom.tasks.encoder.labels.classifier import Classifier
 from seqloom.tasks.encoder.labels.corpus import LabelledText
 from seqloom.tasks.encoder.labels.examples import (
     LabelAssets,
     LabelledCorpora,
+    Outputs,
+    count_meanings,
     find_tables,
     respelled,
 )
@@ -35,76 +41,61 @@ from seqloom.tasks.encoder.labels.findings import (
     find_stray_tags,
     find_unseen_labels,
 )
+from seqloom.tasks.encoder.labels.model import BertLabeller, Labeller, StockLabeller
 from seqloom.tasks.encoder.labels.samples import show_labels
 from seqloom.tasks.encoder.labels.settings import ClassifySettings, LabelSettings, TagSettings
 from seqloom.tasks.encoder.labels.tagging.parts import find_tagged_files
 from seqloom.tasks.encoder.labels.tagging.tagger import Tagger
-from seqloom.tasks.encoder.labels.task import Labeller, LabelTask
-from seqloom.tasks.encoder.model import STD
-from seqloom.tasks.encoder.vocabulary import Folding, make_tokenizer
-from seqloom.tasks.encoder.wordpiece import WordPieces
+from seqloom.tasks.encoder.labels.task import TASKS
+from seqloom.tasks.encoder.vocabulary import Folding
 from seqloom.tasks.samples import Samples
 from seqloom.terminal import command_line
 
 S = TypeVar("S", bound=LabelSettings)
 
-_RATE_TIMES_SIZE = 0.4
-"""A fine-tuning rate times the encoder's layers and width. It gives BERT base 0.000043."""
-_HEAD_RATE = 0.004
-_LARGE_EMBEDDING = 4_000_000
+VALUE = "value"
+"""The label of the one output of a model of numbers."""
+_IN_WORDS = {
+    "several": "a list of labels (data.label_kind)",
+    "number": "a number (data.label_kind)",
+}
 
 
-class LabelBuilder(TextBuilder[S, LabelAssets, Labeller, LabelledCorpora]):
+class LabelBuilder(EncoderBuilder[S, LabelAssets, Labeller, LabelledCorpora]):
     """Does what is the same for texts and for words."""
 
-    exports = {"transformers": "seqloom.tasks.encoder.labels.loaded"}
-    is_on_hub = True
-    starts_from = ("bert", "classify", "tag")
     baselines = (
         Baseline("f1", "entity F1", "silence_f1", "finding no entity", True),
         Baseline("accuracy", "accuracy", "majority_accuracy", "the commonest label", True),
+        Baseline("micro_f1", "micro F1", "majority_f1", "the commonest label", True),
+        Baseline("rmse", "RMSE", "mean_rmse", "the mean", False),
     )
-    enough_data = 5000, "tokens"
 
     pools: ClassVar[bool]
     """Whether a whole text gets one label, and not each of its words."""
 
     @classmethod
-    def implied_by(cls, source: Bundle) -> Flat:
-        """A trained encoder wants a gentle rate, and the gentler the larger it is."""
-        shape = source.settings.model
-        lr = min(_RATE_TIMES_SIZE / (shape.layers * shape.width), _HEAD_RATE)
-        is_large = len(source.assets.tokenizer) * shape.width > _LARGE_EMBEDDING
-        return {
-            "optimizer.name": "adamw",
-            "optimizer.lr": float(f"{lr:.2g}"),
-            "optimizer.weight_decay": 0.01,
-            "model.head_rate": min(round(_HEAD_RATE / lr), 1000),
+    def implied_by(cls, source: Bundle, chosen: Flat) -> Flat:
+        implied = super().implied_by(source, chosen)
+        return implied | {
+            "model.head_rate": min(round(HIGHEST_RATE / implied["optimizer.lr"]), 1000),
             "train.subword_dropout": 0,
             "train.token_dropout": 0,
-            "train.freeze_words": is_large,
         }
-
-    def learn_assets(self) -> LabelAssets:
-        vocab = self.settings.vocab
-        return self._assets_with(make_tokenizer(vocab, self.training_origin, self._training_lines))
-
-    def adapt_assets(self, assets: Any) -> LabelAssets:
-        size = self.settings.vocab.size
-        return self._assets_with(extend_tokenizer(assets.tokenizer, self._training_lines(), size))
 
     def load_assets(self, folder: Path) -> LabelAssets:
         return LabelAssets.load(folder)
 
     def read(self, assets: LabelAssets, paths: Sequence[str]) -> LabelledText:
         text = self.open(paths)
-        if text.has_pairs != assets.has_pairs:
+        if assets.has_pairs not in (None, text.has_pairs):
             kinds = ["single texts", "pairs"]
             raise InputError(
                 f"{text.name} is read as {kinds[text.has_pairs]}, but the model is trained on "
-                f"{kinds[assets.has_pairs]}; name the columns to read with data.columns"
+                f"{kinds[not text.has_pairs]}; name the columns to read with data.columns"
             )
-        self._refuse_doubtful(text, assets.labels)
+        if assets.outputs.kind == "class":
+            self._refuse_doubtful(text, assets.labels)
         return self._dataset(text, None, assets, seed=None)
 
     def read_training(self, assets: LabelAssets) -> tuple[LabelledText, LabelledText | None]:
@@ -120,68 +111,88 @@ class LabelBuilder(TextBuilder[S, LabelAssets, Labeller, LabelledCorpora]):
         return found
 
     def make_model(self, assets: LabelAssets) -> Labeller:
-        model = Labeller(len(assets.tokenizer), len(assets.labels), self.settings.model, self.pools)
-        model.embeddings.words.requires_grad_(not self.settings.train.freeze_words)
-        return model
+        parts = len(assets.tokenizer), assets.outputs, self.settings.model, self.pools
+        model = StockLabeller(assets.config, *parts) if assets.config else BertLabeller(*parts)
+        return self.with_words_as_set(model)
 
-    @torch.no_grad()
     def inherit(self, bundle: Bundle, source: Bundle) -> None:
         """Take the encoder. A model of this task also hands on what it knows of the same labels."""
-        model = bundle.model
-        new_words = model.embeddings.words.weight[len(source.assets.tokenizer) :]
-        drawn = new_words / STD
-        for part in "embeddings", "encoder":
-            inherit(*(weights_of(getattr(x, part)) for x in (model, source.model)))
-        if self.settings.train.freeze_words:  # they will not move, so they must differ at once
-            new_words += drawn * source.model.embeddings.words.weight.std()
-        model.head.reset()
-        if source.settings.task != self.settings.task:
-            return
-        if self.pools:
-            model.head.pooler.load_state_dict(source.model.head.pooler.state_dict())
-        old_rows = {label: row for row, label in enumerate(source.assets.labels)}
-        for name, weight in model.head.output.named_parameters():
-            for row, label in enumerate(respelled(bundle.assets.labels, source.assets.labels)):
-                if label in old_rows:
-                    weight[row] = getattr(source.model.head.output, name)[old_rows[label]]
+        super().inherit(bundle, source)
+        bundle.model.head.reset()
+        if source.settings.task == self.settings.task:
+            rows = _shared_rows(bundle.assets.outputs, source.assets.outputs)
+            bundle.model.head.take_over(source.model.head, list(rows), list(rows.values()))
 
-    def make_task(self, model: Labeller, assets: LabelAssets) -> LabelTask:
-        has_entities = not self.pools and mark_entities(assets.labels)
-        if self.settings.train.metric == "f1" and not has_entities:
+    def can_do_task(self, source: Bundle, assets: LabelAssets) -> bool:
+        if not super().can_do_task(source, assets):
+            return False
+        return len(_shared_rows(assets.outputs, source.assets.outputs)) == len(assets.labels)
+
+    def make_task(self, model: Labeller, assets: LabelAssets) -> Any:
+        task = TASKS[assets.outputs.kind](model, self.settings, assets.labels)
+        if (metric := self.settings.train.metric) not in ("loss", *task.own_metrics):
+            purpose = "is for entities in BIO tags" if metric == "f1" else "is for another kind"
             raise InputError(
-                f"train.metric=f1 is for entities in BIO tags, but the labels are "
-                f"{quoted(assets.labels)}; choose accuracy or macro_f1"
+                f"train.metric={metric} {purpose}, but the labels are {quoted(assets.labels)}; "
+                f"choose {' or '.join(task.own_metrics)}"
             )
-        return LabelTask(model, self.settings.train, has_entities)
+        thresholds = getattr(self.settings.decode, "thresholds", None)
+        if thresholds and assets.outputs.kind != "several":
+            raise InputError("decode.thresholds has no effect unless a text has several labels")
+        if thresholds and len(thresholds) not in (1, len(assets.labels)):
+            raise InputError(f"decode.thresholds needs one number, or {len(assets.labels)}")
+        if self.settings.decode.temperature and assets.outputs.kind == "number":
+            raise InputError("decode.temperature has no effect on a number")
+        return task
 
     def samples(self, bundle: Bundle, dataset: LabelledText) -> Samples:
         return show_labels(self.make_task(bundle.model, bundle.assets), dataset)
 
-    def choose_held_out(self, examples: ExampleIndex) -> Split:
-        return hold_out(examples, self.holding_out, strata=self.training_text.rarest_labels())
+    @cached_property
+    def training_kind(self) -> LabelKind:
+        kind: Any = getattr(self.settings.data, "label_kind", "class")
+        text = self.training_text
+        return kind_of_labels(text.names, text.name) if kind == "auto" else kind
 
-    def _training_lines(self) -> Iterator[str]:
+    def choose_held_out(self, examples: ExampleIndex) -> Split:
+        strata = self.training_text.rarest_labels() if self.training_kind == "class" else None
+        return hold_out(examples, self.holding_out, strata=strata)
+
+    def training_lines(self) -> Iterator[str]:
         return (" ".join(texts) for texts, _ in self.training_text.examples(self.training_items))
 
-    def _assets_with(self, tokenizer: WordPieces) -> LabelAssets:
-        text = self.training_text
-        self._refuse_doubtful(text, [])
+    def assets_with(self, encoder: EncoderAssets, source: EncoderAssets | None) -> LabelAssets:
+        return LabelAssets(encoder.tokenizer, self._outputs(), origin=encoder.origin)
+
+    def _outputs(self) -> Outputs:
+        text, kind = self.training_text, self.training_kind
+        if kind != "class":
+            log.info("%s: reading each label as %s", text.name, _IN_WORDS[kind])
+        if kind == "number":
+            values = text.numbers()[text.labels_of(self.training_items)]
+            if not np.ptp(values):
+                raise _only_one(text, [f"{values[0]:g}"])
+            return Outputs([VALUE], "", text.has_pairs, kind, [values.mean()], values.std())
+        if kind == "class":
+            text.refuse_too_many(text.names, text.names)
+            self._refuse_doubtful(text, [])
         counts = self._classes_of(text)
         labels = sorted(counts)
-        if len(labels) < 2:
-            raise InputError(
-                f"{text.name} has only one label to train on, {quoted(labels)}; if that is the "
-                "wrong column, name the right ones with data.columns"
-            )
-        return LabelAssets(tokenizer, labels, counts.most_common(1)[0][0], text.has_pairs)
+        if len(labels) < (2 if kind == "class" else 1):
+            raise _only_one(text, labels)
+        if kind == "class":
+            return Outputs(labels, counts.most_common(1)[0][0], text.has_pairs)
+        rows = len(self.training_items)
+        odds = [math.log((counts[x] + 0.5) / (max(rows - counts[x], 0) + 0.5)) for x in labels]
+        return Outputs(labels, "", text.has_pairs, kind, odds)
 
     def _classes_of(self, text: LabelledCorpora) -> Counter[str]:
         """Count the training labels, each under its commonest spelling.
 
         In tags other than those of entities, case may tell two apart.
         """
-        counts = text.count_labels(self.training_items).tolist()
-        spellings = +Counter(dict(zip(text.names, counts, strict=True)))
+        meanings = text.meanings(self.training_kind, [])
+        spellings = count_meanings(meanings, text.count_labels(self.training_items))
         if not (self.pools or mark_entities(text.names)):
             return spellings
         are_numbers = all(map(is_whole_number, spellings))
@@ -227,7 +238,7 @@ class LabelBuilder(TextBuilder[S, LabelAssets, Labeller, LabelledCorpora]):
 class ClassifyBuilder(LabelBuilder[ClassifySettings]):
     settings_class = ClassifySettings
     loaded_class = Classifier
-    headlines = {"accuracy": "accuracy"}
+    headlines = {"accuracy": "accuracy", "micro_f1": "micro F1", "spearman": "Spearman"}
     holding_out = HoldingOut("texts", most=2000)
     pools = True
 
@@ -238,10 +249,13 @@ class ClassifyBuilder(LabelBuilder[ClassifySettings]):
 
     def findings(self, splits: Splits) -> list[Finding]:
         named = splits.in_words()
-        found = [*find_misread_columns(named["training"]), *super().findings(splits)]
+        are_classes = named["training"].kind == "class"
+        found = list(find_misread_columns(named["training"])) if are_classes else []
+        found += super().findings(splits)
         for name, dataset in named.items():
             if name == "training" or dataset.text is not named["training"].text:
-                found += [*find_conflicts(dataset, name), *find_empty_texts(dataset, name)]
+                found += find_conflicts(dataset, name) if are_classes else ()
+                found += find_empty_texts(dataset, name)
         return found
 
 
@@ -261,3 +275,17 @@ class TagBuilder(LabelBuilder[TagSettings]):
 
     def findings(self, splits: Splits) -> list[Finding]:
         return [*find_stray_tags(splits.in_words()["training"]), *super().findings(splits)]
+
+
+def _shared_rows(ours: Outputs, theirs: Outputs) -> dict[int, int]:
+    """Map each of our outputs that another model has to its row there."""
+    rows = {label: row for row, label in enumerate(theirs.labels) if ours.kind == theirs.kind}
+    labels = enumerate(respelled(ours.labels, theirs.labels))
+    return {row: rows[label] for row, label in labels if label in rows}
+
+
+def _only_one(text: LabelledCorpora, labels: list[str]) -> InputError:
+    return InputError(
+        f"{text.name} has only one label to train on, {quoted(labels)}; if that is the wrong "
+        "column, name the right ones with data.columns"
+    )

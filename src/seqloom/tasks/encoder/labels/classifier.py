@@ -13,30 +13,44 @@ from seqloom.tasks.loaded import normalise_lines
 R = TypeVar("R")
 
 
-class Classified(TypedDict):
+class Classified(TypedDict, total=False):
+    """It has `label` or `labels`, with `probabilities`, or else `value`."""
+
     label: str
+    labels: list[str]
     probabilities: dict[str, float]
     """Of every label, the likeliest first."""
+    value: float
 
 
 class Classifier(LoadedLabeller):
-    """Gives a label to a text, or to a pair of texts."""
+    """Gives a text, or a pair of texts, a label, several labels or a number."""
 
-    def classify(self, texts: Iterable[str | tuple[str, str]], *, first_line: int = 1) -> list[str]:
-        """Return each text's label. A pair is a tuple, or a line with a tab between the two."""
-        return self._answers(texts, first_line, lambda row: self._assets.labels[row.argmax()])
+    def classify(self, texts: Iterable[str | tuple[str, str]], *, first_line: int = 1) -> list[Any]:
+        """Return each text's answer. A pair is a tuple, or a line with a tab between the two."""
+        return self._answers(texts, first_line, self._answer)
 
     def classify_with_probabilities(
         self, texts: Iterable[str | tuple[str, str]], *, first_line: int = 1
     ) -> list[Classified]:
-        """Return each text's label, and the probability of every label."""
-        labels = self._assets.labels
+        """Return each text's answer, and the probability of every label."""
+        labels, kind = self._assets.labels, self._assets.outputs.kind
 
-        def answer(row: NDArray[Any]) -> Classified:
+        def described(row: NDArray[Any]) -> Classified:
+            if kind == "number":
+                return Classified(value=self._answer(row))
             ranked = {labels[x]: float(row[x]) for x in np.argsort(-row, kind="stable")}
-            return Classified(label=next(iter(ranked)), probabilities=ranked)
+            if kind == "several":
+                return Classified(labels=self._answer(row), probabilities=ranked)
+            return Classified(label=self._answer(row), probabilities=ranked)
 
-        return self._answers(texts, first_line, answer)
+        return self._answers(texts, first_line, described)
+
+    def _answer(self, row: NDArray[Any]) -> Any:
+        kind = self._assets.outputs.kind
+        if kind == "class":
+            return self._assets.labels[row.argmax()]
+        return self._task.chosen(row) if kind == "several" else float(row[0])
 
     def _answers(
         self, texts: Iterable[Any], first_line: int, answer: Callable[[NDArray[Any]], R]
@@ -44,7 +58,7 @@ class Classifier(LoadedLabeller):
         """Make each text's answer from its probabilities, which are kept only for a batch."""
         texts = listed(texts, "texts")
         are_pairs = {isinstance(x, str) and x.strip().count("\t") == 1 for x in texts if x}
-        if first_line == 1 and are_pairs == {True} and not self._assets.has_pairs:
+        if first_line == 1 and are_pairs == {True} and self._assets.has_pairs is False:
             raise InputError(
                 "line 1: expected one text, but every line has two, with a tab between; the model "
                 "is not trained on pairs"
@@ -59,13 +73,15 @@ class Classifier(LoadedLabeller):
         has_pairs = self._assets.has_pairs
         if not isinstance(text, str):
             parts = strings_in(text, number)
-        elif not has_pairs or not text.strip():
+        elif has_pairs is False or not text.strip():
             return normalise_lines([text])
         else:
             first, tab, rest = text.partition("\t")
             parts = [first, *rest.rstrip().split("\t")] if tab else [first]
-        if len(parts) != 1 + has_pairs:
-            wanted = "a pair of texts, with one tab between" if has_pairs else "one text"
+        if len(parts) not in ((1, 2) if has_pairs is None else (1 + has_pairs,)):
+            wanted = (
+                "a pair of texts, with one tab between" if has_pairs is not False else "one text"
+            )
             raise InputError(f"line {number}: expected {wanted}, but found {len(parts)}")
         first, *second = normalise_lines(parts)
         return [first, *filter(str.strip, second)]

@@ -1,5 +1,6 @@
 """Labelled examples as a data set: their windows, their augmentation and their batches."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
@@ -7,13 +8,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from seqloom.data.cache import cached
 from seqloom.data.dataset import Dataset
 from seqloom.data.layout import Ids, Indices, Ints, Lengths, RowMajor, Rows
 from seqloom.data.plans import ITEM
 from seqloom.data.sequences import Sequences, chunks, open_writer, with_progress
-from seqloom.tasks.encoder.labels.examples import Example, LabelAssets, LabelledCorpora
+from seqloom.tasks.encoder.labels.examples import (
+    Example,
+    LabelAssets,
+    LabelledCorpora,
+    count_meanings,
+)
 from seqloom.tasks.encoder.labels.settings import LabelSettings
 from seqloom.tasks.encoder.labels.tagging.words import encode_words, windows_of
 from seqloom.tasks.encoder.model import ID, SEGMENT, SequenceBatch, marked, shortened
@@ -73,9 +80,12 @@ def _halves_of(tokenizer: WordPieces) -> Ids:
 class LabelBatch(SequenceBatch):
     labelled: Indices
     """The positions that have a label."""
+    cells: Ids
+    """The place of each one's among the text's `names`."""
     places: Indices
     """Those of them whose label the model knows."""
-    targets: Ids
+    targets: NDArray[Any]
+    """For each of those, its class, a flag for each of several labels, or its number."""
 
 
 class LabelledText(Dataset):
@@ -100,11 +110,14 @@ class LabelledText(Dataset):
         self.owners = notes[self.rows, _OWNER]
         self.shortened = self.owners[notes[self.rows, _IS_SHORTENED] > 0]
         """The examples that have lost their ends."""
-        self.names = text.names_among(assets.labels)
-        """The text's own, as the model spells them."""
+        self.kind = assets.outputs.kind
+        self.meanings = text.meanings(self.kind, assets.labels)
+        """The labels in each of the text's `names`, as the model spells them."""
         numbers = {label: number for number, label in enumerate(assets.labels)}
-        self._model_ids = np.array([numbers.get(name, NO_TARGET) for name in self.names])
-        self._is_majority = np.array([name == assets.majority for name in self.names])
+        self._model_ids = [[numbers[x] for x in own if x in numbers] for own in self.meanings]
+        self._values = text.numbers() if self.kind == "number" else np.zeros(0)
+        self._classes = np.array([(*ids, NO_TARGET)[0] for ids in self._model_ids])
+        self._is_majority = np.array([own == [assets.outputs.majority] for own in self.meanings])
         train = settings.train
         varies = seed is not None and (train.subword_dropout or train.token_dropout)
         self._augment = Augmenter(assets.tokenizer, settings) if varies else None
@@ -123,8 +136,7 @@ class LabelledText(Dataset):
         table = np.concatenate(sequences, dtype=np.int64)
         labelled = np.flatnonzero(table[:, TARGET] != NO_TARGET)
         labels = table[labelled, TARGET]
-        targets = self._model_ids[labels]
-        is_known = targets != NO_TARGET
+        is_known = (self._classes[labels] != NO_TARGET) | (self.kind != "class")
         counts = {
             "tokens": len(table),
             "examples": len(rows),
@@ -134,20 +146,37 @@ class LabelledText(Dataset):
             "unknown": int((table[:, ID] == self.assets.tokenizer.unknown_id).sum()),
         }
         inputs = RowMajor(list(map(len, sequences))), table[:, ID], table[:, SEGMENT]
+        targets = self.targets(labels[is_known])
         return LabelBatch(
-            counts, len(table), *inputs, labelled, labelled[is_known], targets[is_known]
+            counts, len(table), *inputs, labelled, labels, labelled[is_known], targets
         )
 
     def true_labels(self) -> list[list[str]]:
-        return [[self.names[x] for x in self.text.labels[item]] for item in self.examples.items]
+        cells = (self.text.labels[item] for item in self.examples.items)
+        return [[label for cell in own for label in self.meanings[cell]] for own in cells]
+
+    def count_labels(self) -> Counter[str]:
+        return count_meanings(self.meanings, self.text.count_labels(self.examples.items))
+
+    def distinct_ids(self) -> Ids:
+        return self.sequences.distinct(self.rows, ID)
+
+    def targets(self, cells: Ids) -> NDArray[Any]:
+        """Map places among the text's `names` to targets. An unknown class is `NO_TARGET`."""
+        if self.kind == "class":
+            return self._classes[cells]
+        if self.kind == "number":
+            return self._values[cells, None]
+        flags = np.zeros((len(cells), len(self.assets.labels)), bool)
+        for row, cell in zip(flags, cells.tolist(), strict=True):
+            row[self._model_ids[cell]] = True
+        return flags
 
     def facts(self) -> dict[str, Any]:
-        _, classes = np.unique(np.array(self.names, object), return_inverse=True)
-        counts = np.bincount(classes, self.text.count_labels(self.examples.items))
-        facts = {
-            "labels": int((counts > 0).sum()),
-            "commonest_label_share": counts.max() / counts.sum(),
-        }
+        facts: dict[str, Any] = {}
+        if counts := self.count_labels():
+            facts["labels"] = len(counts)
+            facts["commonest_label_share"] = max(counts.values()) / counts.total()
         unknown = self.sequences.count_in_each(self.assets.tokenizer.unknown_id, ID)[self.rows]
         facts["unknown_share"] = float(unknown.sum() / self.lengths(0).sum())
         return facts | ({"shortened": len(self.shortened)} if len(self.shortened) else {})
@@ -162,7 +191,7 @@ def _encode(
         texts = [example.texts for example in chunk]
         if pools:
             for parts in tokenizer.encode_groups(texts):
-                kept = shortened(parts, longest)
+                kept = shortened(parts, longest, tokenizer)
                 yield [(marked(kept, tokenizer), np.array([0]))], kept != parts
         else:
             for (ids, places), (_, labels) in zip(

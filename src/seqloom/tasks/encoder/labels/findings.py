@@ -17,11 +17,10 @@ _STRAY_SHARE = 0.1
 
 def find_unseen_labels(dataset: LabelledText, name: str) -> Iterator[Finding]:
     """Report the labels of validation or test data that the model cannot give."""
-    counts = dataset.text.count_labels(dataset.examples.items)
     known = set(dataset.assets.labels)
-    unseen = {x: n for x, n in zip(dataset.names, counts, strict=True) if n and x not in known}
-    if unseen:
-        first = next(iter(unseen))
+    if unseen := {x: count for x, count in dataset.count_labels().items() if x not in known}:
+        cells = zip(dataset.text.names, dataset.meanings, strict=True)
+        first = next(cell for cell, labels in cells if next(iter(unseen)) in labels)
         yield Finding(
             kind="unseen-labels",
             message=f"the {name} data has labels that training lacks ({quoted(list(unseen))}), "
@@ -46,9 +45,11 @@ def find_stray_tags(dataset: LabelledText) -> Iterator[Finding]:
 
 
 def find_conflicts(dataset: LabelledText, name: str) -> Iterator[Finding]:
-    """Report the texts that have two labels. Each example must have one label."""
+    """Report the texts that have two labels. Each example must have one class."""
     examples = dataset.text.index
-    names, numbers = np.unique(np.array(dataset.names, object), return_inverse=True)
+    names, numbers = np.unique(
+        np.array([x for (x,) in dataset.meanings], object), return_inverse=True
+    )
     labels = numbers[dataset.text.labels.values]
     _, firsts, texts = np.unique(examples.keys, return_index=True, return_inverse=True)
     differing = np.flatnonzero(labels != labels[firsts[texts]])
@@ -60,7 +61,7 @@ def find_conflicts(dataset: LabelledText, name: str) -> Iterator[Finding]:
             kind="conflicting-labels",
             message=f"in the {name} data, {len(set(texts[differing])):,} of the texts have more "
             f"than one label. The first has {one} in {examples.name(earlier)}, and {other} in "
-            f"{examples.name(later)}. A text gets one label, so keep the right one",
+            f"{examples.name(later)}. Keep the right one, or join them in one row",
         )
 
 
@@ -86,7 +87,7 @@ def find_misread_columns(dataset: LabelledText) -> Iterator[Finding]:
         )
     elif (
         counts[0] == 1
-        and dataset.names.count(dataset.names[0]) == 1
+        and dataset.meanings.count(dataset.meanings[0]) == 1
         and np.median(counts) >= _USUAL_COUNT
     ):
         yield Finding(

@@ -4,8 +4,15 @@ from collections.abc import Iterator
 
 from seqloom.formats.text import single_spaced
 from seqloom.tasks.encoder.labels.corpus import LabelledText
-from seqloom.tasks.encoder.labels.scores import Labels, Tally, by_entity_type, by_label, confusions
-from seqloom.tasks.encoder.labels.task import LabelTask
+from seqloom.tasks.encoder.labels.scores import (
+    Labels,
+    Tally,
+    by_each_of_several,
+    by_entity_type,
+    by_label,
+    confusions,
+)
+from seqloom.tasks.encoder.labels.task import ClassTask, LabelTask, NumberTask, SeveralTask
 from seqloom.tasks.loaded import inference
 from seqloom.tasks.samples import Samples, Table
 
@@ -16,7 +23,7 @@ _UNSEEN = "(one that training lacks)"
 _FIGURES = ("Count", "Precision", "Recall", "F1")
 
 
-def show_labels(task: LabelTask, dataset: LabelledText) -> Samples:
+def show_labels(task: ClassTask | SeveralTask | NumberTask, dataset: LabelledText) -> Samples:
     true = dataset.true_labels()
     with inference(task.model) as lanes:
         predicted = task.predict(dataset, lanes)
@@ -25,11 +32,11 @@ def show_labels(task: LabelTask, dataset: LabelledText) -> Samples:
     samples = [
         tuple(
             single_spaced(" ".join(x))[:_SHOWN_CHARACTERS]
-            for x in (example.texts, true[place], predicted[place])
+            for x in (example.texts, true[place] or example.labels, predicted[place])
         )
         for place, example in zip(places, examples, strict=True)
     ]
-    tables = list(_tables(true, predicted, task.has_entities, _nameable(dataset, true)))
+    tables = list(_tables(true, predicted, task, _nameable(dataset, true)))
     return Samples(("Text", "True", "Predicted"), samples, tables=tables)
 
 
@@ -40,13 +47,15 @@ def _nameable(dataset: LabelledText, true: Labels) -> set[str]:
     return known if sum(label in known for label in seen) > len(seen) / 2 else set()
 
 
-def _tables(
-    true: Labels, predicted: Labels, has_entities: bool, known: set[str]
-) -> Iterator[Table]:
+def _tables(true: Labels, predicted: Labels, task: LabelTask, known: set[str]) -> Iterator[Table]:
     def named(label: str) -> str:
         return label if label in known else _UNSEEN
 
     if not known:
+        return
+    if isinstance(task, SeveralTask):
+        rows = _rows(by_each_of_several(true, predicted))
+        yield Table("Each label", ("Label", *_FIGURES), [(named(x), *rest) for x, *rest in rows])
         return
     errors = [
         (*map(named, pair), f"{n:,}")
@@ -57,7 +66,7 @@ def _tables(
         yield Table(
             "The commonest confusions", ("True", "Predicted", "Times"), errors[:_CONFUSIONS]
         )
-    if has_entities:
+    if "f1" in task.own_metrics:
         yield Table(
             "Each type of entity", ("Type", *_FIGURES), _rows(by_entity_type(true, predicted))
         )

@@ -55,3 +55,8 @@ def total(tallies: Iterable[Tally]) -> Tally:
 
 def _tallies(true: Counter[str], predicted: Counter[str], right: Counter[str]) -> dict[str, Tally]:
     return {x: Tally(true[x], predicted[x], right[x]) for x in sorted(true + predicted)}
+
+
+def by_each_of_several(true: Labels, predicted: Labels) -> dict[str, Tally]:
+    right = (set(x) & set(y) for x, y in zip(true, predicted, strict=True))
+    return _tallies(*(Counter(chain(*side)) for side in (true, predicted, right)))

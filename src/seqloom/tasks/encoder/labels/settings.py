@@ -1,22 +1,33 @@
 """The settings of `classify` and `tag`."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from seqloom.settings.data import DataSettings, TableColumns
-from seqloom.settings.recipe import RecipeSettings
-from seqloom.settings.schema import ANY_TIME, WHEN_FINE_TUNING, Rate
-from seqloom.settings.trainer import TrainSettings
-from seqloom.tasks.encoder.settings import BertModelSettings, Length, WordPieceSettings
+from seqloom.settings.schema import ANY_TIME, WHEN_FINE_TUNING, Rate, Share
+from seqloom.tasks.encoder.settings import (
+    BertModelSettings,
+    EncoderDecodeSettings,
+    Length,
+    TunedSettings,
+    TunedTrainSettings,
+)
 
 Labels = Annotated[str, Field(coerce_numbers_to_str=True)]
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, int | float) else value
 
 
 class TextDataSettings(DataSettings):
     columns: TableColumns = None
     """A table's text, its second text if it has pairs, and its label, by name or by number from 1,
     where its header does not settle them."""
+    label_kind: Literal["auto", "class", "several", "number"] = "auto"
+    """What a row's label is. `auto` takes lists and joined labels as several, fractions as numbers,
+    and all else as classes."""
     unlabelled: Labels = "auto"
     """The labels that mean no label, with commas between, such as `-1`. Their rows are left out.
     If it is empty, every label is a class."""
@@ -40,24 +51,24 @@ class WordDataSettings(DataSettings):
 class LabelModelSettings(BertModelSettings):
     attention_dropout: Annotated[bool, WHEN_FINE_TUNING] = False
     """Drop out attention weights too."""
-    head_rate: Annotated[float, Field(ge=1, le=1000)] = 1
+    head_rate: Annotated[float, Field(ge=1, le=1000), WHEN_FINE_TUNING] = 1
     """The output layer's input is scaled by this, so that it learns that many times as fast."""
 
 
-class LabelTrainSettings(TrainSettings):
-    divisor: ClassVar[Any] = "tokens"  # type: ignore[misc]  # they are the labels
+class LabelTrainSettings(TunedTrainSettings):
     label_smoothing: Annotated[Rate, ANY_TIME] = 0.1
-    """The share of each target that is spread over all the labels."""
+    """The share of each target that is spread over all the labels, if those are classes."""
     subword_dropout: Annotated[Rate, ANY_TIME] = 0.1
     """The chance that a piece is cut in two in training, as those of a new word will be."""
     token_dropout: Annotated[Rate, ANY_TIME] = 0.1
     """The chance that a piece is hidden behind `[MASK]` in training."""
-    freeze_words: Annotated[bool, WHEN_FINE_TUNING] = False
-    """Leave the word embeddings as they are, which saves much time if they are large."""
 
 
 class ClassifyTrainSettings(LabelTrainSettings):
-    metric: Annotated[Literal["loss", "accuracy", "macro_f1"], WHEN_FINE_TUNING] = "loss"
+    metric: Annotated[
+        Literal["loss", "accuracy", "macro_f1", "micro_f1", "spearman", "pearson", "rmse"],
+        WHEN_FINE_TUNING,
+    ] = "loss"
     """What picks the best model, and what patience and the schedule watch."""
 
 
@@ -66,25 +77,23 @@ class TagTrainSettings(LabelTrainSettings):
     """What picks the best model, and what patience and the schedule watch."""
 
 
-class LabelSettings(RecipeSettings):
+class LabelDecodeSettings(EncoderDecodeSettings):
+    temperature: Annotated[float, Field(ge=0.001, le=1000)] | None = None
+    """What the logits are divided by. By default it is fitted to the validation data at the end of
+    the run, and is 1 until then."""
+
+
+class ClassifyDecodeSettings(LabelDecodeSettings):
+    thresholds: Annotated[list[Share] | None, BeforeValidator(_as_list)] = None
+    """Of several labels, the probability above which each is given: one for all, or one for each in
+    their order. By default they are chosen with the temperature, and are 0.5 until then."""
+
+
+class LabelSettings(TunedSettings):
     data: TextDataSettings | WordDataSettings
-    vocab: WordPieceSettings = WordPieceSettings()
     model: LabelModelSettings = LabelModelSettings()
     train: LabelTrainSettings
-
-    defaults = {
-        "vocab.keep_marks": True,
-        "model.width": 128,
-        "model.ffn": 256,
-        "model.dropout": 0.1,
-        "batch.size": 32,
-        "batch.mixed": True,
-        "optimizer.weight_decay": 0.1,
-        "schedule.name": "linear",
-        "schedule.warmup": 0.06,
-        "train.epochs": 10,
-        "train.final": "last",
-    }
+    decode: LabelDecodeSettings = LabelDecodeSettings()
 
     @property
     def longest(self) -> int:
@@ -95,6 +104,7 @@ class LabelSettings(RecipeSettings):
 class ClassifySettings(LabelSettings):
     data: TextDataSettings = TextDataSettings()
     train: ClassifyTrainSettings
+    decode: ClassifyDecodeSettings = ClassifyDecodeSettings()
 
     defaults = LabelSettings.defaults | {"vocab.size": 4000, "optimizer.lr": 0.002}
 

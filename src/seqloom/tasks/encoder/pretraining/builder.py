@@ -1,6 +1,7 @@
 """Building BERT for pre-training."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,8 @@ from seqloom.data.holding_out import HoldingOut
 from seqloom.errors import InputError, log
 from seqloom.runs.outcome import Baseline
 from seqloom.tasks.builder import Bundle, TextBuilder, extend_tokenizer
+from seqloom.tasks.encoder.assets import EncoderAssets
+from seqloom.tasks.encoder.builder import ENCODER_TASKS, EncoderBuilder, inherit_encoder
 from seqloom.tasks.encoder.pretraining.corpus import MaskedText
 from seqloom.tasks.encoder.pretraining.documents import BertAssets, DocumentCorpora, Documents
 from seqloom.tasks.encoder.pretraining.loaded import MaskedLanguageModel, show_guesses
@@ -26,7 +29,7 @@ from seqloom.tasks.samples import Samples
 class BertBuilder(TextBuilder[BertSettings, BertAssets, Bert, DocumentCorpora]):
     settings_class = BertSettings
     loaded_class = MaskedLanguageModel
-    exports = {"transformers": "seqloom.tasks.encoder.to_transformers"}
+    exports = EncoderBuilder.exports
     headlines = {"masked_accuracy": "masked accuracy"}
     baselines = (
         Baseline(
@@ -36,6 +39,7 @@ class BertBuilder(TextBuilder[BertSettings, BertAssets, Bert, DocumentCorpora]):
     enough_data = 100_000, "tokens"
     sizes = SIZES
     is_on_hub = True
+    starts_from = ENCODER_TASKS
     bytes_per_token = 4
     holding_out = HoldingOut("sentences", most=5000, runs=1)  # so that documents stay whole
 
@@ -46,10 +50,23 @@ class BertBuilder(TextBuilder[BertSettings, BertAssets, Bert, DocumentCorpora]):
         vocab = self.settings.vocab
         return self._assets_with(make_tokenizer(vocab, self.training_origin, self._training_lines))
 
-    def adapt_assets(self, assets: BertAssets) -> BertAssets:
-        assets.warn_of_untrained_heads()
+    def adapt_assets(self, assets: EncoderAssets) -> BertAssets:
+        if assets.config:
+            raise InputError(
+                f"train.init_from is a {assets.config['model_type']} model, and pre-training is "
+                "only for BERT; it can be the start of classify, tag and embed"
+            )
+        if isinstance(assets, BertAssets):
+            assets.warn_of_untrained_heads()
         size = self.settings.vocab.size
-        return self._assets_with(extend_tokenizer(assets.tokenizer, self._training_lines(), size))
+        tokenizer = extend_tokenizer(assets.tokenizer, self._training_lines(), size)
+        return replace(self._assets_with(tokenizer), origin=assets.origin)
+
+    def inherit(self, bundle: Bundle, source: Bundle) -> None:
+        if isinstance(source.model, Bert):
+            super().inherit(bundle, source)
+        else:
+            inherit_encoder(bundle.model, source.model)
 
     def load_assets(self, folder: Path) -> BertAssets:
         return BertAssets.load(folder)

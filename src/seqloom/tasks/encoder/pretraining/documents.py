@@ -18,6 +18,7 @@ from seqloom.formats.documents import detect_layout, read_sentences
 from seqloom.formats.folders import find_files
 from seqloom.formats.text import single_spaced
 from seqloom.runs.weights import assign, read_weights, to_bytes
+from seqloom.tasks.encoder.assets import EncoderAssets, read_encoder_assets
 from seqloom.tasks.encoder.settings import DocumentDataSettings
 from seqloom.tasks.encoder.wordpiece import WordPieces
 
@@ -97,38 +98,10 @@ class Documents:
         return count_ids(self.ids, size)
 
 
-@dataclass
-class Imported:
-    """Where a model of Hugging Face is from, and what it lacks."""
-
-    name: str
-    folder: Path
-    untrained: list[str]
-    """The weights of its pre-training heads that it came without."""
-    unfetched: str = ""
-    """A file on how it pools, which the hub may have and could not be asked for."""
-    has_warned: bool = False
-
-    @property
-    def fills_masks(self) -> bool:
-        return not any(name.startswith("masked_lm.") for name in self.untrained)
-
-    def pooling_folder(self) -> Path:
-        if self.unfetched:
-            raise InputError(
-                f"the cached copy of {self.name} lacks {self.unfetched}, which says how a model "
-                "makes its vectors; run this once with Hugging Face in reach and without "
-                "HF_HUB_OFFLINE"
-            )
-        return self.folder
-
-
 @dataclass(frozen=True)
-class BertAssets:
-    tokenizer: WordPieces
+class BertAssets(EncoderAssets):
     surprisals: NDArray[np.float64] | None = None
     """Each token's loss under the training text's frequencies. An imported model has none."""
-    imported: Imported | None = None
 
     def warn_of_untrained_heads(self) -> None:
         """Call this before the heads are used. To embed or to classify, nobody needs them."""
@@ -142,15 +115,15 @@ class BertAssets:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        tokenizer = WordPieces.read(folder / "tokenizer.json")
+        tokenizer, origin = read_encoder_assets(folder)
         if not (folder / _UNIGRAM).exists():
-            return cls(tokenizer)
+            return cls(tokenizer, origin=origin)
         surprisals = torch.empty(len(tokenizer), dtype=torch.float64)
         assign({"surprisals": surprisals}, read_weights(folder / _UNIGRAM), folder / _UNIGRAM)
-        return cls(tokenizer, surprisals.numpy())
+        return cls(tokenizer, surprisals.numpy(), origin=origin)
 
     def save(self, folder: Path) -> None:
-        self.tokenizer.save(folder)
+        super().save(folder)
         if self.surprisals is not None:
             tensors = {"surprisals": torch.from_numpy(self.surprisals)}
             (folder / _UNIGRAM).write_bytes(to_bytes(tensors))

@@ -10,11 +10,11 @@ from torch import Tensor
 from seqloom.data.dataset import Dataset
 from seqloom.errors import InputError, log, require_within
 from seqloom.files import PathLike
+from seqloom.kernels.cpu.products import Arithmetic
 from seqloom.kernels.devices import take
 from seqloom.tasks.builder import Bundle
-from seqloom.tasks.encoder.embedding import LoadedEncoder, run_encoder
+from seqloom.tasks.encoder.loaded import LoadedEncoder, run_encoder
 from seqloom.tasks.encoder.model import SequenceBatch, marked
-from seqloom.tasks.encoder.pooling import Pooling
 from seqloom.tasks.encoder.pretraining.corpus import MaskedText
 from seqloom.tasks.encoder.pretraining.documents import BertAssets
 from seqloom.tasks.encoder.pretraining.task import Bert
@@ -51,11 +51,7 @@ class MaskedLanguageModel(LoadedEncoder[BertSettings, BertAssets, Bert]):
         for number, ids in enumerate(encoded, first_line):
             if ids and tokenizer.mask_id not in ids:
                 log.warning("line %d has no [MASK]", number)
-        return guess_masked(self._bundle, encoded, top)
-
-    def _pooling(self) -> Pooling:
-        imported = self._assets.imported
-        return Pooling.read(imported.pooling_folder()) if imported else Pooling()
+        return guess_masked(self._bundle, encoded, top, self._answering())
 
     def _read(self, data: PathLike | Sequence[PathLike] | None) -> Dataset:
         self._require_head()
@@ -70,7 +66,9 @@ class MaskedLanguageModel(LoadedEncoder[BertSettings, BertAssets, Bert]):
             )
 
 
-def guess_masked(bundle: Bundle, encoded: Sequence[list[int]], top: int) -> list[Guesses]:
+def guess_masked(
+    bundle: Bundle, encoded: Sequence[list[int]], top: int, arithmetic: Arithmetic | None = None
+) -> list[Guesses]:
     """Find the `top` candidates for each mask among ids that have no markers yet."""
     head = bundle.model.masked_lm
     tokenizer = bundle.assets.tokenizer
@@ -80,13 +78,13 @@ def guess_masked(bundle: Bundle, encoded: Sequence[list[int]], top: int) -> list
         best = zip(tokens.tolist(), probabilities.tolist(), strict=True)
         return [Candidate(tokenizer.symbols[token], probability) for token, probability in best]
 
-    def read(output: Tensor, batch: SequenceBatch) -> list[Guesses]:
+    def read(batch: SequenceBatch) -> list[Guesses]:
         masks = np.flatnonzero(batch.ids == tokenizer.mask_id)
         counts = np.bincount(batch.layout.rows[masks], minlength=len(batch.layout.lengths))
-        vectors_by_line = head(take(output, masks)).split(counts.tolist())
+        vectors_by_line = head(take(bundle.model(batch), masks)).split(counts.tolist())
         return [[candidates(vector) for vector in vectors] for vectors in vectors_by_line]
 
-    return run_encoder(bundle, [marked([ids], tokenizer) for ids in encoded], read)
+    return run_encoder(bundle, [marked([ids], tokenizer) for ids in encoded], read, arithmetic)
 
 
 def show_guesses(bundle: Bundle, dataset: MaskedText) -> Samples:

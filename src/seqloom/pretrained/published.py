@@ -1,0 +1,97 @@
+"""A model as its makers published it, in a folder or on Hugging Face. None of its code is run."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+
+from seqloom.data.records import Record
+from seqloom.errors import InputError
+from seqloom.files import read_json_object
+from seqloom.parallel.machine import memory_of
+from seqloom.pretrained.hub import download
+from seqloom.runs.weights import Weights, read_weights
+
+_CARD = "README.md"
+_CARD_BYTES = 1 << 16
+_LICENCE = re.compile(r"""^license:\s*(?:- )?["']?([\w.+-]{1,80})""", re.MULTILINE)
+_WHOLE, _SHARDS = "model.safetensors", "model-*-of-*.safetensors"
+
+
+@dataclass(frozen=True)
+class Origin(Record):
+    """What every model that comes of a published one keeps of it."""
+
+    file_name = "origin.json"
+
+    name: str
+    revision: str
+    licence: str
+    config: dict[str, Any] | None = None
+    """The configuration of its module, if that is one of transformers."""
+
+    @classmethod
+    def find(cls, folder: Path) -> Self | None:
+        return cls.load(folder) if (folder / cls.file_name).is_file() else None
+
+    def write_card(self, folder: Path) -> None:
+        """Credit it in an export, in the form of Hugging Face's model cards."""
+        known = {"base_model": self.name, "base_revision": self.revision, "license": self.licence}
+        fields = "".join(f"{key}: {value!r}\n" for key, value in known.items() if value)
+        (folder / _CARD).write_bytes(f"---\n{fields}---\n".encode())
+
+
+class Published:
+    """Only its configuration is fetched at first, so that it can be refused by that."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.is_local = Path(name).is_dir()
+        self.folder = Path(name) if self.is_local else download(name, ["config.json"])
+        self.config = read_json_object(self.folder / "config.json")
+
+    def require_architecture(self, known: Sequence[str]) -> str:
+        if (kind := self.config.get("model_type")) not in known:
+            raise InputError(
+                f"{self.name} has the architecture {str(kind)[:40]!r}, which is not supported; "
+                f"choose a model whose model_type is one of {', '.join(known)}"
+            )
+        if self.config.get("quantization_config"):
+            raise InputError(f"{self.name} is quantised; choose the model that it was made from")
+        return str(kind)
+
+    def require_room(self, parameters: int) -> None:
+        """Its weights are held twice while they are read."""
+        needed, available = 8 * parameters, memory_of(torch.device("cpu"))
+        if needed > available:
+            raise InputError(
+                f"{self.name} has about {parameters / 1e6:,.0f} million parameters and needs "
+                f"{needed / 2**30:,.1f} GiB, but there are {available / 2**30:,.1f} GiB of memory; "
+                f"choose a model of under {available / 8e6:,.0f} million"
+            )
+
+    def fetch(self, files: Sequence[str]) -> None:
+        """Make sure that the folder has its weights, and those of the files that it has."""
+        if not self.is_local:
+            self.folder = download(self.name, ["config.json", _CARD, _WHOLE, _SHARDS, *files])
+        if not self._weight_files():
+            raise InputError(f"{self.name} has no {_WHOLE}; pickled weights are never opened")
+
+    def weights(self) -> Weights:
+        return {name: x for file in self._weight_files() for name, x in read_weights(file).items()}
+
+    def origin(self, config: dict[str, Any] | None) -> Origin:
+        """A folder is known by its name alone, since its path would tell of this machine."""
+        licence = None
+        if (card := self.folder / _CARD).is_file():
+            with card.open("rb") as file:
+                licence = _LICENCE.search(file.read(_CARD_BYTES).decode(errors="replace"))
+        name = self.folder.resolve().name
+        where = (name, "") if self.is_local else (self.name, name)
+        return Origin(*where, licence[1] if licence else "", config)
+
+    def _weight_files(self) -> list[Path]:
+        return [*self.folder.glob(_WHOLE)] or sorted(self.folder.glob(_SHARDS))

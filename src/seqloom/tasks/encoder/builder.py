@@ -1,0 +1,117 @@
+"""What building a model involves for every task that puts a trained encoder to use."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, Generic, TypeVar
+
+import torch
+
+from seqloom.errors import InputError
+from seqloom.parallel.machine import memory_of
+from seqloom.pretrained.adapters import TunedRows, add_lora
+from seqloom.pretrained.stock import runs_packed
+from seqloom.pretrained.tuning import Shape, tuning_for
+from seqloom.runs.weights import Weights, inherit, weights_of
+from seqloom.settings.schema import Flat
+from seqloom.tasks.builder import Bundle, C, TextBuilder, extend_tokenizer
+from seqloom.tasks.encoder.assets import EncoderAssets
+from seqloom.tasks.encoder.settings import TunedSettings
+from seqloom.tasks.encoder.stock import Encoder
+from seqloom.tasks.encoder.vocabulary import make_tokenizer
+
+S = TypeVar("S", bound=TunedSettings)
+A = TypeVar("A", bound=EncoderAssets)
+M = TypeVar("M", bound=Encoder)
+
+ENCODER_TASKS = ("bert", "classify", "tag", "embed")
+
+_ENGLISH = re.compile(r"\b(?:the|and|of|to|is|it|my|you|was|with|for|this|that|not|have)\b", re.I)
+_ENGLISH_SHARE = 0.08
+_MINUTES_FOR_A_LARGE_START = 3
+
+
+class EncoderBuilder(TextBuilder[S, A, M, C], Generic[S, A, M, C]):
+    exports = {
+        "transformers": "seqloom.tasks.encoder.exchange.to_transformers",
+        "onnx": "seqloom.tasks.encoder.exchange.to_onnx",
+    }
+    is_on_hub = True
+    starts_from = ENCODER_TASKS
+    enough_data = 5000, "tokens"
+
+    @classmethod
+    def implied_by(cls, source: Bundle, chosen: Flat) -> Flat:
+        model, config = source.settings.model, source.assets.config
+        shape = Shape(model.layers, model.width, model.ffn, len(source.assets.tokenizer))
+        tune = str(chosen.get("train.tune", "auto")).strip().lower()
+        implied = tuning_for(shape, tune, memory_of(torch.device("cpu")))
+        return implied | ({} if not config or runs_packed(config) else {"batch.mixed": False})
+
+    @abstractmethod
+    def training_lines(self) -> Iterator[str]: ...
+
+    @abstractmethod
+    def assets_with(self, encoder: EncoderAssets, source: EncoderAssets | None) -> A:
+        """Add to the tokenizer and the origin what the task learns from its training data."""
+
+    def learn_assets(self) -> A:
+        tokenizer = make_tokenizer(self.settings.vocab, self.training_origin, self.training_lines)
+        return self.assets_with(EncoderAssets(tokenizer), None)
+
+    def adapt_assets(self, assets: Any) -> A:
+        size = self.settings.vocab.size
+        tokenizer = extend_tokenizer(assets.tokenizer, self.training_lines(), size)
+        return self.assets_with(EncoderAssets(tokenizer, origin=assets.origin), assets)
+
+    def with_words_as_set(self, model: M) -> M:
+        model.get_submodule(model.words).requires_grad_(not self.settings.train.freeze_words)
+        return model
+
+    @torch.no_grad()
+    def inherit(self, bundle: Bundle, source: Bundle) -> None:
+        inherit_encoder(bundle.model, source.model)
+        if self.settings.train.freeze_words:  # new words will not move, so they must differ at once
+            words = bundle.model.get_submodule(bundle.model.words).weight
+            old, new = words.tensor_split([len(source.assets.tokenizer)])
+            generator = torch.Generator().manual_seed(self.settings.train.seed)
+            new += torch.randn(new.shape, generator=generator) * old.std()
+
+    def add_adapters(self, model: M, train: Any, stored: Weights) -> None:
+        settings = self.settings
+        for part in model.parts if settings.train.tune == "lora" else ():
+            add_lora(model.get_submodule(part), settings.lora.rank, settings.train.seed)
+        if rate := settings.train.word_rate:
+            ids = stored.get(f"{model.words}.tuned_ids", torch.from_numpy(train.distinct_ids()))
+            words: Any = model.get_submodule(model.words)
+            model.set_submodule(model.words, TunedRows(words, ids, rate))
+        trained = sum(x.nbytes for x in model.parameters() if x.requires_grad)
+        needed = sum(x.nbytes for x in model.parameters()) + 3 * trained
+        if needed > (available := memory_of(torch.device("cpu"))):
+            raise InputError(
+                f"tuning this model needs {needed / 2**30:,.1f} GiB, but there are "
+                f"{available / 2**30:,.1f} GiB of memory; set train.tune=lora, or choose a smaller "
+                "train.init_from"
+            )
+
+    @property
+    def training_copies(self) -> int:
+        return 1 if self.settings.train.init_from else super().training_copies
+
+    def suggest_start(self) -> str:
+        """A large start is behind a small one until it has had enough updates."""
+        text = " ".join(islice(self.training_lines(), 1000))
+        if len(_ENGLISH.findall(text)) > _ENGLISH_SHARE * len(text.split()):
+            return "sentence-transformers/all-MiniLM-L6-v2"
+        has_time = (
+            self.settings.train.minutes or _MINUTES_FOR_A_LARGE_START
+        ) >= _MINUTES_FOR_A_LARGE_START
+        if has_time and self.settings.task != "embed":
+            return "FacebookAI/xlm-roberta-base"
+        return "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
+
+def inherit_encoder(model: Encoder, source: Encoder) -> None:
+    for part in model.parts:
+        inherit(*(weights_of(x.get_submodule(part)) for x in (model, source)))

@@ -1,0 +1,1 @@
+"""Opening published encoders, and exporting ours."""

@@ -1,0 +1,52 @@
+"""Exporting an encoder to ONNX, as a trace of its export to transformers."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from seqloom.errors import import_extra
+from seqloom.files import read_json_object
+from seqloom.pretrained.stock import library
+from seqloom.tasks.builder import Bundle
+from seqloom.tasks.encoder.exchange import to_transformers
+from seqloom.tasks.encoder.labels.examples import LabelAssets
+
+_LARGEST_FILE = 2 * 10**9
+
+
+class _FirstOutput(nn.Module):
+    def __init__(self, stock: Any, names: list[str]) -> None:
+        super().__init__()
+        self.stock = stock
+        self._names = names
+
+    def forward(self, inputs: list[Tensor]) -> Tensor:
+        return self.stock(**dict(zip(self._names, inputs, strict=True)))[0]
+
+
+def write(bundle: Bundle, folder: Path) -> None:
+    """Write what an export to transformers has, with `model.onnx` in place of its weights."""
+    import_extra("onnxscript", "onnx")
+    transformers = library()
+    to_transformers.write(bundle, folder)
+    has_head = isinstance(bundle.assets, LabelAssets)
+    (architecture,) = read_json_object(folder / "config.json")["architectures"]
+    names = read_json_object(folder / "tokenizer_config.json")["model_input_names"]
+    kind = getattr(transformers, architecture if has_head else "AutoModel")
+    stock = kind.from_pretrained(folder, attn_implementation="eager")
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            _FirstOutput(stock, names).eval(),
+            ([torch.zeros(2, 3, dtype=torch.int64) for _ in names],),
+            folder / "model.onnx",
+            input_names=names,
+            output_names=["logits" if has_head else "last_hidden_state"],
+            dynamic_shapes=([{0: "batch", 1: "sequence"}] * len(names),),
+            external_data=sum(x.nbytes for x in stock.parameters()) > _LARGEST_FILE,
+            verbose=False,
+        )
+    del stock
+    (folder / "model.safetensors").unlink()

@@ -1,0 +1,1 @@
+"""The task `embed`: learning vectors from pairs of texts."""
