@@ -5,14 +5,13 @@ import logging
 from pathlib import Path
 from unittest.mock import patch
 
-import eole_files
 import torch
 from eole.bin.run.train import train
 from eole.config.run import TrainConfig
 from eole.inputters.text_utils import Numericalizer, tensorify
 from eole.trainer import Trainer
 
-from sides import brief, prepared, take_turns
+from sides import brief, eole_files, prepared, take_turns
 from sides.bfloat16 import lowered
 
 SETTINGS, CORPUS, TRAIN = prepared("settings"), prepared("batches"), Trainer.train

@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory
 
 import soundfile
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 from corpora import (
     RATE,
     TINY,

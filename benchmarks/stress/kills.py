@@ -1,8 +1,8 @@
 """Stop training at random moments, and check that it always ends with the same weights.
 
 There are three accidents: SIGKILL, SIGHUP, and a disk that fills up. The disk is a small tmpfs,
-which only root may mount; `unshare -rm python benchmarks/kills.py` lets anyone. Each attempt is a
-fork of this process, which spares it the imports.
+which only root may mount; `unshare -rm python benchmarks/stress/kills.py` lets anyone. Each attempt
+is a fork of this process, which spares it the imports.
 """
 
 import multiprocessing
@@ -27,7 +27,7 @@ from seqloom import cli
 from seqloom.runs.events import has_ended, read_events
 from seqloom.runs.folder import RunFolder
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 from corpora import TINY, tiny, write_all
 
 ACCIDENTS = 100

@@ -1,11 +1,18 @@
-"""Two cores used three ways: one process of two threads, two ranks, and two stages."""
+"""How training scales, on the Penn Treebank.
 
+`ranks` uses two cores in three ways: one process of two threads, two ranks, and two stages.
+`corpora` takes the time to the first update, and the memory, as the text is repeated to 1, 10 and
+100 million tokens.
+"""
+
+import argparse
 import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from places import data
+from start_up import first_update
 
 from seqloom.runs.events import read_events
 from seqloom.runs.folder import RunFolder
@@ -34,8 +41,31 @@ def throughput(launcher: list[str], settings: list[str], folder: Path) -> float:
     return tokens / seconds
 
 
-if __name__ == "__main__":
+def print_ranks() -> None:
     print("| Way | Real tokens a second |\n| --- | ---: |")
     for name, way in WAYS.items():
         with TemporaryDirectory() as temporary:
             print(f"| {name} | {throughput(*way, Path(temporary)):,.0f} |", flush=True)
+
+
+def print_corpora() -> None:
+    text = data("ptb/ptb.train.txt").read_bytes()
+    tokens = len(text.split()) + text.count(b"\n")
+    print("| Tokens | First run | Cached |\n| ---: | --- | --- |")
+    for wanted in 10**6, 10**7, 10**8:
+        with TemporaryDirectory() as temporary:
+            copies, folder = round(wanted / tokens), Path(temporary)
+            with (folder / "text").open("wb") as file:
+                file.writelines([text] * copies)
+            files = {"data.train": folder / "text", "data.valid": data("ptb/ptb.valid.txt")}
+            settings = files | {"model.size": "standard"}  # so that only the corpus grows
+            runs = (first_update("word-lm", settings, folder) for _ in range(2))
+            cells = (f"{seconds:.1f} s, {peak:,.0f} MiB" for seconds, peak in runs)
+            print(f"| {copies * tokens:,} |", " | ".join(cells), "|", flush=True)
+
+
+if __name__ == "__main__":
+    tables = {"ranks": print_ranks, "corpora": print_corpora}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("table", choices=tables)
+    tables[parser.parse_args().table]()
