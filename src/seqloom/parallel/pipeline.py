@@ -165,9 +165,7 @@ class Pipeline(Engine):
         index: int,
     ) -> Tensor:
         """Return the buffer for the next rank or, on the last rank, the objective."""
-        if index >= len(
-            micro_batches
-        ):  # there were too few rows, but the schedule needs a gradient
+        if index >= len(micro_batches):  # too few rows, but the schedule needs a gradient
             anchor = next(iter(self.parameters.values())).sum() + received.sum()
             return self._zeros(1 if self._is_last else size) + anchor * 0
         self._hidden = () if self._is_first else self._unpack(received)

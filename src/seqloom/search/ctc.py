@@ -151,7 +151,6 @@ def align_words(
     is_in_word: Sequence[bool],
     blank: int,
     unknown: int,
-    cells: int = _ALIGNMENT_CELLS,
 ) -> tuple[Indices, Indices]:
     """Align a transcript that may leave out some of the speech, and return what `align` does.
 
@@ -170,7 +169,7 @@ def align_words(
     ]
     gaps = [at_ends, *np.where(is_in_word, within, between), at_ends]
     wanted = [anything if symbol == unknown else symbol for symbol in symbols]
-    return align(np.column_stack(columns), wanted, gaps, cells)
+    return align(np.column_stack(columns), wanted, gaps)
 
 
 @jit()
