@@ -13,6 +13,7 @@ import pytest
 import torch
 from corpora import TINY, tiny, write_all
 from hypothesis import settings
+from published import publish
 
 import seqloom
 from seqloom.cli import main
@@ -101,6 +102,14 @@ def trained(data, tmp_path_factory):
     return cache(
         lambda task: seqloom.train(task, tmp_path_factory.mktemp(task) / "run", tiny(task, data))
     )
+
+
+@pytest.fixture(scope="session")
+def published(tmp_path_factory):
+    """A tiny model of an architecture, with a task's head, which tests must not change."""
+    folder = tmp_path_factory.mktemp("published")
+    made = cache(lambda kind, task: publish(folder / f"{kind}-{task}", kind, task))
+    return lambda kind, task="embed": made(kind, task)
 
 
 @pytest.fixture

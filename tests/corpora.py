@@ -43,6 +43,7 @@ TINY = {
     ),
     "classify": ("{}-labels.tsv", _ENCODER),
     "tag": ("{}.conll", _ENCODER | {"data.max_length": 10}),
+    "embed": ("{}-pairs.tsv", _ENCODER),
 }
 
 # Between them, these have the weights, optimisers and schedules that the recipes leave out.
@@ -169,6 +170,9 @@ def write_labels(folder, split, lines):
     write_lines(folder / f"{split}-labels.tsv", rows)
     tagged = ("".join(f"{x}\t{_TAGS.get(x, 'O')}\n" for x in line.split()) for line in lines)
     write_lines(folder / f"{split}.conll", tagged)
+    pairs = zip(lines, lines[1:] + lines[:1], strict=True)
+    scored = (f"{x}\t{y}\t{len({*x.split()} & {*y.split()})}" for x, y in pairs)
+    write_lines(folder / f"{split}-pairs.tsv", scored)
 
 
 def write_all(folder):

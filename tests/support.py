@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from corpora import write_lines
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
@@ -142,3 +143,8 @@ def finish(process):
             process.terminate()
     assert process.returncode == 0, errors[-6000:]
     return errors
+
+
+def call_on_ranks(ranks, calls, folder, *options):
+    listed = write_lines(folder / "calls", [json.dumps(calls)])
+    return finish(torchrun(ranks, Path(__file__).parent / "ranks.py", listed, *options))

@@ -30,6 +30,7 @@ VERBS = {
     "bert": {"fill_mask", "embed"},
     "classify": {"classify", "classify_with_probabilities", "embed"},
     "tag": {"tag", "tag_with_probabilities", "embed"},
+    "embed": {"embed"},
 }
 
 

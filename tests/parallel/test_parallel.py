@@ -1,10 +1,8 @@
 """Real processes on loopback, against one process."""
 
-import json
 import os
 import shutil
 import subprocess
-from pathlib import Path
 
 import psutil
 import pytest
@@ -14,6 +12,7 @@ from support import (
     TORCHRUN,
     arguments,
     assert_same_run,
+    call_on_ranks,
     events,
     finish,
     launch,
@@ -27,11 +26,6 @@ from seqloom.parallel.placement import divide_layers
 
 # Five rows a batch leave a last batch of one, so that a rank's share is empty.
 UNEVEN = EXACT | {"batch.size": 5, "batch.eval_size": 3, "checkpoint.every": 2}
-
-
-def call_on_ranks(ranks, calls, folder, *options):
-    listed = write_lines(folder / "calls", [json.dumps(calls)])
-    return finish(torchrun(ranks, Path(__file__).parents[1] / "ranks.py", listed, *options))
 
 
 @pytest.mark.parametrize(

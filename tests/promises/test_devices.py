@@ -32,7 +32,7 @@ def uses_of(task, model, data):
     if task == "ctc":
         recording = min(data.rglob("*.wav"))
         found += [model.transcribe([recording]), len(model.align(data / "valid.tsv"))]
-    if task in ("bert", "classify", "tag"):
+    if task in ("bert", "classify", "tag", "embed"):
         found += [model.embed(LINES).tolist()]
     if task == "bert":
         found += [model.fill_mask(["the [MASK] fox"])]

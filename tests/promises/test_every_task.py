@@ -26,6 +26,7 @@ OWN_METRICS = {
     "bert": {"masked_accuracy", "next_sentence_accuracy", "mask_only_loss", "unigram_loss"},
     "classify": {"accuracy", "macro_f1", "majority_accuracy"},
     "tag": {"accuracy", "f1", "majority_accuracy"},
+    "embed": {"spearman", "pearson"},
 }
 
 
@@ -138,7 +139,7 @@ def test_a_recipe_needs_only_training_data(task, data, tmp_path, cli):
     result = cli("train", task, *arguments(given), "train.steps=2", "--out", tmp_path / "run")
     assert "held out" in result.err
     page = "".join(path.read_text() for path in tmp_path.glob("run/*.html"))
-    assert page.count("<img") == (2 if task.endswith(("-lm", "classify", "tag")) else 3)
+    assert page.count("<img") == (2 if task.endswith(("-lm", "classify", "tag", "embed")) else 3)
     assert "None could be made" not in page
 
 
@@ -181,6 +182,7 @@ def test_a_resume_refuses_changed_data(task, data, tmp_path):
         "ctc": "train.tsv",
         "classify": "train-labels.tsv",
         "tag": "train.conll",
+        "embed": "train-pairs.tsv",
         "gnmt": "train.xx",
         "transformer": "train.en",
     }.get(task, "train.txt")

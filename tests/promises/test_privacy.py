@@ -61,6 +61,7 @@ def private(data, tmp_path):
         ".xx": RARE.upper(),
         ".tsv": f"rare.wav\t{RARE}",
         "-labels.tsv": f"{RARE}\tlong",
+        "-pairs.tsv": f"{RARE}\t{RARE}\t1",
         ".conll": "".join(f"{word}\tO\n" for word in RARE.split()),
     }
     for ending, line in planted.items():
@@ -87,7 +88,7 @@ def test_nothing_that_is_shared_has_a_sentence_or_a_path(task, changes, private,
 
     page = (first / "examples.html").read_text()
     assert "This page quotes the data" in page
-    if task in ("transformer", "gnmt", "ctc", "classify", "tag"):
+    if task in ("transformer", "gnmt", "ctc", "classify", "tag", "embed"):
         assert RARE in as_words(page.encode())
 
 

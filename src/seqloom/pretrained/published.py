@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -76,7 +77,9 @@ class Published:
     def fetch(self, files: Sequence[str]) -> None:
         """Make sure that the folder has its weights, and those of the files that it has."""
         if not self.is_local:
-            self.folder = download(self.name, ["config.json", _CARD, _WHOLE, _SHARDS, *files])
+            self.folder = download(self.name, ["config.json", _WHOLE, _SHARDS, *files])
+            with suppress(InputError):  # offline, a copy that another program cached may lack it
+                download(self.name, [_CARD])
         if not self._weight_files():
             raise InputError(f"{self.name} has no {_WHOLE}; pickled weights are never opened")
 

@@ -48,7 +48,6 @@ def parquet(path, labels, names=None):
     [
         ("0.0 1.0 1.0  nan NaN", {"0": 1, "1": 2}),
         ("0 1 1.0 +1 NA None ?", {"0": 1, "1": 3}),
-        ("1.0 1.5 1.0", {"1.0": 2, "1.5": 1}),
         ("01 1", {"01": 1, "1": 1}),
         ("Positive positive positive NEG", {"positive": 3, "NEG": 1}),
         ("hate none <NA> NULL #N/A", {"hate": 1, "none": 1}),
@@ -176,3 +175,8 @@ def test_probabilities_are_held_only_for_a_few_lines(train, tmp_path, monkeypatc
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert peak < (tmp_path / "out").stat().st_size / 2
+
+
+def test_fractions_are_classes_if_the_user_says_so(data, tmp_path):
+    table = sheet(tmp_path / "t.csv", ["1.0", "1.5", "1.0"])
+    assert classes(table, data, {"data.label_kind": "class"}) == {"1.0": 2, "1.5": 1}

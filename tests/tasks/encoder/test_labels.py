@@ -194,7 +194,7 @@ def test_a_pair_is_shortened_as_the_library_does_it(first, second, longest):
     backend = tokenizers.Tokenizer.from_str(PIECES.backend.to_str())
     backend.enable_truncation(longest)
     theirs = Counter(backend.encode("a " * first, "b " * second).tokens)
-    ours = shortened([[5] * first, [6] * second], longest)
+    ours = shortened([[5] * first, [6] * second], longest, PIECES)
     assert list(map(len, ours)) == [theirs["a"], theirs["b"]]
 
 

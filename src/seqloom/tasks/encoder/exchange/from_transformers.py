@@ -32,10 +32,13 @@ from seqloom.tasks.encoder.vectors.corpus import EmbedAssets
 from seqloom.tasks.encoder.wordpiece import WordPieces
 
 _FILES = [
-    *("tokenizer.json", "tokenizer_config.json", "added_tokens.json", "special_tokens_map.json"),
-    *("vocab.txt", "vocab.json", "merges.txt", "sentencepiece.bpe.model"),
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "vocab.txt",
+    "added_tokens.json",
     *POOLING_FILES,
 ]
+_STOCK_FILES = ["special_tokens_map.json", "vocab.json", "merges.txt", "sentencepiece.bpe.model"]
 _STOCK_TOKENIZERS = [
     f"{family}Tokenizer{speed}"
     for family in ("Bert", "DistilBert", "Electra", "MobileBert")
@@ -70,7 +73,7 @@ def open_pretrained(name: str, overrides: Mapping[str, Any] | None) -> Bundle:
     size = Shape(shape.layers, shape.width, shape.ffn, tokens if isinstance(tokens, int) else 0)
     published.require_room(size.body + size.words)
 
-    published.fetch(_FILES)
+    published.fetch(_FILES if is_bert else _FILES + _STOCK_FILES)
     folder = published.folder
     options = read_optional_object(folder / "tokenizer_config.json")
     recipe["vocab.lower_case"] = options.get("do_lower_case", is_bert)

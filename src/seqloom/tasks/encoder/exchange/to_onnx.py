@@ -14,8 +14,6 @@ from seqloom.tasks.builder import Bundle
 from seqloom.tasks.encoder.exchange import to_transformers
 from seqloom.tasks.encoder.labels.examples import LabelAssets
 
-_LARGEST_FILE = 2 * 10**9
-
 
 class _FirstOutput(nn.Module):
     def __init__(self, stock: Any, names: list[str]) -> None:
@@ -38,15 +36,16 @@ def write(bundle: Bundle, folder: Path) -> None:
     kind = getattr(transformers, architecture if has_head else "AutoModel")
     stock = kind.from_pretrained(folder, attn_implementation="eager")
     with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(
+        program: Any = torch.onnx.export(
             _FirstOutput(stock, names).eval(),
             ([torch.zeros(2, 3, dtype=torch.int64) for _ in names],),
-            folder / "model.onnx",
             input_names=names,
             output_names=["logits" if has_head else "last_hidden_state"],
             dynamic_shapes=([{0: "batch", 1: "sequence"}] * len(names),),
-            external_data=sum(x.nbytes for x in stock.parameters()) > _LARGEST_FILE,
             verbose=False,
         )
-    del stock
+    # The tracer notes where each operation is in the source, with this machine's paths.
+    import_extra("onnx_ir.passes.common", "onnx").ClearMetadataAndDocStringPass()(program.model)
+    program.save(folder / "model.onnx")
+    del stock, program  # they have the file of weights open
     (folder / "model.safetensors").unlink()

@@ -1,0 +1,222 @@
+"""What a run promises that starts from a published model, of whatever architecture."""
+
+import shutil
+from itertools import cycle
+from pathlib import Path
+
+import pytest
+from corpora import sentences, write_lines
+from pretend import pretend_devices
+from published import ARCHITECTURES, HEADS, publish, tuning
+from safetensors.torch import load_file
+from support import EXACT, assert_same_run, call_on_ranks, events, flip_a_bit, stop_at, weights
+from torch.testing import assert_close
+
+import seqloom
+from seqloom import InputError
+from seqloom.kernels.devices import cpu_as_gpu
+from seqloom.kernels.gpu.fusion import Fused
+from seqloom.pretrained.tuning import Shape, tuning_for
+
+TEXTS = sentences(5, 3)
+WAYS = {"all": {"train.tune": "all"}, "lora": {"train.tune": "lora", "train.word_rate": 5}}
+CASES = [
+    (architecture, task, way)
+    for (architecture, way), task in zip(
+        ((x, way) for x in ARCHITECTURES for way in WAYS), cycle(HEADS), strict=False
+    )
+]
+
+every_case = pytest.mark.parametrize(("architecture", "task", "way"), CASES)
+
+
+@pytest.fixture
+def tune(data, published, tmp_path):
+    def run(architecture, task, changes=None, name="run", start=None):
+        overrides = tuning(task, data, start or published(architecture), changes)
+        return seqloom.train(task, tmp_path / name, overrides)
+
+    return run
+
+
+@every_case
+def test_a_resume_gives_the_same_bits_with_the_start_gone(
+    architecture, task, way, tune, published, tmp_path
+):
+    changes = WAYS[way] | {"model.dropout": 0.2, "train.threads": 2, "train.validate_every": 2}
+    start = shutil.copytree(published(architecture), tmp_path / published(architecture).name)
+    whole = tune(architecture, task, changes, "whole")
+    for name in "stopped", "unsaved":
+        with stop_at(3):
+            tune(architecture, task, changes, name, start)
+    shutil.rmtree(start)
+    shutil.rmtree(tmp_path / "unsaved/checkpoints")
+    assert seqloom.load(tmp_path / "stopped").embed(TEXTS).shape == (5, 32)
+    for name in "stopped", "unsaved":
+        resumed = seqloom.resume(tmp_path / name)
+        assert_same_run(resumed, whole)
+        assert resumed.start == whole.start
+
+
+@every_case
+def test_splitting_a_batch_changes_only_rounding(architecture, task, way, tune):
+    whole = tune(architecture, task, WAYS[way] | EXACT)
+    for key, value in {"train.accumulate": 3, "train.threads": 2}.items():
+        assert_same_run(
+            tune(architecture, task, WAYS[way] | EXACT | {key: value}, key), whole, 1e-6
+        )
+
+
+def test_ranks_give_the_model_of_one_process(data, published, tune, tmp_path):
+    calls = [
+        (
+            "train",
+            task,
+            str(tmp_path / x / way),
+            tuning(task, data, published(x), WAYS[way] | EXACT),
+        )
+        for x, task, way in CASES
+    ]
+    call_on_ranks(2, calls, tmp_path)
+    for architecture, task, way in CASES:
+        alone = tune(architecture, task, WAYS[way] | EXACT, f"{architecture}-{way}")
+        assert_same_run(tmp_path / architecture / way, alone, 1e-6)
+
+
+@every_case
+def test_another_device_gives_the_same_run(architecture, task, way, tune, monkeypatch):
+    monkeypatch.setattr(Fused, "_compiled", property(lambda fused: fused.plain))
+    changes = WAYS[way] | EXACT | {"train.steps": 2}
+    with pretend_devices(), cpu_as_gpu():
+        there = tune(architecture, task, changes | {"train.device": "cpu:1"}, "there")
+    assert_same_run(there, tune(architecture, task, changes), 1e-6)
+
+
+@pytest.mark.gpu
+@every_case
+def test_a_gpu_tunes_like_the_cpu(architecture, task, way, tune):
+    changes = WAYS[way] | {"model.dropout": 0}
+    there = tune(architecture, task, changes | {"train.device": "cuda"}, "there")
+    assert there.valid["loss"] == pytest.approx(
+        tune(architecture, task, changes).valid["loss"], 0.1
+    )
+
+
+@every_case
+def test_a_moved_model_gives_the_runs_figures_and_has_no_path(
+    architecture, task, way, tune, data, published, tmp_path
+):
+    run = tune(architecture, task, WAYS[way] | {"train.report": True})
+    moved = Path(run, "model").rename(tmp_path / "moved")
+    found = seqloom.load(moved).evaluate(tuning(task, data, "")["data.valid"])
+    assert found == pytest.approx(run.valid, abs=1e-4)
+    for path in *moved.iterdir(), run.path / "report.html":
+        assert str(published(architecture).parent).encode() not in path.read_bytes()
+
+
+@pytest.mark.quick
+def test_frozen_weights_are_stored_once(tune, tmp_path, cli):
+    run = tune("roberta", "classify", WAYS["lora"] | {"checkpoint.every": 3})
+    saved = [*run.path.glob("checkpoints/*/[mb]*.safetensors"), *run.path.glob("snapshots/*")]
+    names = {name for path in saved for name in load_file(path)}
+    assert all("lora_" in x or "tuned_" in x or x.startswith("head.") for x in names)
+    assert not any("lora_" in x or "tuned_" in x for x in weights(run))
+    cli("average", run.path, "--last", 1, "--out", tmp_path / "last")
+    assert_close(load_file(tmp_path / "last/model.safetensors"), weights(run))
+    flip_a_bit(run.path / "start.safetensors")
+    with pytest.raises(InputError, match="start.safetensors is damaged"):
+        seqloom.resume(run, {"train.steps": 9})
+
+
+@pytest.mark.quick
+def test_tuning_the_rows_that_occur_is_tuning_them_all(tune):
+    changes = EXACT | {"optimizer.weight_decay": 0}
+    rows = tune("roberta", "tag", changes | {"train.word_rate": 1}, "rows")
+    assert_same_run(rows, tune("roberta", "tag", changes), 1e-8)
+
+
+def test_a_run_that_does_not_beat_its_start_ends_as_that(task, trained, data, tmp_path):
+    start = trained(task)
+    changes = {"optimizer.name": "sgd", "optimizer.lr": 30, "train.final": "last"}
+    given = tuning(task, data, start.path, changes | {"data.max_length": None, "train.steps": 3})
+    run = seqloom.train(
+        task, tmp_path / "run", {k: v for k, v in given.items() if "features" not in k}
+    )
+    assert [x["step"] for x in events(run, "start")] == [0]
+    assert run.start["loss"] == pytest.approx(start.valid["loss"], rel=1e-5)
+    (end,) = events(run, "end")
+    if end["kept"] == "start":
+        assert "worse-than-start" in [x["kind"] for x in run.findings]
+        assert run.valid == pytest.approx(run.start)
+        assert_close(weights(run), weights(start))
+    else:  # a wild model may still guess better than one that has had seven updates
+        assert run.valid[end["judged_by"]] == end["trained"]
+
+
+@pytest.mark.quick
+def test_a_start_with_its_own_head_is_scored_and_beaten(tune, published, data):
+    start = published("distilbert", "classify")
+    run = tune("", "classify", {"train.steps": 60}, start=start)
+    own = seqloom.load(start).evaluate(data / "valid-labels.tsv")
+    assert run.start["loss"] == pytest.approx(own["loss"], rel=1e-5)
+    assert run.valid["accuracy"] > run.start["accuracy"]
+    assert "better than its start" in run.summary
+    assert tune("distilbert", "classify", name="headless").start is None
+
+    spoiled = tune("", "classify", {"optimizer.lr": 1, "train.steps": 3}, "spoiled", run.path)
+    assert spoiled.findings[0]["kind"] == "worse-than-start"
+    assert "optimizer.lr=0.25" in spoiled.summary
+    assert_close(weights(spoiled), weights(run))
+
+
+@pytest.mark.quick
+def test_a_model_keeps_the_name_and_the_licence_of_its_start(tune, tmp_path, cli):
+    start = publish(tmp_path / "tiny-bert", "bert")
+    (start / "README.md").write_text("---\nlanguage: en\nlicense: cc-by-nc-4.0\n---\n")
+    second = tune("", "tag", name="second", start=tune("", "classify", start=start).path)
+    cli("export", second.path, "--to", "transformers", "--out", tmp_path / "out")
+    card = "---\nbase_model: 'tiny-bert'\nlicense: 'cc-by-nc-4.0'\n---\n"
+    assert (tmp_path / "out/README.md").read_text() == card
+
+
+@pytest.mark.quick
+def test_a_model_that_would_not_fit_is_tuned_with_lora(tune, monkeypatch):
+    large = Shape(layers=24, width=1024, ffn=4096, tokens=250_000)
+    assert [tuning_for(large, "auto", x * 2**30)["train.tune"] for x in (8, 32)] == ["lora", "all"]
+    monkeypatch.setattr("seqloom.tasks.encoder.builder.memory_of", lambda _: 300_000)
+    assert (
+        'tune = "lora"'
+        in (tune("roberta", "tag", {"train.tune": "auto"}).path / "config.toml").read_text()
+    )
+    with pytest.raises(InputError, match="GiB of memory; set train.tune=lora"):
+        tune("roberta", "tag", {"train.tune": "all"}, "all")
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("task", "changes", "message"),
+    [
+        ("tag", {"parallel.devices": ["cpu", "cpu"]}, "cannot be split"),
+        ("tag", {"lora.rank": 4}, "no effect unless train.tune is lora"),
+        ("tag", {"model.layers": 1}, "model.layers is 2"),
+        ("bert", {}, "pre-training is only for BERT"),
+    ],
+)
+def test_what_a_start_does_not_allow_is_refused(task, changes, message, tune):
+    with pytest.raises(InputError, match=message):
+        tune("roberta", task, changes)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("text", "minutes", "start"),
+    [
+        ("where is the card that I ordered", 5, "sentence-transformers/all-MiniLM-L6-v2"),
+        ("panganane enak lan regane murah", 5, "FacebookAI/xlm-roberta-base"),
+        ("panganane enak lan regane murah", 1, "multilingual-MiniLM-L12-v2"),
+    ],
+)
+def test_too_little_data_names_a_start(text, minutes, start, tmp_path, cli):
+    table = write_lines(tmp_path / "t.tsv", [f"{text} {n}\t{n % 2}" for n in range(30)])
+    said = cli("check", "classify", f"data.train={table}", f"train.minutes={minutes}")
+    assert start in said.out + said.err
