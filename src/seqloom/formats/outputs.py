@@ -4,20 +4,22 @@ A run's own files do not come this way: `files` replaces those.
 """
 
 import filecmp
+import gzip
 import os
 import shutil
 import sys
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from itertools import chain, count
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO
+from typing import IO, Any
 
 from seqloom.errors import InputError, log
 from seqloom.files import PathLike, flush, remove
 from seqloom.formats.kinds import holds_sound, is_audio
+from seqloom.formats.text import COMPRESSIONS
 from seqloom.terminal import guarded
 
 STANDARD_STREAM = "-"
@@ -26,6 +28,7 @@ STANDARD_STREAM = "-"
 BACKUP_SUFFIX = ".bak"
 
 Inputs = Iterable[PathLike | None]
+Original = bytes | os.stat_result | None
 
 
 @contextmanager
@@ -34,7 +37,7 @@ def writing(
     inputs: Inputs = (),
     *,
     overwrite: bool = False,
-    adds_to: bytes | None = None,
+    adds_to: Original = None,
     seekable: bool = False,
     is_recording: bool = False,
 ) -> Iterator[IO[bytes]]:
@@ -47,7 +50,8 @@ def writing(
         place: The file, or a link to it.
         inputs: The files that the command reads, none of which may be the output.
         overwrite: Keep no backup.
-        adds_to: Contents that the new ones only add to, and which so need no backup.
+        adds_to: Contents that the new ones only add to, and which so need no backup. For a
+            file that may be large, its status when it was read stands for them.
         seekable: Make the stream one that can seek, wherever it leads.
         is_recording: What is written is itself sound, as in a download, so it may have such a name.
     """
@@ -94,6 +98,16 @@ def writing_folder(place: PathLike) -> Iterator[Path]:
             remove(partial)
 
 
+def compressing(stream: IO[bytes], place: PathLike) -> AbstractContextManager[Any]:
+    """Compress what goes to an output if its name says so, to the same bytes every time."""
+    suffix = Path(place).suffix.lower()
+    if suffix == ".gz":
+        return gzip.GzipFile("", "wb", fileobj=stream, mtime=0)
+    return (
+        COMPRESSIONS[suffix].open(stream, "wb") if suffix in COMPRESSIONS else nullcontext(stream)
+    )
+
+
 def check_output(place: PathLike, inputs: Inputs = ()) -> None:
     """Refuse an output that is an input or a recording, under whatever name."""
     name = "standard output" if place == STANDARD_STREAM else place
@@ -128,7 +142,7 @@ def keep_backup(path: Path) -> None:
 
 
 @contextmanager
-def _replacing_file(path: Path, overwrite: bool, adds_to: bytes | None) -> Iterator[IO[bytes]]:
+def _replacing_file(path: Path, overwrite: bool, adds_to: Original) -> Iterator[IO[bytes]]:
     if path.is_symlink():
         path = Path(os.path.realpath(path))
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -142,13 +156,19 @@ def _replacing_file(path: Path, overwrite: bool, adds_to: bytes | None) -> Itera
             os.fsync(file.fileno())
         if path.is_file() and not overwrite:
             filecmp.clear_cache()
-            is_added_to = adds_to is not None and path.read_bytes() == adds_to
-            if not is_added_to and not filecmp.cmp(path, partial, shallow=False):
+            if not _is_still(path, adds_to) and not filecmp.cmp(path, partial, shallow=False):
                 keep_backup(path)
         partial.replace(path)
         flush(path.parent)
     finally:
         remove(partial)
+
+
+def _is_still(path: Path, original: Original) -> bool:
+    if isinstance(original, os.stat_result):
+        now = path.stat()
+        return (now.st_size, now.st_mtime_ns) == (original.st_size, original.st_mtime_ns)
+    return original is not None and path.read_bytes() == original
 
 
 @contextmanager

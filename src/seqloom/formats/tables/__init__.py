@@ -11,6 +11,7 @@ from seqloom.formats.tables.header import (
     COLUMN_LIMIT,
     Chosen,
     Columns,
+    Layout,
     Row,
     count_title_rows,
     find_header,
@@ -47,29 +48,50 @@ def note_left_out(path: str, lines: Sequence[int], what: str) -> None:
         )
 
 
-def read_every_row(path: str, encoding: str, columns: Columns, chosen: Chosen) -> Iterator[Row]:
-    """Yield also the rows that have something only in other columns."""
+def read_every_row(
+    path: str, encoding: str, columns: Columns, chosen: Chosen, layout: Layout | None = None
+) -> Iterator[Row]:
+    """Yield also the rows that have something only in other columns, and fill in any `layout`."""
     if chosen and len(chosen) != len(columns.roles):
         raise InputError(f"data.columns must name {len(columns.roles)} columns: {columns}")
     kind = kind_of(path)
     if kind == Kind.OTHER_SPREADSHEET:
         raise InputError(f"cannot read {path}: save it as .xlsx or .csv")
+    found = layout or Layout()
+    found.path, found.encoding = path, encoding
     if kind == Kind.WORKBOOK:
-        return _from_grid(read_workbook(path), path, columns, chosen)
+        found.kind = kind
+        return _from_grid(read_workbook(found), found, columns, chosen)
     if kind == Kind.PARQUET:
-        return _from_records(read_parquet(path), path, columns, chosen)
-    if holds_json(path, encoding):
-        return _from_records(read_json(path, encoding), path, columns, chosen)
-    return _from_grid(read_delimited(path, encoding, columns, chosen), path, columns, chosen)
+        found.kind, records = kind, read_parquet(path)
+    elif holds_json(path, encoding):
+        found.kind, records = Kind.JSON, read_json(path, encoding)
+    else:
+        return _from_grid(read_delimited(found, columns, chosen), found, columns, chosen)
+    return _from_records(_noting_keys(records, found) if layout else records, path, columns, chosen)
 
 
-def _from_grid(rows: Iterable[Row], path: str, columns: Columns, chosen: Chosen) -> Iterator[Row]:
+def _noting_keys(
+    records: Iterator[tuple[int, Record]], layout: Layout
+) -> Iterator[tuple[int, Record]]:
+    keys: dict[str, None] = {}
+    for number, record in records:
+        keys |= dict.fromkeys(name.partition(".")[0] for name in record)
+        yield number, record
+    layout.names = list(keys)
+
+
+def _from_grid(
+    rows: Iterable[Row], layout: Layout, columns: Columns, chosen: Chosen
+) -> Iterator[Row]:
     """Take the wanted cells from rows that may have a title and a header above them."""
+    path = layout.path
     rows = (row for row in rows if any(row.cells))
     sample = list(islice(rows, _SAMPLE_ROWS))
     if not sample:
         return
     header = find_header(sample, path, columns, chosen)
+    layout.header, layout.names = header, list(header.names)
     if title_rows := count_title_rows(sample, header, path, chosen):
         log.info("%s: rows skipped as a title: %d", path, title_rows)
         del sample[:title_rows]
@@ -81,6 +103,7 @@ def _from_grid(rows: Iterable[Row], path: str, columns: Columns, chosen: Chosen)
     problems = []
     for number, cells in chain(sample, rows):
         if cells == header.names:  # joined files repeat their header
+            layout.header_lines.add(number)
             continue
         if len(cells) >= fewest and not any(cells[header.width :]):
             extra = ["" if x is None or x >= len(cells) else cells[x] for x in further]

@@ -9,11 +9,11 @@ from itertools import chain, dropwhile, islice
 
 from seqloom.errors import InputError, quoted
 from seqloom.formats.kinds import DELIMITERS
-from seqloom.formats.tables.header import COLUMN_LIMIT, Chosen, Columns, Row, find_header
+from seqloom.formats.tables.header import COLUMN_LIMIT, Chosen, Columns, Layout, Row, find_header
 from seqloom.formats.text import read_lines
 
 _DECLARATION = re.compile(r'"?sep=([\t,;|])"?', re.IGNORECASE)  # Excel's, on the first line
-_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 _NUMBER = re.compile(r"([+-]?[\d.]*\d(e[+-]?\d+)?)?", re.IGNORECASE)
 _SAMPLE_LINES = 10_000
 _SAMPLE_CHARACTERS = 5_000_000
@@ -21,10 +21,11 @@ _ROWS_TO_FIND_DELIMITER = 500
 _EVEN_SHARE = 0.9
 
 
-def read_delimited(path: str, encoding: str, columns: Columns, chosen: Chosen) -> Iterator[Row]:
+def read_delimited(layout: Layout, columns: Columns, chosen: Chosen) -> Iterator[Row]:
     """Yield every row. The wanted columns help to tell what separates the cells."""
-    lines = partial(_table_lines, path, encoding)
-    sample = _sample(lines())
+    path = layout.path
+    lines = partial(_table_lines, path, layout.encoding)
+    sample = sample_lines(lines())
     if declaration := _DECLARATION.fullmatch(sample[0] if sample else ""):
         delimiter = declaration[1]
     else:
@@ -40,20 +41,32 @@ def read_delimited(path: str, encoding: str, columns: Columns, chosen: Chosen) -
                 "table with commas or as JSON Lines"
             )
         is_quoted = True
-    rows = _rows(lines(), delimiter, is_quoted, path)
-    return islice(rows, 1 if declaration else 0, None)
+    layout.separator = delimiter if any(delimiter in line for line in sample) else ""
+    layout.has_quotes, layout.is_quoted = bool(later), is_quoted
+    layout.is_declared = bool(declaration)
+    return islice(table_rows(layout), layout.is_declared, None)
+
+
+def table_rows(layout: Layout) -> Iterator[Row]:
+    """Split all the lines into rows, once it is known how."""
+    lines = _table_lines(layout.path, layout.encoding)
+    return _rows(lines, layout.separator or "\t", layout.is_quoted, layout.path)
+
+
+def ends_in_returns(sample: list[str]) -> bool:
+    return sum(line.count("\r") for line in sample) > len(sample)
 
 
 def _table_lines(path: str, encoding: str) -> Iterator[str]:
     """Read the lines. Where rows end in carriage returns, a line feed may be inside a cell."""
     lines = read_lines(path, encoding)
-    sample = _sample(lines)
-    if sum(line.count("\r") for line in sample) <= len(sample):
+    sample = sample_lines(lines)
+    if not ends_in_returns(sample):
         return chain(sample, lines)
     return (part for line in chain(sample, lines) for part in line.split("\r"))
 
 
-def _sample(lines: Iterable[str]) -> list[str]:
+def sample_lines(lines: Iterable[str]) -> list[str]:
     sample = []
     characters = 0
     for line in islice(lines, _SAMPLE_LINES):
@@ -74,7 +87,7 @@ def _find_delimiter(sample: list[str], path: str, columns: Columns, chosen: Chos
     may_be_one_column = len(columns.roles) == 1 and not chosen
     if may_be_one_column and filled and columns.is_known(filled[0].strip('" ')):
         return "\t"
-    with_tabs = ["\t" in _QUOTED.sub("", line) for line in filled]
+    with_tabs = ["\t" in QUOTED.sub("", line) for line in filled]
     has_tabs = 2 * sum(with_tabs) > len(filled)
     if has_tabs and with_tabs[0]:
         return "\t"
@@ -128,9 +141,9 @@ def _is_quoted(sample: list[str], delimiter: str, is_head: bool) -> bool:
     rows = [row.cells for row in _rows(sample, delimiter, False, "") if any(row.cells)]
     with_quotes = [cell for cells in rows for cell in cells if '"' in cell]
     if delimiter in ",;":
-        is_plain = len(set(map(len, rows))) == 1 and not any(map(_QUOTED.fullmatch, with_quotes))
+        is_plain = len(set(map(len, rows))) == 1 and not any(map(QUOTED.fullmatch, with_quotes))
         return not is_plain or bool(_as_quoted(sample, delimiter))
-    if all(map(_QUOTED.fullmatch, with_quotes)):
+    if all(map(QUOTED.fullmatch, with_quotes)):
         # A program that quotes for a comma's sake would have done so long before.
         needs_quotes = '[",;\r]' if is_head else '["\r]'
         if all(re.search(needs_quotes, cell[1:-1]) for cell in with_quotes):
@@ -148,7 +161,7 @@ def _row_of_two_readings(sample: list[str], delimiter: str) -> Row | None:
     """
     joined = _as_quoted(sample, delimiter)
     text = "\n".join(sample[: joined[-1].line - 1] if joined and _is_cut_short(sample) else sample)
-    whole_cell = f"(?<![^\n{delimiter}]){_QUOTED.pattern}(?![^\n{delimiter}])"
+    whole_cell = f"(?<![^\n{delimiter}]){QUOTED.pattern}(?![^\n{delimiter}])"
     plain = [row.cells for row in _rows(sample, delimiter, False, "") if any(row.cells)]
     widths = {len(row.cells) for row in joined}
     if '"' in re.sub(whole_cell, "", text) or not widths <= set(map(len, plain)):
@@ -164,7 +177,7 @@ def _from_first_quote(lines: Iterator[str]) -> tuple[int, list[str]]:
     """Count the lines before the first quotation mark, and sample those from there on."""
     for skipped, line in enumerate(lines):
         if '"' in line:
-            return skipped, _sample(chain([line], lines))
+            return skipped, sample_lines(chain([line], lines))
     return 0, []
 
 

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 from seqloom.errors import InputError, first_few, quoted
+from seqloom.formats.kinds import Kind
 from seqloom.formats.names import NUMBERING, is_among, is_usual
 from seqloom.formats.text import plain_name
 from seqloom.terminal import command_line
@@ -143,6 +144,30 @@ class Header:
     width: int
     """No row may have anything past this many cells."""
     names: Sequence[str] = ()
+
+
+@dataclass
+class Layout:
+    """What reading a table finds out about it, and a writer needs to add to it."""
+
+    path: str = ""
+    encoding: str = "utf-8"
+    kind: Kind = Kind.DELIMITED
+    """JSON Lines count as JSON."""
+    names: list[str] = field(default_factory=list)
+    """The header's cells, or the outermost keys of all the records."""
+    header: Header = field(default_factory=lambda: Header(0, [], 0))
+    header_lines: set[int] = field(default_factory=set)
+    """The header's line, and those that repeat it."""
+    separator: str = ""
+    """Delimited text has none if it has one column."""
+    is_declared: bool = False
+    """Whether the first line is one such as `sep=;`."""
+    has_quotes: bool = False
+    is_quoted: bool = False
+    """Whether the quotation marks are a spreadsheet's, and not part of the text."""
+    sheet: str = ""
+    """The name of the sheet's XML file within the workbook."""
 
 
 def find_header(rows: Sequence[Row], path: str, columns: Columns, chosen: Chosen) -> Header:

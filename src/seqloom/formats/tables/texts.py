@@ -6,7 +6,7 @@ from itertools import chain, islice
 
 from seqloom.formats.names import LABELS, TEXTS, is_among, words_of
 from seqloom.formats.tables import note_left_out, read_every_row, read_table
-from seqloom.formats.tables.header import Chosen, Columns, Row, TwoReadings
+from seqloom.formats.tables.header import Chosen, Columns, Layout, Row, TwoReadings
 from seqloom.formats.text import plain_name, single_spaced
 
 _FIRST = ("text", "sentence1", "sentence 1", "text1", "text 1", "text a", "premise", "question1")
@@ -95,17 +95,26 @@ def read_labelled(path: str, encoding: str, chosen: Chosen, unlabelled: str) -> 
 
 
 def read_unlabelled(
-    path: str, encoding: str, chosen: Chosen, are_pairs: bool, learned: Chosen = None
+    path: str,
+    encoding: str,
+    chosen: Chosen,
+    are_pairs: bool | None,
+    learned: Chosen = None,
+    layout: Layout | None = None,
 ) -> Iterator[Row]:
-    """Yield the text or the pair of every row. The columns that a model `learned` come first."""
+    """Yield the text or the pair of every row. The columns that a model `learned` come first.
+
+    If `are_pairs` is None, a second text is read if there is one, and may be empty.
+    """
+    further = [_SECOND] if are_pairs is None and not chosen else []
     roles: dict[str, Sequence[str]] = {"text": _FIRST + _ALONE}
-    if are_pairs:
+    if are_pairs or (are_pairs is None and len(chosen or ()) > 1):
         roles["second text"] = _SECOND
     for role, column in zip(roles, learned or (), strict=False):
         roles[role] = (plain_name(str(column)), *roles[role])
     if chosen and len(chosen) == len(roles) + 1:  # as for training
         chosen = chosen[:-1]
-    return read_every_row(path, encoding, TextColumns(roles), chosen)
+    return read_every_row(path, encoding, TextColumns(roles, further), chosen, layout)
 
 
 def is_header(line: str) -> bool:

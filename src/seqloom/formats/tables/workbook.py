@@ -10,18 +10,19 @@ from pathlib import Path
 from typing import Any
 
 from seqloom.errors import InputError, first_few, log
-from seqloom.formats.tables.header import Row
+from seqloom.formats.tables.header import Layout, Row
 from seqloom.formats.tables.records import as_text
 
 _UNPACKED_BYTES = 1 << 30
 _SAMPLE_ROWS = 20
-_ROW_LIMIT = 1 << 20  # Excel's own
+ROW_LIMIT = 1 << 20  # Excel's own
 
 
-def read_workbook(path: str) -> Iterator[Row]:
+def read_workbook(layout: Layout) -> Iterator[Row]:
     """Yield the rows of the first visible sheet with a table, none narrower than one above."""
     import openpyxl  # it is slow to import
 
+    path = layout.path
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > _UNPACKED_BYTES:
@@ -30,20 +31,22 @@ def read_workbook(path: str) -> Iterator[Row]:
             with warnings.catch_warnings(action="ignore"):  # they are about styles
                 workbook = openpyxl.load_workbook(file, read_only=True, data_only=True)
             with closing(workbook):
-                yield from _rows_of_first_sheet(workbook, path)
+                yield from _rows_of_first_sheet(workbook, layout)
     except (InputError, MemoryError):
         raise
     except Exception as error:  # they come from its zip, XML and number parsers, and its own
         raise InputError(f"cannot read {path} as an Excel workbook: {error}") from error
 
 
-def _rows_of_first_sheet(workbook: Any, path: str) -> Iterator[Row]:
+def _rows_of_first_sheet(workbook: Any, layout: Layout) -> Iterator[Row]:
+    path = layout.path
     visible = [sheet for sheet in workbook.worksheets if sheet.sheet_state == "visible"]
     widths = {sheet: _width_at_top(sheet, path) for sheet in visible}
     filled = [sheet for sheet in visible if widths[sheet]]
     if not filled:
         return
     chosen = next((sheet for sheet in filled if widths[sheet] > 1), filled[0])
+    layout.sheet = chosen._worksheet_path
     if others := [repr(sheet.title) for sheet in filled if sheet is not chosen]:
         log.warning(
             "%s: only the sheet %r is read, and not %s", path, chosen.title, first_few(others)
@@ -66,7 +69,7 @@ def _rows(sheet: Any, path: str, errors: list[str]) -> Iterator[Row]:
     width = 0
     for number, row in enumerate(sheet.iter_rows(), 1):
         where = f"{path}, line {number}"
-        if number > _ROW_LIMIT:
+        if number > ROW_LIMIT:
             raise InputError(f"{where}: past the last row that a sheet can have")
         cells = []
         for place, cell in enumerate(row, 1):
