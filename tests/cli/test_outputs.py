@@ -44,6 +44,14 @@ WRITERS = {
     "subtitles each": ("ctc", "a.srt", "transcribe RUN a.wav b.wav --format srt --output .", []),
     "align": ("ctc", "out.json", "align RUN --data pairs --output OUT", ["pairs/a.txt"]),
     "textgrids": ("ctc", "a.TextGrid", "align RUN --data pairs --format textgrid --output .", []),
+    "classify": ("classify", "out.txt", "classify RUN --input valid.en --output OUT", ["valid.en"]),
+    "new table": (
+        "classify",
+        "out.csv",
+        "classify RUN --input valid.en --output OUT",
+        ["valid.en"],
+    ),
+    "table": ("classify", "out.csv", "classify RUN --input new.csv --output OUT", []),
     "embed": ("bert", "out.npy", "embed RUN --input valid.en --output OUT", ["valid.en"]),
     "segment": ("char-lm", "out.svg", "segment RUN --input valid.en --plot OUT", ["valid.en"]),
     "forward": (
@@ -74,6 +82,7 @@ def work(data, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(data, tmp_path / "work"))
     write_lines(Path("terms.tsv"), ["fox\tFUCHS"])
     Path("new.po").write_text(PO)
+    write_lines(Path("new.csv"), ["id,text", "1,the fox"])
     Path("pairs").mkdir()
     shutil.copy("a.wav", "pairs")
     Path("pairs/a.txt").write_text("a")
