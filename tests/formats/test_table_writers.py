@@ -228,6 +228,20 @@ def test_new_columns_go_past_formulas_that_have_no_value_yet(tmp_path):
     ]
 
 
+def test_a_query_keeps_its_columns_and_an_extension_stays(tmp_path, recwarn):
+    book = save_workbook(path := tmp_path / "a.xlsx", [["id", "text"], [1, "a"]])
+    book.active.add_table(Table(displayName="query", ref="A1:B2", tableType="queryTable"))
+    book.save(plain := tmp_path / "plain.xlsx")
+    end = b'<extLst><ext uri="{05C60535-1F16-4fd2-B633-F4F36F0B64E0}"/></extLst></worksheet>'
+    with zipfile.ZipFile(plain) as old, zipfile.ZipFile(path, "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b"</worksheet>", end))
+    with zipfile.ZipFile(fill(path)) as result:
+        assert result.read("xl/worksheets/sheet1.xml").endswith(end)
+        assert b"guess" not in result.read("xl/tables/table1.xml")
+    assert not [x for x in recwarn if "will be removed" in str(x.message)]
+
+
 def test_parquet_keeps_its_types(tmp_path):
     columns = {
         "text": pa.array(["a", None]).dictionary_encode(),

@@ -116,7 +116,9 @@ def _add_columns(
         rows = _cells(texts.rows(file), answer, types)
         fill_table(layout, output, types, rows, inputs, overwrite)
     if ending:
-        log.info("%s has such columns already, so the answers are in %s", file, " and ".join(types))
+        log.info(
+            "the table has such columns already, so the answers are in %s", " and ".join(types)
+        )
 
 
 def _types(answer: Answer) -> dict[str, type]:

@@ -22,6 +22,8 @@ def read_workbook(layout: Layout) -> Iterator[Row]:
     """Yield the rows of the first visible sheet with a table, none narrower than one above."""
     import openpyxl  # it is slow to import
 
+    # It says so of sparklines and the like, but no workbook that is read is saved through it.
+    warnings.filterwarnings("ignore", ".* will be removed", UserWarning, "openpyxl")
     path = layout.path
     try:
         with zipfile.ZipFile(path) as archive:

@@ -88,6 +88,8 @@ def _filled_parts(archive: zipfile.ZipFile, layout: Layout, cells: Cells) -> dic
     for extent in sheet.iterfind(f"{_MAIN}dimension"):
         _widen(extent, width, added)
     for part in parts.values():
+        if part.get("tableType", "worksheet") != "worksheet":  # a query decides its columns
+            continue
         for area in part.iter(f"{_MAIN}table", f"{_MAIN}autoFilter"):
             _, top, right, _ = range_boundaries(area.get("ref", "A1"))
             if (top, right) == (header.line, width):
