@@ -45,6 +45,8 @@ with atheris.instrument_imports(include=INSTRUMENTED, enable_loader_override=Fal
     from seqloom.formats.arpa import read_arpa
     from seqloom.formats.audio import corpora as layouts
     from seqloom.formats.audio import samples as audio
+    from seqloom.formats.audio.segments import RECORDING, TRANSCRIPT, ClipColumns
+    from seqloom.formats.tables.texts import label_columns
     from seqloom.formats.catalogues import open_catalogue, read_pairs
     from seqloom.formats.conll import ConllFile, entities, mark_entities
     from seqloom.formats.documents import detect_layout, read_sentences
@@ -228,7 +230,7 @@ def table_cases():
         "a.jsonl": [*map(str.encode, lines)],
     }
     languages = [(None, None), ("en", "de"), ("German", None), ("pt-BR", "id")]
-    wanted = [layouts._COLUMNS, *(PairColumns(*pair) for pair in languages)]
+    wanted = [ClipColumns(RECORDING | TRANSCRIPT), label_columns(None), *(PairColumns(*pair) for pair in languages)]
     return [
         (name, partial(read, name, "utf-8", columns, chosen), seeds[name])
         for name, columns, chosen in product(seeds, wanted, [None, [2, 1], ["en", "de"], ["id", 3]])

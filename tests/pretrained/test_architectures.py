@@ -152,6 +152,8 @@ def test_onnx_runtime_gives_our_outputs(architecture, task, published, tmp_path,
         inputs = AutoTokenizer.from_pretrained(out)(*texts, padding=True, return_tensors="np")
         (theirs,) = session.run(None, dict(inputs))
         theirs = theirs if task == "classify" else theirs[inputs["attention_mask"] > 0]
+        if task == "tag":  # it reads each word as one after a space
+            pairs = [(f" {first}", f" {second}") for first, second in pairs]
         ours = our_output(opened(published(architecture, task))[1], task, pairs)
         assert_close(torch.tensor(theirs), ours.detach(), **CLOSE)
 

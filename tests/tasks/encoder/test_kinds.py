@@ -144,7 +144,7 @@ def test_a_number_is_learned_in_its_own_units(runs, cli):
 
 def test_a_cell_that_is_no_number_is_named(data, tmp_path):
     table = write_lines(
-        tmp_path / "t.csv", ["text,score", "a,0.5", "b,NA", "c,1.5", "d,2 stars", "e,3"]
+        tmp_path / "t.csv", ["text,score", "a,0.5", "b,NaN", "c,1.5", "d,2 stars", "e,3"]
     )
     with pytest.raises(InputError, match="t.csv, line 5: '2 stars' is not a number"):
         seqloom.train("classify", tmp_path / "run", tiny("classify", data, {"data.train": table}))

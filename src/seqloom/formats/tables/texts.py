@@ -8,7 +8,7 @@ from itertools import chain, islice
 from seqloom.errors import InputError, quoted, saying_things_once
 from seqloom.formats.names import LABELS, TEXTS, is_among, words_of
 from seqloom.formats.tables import note_left_out, read_every_row, read_table
-from seqloom.formats.tables.header import Chosen, Columns, Row, TwoReadings
+from seqloom.formats.tables.header import Chosen, Columns, Layout, Row, TwoReadings
 from seqloom.formats.tables.labels import number_in, plain_label
 from seqloom.formats.text import plain_name
 
@@ -29,7 +29,7 @@ _LESSER_LABEL = ("tags", "categories", "score", "rating", "similarity")
 _QUERY = ("anchor", "query", "question")
 _MATCH = ("positive", "answer", "passage", "document")
 _NEVER_DATA = {"text", "label", "labels", "class", "category"}
-_NOTES = "comment note remark"
+_NOTES = "comment note remark prediction"
 _PROSE_BYTES = 15
 _PROSE_LETTERS = 0.8
 
@@ -104,17 +104,26 @@ def read_labelled(path: str, encoding: str, chosen: Chosen, unlabelled: str) -> 
 
 
 def read_unlabelled(
-    path: str, encoding: str, chosen: Chosen, are_pairs: bool, learned: Chosen = None
+    path: str,
+    encoding: str,
+    chosen: Chosen,
+    are_pairs: bool | None,
+    learned: Chosen = None,
+    layout: Layout | None = None,
 ) -> Iterator[Row]:
-    """Yield the text or the pair of every row. The columns that a model `learned` come first."""
+    """Yield the text or the pair of every row. The columns that a model `learned` come first.
+
+    If `are_pairs` is None, a second text is read if there is one, and may be empty.
+    """
+    further = [_SECOND] if are_pairs is None and not chosen else []
     roles: dict[str, Sequence[str]] = {"text": _FIRST + _ALONE}
-    if are_pairs:
+    if are_pairs or (are_pairs is None and len(chosen or ()) > 1):
         roles["second text"] = _SECOND
     for role, column in zip(roles, learned or (), strict=False):
         roles[role] = (plain_name(str(column)), *roles[role])
     if chosen and len(chosen) == len(roles) + 1:  # as for training
         chosen = chosen[:-1]
-    return read_every_row(path, encoding, TextColumns(roles), chosen)
+    return read_every_row(path, encoding, TextColumns(roles, further), chosen, layout)
 
 
 def is_header(line: str) -> bool:
