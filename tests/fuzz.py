@@ -52,6 +52,7 @@ with atheris.instrument_imports(include=INSTRUMENTED, enable_loader_override=Fal
     from seqloom.formats.kinds import kind_of_lines
     from seqloom.formats.tables import read_table
     from seqloom.formats.tables.pairs import PairColumns
+    from seqloom.formats.tagged_records import TaggedRecords
     from seqloom.formats.text import read_lines
     from seqloom.settings.resolve import resolve
     from seqloom.settings.toml import read_toml
@@ -285,6 +286,22 @@ def conll_cases():
     return cases_of(read, texts)
 
 
+def tagged_cases():
+    from formats.test_tagged_records import COUNTS, WRITERS, document, save
+
+    def read(name, columns=None):
+        for _, (words, tags) in TaggedRecords(name, "utf-8", columns).read():
+            assert len(words) == len(tags)
+
+    chance = random.Random(0)
+    texts = {"tokens.jsonl": '{"tokens": ["To", "Oslo"], "ner_tags": ["O", "B-LOC"], "a": [0, 1]}'}
+    for name, write in WRITERS.items():
+        if not name.endswith(".parquet"):
+            records = [write(*document(chance, COUNTS["UTF-16"])[:2]) for _ in range(2)]
+            texts[name] = save(Path(name), records).read_bytes().decode()
+    return cases_of(read, texts) + cases_of(partial(read, columns=["text", "label"]), texts)
+
+
 def text_cases():
     def read(name):
         kind_of_lines(list(read_lines(name)))
@@ -355,6 +372,7 @@ TARGETS = {
     "sound": sound_cases,
     "spans": span_cases,
     "tables": table_cases,
+    "tagged": tagged_cases,
     "text": text_cases,
 }
 
