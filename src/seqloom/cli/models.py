@@ -157,7 +157,7 @@ def tag(
     overrides: Overrides = None,
     path: Input = None,
     json: Annotated[
-        bool, Option("--json", help="Print an object a line, with words and probabilities.")
+        bool, Option("--json", help="Print an object a line, with probabilities and entities.")
     ] = False,
     batch_size: BatchSize = None,
     encoding: Encoding = None,
