@@ -127,7 +127,7 @@ def test_known_entities_come_back(name, counting, tmp_path, caplog):
 @pytest.mark.parametrize(
     "cut",
     [
-        "Oslo|. (|London|)|, Acme|'s ACME|’S Paris|/|Berlin Oslo|.|Then _|Oslo|_",
+        "Oslo|. (|London|)|, Acme|'s ACME|’S Acme 's Paris|/|Berlin Oslo|.|Then _|Oslo|_",
         "Jean-Paul O'Brien AT&T U.S.|'s acme.com 1,500.5 10:30 well-known COVID-19 @acme #oslo",
         "Oslo|-|based anti|-|Trump l|'|Italie d|'|UE J. K. Holt see https://a.org/b?c=1|)|.",
         "東|京|に|iPhone|を|。 ที่|นี่ दिल्ली cafe\u0301|👩🏽‍🚒|🇳🇴|Oslo",
@@ -135,6 +135,10 @@ def test_known_entities_come_back(name, counting, tmp_path, caplog):
 )
 def test_raw_text_is_cut_as_corpora_of_tokens_are(cut):
     assert list(cut_words(cut.replace("|", ""))) == cut.replace("|", " ").split()
+
+
+def test_a_long_row_of_flags_is_cut_quickly():
+    assert list(cut_words("🇳🇴" * 100_000)) == ["🇳🇴"] * 100_000
 
 
 def test_only_what_an_annotator_finished_is_an_example(tmp_path, caplog):
@@ -172,6 +176,7 @@ def test_only_what_an_annotator_finished_is_an_example(tmp_path, caplog):
         ({"spans": [], "answer": "ignore"}, "rejected, ignored"),
         ({"spans": [[0, 2, "X"]], "answer": "accept", "_view_id": "ner"}, "about one span"),
         ({"text": " ", "label": []}, "without a word"),
+        ({"text": None, "comment": "empty", "label": []}, "without a word"),
         ({"text": "😀東京大阪", "label": [[2, 4, "LOC"]]}, "counted in two ways"),
     ],
 )
@@ -222,6 +227,7 @@ def test_a_span_that_is_changed_or_left_out_is_counted(tmp_path, caplog):
         ({"text": "Oslo\0", "label": []}, "a NUL"),
         ({"title": "a", "body": "b", "label": []}, "cannot tell the text among 'title', 'body'"),
         ({"text": "ab", "ents": [[0, 2, "A"]], "spans": [[0, 2, "B"]]}, "data.columns=ents; "),
+        ({"source": "mail", "label": []}, "cannot tell the text among 'source', 'label'"),
         ({"data": {"text": "a"}, "annotations": [{}]}, "no list under 'result'"),
         ({"tokens": ["a", "b"], "ner_tags": ["O"]}, "2 tokens, but 1 tags"),
         ({"tokens": ["a"], "ner_tags": [3]}, "the number 3, and the file does not name it"),
@@ -241,10 +247,10 @@ def test_labels_of_whole_texts_are_refused(label, tmp_path):
 
 
 def test_data_columns_names_the_keys(tmp_path):
-    spans = {"a": "To Oslo.", "b": "To Rome.", "Gold": [[3, 7, "LOC"]]}
-    assert read(save(tmp_path / "a.jsonl", [spans]), columns="a,Gold") == [OSLO]
+    spans = {"a": "To Oslo.", "b": "To Rome.", "Annotations": [[3, 7, "LOC"]]}
+    assert read(save(tmp_path / "a.jsonl", [spans]), columns="a,Annotations") == [OSLO]
     tokens = {"tokens": OSLO[0], "ner_tags": OSLO[1], "xpos": ["P", "N", "?"]}
-    path = save(tmp_path / "b.jsonl", [tokens])
+    path = save(tmp_path / "b.jsonl", [tokens, {"tokens": ["So"], "labels": []}])
     assert read(path) == [OSLO]
     assert read(path, columns="xpos", unlabelled="?") == [(OSLO[0], ["P", "N", ""])]
 

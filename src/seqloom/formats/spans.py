@@ -11,24 +11,23 @@ from numpy.typing import NDArray
 from seqloom.formats.text import UNSPACED, normalise_text
 
 _RUN = rf"[\pL\d--{UNSPACED}\u30fc][\pL\d\pM\xad\u200c\u200d--{UNSPACED}]*+"
+_GRAPHEME = regex.compile(r"\p{Regional_Indicator}{1,2}|\X")  # \X is slow on a row of flags
 _WORD = regex.compile(
     rf"""https?://[!-~]*[a-zA-Z\d/]
     | (?:\p{{Lu}}\pM*\.){{2,9}}(?!\w)                       # U.S.
     | \p{{Lu}}\pM*\.(?=\s\p{{Lu}})                          # J. Smith
-    | (?<=[\w.])['\u2019](?:\p{{Ll}}{{1,2}}|S)(?!\w)        # the end of Acme's
+    | ['\u2019](?:\p{{Ll}}{{1,2}}|S)(?!\w)                  # the end of Acme's
     | (?:(?<!\w)[@\#]|[DMNO]['\u2019](?=\p{{Lu}}))?         # @acme, O'Brien
       (?P<capital>(?=\p{{Lu}}))? {_RUN}
       (?:(?: [&_] | (?<=\d)[,:](?=\d)                       # AT&T, 1,500
            | \.(?!(?<=[\p{{Ll}}\pM]\.)\p{{Lu}})             # acme.com, but not Oslo.Then
            | -(?(capital)(?!\p{{Ll}})|(?!\p{{Lu}}))         # Jean-Paul, but not Oslo-based
       ) {_RUN}){{0,20}}
-    | (?![\s\p{{Cc}}\p{{Cf}}])\X""",
+    | (?![\s\p{{Cc}}\p{{Cf}}])(?:{_GRAPHEME.pattern})""",
     regex.VERBOSE | regex.VERSION1,
 )
-"""It keeps together what corpora of tokens do, since a model of one learns only where words begin.
-"""
+"""It joins what corpora of tokens join, since their models learn only where a word begins."""
 _COUNTED_VARIOUSLY = regex.compile(r"[\r\pM\p{Cf}\u1100-\u11ff\U00010000-\U0010ffff]")
-_GRAPHEME = regex.compile(r"\X")
 
 COUNTINGS = (
     "characters",

@@ -23,8 +23,7 @@ from seqloom.formats.text import normalise_text, single_spaced
 _TOKENS = ("tokens", "words")
 _TAGS = ("ner_tags", "ner", "tags", "labels", "label", "upos", "pos_tags")
 _SPANS = ("label", "labels", "entities", "ents", "spans")
-_ANNOTATIONS = ("annotations", "completions")
-_NOT_TEXTS = ("id", "annotator", "annotation_id", "created_at", "updated_at", "answer")
+_NOT_TEXTS = ("id", "annotator", "annotation_id", "created_at", "updated_at")
 _OFFSET = re.compile(r"(\d{1,12})(?:\.0)?")
 _IMPOSSIBLE = 10
 """A span that a counting cannot place tells against it as much as this many odd ones."""
@@ -154,8 +153,8 @@ class TaggedRecords:
         if record.get("answer") in ("reject", "ignore") or record.get("_view_id") == "ner":
             left_out["texts that were rejected, ignored or asked about one span"].append(line)
             return
-        if any(key.startswith("data.") for key in record) and record.keys() & _ANNOTATIONS:
-            given = record.get("annotations") or record.get("completions") or []
+        given = record.get("annotations") or record.get("completions")
+        if given and self._label_key != ["annotations"]:  # which would name a plain list of spans
             found = self._results(line, given, left_out)
         else:
             found = self._listed(line, record)
@@ -199,21 +198,24 @@ class TaggedRecords:
             return [record[filled[0]]]
         if record.get("answer") == "accept":  # Prodigy's, which then needs no list
             return [[]]
-        return [[]] if [] in map(record.get, keys) else []
+        has_only_tokens = "text" not in record and record.keys() & _TOKENS
+        return [[]] if [] in map(record.get, keys) and not has_only_tokens else []
 
     def _text_of(self, line: int, record: Record) -> str:
-        texts = [key for key, x in record.items() if isinstance(x, str) and key not in _NOT_TEXTS]
-        texts = [key for key in texts if key.startswith("data.")] or texts
-        keys = [key for key in texts if key.removeprefix("data.") in (self._text_key or ["text"])]
+        """Go by its name. In Label Studio, where a project names it, it may be the only text."""
+        keys = [x for x in record if x.removeprefix("data.") in (self._text_key or ["text"])]
         if not keys and not self._text_key:
-            keys = [key for key in texts if is_among(key, f"{TEXTS} data")] or texts
+            texts = [x for x in record if isinstance(record[x], str) and x not in _NOT_TEXTS]
+            data = [x for x in texts if x.startswith("data.")]
+            keys = [x for x in data or texts if is_among(x, f"{TEXTS} data")]
+            keys = keys or (texts if "annotation_id" in record else data)
         if len(keys) != 1:
             raise InputError(
-                f"{self._at(line)}: cannot tell the text among {quoted(texts or list(record))}; "
+                f"{self._at(line)}: cannot tell the text among {quoted(keys or list(record))}; "
                 "name the keys of the text and the spans with data.columns"
             )
-        as_text(record[keys[0]], self._at(line), keys[0])  # refuses what is not text
-        return record[keys[0]]
+        text = record[keys[0]]
+        return str(text) if as_text(text, self._at(line), keys[0]) else ""
 
     def _placed(self, line: int, text: str, spans: list[Span]) -> list[Placed] | None:
         """Count offsets as fits the whole file best, unless this text leaves that in doubt."""

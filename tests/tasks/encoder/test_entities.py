@@ -108,6 +108,15 @@ def test_a_long_line_takes_little_more_memory_than_its_answer(tagger, monkeypatc
     assert peak < 3 * kept
 
 
+def test_punctuation_alone_is_no_entity(train, tmp_path):
+    record = json.dumps({"tokens": ["Oslo", "'s", "."], "ner_tags": ["B-a", "B-b", "B-b"]})
+    path = write_lines(tmp_path / "a.jsonl", [record])
+    run = train("tag", LEARNING | {"data.train": path, "data.valid": path, "train.steps": 20})
+    (tagged,) = seqloom.load(run).tag_with_probabilities(["Oslo 's ."])
+    assert tagged["labels"] == ["B-a", "B-b", "B-b"]
+    assert found_in("Oslo 's .", tagged) == [("Oslo", "a")]
+
+
 def test_labels_that_are_not_entity_tags_give_no_entities(train, tmp_path):
     record = json.dumps({"tokens": ["a", "fox"], "tags": ["S", "NOUN"]})
     path = write_lines(tmp_path / "pos.jsonl", [record])

@@ -16,7 +16,7 @@ from seqloom.formats.text import normalise_text
 from seqloom.tasks.encoder.labels.loaded import LoadedLabeller, listed, strings_in
 from seqloom.tasks.encoder.labels.tagging.words import encode_words, windows_of
 
-_NOT_PUNCTUATION = regex.compile(r"[^\p{P}\s]")
+_NO_ENTITY = regex.compile(r"[\p{P}\s]*+|['\u2019]s")
 
 Answer = tuple[list[str], "array[float]"]
 """The labels of a line's words, and their probabilities."""
@@ -105,7 +105,7 @@ def _is_cut(line: str) -> bool:
 
 
 def _entities_in(line: str | list[str], tags: list[str], chances: "array[float]") -> list[Entity]:
-    """Punctuation alone is no entity, whatever a model that has never seen it may say."""
+    """Punctuation or `'s` alone is no entity, whatever a model that has never seen it may say."""
     if isinstance(line, str):
         starts, ends = word_bounds(line).T
     else:
@@ -115,7 +115,7 @@ def _entities_in(line: str | list[str], tags: list[str], chances: "array[float]"
     found = []
     for first, last, label in entities(tags):
         start, end = int(starts[first]), int(ends[last])
-        if _NOT_PUNCTUATION.search(text := line[start:end]):
+        if not _NO_ENTITY.fullmatch(text := line[start:end]):
             chance = min(chances[first : last + 1])
             found.append(Entity(start=start, end=end, label=label, text=text, probability=chance))
     return found
