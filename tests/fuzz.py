@@ -46,7 +46,6 @@ with atheris.instrument_imports(include=INSTRUMENTED, enable_loader_override=Fal
     from seqloom.formats.audio import corpora as layouts
     from seqloom.formats.audio import samples as audio
     from seqloom.formats.audio.segments import RECORDING, TRANSCRIPT, ClipColumns
-    from seqloom.formats.tables.texts import label_columns
     from seqloom.formats.catalogues import open_catalogue, read_pairs
     from seqloom.formats.conll import ConllFile, entities, mark_entities
     from seqloom.formats.documents import detect_layout, read_sentences
@@ -54,6 +53,7 @@ with atheris.instrument_imports(include=INSTRUMENTED, enable_loader_override=Fal
     from seqloom.formats.kinds import kind_of_lines
     from seqloom.formats.tables import read_table
     from seqloom.formats.tables.pairs import PairColumns
+    from seqloom.formats.tables.texts import label_columns
     from seqloom.formats.tagged_records import TaggedRecords
     from seqloom.formats.text import read_lines
     from seqloom.settings.resolve import resolve
@@ -231,7 +231,11 @@ def table_cases():
         "a.jsonl": [*map(str.encode, lines)],
     }
     languages = [(None, None), ("en", "de"), ("German", None), ("pt-BR", "id")]
-    wanted = [ClipColumns(RECORDING | TRANSCRIPT), label_columns(None), *(PairColumns(*pair) for pair in languages)]
+    wanted = [
+        ClipColumns(RECORDING | TRANSCRIPT),
+        label_columns(None),
+        *(PairColumns(*pair) for pair in languages),
+    ]
     return [
         (name, partial(read, name, "utf-8", columns, chosen), seeds[name])
         for name, columns, chosen in product(seeds, wanted, [None, [2, 1], ["en", "de"], ["id", 3]])

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from seqloom.api.training import resume, train
     from seqloom.data.buckets import BucketSampler
     from seqloom.tasks.encoder.labels.classifier import Classifier
-    from seqloom.tasks.encoder.labels.tagging.tagger import Tagger
+    from seqloom.tasks.encoder.labels.tagger import Tagger
     from seqloom.tasks.encoder.pretraining.loaded import MaskedLanguageModel
     from seqloom.tasks.encoder.vectors.builder import Embedder
     from seqloom.tasks.language.loaded import CharacterLanguageModel, LanguageModel
@@ -53,7 +53,7 @@ _MODULES = {
     "LanguageModel": "tasks.language.loaded",
     "MaskedLanguageModel": "tasks.encoder.pretraining.loaded",
     "Recognizer": "tasks.speech.ctc.loaded",
-    "Tagger": "tasks.encoder.labels.tagging.tagger",
+    "Tagger": "tasks.encoder.labels.tagger",
     "TextLanguageModel": "tasks.language.text_lm.loaded",
     "Translator": "tasks.translation.loaded",
     "bleu": "tasks.translation.bleu",

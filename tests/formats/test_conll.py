@@ -7,7 +7,7 @@ from corpora import write_lines
 
 from seqloom import InputError
 from seqloom.tasks.encoder.labels.settings import WordDataSettings
-from seqloom.tasks.encoder.labels.tagging.parts import find_tagged_files
+from seqloom.tasks.encoder.labels.tagged_files import find_tagged_files
 
 pytestmark = pytest.mark.quick
 

@@ -15,7 +15,7 @@ from seqloom import InputError
 from seqloom.formats.conll import entities
 from seqloom.formats.spans import cut_words
 from seqloom.tasks.encoder.labels.settings import WordDataSettings
-from seqloom.tasks.encoder.labels.tagging.parts import find_tagged_files
+from seqloom.tasks.encoder.labels.tagged_files import find_tagged_files
 
 pytestmark = pytest.mark.quick
 
@@ -184,6 +184,11 @@ def test_a_record_that_is_left_out_is_counted(fields, said, tmp_path, caplog):
     records = [{"text": "To Oslo.", "label": [[3, 7, "LOC"]]}, {"text": "To Rome."} | fields]
     assert read(save(tmp_path / "a.jsonl", records)) == [OSLO]
     assert regex.search(rf"{said}.*: 1 \(line 2\)", caplog.text)
+
+
+def test_a_byte_order_mark_inside_a_text_is_counted(tmp_path):
+    record = {"text": "\ufeff東京へ", "label": [[1, 3, "LOC"]]}
+    assert read(save(tmp_path / "a.jsonl", [record]))[0][1] == ["B-LOC", "I-LOC", "O"]
 
 
 def test_other_texts_settle_how_one_without_spaces_is_counted(tmp_path):

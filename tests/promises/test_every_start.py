@@ -138,19 +138,20 @@ def test_tuning_the_rows_that_occur_is_tuning_them_all(tune):
 def test_a_run_that_does_not_beat_its_start_ends_as_that(task, trained, data, tmp_path):
     start = trained(task)
     changes = {"optimizer.name": "sgd", "optimizer.lr": 30, "train.final": "last"}
-    given = tuning(task, data, start.path, changes | {"data.max_length": None, "train.steps": 3})
+    given = tuning(
+        task,
+        data,
+        start.path,
+        changes | {"data.max_length": 20 if task == "bert" else None, "train.steps": 3},
+    )
     run = seqloom.train(
         task, tmp_path / "run", {k: v for k, v in given.items() if "features" not in k}
     )
     assert [x["step"] for x in events(run, "start")] == [0]
     assert run.start["loss"] == pytest.approx(start.valid["loss"], rel=1e-5)
-    (end,) = events(run, "end")
-    if end["kept"] == "start":
-        assert "worse-than-start" in [x["kind"] for x in run.findings]
-        assert run.valid == pytest.approx(run.start)
-        assert_close(weights(run), weights(start))
-    else:  # a wild model may still guess better than one that has had seven updates
-        assert run.valid[end["judged_by"]] == end["trained"]
+    assert "worse-than-start" in [x["kind"] for x in run.findings]
+    assert run.valid == pytest.approx(run.start)
+    assert_close(weights(run), weights(start))
 
 
 @pytest.mark.quick
@@ -183,7 +184,7 @@ def test_a_model_keeps_the_name_and_the_licence_of_its_start(tune, tmp_path, cli
 def test_a_model_that_would_not_fit_is_tuned_with_lora(tune, monkeypatch):
     large = Shape(layers=24, width=1024, ffn=4096, tokens=250_000)
     assert [tuning_for(large, "auto", x * 2**30)["train.tune"] for x in (8, 32)] == ["lora", "all"]
-    monkeypatch.setattr("seqloom.tasks.encoder.builder.memory_of", lambda _: 300_000)
+    monkeypatch.setattr("seqloom.tasks.encoder.builder.memory_of", lambda _: 320_000)
     assert (
         'tune = "lora"'
         in (tune("roberta", "tag", {"train.tune": "auto"}).path / "config.toml").read_text()

@@ -125,15 +125,19 @@ def files_read(model: str, path: Path | None, *others: Path | None) -> Inputs:
     return [as_place(path), *others, *files_of_model(model)]
 
 
-def input_windows(path: Path | None, encoding: str) -> Iterator[tuple[int, list[str]]]:
+def input_windows(
+    path: Path | None, encoding: str, compose: bool = True
+) -> Iterator[tuple[int, list[str]]]:
     """Yield the input a window at a time, or for a person a line, after its first line's number."""
     from seqloom.formats.text import decode_lines, read_lines
 
     piped = as_place(path) == STANDARD_STREAM
     if piped:
-        lines = decode_lines(sys.stdin.buffer, "standard input", encoding, cut=True)
+        lines = decode_lines(
+            sys.stdin.buffer, "standard input", encoding, cut=True, compose=compose
+        )
     else:
-        lines = read_lines(str(path), encoding, cut=True)
+        lines = read_lines(str(path), encoding, cut=True, compose=compose)
     yield from windows_of(lines, 1 if piped and sys.stdin.isatty() else _WINDOW_LINES)
 
 

@@ -28,7 +28,7 @@ from seqloom.cli.common import (
 from seqloom.cli.records import field_windows, text_windows
 from seqloom.files import json_line
 from seqloom.formats.outputs import check_output, writing
-from seqloom.formats.text import words_line
+from seqloom.formats.text import normalise_text, words_line
 from seqloom.terminal import printable
 
 _PLOTTED_LINES = 8
@@ -176,9 +176,12 @@ def tag(
     )
 
     def answer(lines: list[str], _: int) -> list[str]:
-        return [json_line(x) if json else printable(words_line(x)) for x in run(lines)]
+        if not json:
+            return [printable(words_line(x)) for x in run(lines)]
+        return [json_line(x | {"words": [*map(normalise_text, x["words"])]}) for x in run(lines)]
 
-    answer_windows(path, text_windows(path, input_encoding(encoding, settings), chosen), answer)
+    encoding = input_encoding(encoding, settings)
+    answer_windows(path, text_windows(path, encoding, chosen, compose=not json), answer)
 
 
 def embed(

@@ -41,11 +41,11 @@ class Texts:
             raise InputError(f"data.columns: {error.errors()[0]['msg']}") from error
         self._encoding, self._are_pairs, self._learned = encoding, are_pairs, learned
 
-    def windows(self, path: Path | None) -> Windows:
+    def windows(self, path: Path | None, compose: bool = True) -> Windows:
         def read(file: str, encoding: str) -> Iterator[Any]:
             return (text for _, text in self.rows(file, encoding=encoding))
 
-        return _windows(path, self._encoding, _TABLES, self._begins_table, read)
+        return _windows(path, self._encoding, _TABLES, self._begins_table, read, compose)
 
     def are_in_table(self, file: Path) -> bool:
         if kind_of(file) in _TABLES:
@@ -65,8 +65,10 @@ class Texts:
         return bool(self._chosen) or is_record(line) or is_header(line)
 
 
-def text_windows(path: Path | None, encoding: str, columns: object) -> Windows:
-    return Texts(encoding, columns).windows(path)
+def text_windows(
+    path: Path | None, encoding: str, columns: object, compose: bool = True
+) -> Windows:
+    return Texts(encoding, columns).windows(path, compose)
 
 
 @contextmanager
@@ -100,9 +102,10 @@ def _windows(
     kinds: Iterable[Kind],
     begins_records: Callable[[str], bool],
     read: Callable[[str, str], Iterable[Any]],
+    compose: bool = True,
 ) -> Windows:
     """Tell records by the file's name, or else by its first line."""
-    windows = input_windows(path, encoding)
+    windows = input_windows(path, encoding, compose)
     is_file = _is_file(path)
     if not (is_file and kind_of(str(path)) in kinds):
         first = next(windows, None)

@@ -76,7 +76,7 @@ def flatten_record(nested: Mapping[str, Any], where: str, depth: int = 0) -> dic
         raise InputError(f"{where}: objects are nested more than {_NESTING_LIMIT} deep")
     record = {}
     for key, value in nested.items():
-        name = key.strip().casefold()
+        name = key.replace("\ufeff", "").strip().casefold()
         if isinstance(value, Mapping):
             for inner, leaf in flatten_record(value, where, depth + 1).items():
                 record[f"{name}.{inner}"] = leaf

@@ -90,7 +90,7 @@ def read_whole(path: PathLike, encoding: str, most_bytes: int) -> str:
 def decode_lines(
     stream: Any, name: str, encoding: str = "utf-8", *, cut: bool = False, compose: bool = True
 ) -> Iterator[str]:
-    """Yield lines without their ends or byte-order marks. `compose` composes their accents.
+    """Yield lines without their ends or a leading byte-order mark. `compose` normalises them.
 
     A byte-order mark at the start overrides the encoding. Only a line feed ends a line, unless
     there is none at all; then carriage returns do. A line past the limit is an error, or with
@@ -107,8 +107,8 @@ def decode_lines(
             if len(text) > LINE_LIMIT or "\0" in text or has_surrogate(text):
                 lines = _checked_lines(enumerate(batch, count + 1), name, used.name, cut)
             if "\r" in text or "\ufeff" in text:
-                lines = (line.rstrip("\r").replace("\ufeff", "") for line in lines)
-            yield from map(_compose, lines) if compose else lines
+                lines = (line.rstrip("\r").lstrip("\ufeff") for line in lines)
+            yield from map(normalise_text, lines) if compose else lines
             count += len(batch)
     except UnicodeError as error:
         raise _not_text(name, count + 1, encoding) from error

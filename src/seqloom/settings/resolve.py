@@ -37,7 +37,7 @@ def resolve(
     chosen = _laid_under(given, recipe, schema)
     merged = _laid_under(chosen, implied or {}, schema)
     merged = _laid_under(merged, schema.defaults_beside(merged), schema)
-    merged["task"] = recipe["task"].strip().lower()
+    merged["task"] = str(recipe["task"]).strip().lower()
     settings = _validate(schema, merged)
 
     # A key that a higher source has made pointless is dropped; any other is a mistake.

@@ -162,11 +162,11 @@ def test_notes_do_not_depend_on_the_cache(data, tmp_path, caplog):
 
 
 def test_probabilities_are_held_only_for_a_few_lines(train, tmp_path, monkeypatch):
-    from seqloom.cli import models
+    from seqloom.cli import classify as command
 
     path = sheet(tmp_path / "t.csv", (f"l{n}" for n in range(200)))
     run = train("classify", {"data.train": path, "data.valid": path, "train.steps": 1})
-    monkeypatch.setattr(models, "_PROBABILITIES_AT_ONCE", 4000)
+    monkeypatch.setattr(command, "_PROBABILITIES_AT_ONCE", 4000)
     lines = write_lines(tmp_path / "new.txt", ["fox"] * 1000)
     with (tmp_path / "out").open("w") as out:
         monkeypatch.setattr("sys.stdout", out)

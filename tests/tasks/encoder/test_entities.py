@@ -79,10 +79,14 @@ def test_the_command_gives_entities_without_their_punctuation(tagger, cli):
         assert len(answer["probabilities"]) == len(line.split())
 
 
-def test_offsets_are_those_of_the_line_as_given(tagger):
+def test_offsets_are_those_of_the_line_as_given(tagger, cli):
     line = "\ufeffand\r\nZoe\u0308  Holt, Oslo"
     (tagged,) = seqloom.load(tagger).tag_with_probabilities([line])
     assert found_in(line, tagged) == [("Zoe\u0308  Holt", "PER"), ("Oslo", "LOC")]
+    line = "Zoe\u0308 Holt\ufeff flew to Oslo."
+    tagged = json.loads(cli("tag", tagger.path, "--json", stdin=line).out)
+    assert found_in(line, tagged) == [("Zoe\u0308 Holt", "PER"), ("Oslo", "LOC")]
+    assert tagged["words"][:2] == ["Zo\xeb", "Holt"]
 
 
 def test_a_list_of_words_is_taken_as_it_is(tagger):
@@ -94,8 +98,9 @@ def test_a_list_of_words_is_taken_as_it_is(tagger):
 
 
 def test_a_long_line_takes_little_more_memory_than_its_answer(tagger, monkeypatch):
-    from seqloom.data.sequences import chunks
     from seqloom.tasks.encoder.labels.tagging import tagger as module
+
+    from seqloom.data.sequences import chunks
 
     monkeypatch.setattr(module, "chunks", lambda windows: chunks(windows, 64))
     model, line = seqloom.load(tagger), "She flew to Oslo. " * 3000

@@ -19,7 +19,7 @@ from seqloom import InputError
 from seqloom.api.training import check
 from seqloom.settings.toml import read_toml
 from seqloom.tasks.encoder.labels import scores
-from seqloom.tasks.encoder.labels.tagging.words import encode_words, windows_of
+from seqloom.tasks.encoder.labels.words import encode_words, windows_of
 from seqloom.tasks.encoder.model import ID, shortened
 from seqloom.tasks.encoder.wordpiece import MARKERS, WordPieces, make_backend
 

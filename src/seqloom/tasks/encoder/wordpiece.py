@@ -115,7 +115,7 @@ class WordPieces(Tokenizer):
     def encode_words(self, words: Sequence[str]) -> list[list[int]]:
         """Encode each word as it would be after a space."""
         space = " " * isinstance(self.backend.pre_tokenizer, ByteLevel)
-        return encode_in_pieces([space + word for word in words], self._encode)
+        return encode_in_pieces([word and space + word for word in words], self._encode)
 
     def extended(self, lines: Iterable[str], size: int) -> Self:
         description = json.loads(self.backend.to_str())

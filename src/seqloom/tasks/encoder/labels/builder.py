@@ -44,8 +44,8 @@ from seqloom.tasks.encoder.labels.findings import (
 from seqloom.tasks.encoder.labels.model import BertLabeller, Labeller, StockLabeller
 from seqloom.tasks.encoder.labels.samples import show_labels
 from seqloom.tasks.encoder.labels.settings import ClassifySettings, LabelSettings, TagSettings
-from seqloom.tasks.encoder.labels.tagging.parts import find_tagged_files
-from seqloom.tasks.encoder.labels.tagging.tagger import Tagger
+from seqloom.tasks.encoder.labels.tagged_files import find_tagged_files
+from seqloom.tasks.encoder.labels.tagger import Tagger
 from seqloom.tasks.encoder.labels.task import TASKS
 from seqloom.tasks.encoder.vocabulary import Folding
 from seqloom.tasks.samples import Samples

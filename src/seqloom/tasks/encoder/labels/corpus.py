@@ -22,7 +22,7 @@ from seqloom.tasks.encoder.labels.examples import (
     count_meanings,
 )
 from seqloom.tasks.encoder.labels.settings import LabelSettings
-from seqloom.tasks.encoder.labels.tagging.words import encode_words, windows_of
+from seqloom.tasks.encoder.labels.words import encode_words, windows_of
 from seqloom.tasks.encoder.model import ID, SEGMENT, SequenceBatch, marked, shortened
 from seqloom.tasks.encoder.wordpiece import WordPieces
 

@@ -39,7 +39,8 @@ class TextDataSettings(DataSettings):
 class WordDataSettings(DataSettings):
     columns: TableColumns = None
     """The column of the labels, or those of the words and the labels, by name or by number from 1.
-    By default they are `form` and `upos` in CoNLL-U, and otherwise the first and the last."""
+    By default they are `form` and `upos` in CoNLL-U, and otherwise the first and the last. For
+    records, they are the keys."""
     unlabelled: Labels = "auto"
     """The labels that mean no label, with commas between; by default `_` in CoNLL-U. Their words
     are only context."""

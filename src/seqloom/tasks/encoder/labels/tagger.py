@@ -14,7 +14,7 @@ from seqloom.formats.conll import entities, mark_entities
 from seqloom.formats.spans import cut_words, word_bounds
 from seqloom.formats.text import normalise_text
 from seqloom.tasks.encoder.labels.loaded import LoadedLabeller, listed, strings_in
-from seqloom.tasks.encoder.labels.tagging.words import encode_words, windows_of
+from seqloom.tasks.encoder.labels.words import encode_words, windows_of
 
 _NO_ENTITY = regex.compile(r"[\p{P}\s]*+|['\u2019]s")
 

@@ -1,1 +1,0 @@
-"""What only `tag` needs: its corpora, its words, and the trained tagger."""
