@@ -26,7 +26,7 @@ from corpora import RATE, TINY, tiny, write_all, write_kaldi_folder, write_lines
 
 __all__ = ["TASKS", "Setup", "full_size", "tiny", "write_all", "write_full_size"]
 
-TASKS = list(TINY)
+TASKS = [task for task in TINY if task != "embed"]  # its model is that of `classify`
 BATCHES = 8
 """Both sides go round so many. What either prepares for a new shape is then ready, as it is for
 most of a real run."""

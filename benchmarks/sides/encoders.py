@@ -1,6 +1,7 @@
-"""The jobs of `benchmarks/encoders.py`. Each imports its own library, and prints JSON."""
+"""The jobs of `encoders.py` and `tuning.py`. Each imports its own library, and prints JSON."""
 
 import json
+import resource
 import sys
 import time
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 WARM_UP_TEXTS = 200
+WARM_UP_UPDATES = 5
 
 
 def read(path: str | Path) -> tuple[list[str], list[str]]:
@@ -109,6 +111,78 @@ def train_with_peer(name: str, folder: str, minutes: str, lr: str, out: str) -> 
     trainer.train()
     results = (trainer.predict(examples[split]) for split in ("dev", "test"))
     return [float((x.predictions.argmax(1) == x.label_ids).mean()) for x in results]
+
+
+def peak_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
+def tune_with_seqloom(name: str, table: str, seconds: str, out: str) -> list[float]:
+    """Return the tokens a second, and the peak memory of the whole run."""
+    import seqloom
+
+    given = {"data.train": table, "data.valid": few_rows(table, out), "train.init_from": name}
+    given |= {"train.minutes": float(seconds) / 60, "train.log_every": WARM_UP_UPDATES}
+    run = seqloom.train("classify", Path(out, "run"), given)
+    events = map(json.loads, Path(run, "metrics.jsonl").read_text().splitlines())
+    _, first, *_, last = (event for event in events if event["event"] == "train")
+    return [(last["tokens"] - first["tokens"]) / (last["seconds"] - first["seconds"]), peak_bytes()]
+
+
+def few_rows(table: str, out: str) -> Path:
+    lines = Path(table).read_text("utf-8").splitlines(keepends=True)
+    (path := Path(out, "few.tsv")).write_text("".join(lines[::100]), "utf-8")
+    return path
+
+
+def tune_with_peer(name: str, table: str, seconds: str, out: str, *options: str) -> list[float]:
+    """Its `levers` are batches of 32 that are sorted by length, frozen word embeddings, the fused
+    optimiser and no dropout of attention. It saves its model at the end, as seqloom does."""
+    import transformers as hf
+
+    texts, labels = read(table)
+    names = sorted(set(labels))
+    tokenizer = hf.AutoTokenizer.from_pretrained(name)
+    rows = zip(tokenizer(texts)["input_ids"], labels, strict=True)
+    examples = [{"input_ids": ids, "label": names.index(label)} for ids, label in rows]
+    has_levers = "levers" in options
+    changes = {"attention_probs_dropout_prob": 0.0} if has_levers else {}
+    model = hf.AutoModelForSequenceClassification.from_pretrained(
+        name, num_labels=len(names), **changes
+    )
+    model.get_input_embeddings().requires_grad_(not has_levers)
+    levers = {
+        "per_device_train_batch_size": 32,
+        "train_sampling_strategy": "group_by_length",
+        "optim": "adamw_torch_fused",
+        "bf16": "bf16" in options,
+    }
+    if "compile" in options:  # a layer at a time and for any shape, so that it compiles once
+        for layer in model.base_model.encoder.layer:
+            layer.compile(dynamic=True)
+    ends: list[float] = []
+    tokens: list[int] = []
+
+    class Counting(hf.Trainer):
+        def training_step(self, model: Any, inputs: Any, *others: Any) -> Any:
+            tokens.append(int(inputs["attention_mask"].sum()))
+            return super().training_step(model, inputs, *others)
+
+    class Budget(hf.TrainerCallback):
+        def on_step_end(self, _: Any, state: Any, control: Any, **__: Any) -> None:
+            ends.append(time.monotonic())
+            timed = ends[WARM_UP_UPDATES - 1 :]
+            control.should_training_stop = bool(timed) and timed[-1] - timed[0] > float(seconds)
+
+    arguments = hf.TrainingArguments(
+        out, use_cpu=True, disable_tqdm=True, save_strategy="no", **(levers if has_levers else {})
+    )
+    trainer = Counting(
+        model, arguments, train_dataset=examples, processing_class=tokenizer, callbacks=[Budget()]
+    )
+    trainer.train()
+    trainer.save_model()
+    return [sum(tokens[WARM_UP_UPDATES:]) / (ends[-1] - ends[WARM_UP_UPDATES - 1]), peak_bytes()]
 
 
 def score_with_seqeval(conll: str, predictions: str) -> float:

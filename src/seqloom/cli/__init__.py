@@ -15,7 +15,7 @@ from seqloom.errors import InputError, is_out_of_memory, log
 from seqloom.terminal import guarding_standard_output, say
 
 app = typer.Typer(
-    help="Train sequence models from scratch on your own data.",
+    help="Train and fine-tune sequence models on your own data.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

@@ -171,7 +171,7 @@ def test_probabilities_are_held_only_for_a_few_lines(train, tmp_path, monkeypatc
     with (tmp_path / "out").open("w") as out:
         monkeypatch.setattr("sys.stdout", out)
         tracemalloc.start()
-        models.classify(str(run.path), path=lines, json=True)
+        command.classify(str(run.path), path=lines, json=True)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert peak < (tmp_path / "out").stat().st_size / 2

@@ -1,0 +1,65 @@
+"""Fine-tuning published encoders: what the defaults reach, and their speed beside the Trainer.
+
+`speed` trains each side for the same seconds on Banking77, in a process of its own, and counts the
+real tokens of its updates after the first few. The other jobs are named after their data.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from encoders import side
+from places import data
+
+import seqloom
+
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+XLM_R = "FacebookAI/xlm-roberta-base"
+RUNS = {
+    "goemotions": ("classify", MINILM, 5, "goemotions/{}.jsonl.gz", "dev"),
+    "stsb": ("embed", MINILM, 2, "stsb/{}.csv", "dev"),
+    "banking77": ("classify", MINILM, 5, "banking77/{}.tsv", "dev"),
+    "nusax": ("classify", XLM_R, 3, "nusax/{}.csv", "valid"),
+    "masakhaner": ("tag", XLM_R, 10, "masakhaner/{}.conll.gz", "dev"),
+    "masakhaner-30": ("tag", XLM_R, 30, "masakhaner/{}.conll.gz", "dev"),
+}
+SECONDS = {MINILM: 15, XLM_R: 25}
+SIDES = {
+    "seqloom": ("tune_with_seqloom",),
+    "Trainer, with its defaults": ("tune_with_peer",),
+    "Trainer, with its levers": ("tune_with_peer", "levers"),
+    "Trainer, with its levers and bfloat16": ("tune_with_peer", "levers", "bf16"),
+    "Trainer, with those and compiled": ("tune_with_peer", "levers", "bf16", "compile"),
+}
+
+
+def quality(job: str, folder: Path) -> None:
+    task, start, minutes, pattern, valid = RUNS[job]
+    splits = {"data.train": "train", "data.valid": valid, "data.test": "test"}
+    given = {key: data(pattern.format(name)) for key, name in splits.items()}
+    run = seqloom.train(task, folder, given | {"train.init_from": start, "train.minutes": minutes})
+    for name, figures in ("start", run.start), ("validation", run.valid), ("test", run.test):
+        shown = (f"{key} {x:.4f}" for key, x in (figures or {}).items() if isinstance(x, float))
+        print(job, name, *shown, flush=True)
+
+
+def speed(folder: Path) -> None:
+    print("| Start | Side | Tokens a second | Peak memory, GB |\n| --- | --- | ---: | ---: |")
+    for start, seconds in SECONDS.items():
+        for name, (job, *levers) in SIDES.items():
+            with TemporaryDirectory(dir=folder) as out:
+                table = data("banking77/train.tsv")
+                tokens, peak = side(sys.executable, job, start, table, seconds, out, *levers)
+            print(f"| {start} | {name} | {tokens:,.0f} | {peak / 1e9:.2f} |", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("job", choices=["speed", *RUNS])
+    job = parser.parse_args().job
+    with TemporaryDirectory() as temporary:
+        if job == "speed":
+            speed(Path(temporary))
+        else:
+            quality(job, Path(temporary))
