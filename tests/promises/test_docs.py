@@ -20,6 +20,7 @@ STAND_INS = {
     "new.de": "valid.xx",
     "clips.tsv": "train.tsv",
     "tickets.tsv": "train-labels.tsv",
+    "pairs.tsv": "train-pairs.tsv",
     "new.txt": "valid.en",
     "one.wav": "a.wav",
     "kaldi/train": "train-kaldi",
@@ -27,7 +28,7 @@ STAND_INS = {
 }
 
 
-@pytest.mark.parametrize("page", ["language-models", "translation", "speech", "bert", "labels"])
+@pytest.mark.parametrize("page", ["language-models", "translation", "speech", "bert", "labels", "tagging", "vectors"])
 def test_each_tasks_first_commands_run(page, data, tmp_path, monkeypatch, cli):
     monkeypatch.chdir(shutil.copytree(data, tmp_path / "work"))
     for name, stand_in in STAND_INS.items():

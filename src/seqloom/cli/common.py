@@ -14,7 +14,7 @@ from seqloom.files import PathLike
 from seqloom.formats.outputs import STANDARD_STREAM, Inputs, writing
 from seqloom.terminal import command_line
 
-Model = Annotated[str, Argument(help="A run folder or a model folder.")]
+Model = Annotated[str, Argument(help="A run folder, a model folder, or a published model.")]
 Overrides = Annotated[
     list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings to change.")
 ]
