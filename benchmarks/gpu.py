@@ -33,6 +33,7 @@ from seqloom.kernels.devices import cpu_as_gpu
 from seqloom.parallel.machine import memory_of, usable_threads
 from seqloom.runs.events import has_ended
 from seqloom.runs.folder import RunFolder, by_step
+from seqloom.tasks.encoder.stock import ARCHITECTURES
 
 PEERS = {
     "word-lm": ("nn.LSTM", recurrent.LSTMModel),
@@ -45,18 +46,14 @@ PEERS = {
     "bert": ("transformers", attention.Bert),
     "classify": ("transformers", attention.Bert),
     "tag": ("transformers", attention.Bert),
+    "embed": ("transformers", attention.Bert),
 }
 TOLERANCES = {"float32": 0.005, "bfloat16": 0.2, "float16": 0.05}
 """The largest error of a loss or of a whole gradient, as a share of it. cuDNN may use TF32."""
 LEAST_RATIOS = {"char-lm": 3, "acoustic": 3}
 """How many times as fast as its peer a task is meant to be on a GPU, where that is above 1."""
-PUBLISHED = {
-    "bert-base": (
-        "bert",
-        {"model.layers": 12, "model.width": 768, "model.heads": 12, "model.ffn": 3072},
-    )
-}
-"""The published architectures that seqloom starts from: a task and a size, with random weights."""
+BERT_BASE = {"model.layers": 12, "model.width": 768, "model.heads": 12, "model.ffn": 3072}
+TINY_STOCK = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
 KILLED_WHEN_SMALL = ("transformer", "acoustic")
 WARM_ROUNDS, ROUNDS = 3, 5
 BYTES_A_WORKER = 7 * 2**30
@@ -95,7 +92,7 @@ def gpu_paths(device: str) -> Iterator[None]:
 
 def loss_and_gradient(setup: Setup, device: str, precision: str) -> list[torch.Tensor]:
     """Take them on the first batch, from weights that are nudged so that none is 0."""
-    task = setup.builder.build(setup.assets).task()
+    task = setup.task()
     weights = list(task.model.parameters())
     chance = torch.Generator().manual_seed(0)
     for weight in weights:
@@ -200,14 +197,23 @@ def check_all(sizes: dict[str, Any], data: Path, device: str, killed: Sequence[s
     return all(verdicts)
 
 
+def cases(sizes: dict[str, Any], is_small: bool) -> Iterator[tuple[str, Setup]]:
+    """Yield each task, and then each published architecture as a classifier with random weights."""
+    for task in TASKS:
+        yield task, Setup.of(task, sizes[task])
+    classifier = Setup.of("classify", sizes["classify"] | ({} if is_small else BERT_BASE))
+    yield "bert-base", classifier
+    for name in ARCHITECTURES:
+        yield name, classifier.as_published(name, TINY_STOCK if is_small else {})
+
+
 def race_all(sizes: dict[str, Any], device: str, is_small: bool) -> bool:
-    cases = {task: (task, {}) for task in TASKS} | ({} if is_small else PUBLISHED)
     slow = []
     print_headings(
         "Task", "Peer", "Tokens a second in bfloat16", *(f"Ratio in {x}" for x in TOLERANCES)
     )
-    for name, (task, changes) in cases.items():
-        setup = Setup.of(task, sizes[task] | changes)
+    for name, setup in cases(sizes, is_small):
+        task = setup.builder.settings.task
         speeds = {precision: race(setup, device, precision, is_small) for precision in TOLERANCES}
         ratios = (ratio(*sides) for sides in speeds.values())
         print_row(f"`{name}`", PEERS[task][0], f"{median(speeds['bfloat16'][0]):,.0f}", *ratios)

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import islice, product
+from itertools import islice, pairwise, product
 from pathlib import Path
 from string import ascii_lowercase
 from tempfile import TemporaryDirectory
@@ -16,9 +16,12 @@ import soundfile
 from seqloom.api.configuring import make_builder, read_recipe
 from seqloom.data.dataset import Splits
 from seqloom.parallel.world import World
+from seqloom.pretrained.published import Origin
+from seqloom.pretrained.stock import complete_config, library
 from seqloom.runs.folder import RunFolder
 from seqloom.tasks.builder import Builder
 from seqloom.training.launch import open_engine
+from seqloom.training.task import Task
 from seqloom.training.trainer import Trainer
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
@@ -26,7 +29,7 @@ from corpora import RATE, TINY, tiny, write_all, write_kaldi_folder, write_lines
 
 __all__ = ["TASKS", "Setup", "full_size", "tiny", "write_all", "write_full_size"]
 
-TASKS = [task for task in TINY if task != "embed"]  # its model is that of `classify`
+TASKS = list(TINY)
 BATCHES = 8
 """Both sides go round so many. What either prepares for a new shape is then ready, as it is for
 most of a real run."""
@@ -48,6 +51,7 @@ _FULL_SIZE = {
     "bert": _ENCODER | {"data.max_length": 128, "batch.tokens": 8192},
     "classify": _ENCODER,
     "tag": _ENCODER,
+    "embed": _ENCODER,
 }
 
 
@@ -75,6 +79,8 @@ def write_full_size(folder: Path) -> Path:
         write_lines(folder / f"{split}-labels.tsv", [f"{line}\t{line[0]}" for line in lines])
         tagged = ("".join(f"{x}\t{x[0].upper()}\n" for x in line.split()) for line in lines)
         write_lines(folder / f"{split}.conll", tagged)
+        pairs = (f"{x}\t{y}\t{len(x) % 5}" for x, y in pairwise(lines))
+        write_lines(folder / f"{split}-pairs.tsv", pairs)
 
         frames = {f"{split}{i}": 20 * n for i, n in enumerate(lengths[: count // 50].tolist())}
         features = {key: chance.normal(size=(n, 40)) for key, n in frames.items()}
@@ -109,6 +115,26 @@ class Setup:
         setup = cls.read(task, overrides | shared | {"train.steps": 10**9})
         return replace(setup, most_batches=BATCHES)
 
+    def as_published(self, architecture: str, changes: dict[str, Any]) -> Self:
+        """Take the stock module of that architecture, at its base size but for those changes."""
+        config = complete_config({"model_type": architecture, "pad_token_id": 0} | changes)
+        shape = {"width": library().AutoConfig.for_model(**config).hidden_size}
+        settings = self.builder.settings
+        model = settings.model.model_copy(update=shape)
+        builder = self.builder.resized(settings.model_copy(update={"model": model}))
+        assets = replace(self.assets, origin=Origin(architecture, "", "", config))
+        return replace(self, builder=builder, assets=assets)
+
+    def task(self) -> Task:
+        bundle = self.builder.build(self.assets)
+        if getattr(self.assets, "config", None):  # a stock module's weights are left unset
+            for name, weight in bundle.model.body.named_parameters():
+                if weight.dim() > 1:
+                    weight.data.normal_(std=0.02)
+                else:
+                    weight.data.fill_(name.endswith("weight"))
+        return bundle.task()
+
     def batches(self) -> Iterator[tuple[Any, Any]]:
         """Yield the first batches, each with its rows, over and over."""
         plan = list(islice(self.splits.train.plan(), self.most_batches))
@@ -121,7 +147,7 @@ class Setup:
         settings = self.builder.settings
         train = settings.train.model_copy(update={"device": device, "precision": precision})
         settings = settings.model_copy(update={"train": train})
-        task = self.builder.build(self.assets).task()
+        task = self.task()
         with (
             TemporaryDirectory() as folder,
             open_engine(task, World(), train, settings.parallel) as engine,

@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 import torch
 from corpora import TINY, VARIANTS, sentences, tiny, write_all, write_lines
 from own_models import fit_named
+from published import publish, tuning
 from safetensors.torch import load_file
 from support import events, weights
 
@@ -32,6 +33,15 @@ _TABLE = {
 }
 SET_UPS = {task: (task, {}) for task in TINY} | VARIANTS | _HELD_OUT
 SET_UPS["transformer-table"] = "transformer", _TABLE
+SET_UPS["classify-number"] = (
+    "classify",
+    {f"data.{x}": f"data/{x}-pairs.tsv" for x in ("train", "valid")}
+    | {"data.columns": "1,2,3", "data.label_kind": "number"},
+)
+SET_UPS["tag-lora"] = (
+    "tag",
+    {"train.init_from": "xlm-roberta", "train.tune": "lora", "lora.rank": 2},
+)
 # The older formats also have a few runs on data that only they read so, each with its own test.
 _SHORT = {"train.steps": 3, "train.validate_every": 2, "model.width": 8, "checkpoint.snapshots": 0}
 
@@ -67,7 +77,12 @@ def _fingerprint(weight):
 def _store(name, folder):
     task, changes = SET_UPS[name]
     with chdir(folder):
-        seqloom.train(task, name, tiny(task, "data", _SHORT | changes))
+        if start := changes.get("train.init_from"):  # the run must do without it
+            publish(start, start, hidden_size=8, intermediate_size=8)
+            seqloom.train(task, name, tuning(task, "data", start, _SHORT | changes))
+            shutil.rmtree(start)
+        else:
+            seqloom.train(task, name, tiny(task, "data", _SHORT | changes))
     run = folder / name
     shutil.rmtree(run / "outputs", ignore_errors=True)
     (run / ".lock").unlink(missing_ok=True)

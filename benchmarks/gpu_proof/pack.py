@@ -1,6 +1,6 @@
 """Pack the proof of a GPU as one file, for a Linux machine that has no network.
 
-That machine needs PyTorch, Numba, transformers and Matplotlib, which are too large to bring. The
+That machine needs PyTorch, Numba, tokenizers and Matplotlib, which are too large to bring. The
 file has all else: seqloom, its tests and benchmarks, and the other packages as they are here.
 """
 
@@ -17,8 +17,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).resolve().parents[2]
-NEEDED = "seqloom[speech]", "pytest", "pytest-xdist", "hypothesis", "polib"
-THERE = {"torch", "numpy", "numba", "llvmlite", "tokenizers", "matplotlib", "fonttools"}
+NEEDED = "seqloom[speech,pretrained]", "pytest", "pytest-xdist", "hypothesis", "polib"
+THERE = {"torch", "numpy", "numba", "llvmlite", "tokenizers", "hf-xet", "matplotlib", "fonttools"}
 SOURCES = "src", "benchmarks", "tests", ":!tests/fixtures", "pyproject.toml"
 NEWEST_GLIBC = 28
 MOST_MEGABYTES = 60

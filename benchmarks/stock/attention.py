@@ -1,15 +1,16 @@
 """The Transformers: `nn.Transformer`, a GPT in nanoGPT's style, and the BERTs of transformers."""
 
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from seqloom.tasks.encoder.to_transformers import SHAPE
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from seqloom.nn.positions import sinusoids
-from seqloom.tasks.encoder.to_transformers import SHAPE
 from stock import Stock, places
 
 _IGNORED = -100
@@ -116,7 +117,7 @@ class TextModel(Stock):
 
 
 class Bert(Stock):
-    """`bert`, `classify` or `tag`."""
+    """`bert`, `classify`, `tag` or `embed`."""
 
     def __init__(self, builder: Any, assets: Any) -> None:
         import transformers  # slow to import
@@ -129,20 +130,29 @@ class Bert(Stock):
             attention_probs_dropout_prob=builder.settings.model.attention_dropout_rate,
             **{theirs: settings[ours] for ours, theirs in SHAPE.items()},
         )
-        if self.task != "bert":
+        if assets.config:
+            sizes = {"vocab_size": len(assets.tokenizer)}
+            config = transformers.AutoConfig.for_model(**assets.config | sizes)
+        if self.task in ("classify", "tag"):
             config.num_labels = len(assets.labels)
         self.bert = {
             "bert": transformers.BertForPreTraining,
-            "classify": transformers.BertForSequenceClassification,
+            "classify": transformers.AutoModelForSequenceClassification.from_config,
             "tag": transformers.BertForTokenClassification,
+            "embed": partial(transformers.BertModel, add_pooling_layer=False),
         }[self.task](config)
 
     def forward(self, batch: Any, rows: Any) -> Tensor:
         inputs = {
             "input_ids": self.padded(batch.ids, batch.layout),
-            "token_type_ids": self.padded(batch.segments, batch.layout),
             "attention_mask": self.tensor(batch.layout.mask).long(),
         }
+        if self.bert.config.model_type == "bert":
+            inputs["token_type_ids"] = self.padded(batch.segments, batch.layout)
+        if self.task == "embed":  # a sum has the mean's direction
+            sums = (self.bert(**inputs)[0] * inputs["attention_mask"][..., None]).sum(1)
+            cosines = F.cosine_similarity(*sums.chunk(2))
+            return F.mse_loss(cosines, self.tensor(batch.scores).float())
         if self.task == "classify":
             return self.bert(**inputs, labels=self.tensor(batch.targets)).loss
         labels = np.zeros(len(batch.ids), np.int64)

@@ -28,7 +28,9 @@ STAND_INS = {
 }
 
 
-@pytest.mark.parametrize("page", ["language-models", "translation", "speech", "bert", "labels", "tagging", "vectors"])
+@pytest.mark.parametrize(
+    "page", ["language-models", "translation", "speech", "bert", "labels", "tagging", "vectors"]
+)
 def test_each_tasks_first_commands_run(page, data, tmp_path, monkeypatch, cli):
     monkeypatch.chdir(shutil.copytree(data, tmp_path / "work"))
     for name, stand_in in STAND_INS.items():
