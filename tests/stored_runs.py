@@ -33,11 +33,7 @@ _TABLE = {
 }
 SET_UPS = {task: (task, {}) for task in TINY} | VARIANTS | _HELD_OUT
 SET_UPS["transformer-table"] = "transformer", _TABLE
-SET_UPS["classify-number"] = (
-    "classify",
-    {f"data.{x}": f"data/{x}-pairs.tsv" for x in ("train", "valid")}
-    | {"data.columns": "1,2,3", "data.label_kind": "number"},
-)
+SET_UPS["classify-number"] = "classify", {"data.train": "data/scores.tsv", "data.valid": None}
 SET_UPS["tag-lora"] = (
     "tag",
     {"train.init_from": "xlm-roberta", "train.tune": "lora", "lora.rank": 2},
@@ -97,6 +93,8 @@ def _complete(folder):
         write_all(folder / "data")
     pairs = (f"{line.upper()}\t{line}" for line in sentences(26, seed=2))
     write_lines(folder / "data/pairs.tsv", ["German\tEnglish", *pairs])
+    scores = (f"{line}\t{len(line) / 10}" for line in sentences(26, seed=2))
+    write_lines(folder / "data/scores.tsv", ["text\tscore", *scores])
     for name in SET_UPS:
         if not (folder / name).is_dir():
             _store(name, folder)

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from seqloom.tasks.encoder.to_transformers import SHAPE
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from seqloom.nn.positions import sinusoids
+from seqloom.tasks.encoder.exchange.to_transformers import SHAPE
 from stock import Stock, places
 
 _IGNORED = -100

@@ -109,7 +109,7 @@ def hub(tmp_path, monkeypatch):
     """A hub on which every name is a GPT-2. It lists the files that it was asked for."""
     asked = []
 
-    def download(name, allow_patterns):
+    def download(name, allow_patterns, **_):
         asked.extend(allow_patterns)
         return write_lines(tmp_path / "config.json", [json.dumps({"model_type": "gpt2"})]).parent
 

@@ -113,7 +113,7 @@ def test_an_export_gives_our_answers_in_its_runtime(
     from sentence_transformers import SentenceTransformer
     from transformers import pipeline
 
-    changes = {"train.tune": "lora", "train.word_rate": 3, "train.steps": 4}
+    changes = {"train.tune": "lora", "train.steps": 4}
     run = seqloom.train(
         task, tmp_path / "run", tuning(task, data, published(architecture), changes)
     )
@@ -135,7 +135,8 @@ def test_an_export_gives_our_answers_in_its_runtime(
         (ours,) = model.tag_with_probabilities(TEXTS[:1])
         assert ours["probabilities"] == pytest.approx(theirs, abs=1e-5)
     assert f"base_model: '{published(architecture).name}'" in (out / "README.md").read_text()
-    assert_close(seqloom.load(out).embed(TEXTS), model.embed(TEXTS))
+    again, wanted = (getattr(x, task)(TEXTS) for x in (seqloom.load(out), model))
+    assert again == (pytest.approx(wanted, abs=1e-5) if task == "embed" else wanted)
 
 
 @pytest.mark.parametrize(

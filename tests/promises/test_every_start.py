@@ -19,7 +19,7 @@ from seqloom.kernels.gpu.fusion import Fused
 from seqloom.pretrained.tuning import Shape, tuning_for
 
 TEXTS = sentences(5, 3)
-WAYS = {"all": {"train.tune": "all"}, "lora": {"train.tune": "lora", "train.word_rate": 5}}
+WAYS = {"all": {"train.tune": "all"}, "lora": {"train.tune": "lora"}}
 CASES = [
     (architecture, task, way)
     for (architecture, way), task in zip(
@@ -119,8 +119,8 @@ def test_frozen_weights_are_stored_once(tune, tmp_path, cli):
     run = tune("roberta", "classify", WAYS["lora"] | {"checkpoint.every": 3})
     saved = [*run.path.glob("checkpoints/*/[mb]*.safetensors"), *run.path.glob("snapshots/*")]
     names = {name for path in saved for name in load_file(path)}
-    assert all("lora_" in x or "tuned_" in x or x.startswith("head.") for x in names)
-    assert not any("lora_" in x or "tuned_" in x for x in weights(run))
+    assert all("lora_" in x or x.startswith("head.") for x in names)
+    assert not any("lora_" in x for x in weights(run))
     cli("average", run.path, "--last", 1, "--out", tmp_path / "last")
     assert_close(load_file(tmp_path / "last/model.safetensors"), weights(run))
     flip_a_bit(run.path / "start.safetensors")
@@ -128,15 +128,9 @@ def test_frozen_weights_are_stored_once(tune, tmp_path, cli):
         seqloom.resume(run, {"train.steps": 9})
 
 
-@pytest.mark.quick
-def test_tuning_the_rows_that_occur_is_tuning_them_all(tune):
-    changes = EXACT | {"optimizer.weight_decay": 0}
-    rows = tune("roberta", "tag", changes | {"train.word_rate": 1}, "rows")
-    assert_same_run(rows, tune("roberta", "tag", changes), 1e-8)
-
-
-def test_a_run_that_does_not_beat_its_start_ends_as_that(task, trained, data, tmp_path):
-    start = trained(task)
+def test_a_run_that_does_not_beat_its_start_ends_as_that(task, train, trained, data, tmp_path):
+    is_near_chance = task in ("acoustic", "classify")  # after the usual few updates
+    start = train(task, {"train.steps": 80}) if is_near_chance else trained(task)
     changes = {"optimizer.name": "sgd", "optimizer.lr": 30, "train.final": "last"}
     given = tuning(
         task,
@@ -184,7 +178,7 @@ def test_a_model_keeps_the_name_and_the_licence_of_its_start(tune, tmp_path, cli
 def test_a_model_that_would_not_fit_is_tuned_with_lora(tune, monkeypatch):
     large = Shape(layers=24, width=1024, ffn=4096, tokens=250_000)
     assert [tuning_for(large, "auto", x * 2**30)["train.tune"] for x in (8, 32)] == ["lora", "all"]
-    monkeypatch.setattr("seqloom.tasks.encoder.builder.memory_of", lambda _: 320_000)
+    monkeypatch.setattr("seqloom.tasks.encoder.builder.memory_of", lambda _: 380_000)
     assert (
         'tune = "lora"'
         in (tune("roberta", "tag", {"train.tune": "auto"}).path / "config.toml").read_text()

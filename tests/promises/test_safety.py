@@ -5,9 +5,9 @@ import json
 import shutil
 import signal
 from functools import partial
-from pathlib import Path
 
 import pytest
+import safetensors.torch
 import torch
 from corpora import tiny
 from support import (
@@ -99,16 +99,16 @@ def test_a_run_with_no_checkpoint_starts_again(trained, tmp_path):
 
 
 def test_a_full_disk_leaves_the_earlier_checkpoint(train, tmp_path, monkeypatch):
-    write = Path.write_bytes
+    write = safetensors.torch.save_file
 
-    def full(path, content):
+    def full(tensors, path, metadata):
         if "step-00000004" in str(path) and path.name == "optimizer.safetensors":
-            write(path, content[:10])
-            raise OSError(errno.ENOSPC, "No space left on device")
-        return write(path, content)
+            path.write_bytes(b"ten bytes.")
+            raise safetensors.SafetensorError(f"I/O error: it is full (os error {errno.ENOSPC})")
+        return write(tensors, path, metadata)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Path, "write_bytes", full)
+        patch.setattr(safetensors.torch, "save_file", full)
         with pytest.raises(InputError, match="step-00000004: No space left"):
             train("word-lm", CONSTANT, tmp_path / "run")
     assert [path.name for path in (tmp_path / "run/checkpoints").iterdir()] == ["step-00000002"]

@@ -132,8 +132,10 @@ def _train(
             assign(weights_of(task.model), *stored_weights(run.model))
             return False
         world.on_main(lambda: write_text(run.config, as_toml(settings)))
-        save_model = partial(write_model, weights=weights_of(task.model), settings=settings)
-        trainer.fit(save_model, keep_first_update=True)
+        trainer.fit(
+            lambda folder, chosen: write_model(folder, chosen, weights_of(task.model), settings),
+            keep_first_update=True,
+        )
     return True
 
 

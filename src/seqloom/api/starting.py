@@ -1,6 +1,5 @@
 """Beginning a run from a trained model, and going on with such a run."""
 
-from seqloom.data.dataset import Dataset
 from seqloom.runs.folder import RunFolder
 from seqloom.runs.start import Start
 from seqloom.runs.weights import assign, read_weights, weights_of
@@ -13,18 +12,18 @@ from seqloom.training.validation import ToBeat
 class FineTuning:
     """Gives a new model the weights of its start: of the source at first, and later of the run."""
 
-    def __init__(self, bundle: Bundle, train: Dataset, start: Bundle | Start) -> None:
+    def __init__(self, bundle: Bundle, start: Bundle | Start) -> None:
         builder = bundle.builder
         self._bundle = bundle
         self._figures: Metrics = {}
         self._can_do_task = False
         if isinstance(start, Start):
-            builder.add_adapters(bundle.model, train, start.weights)
+            builder.add_adapters(bundle.model)
             assign(weights_of(bundle.model), start.weights, "the run's start")
             self._figures = start.figures
         else:
             builder.inherit(bundle, start)
-            builder.add_adapters(bundle.model, train, {})
+            builder.add_adapters(bundle.model)
             self._can_do_task = builder.can_do_task(start, bundle.assets)
         # An engine may move the weights, or let go of those of other ranks.
         self._weights = {name: x.detach() for name, x in weights_of(bundle.model).items()}

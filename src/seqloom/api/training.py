@@ -138,7 +138,7 @@ def _train(
             f"{run.path} has a model but no checkpoint to go on from; fine-tune it in another "
             f"folder with train.init_from={run.path}, or replace it with `train --overwrite`"
         )
-    tuning = FineTuning(bundle, splits.train, start) if (start := find_start()) else None
+    tuning = FineTuning(bundle, start) if (start := find_start()) else None
     del start
 
     task = bundle.task()

@@ -44,11 +44,6 @@ class Sequences:
     def __getitem__(self, index: int) -> NDArray[Any]:
         return self.values[self.offsets[index] : self.offsets[index + 1]]
 
-    def distinct(self, items: Indices, column: int) -> Ints:
-        """List in order the different values that those sequences have in a column."""
-        is_own = np.isin(np.arange(len(self.lengths)), items).repeat(self.lengths)
-        return np.unique(self.values[is_own, column]).astype(np.int64)
-
     def count_in_each(self, value: int, column: int | None = None) -> Ints:
         """Count the number in each sequence, or in a column of it, without copying them whole."""
         values = self.values if column is None else self.values[:, column]

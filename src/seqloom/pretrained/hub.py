@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from functools import partialmethod
 from pathlib import Path
 
 from seqloom.errors import InputError, import_extra
@@ -13,7 +14,13 @@ def download(name: str, files: list[str]) -> Path:
     """Return the folder of those of the files that it has. Offline, that may lack some."""
     try:
         hub = import_extra("huggingface_hub", "bert")
-        return Path(hub.snapshot_download(name, allow_patterns=files))
+
+        class Progress(hub.utils.tqdm):  # type: ignore[name-defined]
+            """It shows only once there is something to wait for."""
+
+            __init__ = partialmethod(hub.utils.tqdm.__init__, delay=1)
+
+        return Path(hub.snapshot_download(name, allow_patterns=files, tqdm_class=Progress))
     except Exception as error:  # its errors come from whichever HTTP library it is built on
         raise InputError(f"{name} is not a folder here, and {_cause_of(error, name)}") from error
 

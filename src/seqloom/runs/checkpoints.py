@@ -135,7 +135,7 @@ def forget_after(run: RunFolder, step: int) -> None:
             if written_at > step:
                 remove(path)
     for folder in run.checkpoints, run.snapshots, run.outputs:
-        for pattern in ".step-*.partial", ".step-*.old":
+        for pattern in ".step-*.partial", ".step-*.old", ".tmp??????":  # the last is safetensors'
             for leftover in folder.glob(pattern):
                 remove(leftover)
 

@@ -1,6 +1,7 @@
 """A model's tensors by name: copying, writing and reading them."""
 
-import errno
+import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -69,7 +70,9 @@ def write_weights(
     try:
         safetensors.torch.save_file(_apart(weights), path, metadata or {"format": "pt"})
     except safetensors.SafetensorError as error:
-        raise OSError(errno.EIO, str(error), str(path)) from error
+        if not (number := re.search(r"os error (\d+)", str(error))):
+            raise
+        raise OSError(int(number[1]), os.strerror(int(number[1])), str(path)) from error
     path.chmod(usual_mode)
 
 

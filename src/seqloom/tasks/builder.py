@@ -32,7 +32,7 @@ from seqloom.runs.data import compare_data
 from seqloom.runs.folder import files_of_model
 from seqloom.runs.model_folder import write_model
 from seqloom.runs.outcome import Baseline
-from seqloom.runs.weights import Weights, inherit, weights_of
+from seqloom.runs.weights import inherit, weights_of
 from seqloom.settings.data import as_paths
 from seqloom.settings.recipe import RecipeSettings
 from seqloom.settings.schema import Flat
@@ -201,11 +201,8 @@ class Builder(ABC, Generic[S, A, M]):
         """Give a new model the weights of the one that it is fine-tuned from."""
         inherit(weights_of(bundle.model), weights_of(source.model))
 
-    def add_adapters(self, model: M, train: Any, stored: Weights) -> None:
-        """Freeze parts of a model to fine-tune, and add what learns beside them.
-
-        `stored` are the weights that the run began with, if it has begun.
-        """
+    def add_adapters(self, model: M) -> None:
+        """Freeze parts of a model to fine-tune, and add what learns beside them."""
 
     def can_do_task(self, source: Bundle, assets: A) -> bool:
         """Tell whether a model that has just inherited from the source is worth scoring."""

@@ -98,9 +98,8 @@ def test_a_list_of_words_is_taken_as_it_is(tagger):
 
 
 def test_a_long_line_takes_little_more_memory_than_its_answer(tagger, monkeypatch):
-    from seqloom.tasks.encoder.labels.tagging import tagger as module
-
     from seqloom.data.sequences import chunks
+    from seqloom.tasks.encoder.labels import tagger as module
 
     monkeypatch.setattr(module, "chunks", lambda windows: chunks(windows, 64))
     model, line = seqloom.load(tagger), "She flew to Oslo. " * 3000

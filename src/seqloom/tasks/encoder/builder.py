@@ -10,10 +10,10 @@ import torch
 
 from seqloom.errors import InputError
 from seqloom.parallel.machine import memory_of
-from seqloom.pretrained.adapters import TunedRows, add_lora
+from seqloom.pretrained.adapters import add_lora
 from seqloom.pretrained.stock import runs_packed
 from seqloom.pretrained.tuning import Shape, tuning_for
-from seqloom.runs.weights import Weights, inherit, weights_of
+from seqloom.runs.weights import inherit, weights_of
 from seqloom.settings.schema import Flat
 from seqloom.tasks.builder import Bundle, C, TextBuilder, extend_tokenizer
 from seqloom.tasks.encoder.assets import EncoderAssets
@@ -78,14 +78,10 @@ class EncoderBuilder(TextBuilder[S, A, M, C], Generic[S, A, M, C]):
             generator = torch.Generator().manual_seed(self.settings.train.seed)
             new += torch.randn(new.shape, generator=generator) * old.std()
 
-    def add_adapters(self, model: M, train: Any, stored: Weights) -> None:
+    def add_adapters(self, model: M) -> None:
         settings = self.settings
         for part in model.parts if settings.train.tune == "lora" else ():
             add_lora(model.get_submodule(part), settings.lora.rank, settings.train.seed)
-        if rate := settings.train.word_rate:
-            ids = stored.get(f"{model.words}.tuned_ids", torch.from_numpy(train.distinct_ids()))
-            words: Any = model.get_submodule(model.words)
-            model.set_submodule(model.words, TunedRows(words, ids, rate))
         trained = sum(x.nbytes for x in model.parameters() if x.requires_grad)
         needed = sum(x.nbytes for x in model.parameters()) + 3 * trained
         if needed > (available := memory_of(torch.device("cpu"))):

@@ -122,16 +122,7 @@ class TunedTrainSettings(TrainSettings):
     ] = "auto"
     """What is trained of the start: its own weights, or LoRA's adapters of its linear layers."""
     freeze_words: Annotated[bool, WHEN_FINE_TUNING] = False
-    """Leave the word embeddings as they are."""
-    word_rate: Annotated[
-        Positive | None,
-        when("train.init_from"),
-        when("train.freeze_words", False),
-        WHEN_FINE_TUNING,
-        LOCAL,
-    ] = None
-    """Train only the embeddings of tokens that the training data has, at this multiple of the
-    learning rate. That saves much time and memory if the vocabulary is large."""
+    """Leave the word embeddings as they are, which saves much time if they are large."""
 
 
 class TunedSettings(RecipeSettings):

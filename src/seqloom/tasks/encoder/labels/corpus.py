@@ -158,9 +158,6 @@ class LabelledText(Dataset):
     def count_labels(self) -> Counter[str]:
         return count_meanings(self.meanings, self.text.count_labels(self.examples.items))
 
-    def distinct_ids(self) -> Ids:
-        return self.sequences.distinct(self.rows, ID)
-
     def targets(self, cells: Ids) -> NDArray[Any]:
         """Map places among the text's `names` to targets. An unknown class is `NO_TARGET`."""
         if self.kind == "class":

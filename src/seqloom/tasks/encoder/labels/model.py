@@ -2,12 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from seqloom.data.layout import Indices
 from seqloom.kernels.cpu.dropout import dropout
-from seqloom.kernels.devices import take
+from seqloom.kernels.devices import take, to_device
 from seqloom.nn.layers import Linear, OutputProjection
 from seqloom.pretrained.stock import library, make_stock
 from seqloom.tasks.encoder.labels.examples import Outputs
@@ -23,18 +24,20 @@ class Head(nn.Module):
     A subclass's `forward` maps the encoder's output at those places to what `output` reads.
     """
 
-    offsets: Tensor
-
     def __init__(self, outputs: Outputs, settings: LabelModelSettings, pools: bool) -> None:
         super().__init__()
-        count = len(outputs.labels)
         self.pools = pools
         self.rate = settings.head_rate
         self.scale = outputs.scale
-        self.register_buffer("offsets", torch.tensor(outputs.offsets or [0.0] * count), False)
+        self._offsets = np.array(outputs.offsets or [0.0] * len(outputs.labels))
+
+    @property
+    def offsets(self) -> Tensor:
+        weight = self.output.weight
+        return to_device(self._offsets, weight.device).to(weight.dtype)
 
     def add_output(self, width: int) -> None:
-        self.output = OutputProjection(nn.Parameter(torch.empty(len(self.offsets), width)))
+        self.output = OutputProjection(nn.Parameter(torch.empty(len(self._offsets), width)))
         self.reset()
 
     @torch.no_grad()

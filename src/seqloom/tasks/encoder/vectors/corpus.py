@@ -12,7 +12,7 @@ import numpy as np
 from seqloom.data.cache import cached
 from seqloom.data.corpora import FilePart, Keys, TextCorpora, key_of
 from seqloom.data.dataset import Dataset
-from seqloom.data.layout import Floats, Ids, Indices, Ints, Lengths, RowMajor, Rows
+from seqloom.data.layout import Floats, Indices, Ints, Lengths, RowMajor, Rows
 from seqloom.data.plans import ITEM
 from seqloom.data.sequences import Sequences, chunks, open_writer, with_progress
 from seqloom.errors import InputError, log
@@ -131,9 +131,6 @@ class Pairs(Dataset):
             None if self.scores is None else self.scores[items],
             self.keys[:, items],
         )
-
-    def distinct_ids(self) -> Ids:
-        return self._sequences.distinct(self._rows.ravel(), ID)
 
     def facts(self) -> dict[str, Any]:
         unknown = self._sequences.count_in_each(self.tokenizer.unknown_id, ID)[self._rows]
