@@ -5,7 +5,7 @@ from itertools import cycle
 from pathlib import Path
 
 import pytest
-from corpora import sentences, write_lines
+from corpora import sentences, tiny, write_lines
 from pretend import pretend_devices
 from published import ARCHITECTURES, HEADS, publish, tuning
 from safetensors.torch import load_file
@@ -130,8 +130,10 @@ def test_frozen_weights_are_stored_once(tune, tmp_path, cli):
 
 def test_a_run_that_does_not_beat_its_start_ends_as_that(task, train, trained, data, tmp_path):
     is_near_chance = task in ("acoustic", "classify")  # after the usual few updates
-    start = train(task, {"train.steps": 80}) if is_near_chance else trained(task)
-    changes = {"optimizer.name": "sgd", "optimizer.lr": 30, "train.final": "last"}
+    seen = {"data.valid": tiny(task, data)["data.train"]} if is_near_chance else {}
+    learning = {"train.steps": 80, "optimizer.lr": 0.02}
+    start = train(task, seen | learning) if is_near_chance else trained(task)
+    changes = seen | {"optimizer.name": "sgd", "optimizer.lr": 30, "train.final": "last"}
     given = tuning(
         task,
         data,

@@ -14,11 +14,12 @@ def download(name: str, files: list[str]) -> Path:
     """Return the folder of those of the files that it has. Offline, that may lack some."""
     try:
         hub = import_extra("huggingface_hub", "bert")
+        bar = import_extra("huggingface_hub.utils", "bert").tqdm
 
-        class Progress(hub.utils.tqdm):  # type: ignore[name-defined]
+        class Progress(bar):  # type: ignore[misc, valid-type]
             """It shows only once there is something to wait for."""
 
-            __init__ = partialmethod(hub.utils.tqdm.__init__, delay=1)
+            __init__ = partialmethod(bar.__init__, delay=1)
 
         return Path(hub.snapshot_download(name, allow_patterns=files, tqdm_class=Progress))
     except Exception as error:  # its errors come from whichever HTTP library it is built on
