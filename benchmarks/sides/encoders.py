@@ -136,8 +136,8 @@ def few_rows(table: str, out: str) -> Path:
 
 
 def tune_with_peer(name: str, table: str, seconds: str, out: str, *options: str) -> list[float]:
-    """Its `levers` are batches of 32 that are sorted by length, frozen word embeddings, the fused
-    optimiser and no dropout of attention. It saves its model at the end, as seqloom does."""
+    """Its `levers` are batches as large as ours and sorted by length, frozen word embeddings, the
+    fused optimiser and no dropout of attention. It saves its model, as seqloom does."""
     import transformers as hf
 
     texts, labels = read(table)
@@ -152,7 +152,7 @@ def tune_with_peer(name: str, table: str, seconds: str, out: str, *options: str)
     )
     model.get_input_embeddings().requires_grad_(not has_levers)
     levers = {
-        "per_device_train_batch_size": 32,
+        "per_device_train_batch_size": 32 if model.config.hidden_size < 512 else 48,
         "train_sampling_strategy": "group_by_length",
         "optim": "adamw_torch_fused",
         "bf16": "bf16" in options,
@@ -160,6 +160,7 @@ def tune_with_peer(name: str, table: str, seconds: str, out: str, *options: str)
     if "compile" in options:  # a layer at a time and for any shape, so that it compiles once
         for layer in model.base_model.encoder.layer:
             layer.compile(dynamic=True)
+    warm_up = WARM_UP_UPDATES * (4 if "compile" in options else 1)
     ends: list[float] = []
     tokens: list[int] = []
 
@@ -171,7 +172,7 @@ def tune_with_peer(name: str, table: str, seconds: str, out: str, *options: str)
     class Budget(hf.TrainerCallback):
         def on_step_end(self, _: Any, state: Any, control: Any, **__: Any) -> None:
             ends.append(time.monotonic())
-            timed = ends[WARM_UP_UPDATES - 1 :]
+            timed = ends[warm_up - 1 :]
             control.should_training_stop = bool(timed) and timed[-1] - timed[0] > float(seconds)
 
     arguments = hf.TrainingArguments(
@@ -182,7 +183,7 @@ def tune_with_peer(name: str, table: str, seconds: str, out: str, *options: str)
     )
     trainer.train()
     trainer.save_model()
-    return [sum(tokens[WARM_UP_UPDATES:]) / (ends[-1] - ends[WARM_UP_UPDATES - 1]), peak_bytes()]
+    return [sum(tokens[warm_up:]) / (ends[-1] - ends[warm_up - 1]), peak_bytes()]
 
 
 def score_with_seqeval(conll: str, predictions: str) -> float:

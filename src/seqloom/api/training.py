@@ -22,6 +22,7 @@ from seqloom.data.findings import Finding
 from seqloom.errors import InputError, log, saying_things_once
 from seqloom.files import PathLike, write_listing, write_text
 from seqloom.formats.outputs import writing_folder
+from seqloom.parallel.machine import return_freed_memory
 from seqloom.parallel.world import World
 from seqloom.runs.checkpoints import newest_checkpoint
 from seqloom.runs.data import find_overlap_with_source
@@ -129,6 +130,23 @@ def _train(
     stored: StoredRun | None = None,
 ) -> Run:
     """Begin a run in the folder, or go on with the one that is `stored` there."""
+    _fit(builder, assets, splits, run, world, find_start, stored)
+    return_freed_memory()  # the report opens the model again
+    finished = finished_run(run, world, builder.baselines)
+    if builder.settings.train.report:
+        write_final_report(run, world, splits.valid)
+    return finished
+
+
+def _fit(
+    builder: Builder,
+    assets: Assets,
+    splits: Splits,
+    run: RunFolder,
+    world: World,
+    find_start: Callable[[], Bundle | Start | None],
+    stored: StoredRun | None,
+) -> None:
     settings = builder.settings
     is_unchanged = not stored or has_same_data(stored, splits)
     bundle = builder.build(assets, builder.training_copies)
@@ -162,10 +180,6 @@ def _train(
         if stored and not (stored.is_current and is_unchanged):
             world.on_main(lambda: stored.bring_up_to_date(splits, save_assets))
         trainer.fit(bundle.save, to_beat=tuning.to_beat(task) if tuning else None)
-    finished = finished_run(run, world, builder.baselines)
-    if settings.train.report:
-        write_final_report(run, world, splits.valid)
-    return finished
 
 
 def _findings(builder: Builder, splits: Splits) -> list[Finding]:

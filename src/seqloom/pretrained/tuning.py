@@ -39,11 +39,12 @@ def tuning_for(shape: Shape, tune: str, memory: int) -> Flat:
         tune = "all" if 4 * shape.words + _BYTES_TO_TUNE * shape.body < 0.6 * memory else "lora"
     lr = _RATE_TIMES_SIZE / (shape.layers * shape.width) * (_LORA_GAIN if tune == "lora" else 1)
     lr = float(f"{min(lr, HIGHEST_RATE):.2g}")
-    return {
+    # An update of a large model costs as much as some hundred tokens, however short its texts are.
+    batch: Flat = {"batch.tokens": 768} if shape.body > _LARGE_BODY else {}
+    return batch | {
         "train.tune": tune,
         "train.freeze_words": shape.words > _LARGE_EMBEDDING,
         "optimizer.name": "adamw",
         "optimizer.lr": lr,
         "optimizer.weight_decay": 0.01,
-        "batch.size": 16 if shape.body > _LARGE_BODY else 32,
     }

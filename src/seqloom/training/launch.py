@@ -16,6 +16,10 @@ from seqloom.parallel.world import World
 from seqloom.settings.trainer import ParallelSettings, TrainSettings
 from seqloom.training.task import Task
 
+_MOST_TUNED_IN_LANES = 30_000_000
+"""Each lane packs all the weights and writes all their gradients. With more, that takes longer than
+its share of a small batch, as in fine-tuning."""
+
 
 def training_devices(train: TrainSettings, parallel: ParallelSettings) -> list[torch.device]:
     """Find the devices that hold this rank's layers, from the first to the last."""
@@ -47,7 +51,9 @@ def open_engine(
     if devices[0].type == "cuda":
         torch.cuda.set_device(devices[0])
     is_one_cpu = world.size == 1 and devices == [torch.device("cpu")]
-    with Lanes(divide=is_one_cpu and task.is_pure, threads=train.threads) as lanes:
+    trained = sum(x.numel() for x in task.model.parameters() if x.requires_grad)
+    is_large = train.init_from and trained > _MOST_TUNED_IN_LANES
+    with Lanes(divide=is_one_cpu and task.is_pure and not is_large, threads=train.threads) as lanes:
         resources = Resources(lanes, world, train.accumulate, train.precision, task.is_pure, fixed)
         yield _engine(task, resources, devices)
 

@@ -14,6 +14,7 @@ from seqloom.errors import InputError, Interrupted, is_out_of_memory, log
 from seqloom.files import replacing_folder, write_listing
 from seqloom.kernels.numba_internals import seconds_compiling
 from seqloom.parallel.engine import Engine
+from seqloom.parallel.machine import return_freed_memory
 from seqloom.parallel.micro_batches import MicroBatch, StreamState
 from seqloom.runs.checkpoints import Checkpoint, forget_after, write_snapshot
 from seqloom.runs.events import has_ended
@@ -294,6 +295,7 @@ class Trainer:
                 validator, chosen = self.validator.calibrated()
 
         def save() -> None:
+            return_freed_memory()  # frozen weights are now read in whole
             with replacing_folder(self.run.model, self.run.model_files()) as folder:
                 save_model(folder, chosen)
                 write_listing(folder)
