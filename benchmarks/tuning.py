@@ -41,7 +41,8 @@ def quality(job: str, folder: Path) -> None:
     run = seqloom.train(task, folder, given | {"train.init_from": start, "train.minutes": minutes})
     for name, figures in ("start", run.start), ("validation", run.valid), ("test", run.test):
         shown = (f"{key} {x:.4f}" for key, x in (figures or {}).items() if isinstance(x, float))
-        print(job, name, *shown, flush=True)
+        if figures:
+            print(job, name, *shown, flush=True)
 
 
 def speed(folder: Path) -> None:

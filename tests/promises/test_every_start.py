@@ -217,3 +217,23 @@ def test_too_little_data_names_a_start(text, minutes, start, tmp_path, cli):
     table = write_lines(tmp_path / "t.tsv", [f"{text} {n}\t{n % 2}" for n in range(30)])
     said = cli("check", "classify", f"data.train={table}", f"train.minutes={minutes}")
     assert start in said.out + said.err
+
+
+@pytest.mark.quick
+def test_a_start_is_not_the_measure_on_a_file_that_it_has_learned(data, train, tmp_path):
+    table = Path(shutil.copy(data / "train-labels.tsv", tmp_path))
+    given = {"data.train": table, "data.valid": None}
+    first = train("classify", given)
+    table.write_text(table.read_text() + (data / "valid-labels.tsv").read_text())
+    second = seqloom.train(
+        "classify", tmp_path / "second", tuning("classify", data, first.path, given)
+    )
+    assert second.start is None
+    assert "overlap" in [x["kind"] for x in second.findings]
+
+
+@pytest.mark.quick
+def test_the_config_of_a_run_with_lora_serves_for_one_without(tune, tmp_path):
+    config = tune("roberta", "tag", WAYS["lora"]).path / "config.toml"
+    run = seqloom.train(config, tmp_path / "again", {"train.tune": "all"})
+    assert "lora" not in (run.path / "config.toml").read_text().replace(str(tmp_path), "")

@@ -132,7 +132,7 @@ def _fine_tuning_builder(kind: type[Builder], source: Bundle, recipe: Flat, give
         )
     schema, implied = kind.settings_class, kind.implied_by(source, recipe | given)
     if "train.tune" in implied:  # it is the value that was chosen, with `auto` settled
-        recipe, given = ({k: v for k, v in x.items() if k != "train.tune"} for x in (recipe, given))
+        given = given | {"train.tune": implied["train.tune"]}
     return kind(resolve_for_fine_tuning(schema, source.settings, recipe, given, implied))
 
 

@@ -26,6 +26,7 @@ from seqloom.parallel.machine import return_freed_memory
 from seqloom.parallel.world import World
 from seqloom.runs.checkpoints import newest_checkpoint
 from seqloom.runs.data import find_overlap_with_source
+from seqloom.runs.events import last_figures, read_events
 from seqloom.runs.folder import RunFolder, by_step
 from seqloom.runs.model_folder import holds_model
 from seqloom.runs.start import Start
@@ -94,8 +95,12 @@ def average(run: PathLike, last: int, out: PathLike, overrides: Overrides = None
     with using_cache():
         weights = mean_of_last_saved(stored.saved(), last)
     bundle = stored.bundle(overrides, weights, stored.folder.checkpoints)
+    # What the run chose for its final weights suits their neighbours better than nothing does.
+    end = last_figures(read_events(stored.folder)).get("end", {})
+    unset = bundle.settings.by_key().keys() - bundle.settings.flat().keys()
+    chosen = {key: x for key, x in end.items() if key in unset and end.get("kept") != "start"}
     with writing_folder(out) as model_folder:
-        bundle.shareable().save(model_folder)
+        bundle.shareable().save(model_folder, chosen)
         write_listing(model_folder)
 
 
@@ -167,7 +172,12 @@ def _fit(
             trainer.restore(checkpoint, is_unchanged)
             if reason := trainer.why_finished():
                 raise InputError(f"{run.path} is finished: {reason}")
-        if tuning:
+        # What the start has learned by heart would put it beyond beating.
+        if (
+            tuning
+            and not stored
+            and not any(find_overlap_with_source(settings.train.init_from, splits.valid))
+        ):
             tuning.score(trainer)
         # Nothing can refuse the run now, so it may begin to write.
         save_assets = partial(builder.save_for_run, assets)

@@ -55,7 +55,7 @@ class Published:
         self.config = read_json_object(self.folder / "config.json")
 
     def require_architecture(self, known: Sequence[str]) -> str:
-        if (kind := self.config.get("model_type")) not in known:
+        if (kind := self.config.get("model_type", "bert")) not in known:
             raise InputError(
                 f"{self.name} has the architecture {str(kind)[:40]!r}, which is not supported; "
                 f"choose a model whose model_type is one of {', '.join(known)}"

@@ -101,7 +101,13 @@ def snapshots_of(run: RunFolder) -> dict[int, Path]:
 def save_snapshot(path: Path, weights: Weights, **notes: Any) -> None:
     record = {"format": FORMAT, "checksum": _snapshot_checksum(weights), **notes}
     with replacing(path) as partial:
-        write_weights(partial, weights, {_SNAPSHOT_RECORD: json.dumps(record)})
+        # The library writes through a temporary file, which a kill must leave where it is cleared.
+        (folder := partial.with_suffix(".old")).mkdir(exist_ok=True)
+        try:
+            write_weights(folder / path.name, weights, {_SNAPSHOT_RECORD: json.dumps(record)})
+            (folder / path.name).rename(partial)
+        finally:
+            remove(folder)
 
 
 def write_snapshot(run: RunFolder, step: int, weights: Weights, keep: int) -> None:
@@ -135,7 +141,7 @@ def forget_after(run: RunFolder, step: int) -> None:
             if written_at > step:
                 remove(path)
     for folder in run.checkpoints, run.snapshots, run.outputs:
-        for pattern in ".step-*.partial", ".step-*.old", ".tmp??????":  # the last is safetensors'
+        for pattern in ".step-*.partial", ".step-*.old":
             for leftover in folder.glob(pattern):
                 remove(leftover)
 

@@ -55,8 +55,10 @@ def find_overlap_with_source(origin: str | None, valid: Dataset) -> Iterator[Fin
     if source is None:
         return
     described = source.described_data()
-    trained_on = described["train"]["sources"].values()
-    shared = [file for file, digest in valid.sources.items() if digest in trained_on]
+    trained_on = described["train"]["sources"]  # a file of the same name may have grown since
+    shared = [
+        file for file, x in valid.sources.items() if file in trained_on or x in trained_on.values()
+    ]
     its_own = list(described["valid"]["sources"].values()), described["valid"].get("selection")
     ours = list(valid.sources.values()), digest_of_numbers(valid.examples.items)
     if shared and its_own != ours:

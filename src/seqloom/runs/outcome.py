@@ -79,7 +79,8 @@ def _against_start(last: dict[str, Event]) -> Iterator[tuple[str, str]]:
     if last["end"]["kept"] == "start":
         yield "worse-than-start", f"Training did not help, so the model is its start: {figures}."
     else:
-        yield "", f"The model is better than its start: {figures}."
+        verdict = "no worse" if ours == theirs else "better"
+        yield "", f"The model is {verdict} than its start: {figures}."
 
 
 def _against_baseline(figures: Event, baselines: Sequence[Baseline]) -> Iterator[tuple[str, str]]:

@@ -85,7 +85,7 @@ class ToBeat:
         ours, theirs = (
             (sign * float(x[self.metric]), float(x["loss"])) for x in (trained, self.figures)
         )
-        kept = "trained" if ours < theirs else "start"
+        kept = "trained" if ours <= theirs else "start"
         return {"kept": kept, "judged_by": self.metric, "trained": trained[self.metric]}
 
 

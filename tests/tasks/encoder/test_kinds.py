@@ -85,7 +85,11 @@ def test_the_kind_is_what_a_person_would_see(cells, kind):
 
 @pytest.mark.parametrize(
     ("cells", "message"),
-    [("3/4/5/3,5/4,5", "number or two labels"), ("[0, 1, 0]/[1, 1, 0]", "flags")],
+    [
+        ("3/4/5/3,5/4,5", "number or two labels"),
+        ("[0, 1, 0]/[1, 1, 0]", "flags"),
+        ("[0. 1.]/[1. 0.]", "flags"),
+    ],
 )
 def test_a_kind_that_is_in_doubt_is_refused(cells, message):
     with pytest.raises(InputError, match=message):
@@ -237,3 +241,47 @@ def test_a_model_answers_with_the_temperature_that_its_run_chose(trained):
     odds = [np.log(x["long"] / x["short"]) for x in (raw, calibrated)]
     assert odds[1] == pytest.approx(odds[0] / temperature, rel=1e-2)
     assert temperature != 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "labels"), [("several", ["fox", "dog"]), ("number", ["1000", "1100"])]
+)
+def test_a_few_corrections_keep_the_starts_kind_and_labels(kind, labels, runs, data, tmp_path):
+    table = write_lines(tmp_path / "t.tsv", [f"{x}\t{labels[n % 2]}" for n, x in enumerate(TEXTS)])
+    given = tuning("classify", data, runs[kind].path, {"data.train": table, "data.valid": table})
+    run = seqloom.train("classify", tmp_path / "run", given)
+    (answer,) = seqloom.load(run).classify_with_probabilities(["a fox"])
+    assert sorted(answer.get("probabilities", answer)) == (
+        TOPICS if kind == "several" else ["value"]
+    )
+    assert run.start
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"), [("950 1,200 12,500", "line 3.*thousands"), ("0.5 -1 2", "no label")]
+)
+def test_a_number_that_may_mean_something_else_is_refused(cells, message, train, tmp_path):
+    table = write_lines(
+        tmp_path / "t.tsv", ["text\tscore", *(f"a {x}\t{x}" for x in cells.split())]
+    )
+    with pytest.raises(InputError, match=message):
+        train("classify", {"data.train": table, "data.valid": table})
+
+
+def test_an_average_keeps_the_thresholds_of_its_run(runs, tmp_path, cli):
+    cli("average", runs["several"].path, "--last", 1, "--out", tmp_path / "last")
+    ours, wanted = (seqloom.load(x) for x in (tmp_path / "last", runs["several"]))
+    assert ours.classify_with_probabilities(TEXTS) == wanted.classify_with_probabilities(TEXTS)
+
+
+def test_a_head_of_several_numbers_leaves_the_encoder_of_use(tmp_path, caplog):
+    model = seqloom.load(publish(tmp_path, "bert", "classify", problem_type="regression"))
+    assert model.embed(["a dog"]).shape == (1, 32)
+    assert "without its head" in caplog.text
+
+
+def test_an_unquoted_list_may_have_one_label():
+    assert [labels_in(x) for x in ("[sports]", "[sports, news]")] == [
+        ["sports"],
+        ["sports", "news"],
+    ]

@@ -95,3 +95,9 @@ def test_a_start_keeps_its_pooling_and_its_prompts(matches, data, tmp_path, cli)
     np.testing.assert_allclose(logged, (vectors[0] * vectors[1]).sum(1), atol=1e-5)
     with pytest.raises(InputError, match="only 'query', 'document'"):
         seqloom.load(run, overrides={"decode.prompt": "title"}).embed(["a"])
+
+
+def test_pairs_with_a_column_that_may_be_a_score_are_not_taken_for_matches(tmp_path):
+    rows = ["id,qid1,question1,question2,is_duplicate", "1,7,a,b,0", "2,8,c,d,1"]
+    with pytest.raises(InputError, match="data.columns=question1,question2,is_duplicate"):
+        list(read_pairs_of_texts(str(write_lines(tmp_path / "t.csv", rows)), "utf-8", None))

@@ -128,7 +128,7 @@ def _from_records(
     fields = list(dict.fromkeys(name for _, record in sample for name in record))[:COLUMN_LIMIT]
     places = locate_fields(fields, where, columns, chosen)
     texts = [
-        [str(x) if isinstance(x, str | int) else "" for x in map(own.get, fields)]
+        [str(x) if isinstance(x, str | int | float) else "" for x in map(own.get, fields)]
         for _, own in sample
     ]
     _settle(where, fields, places, texts, columns, chosen)

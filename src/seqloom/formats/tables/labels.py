@@ -14,6 +14,7 @@ LabelKind = Literal["class", "several", "number"]
 
 _WHOLE_NUMBER = re.compile(r"\+?(-?\d+)(?:[.,]00?)?")
 _NUMBER = re.compile(r"[+-]?(?:\d+(?:[.,]\d*)?|\.\d+)(?:e[+-]?\d+)?", re.IGNORECASE)
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?")
 _LIST = re.compile(r"""\[\s*(?:["'\d].*|.*,.*)?\]|[({]["'].*[)}]""", re.DOTALL)
 _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
 _JOINT = re.compile("[,;|]")
@@ -35,9 +36,15 @@ def number_in(cell: str) -> float | None:
     return number if math.isfinite(number) else None
 
 
+def may_have_thousands(cells: Sequence[str]) -> str | None:
+    """Return a number whose comma may set off thousands, if no other shows what commas mean."""
+    with_commas = [cell for cell in cells if "," in cell]
+    return with_commas[0] if with_commas and all(map(_THOUSANDS.fullmatch, with_commas)) else None
+
+
 def labels_in(cell: str) -> list[str]:
     """Read labels that are joined, or are a list as JSON, Python or NumPy writes one."""
-    if not _LIST.fullmatch(cell):
+    if not _LIST.fullmatch(cell) and cell[:1] + cell[-1:] != "[]":
         labels = _JOINT.split(cell)
     else:
         inside = cell[1:-1]
@@ -51,8 +58,8 @@ def labels_in(cell: str) -> list[str]:
 def kind_of_labels(cells: Sequence[str], where: str) -> LabelKind:
     """Tell the kind from a column's different cells."""
     if lists := [labels_in(cell) for cell in cells if _LIST.fullmatch(cell)]:
-        flags = {plain_label(x) for labels in lists for x in labels} <= {"0", "1", "true", "false"}
-        if flags and max(map(len, lists)) > 2:
+        items = {x.lower() for labels in lists for x in labels} - {"true", "false"}
+        if min(map(len, lists)) > 1 and all(number_in(x) in (0, 1) for x in items):
             raise InputError(f"{where}: its labels are lists of flags; list the labels that hold")
         if len(lists) > 1 or len(cells) == 1:
             return "several"

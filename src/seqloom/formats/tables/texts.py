@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import chain, islice
 
 from seqloom.errors import InputError, quoted, saying_things_once
-from seqloom.formats.names import LABELS, TEXTS, is_among, words_of
+from seqloom.formats.names import LABELS, NUMBERING, TEXTS, is_among, words_of
 from seqloom.formats.tables import note_left_out, read_every_row, read_table
 from seqloom.formats.tables.header import Chosen, Columns, Layout, Row, TwoReadings
 from seqloom.formats.tables.labels import number_in, plain_label
@@ -70,6 +70,21 @@ class TextColumns(Columns):
                     "for pairs" if label else "for the other",
                     other,
                 )
+
+
+class MatchColumns(TextColumns):
+    def confirm(
+        self, where: str, names: Sequence[str], places: list[int], rows: list[list[str]]
+    ) -> None:
+        """Refuse another column of numbers, which may say that a pair is no match."""
+        pair = [names[place] for place in places]
+        for place, name in enumerate(names):
+            cells = {plain_label(row[place]) for row in rows if place < len(row)} - _NULLS
+            is_id = not name or is_among(name, NUMBERING) or re.search(r"(?i)id\d*$", name)
+            are_scores = all(x in ("true", "false") or number_in(x) is not None for x in cells)
+            if place not in places and len(cells) > 1 and are_scores and not is_id:
+                first = f"{where}: {name!r} may be a score. If every pair is a match"
+                raise TwoReadings(first, pair, "to learn the scores", [*pair, name])
 
 
 def label_columns(chosen: Chosen) -> TextColumns:
@@ -161,7 +176,7 @@ def read_pairs_of_texts(path: str, encoding: str, chosen: Chosen) -> Iterator[Ro
             sample = islice(read_table(path, encoding, scored), _SAMPLE_ROWS)
             has_scores = any(row.cells[2] for row in sample)
     left_out = []
-    for row in read_table(path, encoding, scored if has_scores else TextColumns(roles), chosen):
+    for row in read_table(path, encoding, scored if has_scores else MatchColumns(roles), chosen):
         if not all(row.cells) or (has_scores and plain_label(row.cells[2]) in _NULLS):
             left_out.append(row.line)
         elif has_scores and number_in(row.cells[2]) is None:

@@ -72,10 +72,11 @@ class EncoderBuilder(TextBuilder[S, A, M, C], Generic[S, A, M, C]):
     @torch.no_grad()
     def inherit(self, bundle: Bundle, source: Bundle) -> None:
         inherit_encoder(bundle.model, source.model)
-        if self.settings.train.freeze_words:  # new words will not move, so they must differ at once
+        train = self.settings.train
+        if train.freeze_words or train.tune == "lora":  # new words must then differ at once
             words = bundle.model.get_submodule(bundle.model.words).weight
             old, new = words.tensor_split([len(source.assets.tokenizer)])
-            generator = torch.Generator().manual_seed(self.settings.train.seed)
+            generator = torch.Generator().manual_seed(train.seed)
             new += torch.randn(new.shape, generator=generator) * old.std()
 
     def add_adapters(self, model: M) -> None:

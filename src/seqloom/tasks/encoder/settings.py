@@ -122,7 +122,8 @@ class TunedTrainSettings(TrainSettings):
     ] = "auto"
     """What is trained of the start: its own weights, or LoRA's adapters of its linear layers."""
     freeze_words: Annotated[bool, WHEN_FINE_TUNING] = False
-    """Leave the word embeddings as they are, which saves much time if they are large."""
+    """Leave the word embeddings as they are, which saves much time if they are large. LoRA always
+    does."""
 
 
 class TunedSettings(RecipeSettings):

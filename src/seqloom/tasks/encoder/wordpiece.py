@@ -197,10 +197,11 @@ def make_backend(pieces: Iterable[str], **options: Any) -> Any:
 def _markers_of(backend: Any, entries: dict[str, int], is_stock: bool) -> Sequence[str]:
     if not is_stock:
         return _SENTENCEPIECE_MARKERS if "[CLS]" not in entries and "<s>" in entries else MARKERS
-    pad, unknown, *others = (
-        MARKERS if "[CLS]" in backend.encode("").tokens else _SENTENCEPIECE_MARKERS
-    )
-    return pad, getattr(backend.model, "unk_token", None) or unknown, *others
+    empty = backend.encode("").tokens
+    pad, unknown, *ends, mask = MARKERS if "[CLS]" in empty else _SENTENCEPIECE_MARKERS
+    if len(empty) != len(ends):
+        raise InputError("the model's tokenizer does not put one marker at each end of a text")
+    return pad, getattr(backend.model, "unk_token", None) or unknown, *empty, mask
 
 
 def _words(text: str, backend: Any) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from seqloom.errors import InputError, refuse
+from seqloom.errors import InputError, log, refuse
 from seqloom.files import read_optional_object
 from seqloom.pretrained.hub import is_known_to_lack
 from seqloom.pretrained.published import Published
@@ -55,9 +55,23 @@ _TASKS = {"ForSequenceClassification": "classify", "ForTokenClassification": "ta
 _PRETRAINING_HEADS = ("masked_lm.", "next_sentence.")
 
 
+class _UnusableHead(Exception):
+    """The encoder may still serve as a start, or for vectors."""
+
+
 def open_pretrained(name: str, overrides: Mapping[str, Any] | None) -> Bundle:
     """Open the model in a folder, or else download the one of that name if it can be used."""
     published = Published(name)
+    try:
+        return _open(published, overrides)
+    except _UnusableHead as reason:
+        log.warning("%s is opened without its head, since %s", name, reason)
+        published.config["architectures"] = []
+        return _open(published, overrides)
+
+
+def _open(published: Published, overrides: Mapping[str, Any] | None) -> Bundle:
+    name = published.name
     is_bert = published.require_architecture(["bert", *ARCHITECTURES]) == "bert"
     refuse(
         f"{name}: {key} is {published.config[key]!r}, and only {value!r} is supported"
@@ -121,14 +135,14 @@ def _outputs_of(published: Published, task: str) -> Outputs:
         names = config.get("id2label") or {str(x): f"LABEL_{x}" for x in range(count)}
         labels = [str(names[str(number)]) for number in range(len(names))]
     except (KeyError, TypeError) as error:
-        raise InputError(f"{published.name}: id2label does not number its labels from 0") from error
+        raise _UnusableHead("id2label does not number its labels from 0") from error
     if task == "tag":
         return Outputs(labels, "", False)
     problem = config.get("problem_type")
     if problem == PROBLEM_TYPES["several"]:
         return Outputs(labels, "", None, "several")
     if problem == PROBLEM_TYPES["number"] and len(labels) > 1:
-        raise InputError(f"{published.name} predicts several numbers, and only one is supported")
+        raise _UnusableHead("that predicts several numbers")
     return Outputs(labels, "", None) if len(labels) > 1 else Outputs([VALUE], "", None, "number")
 
 
@@ -176,6 +190,8 @@ def _take_weights(model: Any, stored: Weights, origin: str) -> list[str]:
             joined = parts[0] if len(parts) == 1 else torch.cat(parts)
             has_spare_rows = name in (f"{model.words}.weight", "masked_lm.output.bias")
             converted[name] = joined[: len(weight)] if has_spare_rows else joined
+    if any(x.startswith("head.") and x not in converted for x in live):
+        raise _UnusableHead("some of the weights of that are missing")
     untrained = [x for x in live if x.startswith(_PRETRAINING_HEADS) and x not in converted]
     assign({name: x for name, x in live.items() if name not in untrained}, converted, origin)
     return untrained

@@ -16,7 +16,13 @@ from seqloom.data.holding_out import HoldingOut, Split, hold_out
 from seqloom.data.layout import Indices
 from seqloom.errors import InputError, log, quoted
 from seqloom.formats.conll import mark_entities
-from seqloom.formats.tables.labels import LabelKind, is_whole_number, kind_of_labels, plain_label
+from seqloom.formats.tables.labels import (
+    LabelKind,
+    is_whole_number,
+    kind_of_labels,
+    number_in,
+    plain_label,
+)
 from seqloom.formats.tables.texts import doubtful_labels
 from seqloom.pretrained.tuning import HIGHEST_RATE
 from seqloom.runs.outcome import Baseline
@@ -94,7 +100,7 @@ class LabelBuilder(EncoderBuilder[S, LabelAssets, Labeller, LabelledCorpora]):
                 f"{text.name} is read as {kinds[text.has_pairs]}, but the model is trained on "
                 f"{kinds[not text.has_pairs]}; name the columns to read with data.columns"
             )
-        if assets.outputs.kind == "class":
+        if assets.outputs.kind != "number":
             self._refuse_doubtful(text, assets.labels)
         return self._dataset(text, None, assets, seed=None)
 
@@ -162,22 +168,40 @@ class LabelBuilder(EncoderBuilder[S, LabelAssets, Labeller, LabelledCorpora]):
         return (" ".join(texts) for texts, _ in self.training_text.examples(self.training_items))
 
     def assets_with(self, encoder: EncoderAssets, source: EncoderAssets | None) -> LabelAssets:
-        return LabelAssets(encoder.tokenizer, self._outputs(), origin=encoder.origin)
+        theirs = source.outputs if isinstance(source, LabelAssets) else None
+        return LabelAssets(encoder.tokenizer, self._outputs(theirs), origin=encoder.origin)
 
-    def _outputs(self) -> Outputs:
-        text, kind = self.training_text, self.training_kind
+    def _kind_beside(self, theirs: Outputs | None) -> LabelKind:
+        """A few corrections may look like classes, where the start has another kind of label."""
+        names = self.training_text.names
+        if not theirs or getattr(self.settings.data, "label_kind", None) != "auto":
+            return self.training_kind
+        if theirs.kind == "number" and None not in map(number_in, names):
+            return "number"
+        is_known = set(respelled(names, theirs.labels)) <= set(theirs.labels)
+        return "several" if theirs.kind == "several" and is_known else self.training_kind
+
+    def _outputs(self, theirs: Outputs | None) -> Outputs:
+        """If the start has every label of the data, the model keeps its other labels too."""
+        text, kind = self.training_text, self._kind_beside(theirs)
         if kind != "class":
             log.info("%s: reading each label as %s", text.name, _IN_WORDS[kind])
         if kind == "number":
             values = text.numbers()[text.labels_of(self.training_items)]
+            if (values[values < 0] == -1).all():
+                self._refuse_doubtful(text, [])
             if not np.ptp(values):
                 raise _only_one(text, [f"{values[0]:g}"])
             return Outputs([VALUE], "", text.has_pairs, kind, [values.mean()], values.std())
         if kind == "class":
             text.refuse_too_many(text.names, text.names)
-            self._refuse_doubtful(text, [])
-        counts = self._classes_of(text)
+        self._refuse_doubtful(text, [])
+        counts = self._classes_of(text, kind)
         labels = sorted(counts)
+        if theirs and theirs.kind == kind:
+            shared = set(respelled(labels, theirs.labels))
+            if shared <= set(theirs.labels):
+                labels = sorted({*labels, *set(theirs.labels) - shared})
         if len(labels) < (2 if kind == "class" else 1):
             raise _only_one(text, labels)
         if kind == "class":
@@ -186,12 +210,12 @@ class LabelBuilder(EncoderBuilder[S, LabelAssets, Labeller, LabelledCorpora]):
         odds = [math.log((counts[x] + 0.5) / (max(rows - counts[x], 0) + 0.5)) for x in labels]
         return Outputs(labels, "", text.has_pairs, kind, odds)
 
-    def _classes_of(self, text: LabelledCorpora) -> Counter[str]:
+    def _classes_of(self, text: LabelledCorpora, kind: LabelKind) -> Counter[str]:
         """Count the training labels, each under its commonest spelling.
 
         In tags other than those of entities, case may tell two apart.
         """
-        meanings = text.meanings(self.training_kind, [])
+        meanings = text.meanings(kind, [])
         spellings = count_meanings(meanings, text.count_labels(self.training_items))
         if not (self.pools or mark_entities(text.names)):
             return spellings

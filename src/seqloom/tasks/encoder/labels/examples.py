@@ -20,7 +20,13 @@ from seqloom.errors import InputError, quoted
 from seqloom.files import read_json, write_json
 from seqloom.formats.folders import tables_in
 from seqloom.formats.kinds import Kind, kind_of
-from seqloom.formats.tables.labels import LabelKind, labels_in, number_in, plain_label
+from seqloom.formats.tables.labels import (
+    LabelKind,
+    labels_in,
+    may_have_thousands,
+    number_in,
+    plain_label,
+)
 from seqloom.formats.tables.records import class_names
 from seqloom.formats.tables.texts import read_labelled
 from seqloom.formats.text import single_spaced
@@ -115,6 +121,11 @@ class LabelledCorpora(TextCorpora[Example]):
 
     def numbers(self) -> Floats:
         """Read each of the `names` as a number."""
+        if name := may_have_thousands(self.names):
+            raise InputError(
+                f"{self.first_with(name)}: the comma of {name!r} may mark decimals or thousands; "
+                "save the numbers with a decimal point, and with no mark for thousands"
+            )
         numbers = list(map(number_in, self.names))
         if None in numbers:
             name = self.names[numbers.index(None)]

@@ -232,9 +232,6 @@ class NumberTask(LabelTask):
 
     own_metrics = ("spearman", "pearson", "rmse")
 
-    def probabilities(self, logits: Tensor) -> Tensor:
-        return logits
-
     def decode(self, dataset: LabelledText, lanes: Lanes, final: bool) -> Decoded:
         counts, both = self._read_all(dataset, lanes, lambda *both: both)
         predicted, true = (x.double().flatten().numpy() for x in both)

@@ -7,6 +7,7 @@ from seqloom.data.dataset import Splits
 from seqloom.data.holding_out import HoldingOut
 from seqloom.errors import InputError
 from seqloom.runs.outcome import Baseline
+from seqloom.settings.schema import Flat
 from seqloom.tasks.builder import Bundle
 from seqloom.tasks.encoder.assets import EncoderAssets
 from seqloom.tasks.encoder.builder import EncoderBuilder
@@ -35,6 +36,12 @@ class EmbedBuilder(EncoderBuilder[EmbedSettings, EmbedAssets, Encoder, PairCorpo
         Baseline("recall_at_1", "recall at 1", "chance_recall", "chance", True),
     )
     holding_out = HoldingOut("pairs", most=2000)
+
+    @classmethod
+    def implied_by(cls, source: Bundle, chosen: Flat) -> Flat:
+        """However long its texts, a batch needs enough pairs to be each other's wrong answers."""
+        implied = super().implied_by(source, chosen)
+        return {key: value for key, value in implied.items() if key != "batch.tokens"}
 
     def open(self, paths: Sequence[str]) -> PairCorpora:
         return PairCorpora(paths, self.settings)
