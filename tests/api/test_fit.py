@@ -392,7 +392,7 @@ def test_other_commands_say_to_call_fit_again_and_the_report_works(fit, trained,
     shutil.rmtree(run / "model")
     with pytest.raises(InputError, match="call seqloom.fit again"):
         seqloom.load(run)
-    cli("report", run, trained("word-lm").path)
+    cli("report", run, shutil.copytree(trained("word-lm"), run.with_name("other")))
     assert "perplexity" in (run / "report.html").read_text()
     with pytest.raises(InputError, match="already holds a run of word-lm"):
         fit(out=trained("word-lm").path)

@@ -161,10 +161,9 @@ def test_a_file_system_that_cannot_flush_folders_works(train, trained, monkeypat
 def test_a_report_cannot_be_written_over_a_folder(trained, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     mine = plant(tmp_path, "pages/mine.html")
+    run = shutil.copytree(trained("word-lm"), tmp_path / "run")
     for place in ".", "pages":
-        assert (
-            "cannot write" in cli("report", trained("word-lm").path, "--out", place, status=2).err
-        )
+        assert "cannot write" in cli("report", run, "--out", place, status=2).err
     assert contents(tmp_path) == mine
 
 

@@ -222,3 +222,9 @@ def test_what_is_too_large_is_refused_under_a_cap_on_memory(fault, data, tmp_pat
     assert (
         "parameters and needs 7," if fault == "model" else "line 1: longer than 10,000,000"
     ) in result.stderr
+
+
+def test_a_number_too_long_to_convert_is_refused(tmp_path):
+    (recipe := tmp_path / "long.toml").write_text(f'task = "word-lm"\nmodel.width = {"1" * 5000}\n')
+    with pytest.raises(InputError, match="long.toml"):
+        seqloom.train(recipe, tmp_path / "run")

@@ -33,7 +33,7 @@ def read_toml(path: Path) -> Flat:
         raise InputError(f"{path}, line {line}: a key has over 50 parts, so it is not a setting")
     try:
         flat = normalise_keys(tomllib.loads(text))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from error
     if "task" not in flat:
         raise InputError(f'{path} names no task; start it with a line such as  task = "word-lm"')

@@ -1,5 +1,6 @@
 """Exporting an encoder to ONNX, as a trace of its export to transformers."""
 
+import logging
 import warnings
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,7 @@ def write(bundle: Bundle, folder: Path) -> None:
     names = read_json_object(folder / "tokenizer_config.json")["model_input_names"]
     kind = getattr(transformers, architecture if has_head else "AutoModel")
     stock = kind.from_pretrained(folder, attn_implementation="eager")
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists the libraries that it lacks
     with warnings.catch_warnings(action="ignore"):
         program: Any = torch.onnx.export(
             _FirstOutput(stock, names).eval(),
