@@ -158,10 +158,12 @@ def test_a_file_system_that_cannot_flush_folders_works(train, trained, monkeypat
     assert_same_run(train("word-lm"), wanted)
 
 
-def test_a_report_cannot_be_written_over_a_folder(trained, cli, tmp_path, monkeypatch):
+def test_a_report_cannot_be_written_over_a_folder(
+    trained, cli, tmp_path, tmp_path_factory, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     mine = plant(tmp_path, "pages/mine.html")
-    run = shutil.copytree(trained("word-lm"), tmp_path / "run")
+    run = shutil.copytree(trained("word-lm"), tmp_path_factory.mktemp("own") / "run")
     for place in ".", "pages":
         assert "cannot write" in cli("report", run, "--out", place, status=2).err
     assert contents(tmp_path) == mine
