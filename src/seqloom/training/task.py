@@ -34,6 +34,9 @@ class Task(Generic[M]):
     higher_is_better: Collection[str] = ()
     """The metrics of which more is better."""
 
+    later_wins_ties: ClassVar[bool] = False
+    """Whether, of two validations with the best score, the later one's weights are kept."""
+
     counts_tokens: ClassVar[bool] = False
     """Whether the loss has a sum `tokens`, which replaces the count that a batch comes with."""
 

@@ -113,7 +113,7 @@ class Validator:
         progress.validated_step = progress.step
         best = math.inf if progress.best_score is None else progress.best_score
         progress.bad_validations = 0 if score < best else progress.bad_validations + 1
-        if score < best or score == best <= 0:  # while BLEU stays the same, a model still learns
+        if score < best or (score == best and self._task.later_wins_ties):
             progress.best_score = score
             state.best = copy_of(self._engine.changing_weights())
         return metrics, score

@@ -31,6 +31,7 @@ class TranslationTask(Task[EncoderDecoder]):
 
     objective = {"objective": "tokens"}
     higher_is_better = ("bleu", "chrf")
+    later_wins_ties = True  # while BLEU stays at 0 or at 100, the model still learns
 
     def __init__(
         self, model: EncoderDecoder, tokenizer: PairTokenizer, settings: TranslationSettings
