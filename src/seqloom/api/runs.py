@@ -53,7 +53,7 @@ def begin_run(
     if run.holds_run:
         claim_outputs(run)
         run.remove_run()
-    run.start.unlink(missing_ok=True)  # a run that died as it started may have left one
+    run.start.unlink(missing_ok=True)  # also that of a run which died as it started
     write_assets(run, splits, save_assets)
     write_findings(run, findings)
     warn_of(findings)

@@ -60,7 +60,9 @@ def train(
             log.info("sized for the data and the budget: %s", " ".join(_as_arguments(size)))
         builder = new.builder(size)
         assets = new.assets(builder)
-        return _train(builder, assets, builder.read_splits(assets), run, world, new.take_source)
+        splits = builder.read_splits(assets)
+        _train(builder, assets, splits, run, world, new.take_source)
+        return _finished(builder, splits, run, world)
 
 
 def resume(run: PathLike, overrides: Overrides = None) -> Run:
@@ -122,7 +124,16 @@ def _resume(stored: StoredRun, settings: RecipeSettings, world: World) -> Run:
         return None
 
     splits = builder.read_splits(assets)
-    return _train(builder, assets, splits, stored.folder, world, find_start, stored)
+    _train(builder, assets, splits, stored.folder, world, find_start, stored)
+    return _finished(builder, splits, stored.folder, world)
+
+
+def _finished(builder: Builder, splits: Splits, run: RunFolder, world: World) -> Run:
+    return_freed_memory()  # training is over, and the report opens the model again
+    finished = finished_run(run, world, builder.baselines)
+    if builder.settings.train.report:
+        write_final_report(run, world, splits.valid)
+    return finished
 
 
 def _train(
@@ -133,25 +144,8 @@ def _train(
     world: World,
     find_start: Callable[[], Bundle | Start | None],
     stored: StoredRun | None = None,
-) -> Run:
-    """Begin a run in the folder, or go on with the one that is `stored` there."""
-    _fit(builder, assets, splits, run, world, find_start, stored)
-    return_freed_memory()  # the report opens the model again
-    finished = finished_run(run, world, builder.baselines)
-    if builder.settings.train.report:
-        write_final_report(run, world, splits.valid)
-    return finished
-
-
-def _fit(
-    builder: Builder,
-    assets: Assets,
-    splits: Splits,
-    run: RunFolder,
-    world: World,
-    find_start: Callable[[], Bundle | Start | None],
-    stored: StoredRun | None,
 ) -> None:
+    """Begin a run in the folder, or go on with the one that is `stored` there."""
     settings = builder.settings
     is_unchanged = not stored or has_same_data(stored, splits)
     bundle = builder.build(assets, builder.training_copies)

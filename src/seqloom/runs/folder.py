@@ -112,7 +112,7 @@ class RunFolder:
         write_text(path, text)
 
     def remove_run(self) -> None:
-        """Remove what the run wrote, but for its assets, which the next one replaces.
+        """Remove what the run wrote, but for its assets and its start, which the next one replaces.
 
         The configuration goes last, so that a kill on the way leaves a run to overwrite again.
         """
@@ -131,7 +131,7 @@ class RunFolder:
         remove_files(self.tensorboard, boards)
         if self.owns_examples:
             self.examples.unlink()
-        for path in self.report, self.findings, self.metrics, self.config, self.start:
+        for path in self.report, self.findings, self.metrics, self.config:
             path.unlink(missing_ok=True)
 
     @contextmanager

@@ -73,9 +73,9 @@ class EncoderBuilder(TextBuilder[S, A, M, C], Generic[S, A, M, C]):
     def inherit(self, bundle: Bundle, source: Bundle) -> None:
         inherit_encoder(bundle.model, source.model)
         train = self.settings.train
-        if train.freeze_words or train.tune == "lora":  # new words must then differ at once
-            words = bundle.model.get_submodule(bundle.model.words).weight
-            old, new = words.tensor_split([len(source.assets.tokenizer)])
+        words = bundle.model.get_submodule(bundle.model.words).weight
+        old, new = words.tensor_split([len(source.assets.tokenizer)])
+        if len(new) and (train.freeze_words or train.tune == "lora"):  # they must differ at once
             generator = torch.Generator().manual_seed(train.seed)
             new += torch.randn(new.shape, generator=generator) * old.std()
 
