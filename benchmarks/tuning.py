@@ -1,16 +1,19 @@
 """Fine-tuning published encoders: what the defaults reach, and their speed beside the Trainer.
 
 `speed` trains each side for the same seconds on Banking77, in a process of its own, and counts the
-real tokens of its updates after the first few. The other jobs are named after their data.
+real tokens of its updates after the first few. `turns` repeats the closest contest. The other jobs
+are named after their data.
 """
 
 import argparse
 import sys
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 
-from encoders import side
+from encoders import ROUNDS, side
 from places import data
+from speed import ratio
 
 import seqloom
 
@@ -45,22 +48,41 @@ def quality(job: str, folder: Path) -> None:
             print(job, name, *shown, flush=True)
 
 
+def timed(folder: Path, start: str, job: str, *levers: str) -> list[float]:
+    """Return a side's tokens a second, and its peak memory."""
+    with TemporaryDirectory(dir=folder) as out:
+        table = data("banking77/train.tsv")
+        return side(sys.executable, job, start, table, SECONDS[start], out, *levers)
+
+
 def speed(folder: Path) -> None:
     print("| Start | Side | Tokens a second | Peak memory, GB |\n| --- | --- | ---: | ---: |")
-    for start, seconds in SECONDS.items():
-        for name, (job, *levers) in SIDES.items():
-            with TemporaryDirectory(dir=folder) as out:
-                table = data("banking77/train.tsv")
-                tokens, peak = side(sys.executable, job, start, table, seconds, out, *levers)
+    for start in SECONDS:
+        for name, arguments in SIDES.items():
+            tokens, peak = timed(folder, start, *arguments)
             print(f"| {start} | {name} | {tokens:,.0f} | {peak / 1e9:.2f} |", flush=True)
 
 
+def turns(folder: Path) -> None:
+    """In each round the Trainer has the better of two batches, for its speed and for its memory."""
+    ours, theirs = [], []
+    for _ in range(ROUNDS):
+        ours.append(timed(folder, XLM_R, "tune_with_seqloom"))
+        both = [timed(folder, XLM_R, "tune_with_peer", "levers", "bf16", x) for x in ("32", "48")]
+        theirs.append([max(tokens for tokens, _ in both), min(peak for _, peak in both)])
+    for name, rounds in ("seqloom", ours), ("Trainer", theirs):
+        tokens, peak = map(median, zip(*rounds, strict=True))
+        print(f"{name}: {tokens:,.0f} tokens a second, in {peak / 1e9:.2f} GB")
+    print(f"seqloom is {ratio([x for x, _ in ours], [x for x, _ in theirs])} as fast")
+
+
 if __name__ == "__main__":
+    timings = {"speed": speed, "turns": turns}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", choices=["speed", *RUNS])
+    parser.add_argument("job", choices=[*timings, *RUNS])
     job = parser.parse_args().job
     with TemporaryDirectory() as temporary:
-        if job == "speed":
-            speed(Path(temporary))
+        if job in timings:
+            timings[job](Path(temporary))
         else:
             quality(job, Path(temporary))

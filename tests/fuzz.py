@@ -24,6 +24,7 @@ import struct
 import sys
 import tempfile
 import time
+import zipfile
 from collections import Counter
 from functools import partial
 from itertools import product
@@ -32,6 +33,7 @@ from pathlib import Path
 import atheris
 import kaldi_native_io as kaldi
 import numpy as np
+import openpyxl
 import soundfile
 from corpora import RATE, tones, utterances, write_archive
 
@@ -51,9 +53,11 @@ with atheris.instrument_imports(include=INSTRUMENTED, enable_loader_override=Fal
     from seqloom.formats.documents import detect_layout, read_sentences
     from seqloom.formats.kaldi import locations
     from seqloom.formats.kinds import kind_of_lines
-    from seqloom.formats.tables import read_table
+    from seqloom.formats.tables import Columns, labels, read_every_row, read_table
+    from seqloom.formats.tables.header import Layout
     from seqloom.formats.tables.pairs import PairColumns
     from seqloom.formats.tables.texts import label_columns
+    from seqloom.formats.tables.writers import fill_table
     from seqloom.formats.tagged_records import TaggedRecords
     from seqloom.formats.text import read_lines
     from seqloom.settings.resolve import resolve
@@ -242,6 +246,60 @@ def table_cases():
     ]
 
 
+def filling_cases():
+    """A table that can be read can be filled, and then has the texts that it had."""
+    types = {"prediction": list, "confidence": float}
+
+    def fill(name):
+        layout = Layout()
+        rows = list(read_every_row(name, "utf-8", Columns({"text": ["text"]}), ["text"], layout))
+        if not rows:
+            return
+        cells = ((row.line, {"prediction": ["=a", 'b"'], "confidence": 0.5}) for row in rows)
+        fill_table(layout, f"filled-{name}", types, cells, overwrite=True)
+        try:
+            again = read_every_row(f"filled-{name}", "utf-8", Columns({"text": ["text"]}), ["text"])
+            assert [row.cells for row in again] == [row.cells for row in rows]
+        except InputError as error:
+            raise AssertionError("the filled table is faulty") from error
+
+    def fill_sheet():
+        with zipfile.ZipFile("whole.xlsx") as whole, zipfile.ZipFile("a.xlsx", "w") as changed:
+            for part in whole.namelist():
+                changed.writestr(part, Path("sheet").read_bytes() if part == sheet else whole.read(part))
+        fill("a.xlsx")
+
+    grid = [["Title"], ["id", "text", "confidence"], [1, 'a "b",\nc', None], [2, "Tür", 0.1]]
+    book, sheet = openpyxl.Workbook(), "xl/worksheets/sheet1.xml"
+    for row in grid:
+        book.active.append(row)
+    book.save("whole.xlsx")
+    records = [{"text": 'a "b"', "in": {"x": [1, "}"]}}, {"text": "Tür", "confidence": None}]
+    texts = {
+        "a.csv": 'Title\r\nid,text,confidence\r\n1,"a ""b"",\nc",\r\n\r\n2,Tür,0.1',
+        "b.csv": "sep=;\ntext;id\na;1\ntext;id\nb;2\n",
+        "a.tsv": '\ufefftext\tid\n"a" b\t1\nc\t\n',
+        "a.jsonl": "".join(f"{json.dumps(record)}\n" for record in records),
+        "a.json": json.dumps(records, indent=1),
+    }
+    return [*cases_of(fill, texts), ("sheet", fill_sheet, [zipfile.ZipFile("whole.xlsx").read(sheet)])]
+
+
+def label_cases():
+    def read(name):
+        cells = list(read_lines(name))
+        for cell in cells:
+            labels.number_in(cell), [*map(labels.plain_label, labels.labels_in(cell))]
+        labels.may_have_thousands(cells), labels.kind_of_labels(cells, name)
+
+    texts = {
+        "lists": "[\"a\", 1]\n['b' 'c']\n[1 0]\n('d',)\n[]\n",
+        "joined": "a\nb\na, b;c|d\n",
+        "numbers": "1.0\n+2\n1,500\n-.5e3\n1,2\n",
+    }
+    return cases_of(read, texts)
+
+
 def catalogue_cases():
     from formats import test_as_tools_write as tools
     from formats.test_catalogues import PAIRS
@@ -373,7 +431,9 @@ TARGETS = {
     "catalogues": catalogue_cases,
     "cfg": cfg_cases,
     "conll": conll_cases,
+    "filling": filling_cases,
     "kaldi": kaldi_cases,
+    "labels": label_cases,
     "recipes": recipe_cases,
     "sound": sound_cases,
     "spans": span_cases,

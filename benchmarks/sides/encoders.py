@@ -137,7 +137,8 @@ def few_rows(table: str, out: str) -> Path:
 
 def tune_with_peer(name: str, table: str, seconds: str, out: str, *options: str) -> list[float]:
     """Its `levers` are batches as large as ours and sorted by length, frozen word embeddings, the
-    fused optimiser and no dropout of attention. It saves its model, as seqloom does."""
+    fused optimiser and no dropout of attention. A number is another batch. It saves its model, as
+    seqloom does."""
     import transformers as hf
 
     texts, labels = read(table)
@@ -151,8 +152,9 @@ def tune_with_peer(name: str, table: str, seconds: str, out: str, *options: str)
         name, num_labels=len(names), **changes
     )
     model.get_input_embeddings().requires_grad_(not has_levers)
+    batch = next(filter(str.isdigit, options), 32 if model.config.hidden_size < 512 else 48)
     levers = {
-        "per_device_train_batch_size": 32 if model.config.hidden_size < 512 else 48,
+        "per_device_train_batch_size": int(batch),
         "train_sampling_strategy": "group_by_length",
         "optim": "adamw_torch_fused",
         "bf16": "bf16" in options,
