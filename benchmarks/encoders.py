@@ -34,9 +34,9 @@ FEW_EXAMPLES = 10
 FEW_EXAMPLES_EPOCHS = 40
 
 
-def side(python: str, *arguments: object) -> Any:
-    """Run a job of `sides/encoders.py` in a process of its own, and return what it printed last."""
-    command = [python, "-m", "sides.encoders", *map(str, arguments)]
+def side(python: str, *arguments: object, module: str = "encoders") -> Any:
+    """Run a job of `sides/` in a process of its own, and return what it printed last."""
+    command = [python, "-m", f"sides.{module}", *map(str, arguments)]
     environment = os.environ | ALLOCATOR  # seqloom tunes glibc's allocator itself
     done = subprocess.run(
         command, cwd=HERE, env=environment, capture_output=True, text=True, check=False

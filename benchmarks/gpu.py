@@ -43,6 +43,7 @@ PEERS = {
     "gnmt": ("nn.LSTM and nn.LSTMCell", recurrent.GNMT),
     "acoustic": ("autograd", recurrent.PeepholeModel),
     "ctc": ("nn.Conv1d", convolutional.Recogniser),
+    "whisper": ("transformers", attention.Whisper),
     "bert": ("transformers", attention.Bert),
     "classify": ("transformers", attention.Bert),
     "tag": ("transformers", attention.Bert),
@@ -104,7 +105,9 @@ def loss_and_gradient(setup: Setup, device: str, precision: str) -> list[torch.T
     with torch.autocast(torch.device(device).type, dtype) if is_lowered else nullcontext():
         sums, _ = task.loss(next(setup.batches())[0], {})
     loss = sum(sums[name] for name in task.objective)
-    gradients = torch.autograd.grad(loss, list(task.model.parameters()), materialize_grads=True)
+    gradients = torch.autograd.grad(
+        loss, [x for x in task.model.parameters() if x.requires_grad], materialize_grads=True
+    )
     return [x.detach().cpu().double() for x in (loss, torch.cat([*map(torch.ravel, gradients)]))]
 
 

@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 import soundfile
 
-from seqloom.api.configuring import make_builder, read_recipe
+from seqloom.api.configuring import NewRun, read_recipe
 from seqloom.data.dataset import Splits
 from seqloom.parallel.world import World
 from seqloom.pretrained.published import Origin
@@ -26,6 +26,7 @@ from seqloom.training.trainer import Trainer
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from corpora import RATE, TINY, tiny, write_all, write_kaldi_folder, write_lines
+from published_speech import publish_whisper
 
 __all__ = ["TASKS", "Setup", "full_size", "tiny", "write_all", "write_full_size"]
 
@@ -37,6 +38,12 @@ _ATTENTION = {"model.width": 512, "model.heads": 8, "model.ffn": 2048, "model.la
 _PAIRS = {"data.source": "en", "data.target": "xx", "vocab.size": 8000, "batch.tokens": 4096}
 _PAIRS |= {"data.protect": "none", "train.guided_alignment": 0, "batch.mixed": False}
 _ENCODER = _ATTENTION | {"model.attention_dropout": True, "model.dropout": 0.1}
+_WHISPER_BASE = {"d_model": 512, "num_mel_bins": 80, "vocab_size": 51_865}
+_WHISPER_BASE |= {"max_source_positions": 1500, "max_target_positions": 448} | {
+    f"{side}_{key}": size
+    for side in ("encoder", "decoder")
+    for key, size in {"layers": 6, "attention_heads": 8, "ffn_dim": 2048}.items()
+}
 _FULL_SIZE = {
     "word-lm": {"model.layers": 2, "model.width": 650, "model.embedding": 650}
     | {"train.sampled_words": 0},  # the peer scores every word, so ours does too
@@ -48,6 +55,7 @@ _FULL_SIZE = {
     "acoustic": {"model.layers": 3, "model.width": 1024, "model.projection": 512}
     | {"batch.size": 40, "batch.window": 20},
     "ctc": {"model.layers": 12, "model.width": 256, "batch.tokens": 25600},
+    "whisper": {"data.language": "en", "batch.tokens": 12_000, "decode.beam": 1},
     "bert": _ENCODER | {"data.max_length": 128, "batch.tokens": 8192},
     "classify": _ENCODER,
     "tag": _ENCODER,
@@ -59,11 +67,13 @@ def full_size(task: str, data: Path) -> dict[str, Any]:
     """Overrides for the task's own recipe, on what `write_full_size` has written."""
     pattern, _ = TINY[task]
     paths = {f"data.{split}": str(data / pattern.format(split)) for split in ("train", "valid")}
-    return _FULL_SIZE[task] | paths
+    start = {"train.init_from": str(data / "whisper")} if task == "whisper" else {}
+    return _FULL_SIZE[task] | paths | start
 
 
 def write_full_size(folder: Path) -> Path:
     """Write the same files as `write_all`, with real text's lengths and Zipf's frequencies."""
+    publish_whisper(folder / "whisper", **_WHISPER_BASE)
     chance = np.random.default_rng(0)
     words = chance.permutation(["".join(x) for x in product(ascii_lowercase, repeat=3)])[:10_000]
     frequencies = 1 / np.arange(1, len(words) + 1)
@@ -104,8 +114,9 @@ class Setup:
 
     @classmethod
     def read(cls, recipe: str, overrides: dict[str, Any]) -> Self:
-        builder = make_builder(read_recipe(recipe), overrides)
-        assets = builder.learn_assets()
+        new = NewRun(read_recipe(recipe), overrides)
+        builder = new.builder({})
+        assets = new.assets(builder)
         return cls(builder, assets, builder.read_splits(assets))
 
     @classmethod

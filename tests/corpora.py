@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
+from published_speech import publish_whisper
 
 WORDS = ["red", "fox", "runs", "over", "the", "hill", "a", "dog", "sleeps", "near", "old", "tree"]
 RATE = 8000
@@ -31,6 +32,7 @@ TINY = {
     "gnmt": ("{}", _PAIRS | {"decode.alpha": 1}),
     "acoustic": ("{}-kaldi", {"model.projection": 8, "model.delay": 2, "batch.window": 6}),
     "ctc": ("{}.tsv", {"features.bins": 8}),
+    "whisper": ("{}.tsv", {"decode.beam": 2}),
     "bert": (
         "{}.txt",
         {
@@ -106,6 +108,8 @@ def tiny(task, data, changes=None):
     }
     quick = {"train.steps": 7, "train.threads": 1, "train.log_every": 1, "train.report": False}
     quick["train.device"] = None if "parallel.devices" in (changes or {}) else "cpu"
+    if task == "whisper":
+        paths["train.init_from"] = str(Path(data, "whisper"))
     merged = _SMALL | own | paths | quick | (changes or {})
     return {key: value for key, value in merged.items() if value is not None}
 
@@ -165,6 +169,19 @@ def tones(text, rate=RATE):
     )
 
 
+def voiced(seconds, rate=RATE):
+    """Vowels of a fifth of a second each: a buzz with two resonances that move."""
+    chance = np.random.default_rng(0)
+    time = np.arange(rate // 5) / rate
+    harmonics = 120 * np.arange(1, 30)[:, None]
+    vowels = []
+    for _ in range(int(5 * seconds) + 1):
+        peaks = chance.uniform([300, 1000], [900, 3000])
+        gains = np.exp(-np.square((harmonics - peaks) / 200)).sum(1, keepdims=True)
+        vowels.append(0.05 * (gains * np.sin(2 * np.pi * harmonics * time)).sum(0))
+    return np.concatenate(vowels)[: int(seconds * rate)]
+
+
 def write_labels(folder, split, lines):
     rows = (f"{line}\t{'long' if line.count(' ') > 3 else 'short'}" for line in lines)
     write_lines(folder / f"{split}-labels.tsv", rows)
@@ -176,6 +193,7 @@ def write_labels(folder, split, lines):
 
 
 def write_all(folder):
+    publish_whisper(folder / "whisper")
     for seed, (split, count) in enumerate({"train": 26, "valid": 7}.items()):
         lines = sentences(count, seed)
         write_lines(

@@ -26,6 +26,7 @@ import tempfile
 import time
 import zipfile
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -53,7 +54,9 @@ with atheris.instrument_imports(include=INSTRUMENTED, enable_loader_override=Fal
     from seqloom.formats.documents import detect_layout, read_sentences
     from seqloom.formats.kaldi import locations
     from seqloom.formats.kinds import kind_of_lines
-    from seqloom.formats.tables import Columns, labels, read_every_row, read_table
+    from seqloom.formats.tables import Columns, read_every_row, read_table
+    from seqloom.formats.tables import labels as label_cells
+    from seqloom.formats.tables.delimited import table_rows
     from seqloom.formats.tables.header import Layout
     from seqloom.formats.tables.pairs import PairColumns
     from seqloom.formats.tables.texts import label_columns
@@ -257,6 +260,12 @@ def filling_cases():
             return
         cells = ((row.line, {"prediction": ["=a", 'b"'], "confidence": 0.5}) for row in rows)
         fill_table(layout, f"filled-{name}", types, cells, overwrite=True)
+        if layout.separator:  # a file of two dialects may be taken for the other once it is filled
+            again = {x.line: x.cells for x in table_rows(replace(layout, path=f"filled-{name}"))}
+            for line, before in table_rows(layout):
+                assert all(x in ("", y) for x, y in zip(before, again[line], strict=False))
+                assert not any(before[len(again[line]) :])
+            return
         try:
             again = read_every_row(f"filled-{name}", "utf-8", Columns({"text": ["text"]}), ["text"])
             assert [row.cells for row in again] == [row.cells for row in rows]
@@ -266,7 +275,9 @@ def filling_cases():
     def fill_sheet():
         with zipfile.ZipFile("whole.xlsx") as whole, zipfile.ZipFile("a.xlsx", "w") as changed:
             for part in whole.namelist():
-                changed.writestr(part, Path("sheet").read_bytes() if part == sheet else whole.read(part))
+                changed.writestr(
+                    part, Path("sheet").read_bytes() if part == sheet else whole.read(part)
+                )
         fill("a.xlsx")
 
     grid = [["Title"], ["id", "text", "confidence"], [1, 'a "b",\nc', None], [2, "Tür", 0.1]]
@@ -282,15 +293,21 @@ def filling_cases():
         "a.jsonl": "".join(f"{json.dumps(record)}\n" for record in records),
         "a.json": json.dumps(records, indent=1),
     }
-    return [*cases_of(fill, texts), ("sheet", fill_sheet, [zipfile.ZipFile("whole.xlsx").read(sheet)])]
+    return [
+        *cases_of(fill, texts),
+        ("sheet", fill_sheet, [zipfile.ZipFile("whole.xlsx").read(sheet)]),
+    ]
 
 
 def label_cases():
     def read(name):
         cells = list(read_lines(name))
         for cell in cells:
-            labels.number_in(cell), [*map(labels.plain_label, labels.labels_in(cell))]
-        labels.may_have_thousands(cells), labels.kind_of_labels(cells, name)
+            (
+                label_cells.number_in(cell),
+                [*map(label_cells.plain_label, label_cells.labels_in(cell))],
+            )
+        label_cells.may_have_thousands(cells), label_cells.kind_of_labels(cells, name)
 
     texts = {
         "lists": "[\"a\", 1]\n['b' 'c']\n[1 0]\n('d',)\n[]\n",
@@ -410,6 +427,22 @@ def sound_cases():
     return cases + cases_of(read_clips, tables)
 
 
+def annotation_cases():
+    from formats import test_annotations as tools
+
+    def list_clips(name):
+        with locations.Locator(allow_commands=False, encoding="utf-8") as locator:
+            layouts.ClipFinder(locator).corpus(name, is_for_training=True)
+
+    soundfile.write("story.wav", tones("ab"), RATE)
+    nested = partial(tools.save_elan, "story.eaf", {"ref": tools.SAID}, [("tx", "ref", tools.SAID)])
+    cases = []
+    for write in nested, *tools.WRITERS.values():
+        name = str(write())
+        cases.append((name, partial(list_clips, name), [Path(name).read_bytes()]))
+    return cases
+
+
 def span_cases():
     """A line that is copied for its translation must come back with all its spans."""
     rules, statistics = current_span_rules(), CorpusStatistics(scripts=("Latn",))
@@ -427,6 +460,7 @@ def span_cases():
 
 
 TARGETS = {
+    "annotations": annotation_cases,
     "arpa": arpa_cases,
     "catalogues": catalogue_cases,
     "cfg": cfg_cases,

@@ -6,6 +6,7 @@ Run this file once for each new format version. It adds whatever that version's 
 import json
 import shutil
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,6 +14,7 @@ import torch
 from corpora import TINY, VARIANTS, sentences, tiny, write_all, write_lines
 from own_models import fit_named
 from published import publish, tuning
+from published_speech import publish_wav2vec, publish_whisper
 from safetensors.torch import load_file
 from support import events, weights
 
@@ -37,6 +39,10 @@ SET_UPS["classify-number"] = "classify", {"data.train": "data/scores.tsv", "data
 SET_UPS["tag-lora"] = (
     "tag",
     {"train.init_from": "xlm-roberta", "train.tune": "lora", "lora.rank": 2},
+)
+SET_UPS["ctc-wav2vec"] = (
+    "ctc",
+    {"train.init_from": "wav2vec2", "data.max_length": None, "features.bins": None},
 )
 # The older formats also have a few runs on data that only they read so, each with its own test.
 _SHORT = {"train.steps": 3, "train.validate_every": 2, "model.width": 8, "checkpoint.snapshots": 0}
@@ -74,11 +80,16 @@ def _store(name, folder):
     task, changes = SET_UPS[name]
     with chdir(folder):
         if start := changes.get("train.init_from"):  # the run must do without it
-            publish(start, start, hidden_size=8, intermediate_size=8)
+            make = publish_wav2vec if task == "ctc" else partial(publish, architecture=start)
+            make(start, hidden_size=8, intermediate_size=8)
             seqloom.train(task, name, tuning(task, "data", start, _SHORT | changes))
             shutil.rmtree(start)
+        elif task == "whisper":
+            publish_whisper("data/whisper", d_model=8)
+            seqloom.train(task, name, tiny(task, "data", _SHORT))
         else:
             seqloom.train(task, name, tiny(task, "data", _SHORT | changes))
+        shutil.rmtree("data/whisper", ignore_errors=True)
     run = folder / name
     shutil.rmtree(run / "outputs", ignore_errors=True)
     (run / ".lock").unlink(missing_ok=True)

@@ -9,8 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from seqloom.kernels.devices import pad
 from seqloom.nn.positions import sinusoids
 from seqloom.tasks.encoder.exchange.to_transformers import SHAPE
+from seqloom.tasks.speech.whisper.exchange import config_of
 from stock import Stock, places
 
 _IGNORED = -100
@@ -162,3 +164,24 @@ class Bert(Stock):
             order[batch.paired] = batch.labels
             inputs["next_sentence_label"] = self.tensor(order)
         return self.bert(**inputs, labels=self.padded(labels, batch.layout) + _IGNORED).loss
+
+
+class Whisper(Stock):
+    """The module of transformers, which takes every recording padded to its whole window."""
+
+    def __init__(self, builder: Any, assets: Any) -> None:
+        import transformers
+
+        super().__init__()
+        config = transformers.AutoConfig.for_model(**config_of(builder.settings, assets))
+        self.model = transformers.WhisperForConditionalGeneration(config)
+        self.model.get_input_embeddings().requires_grad_(not builder.settings.train.freeze_words)
+        self.steps = builder.settings.model.positions
+
+    def forward(self, batch: Any, _: Any) -> Tensor:
+        frames, sources = torch.as_tensor(batch.sounds.frames), batch.sounds.layout
+        sounds = pad(frames.unflatten(0, (len(sources.rows), -1)), sources, self.steps)
+        inputs = self.padded(batch.inputs, batch.layout)
+        logits = self.model(self.tensor(sounds).flatten(1, 2).mT, decoder_input_ids=inputs).logits
+        scored = self.tensor(places(batch.layout)[batch.scored])
+        return F.cross_entropy(logits.flatten(0, 1)[scored], self.tensor(batch.targets))

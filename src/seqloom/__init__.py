@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from seqloom.tasks.language.loaded import CharacterLanguageModel, LanguageModel
     from seqloom.tasks.language.text_lm.loaded import TextLanguageModel
     from seqloom.tasks.speech.acoustic.loaded import AcousticModel
-    from seqloom.tasks.speech.ctc.loaded import Recognizer
+    from seqloom.tasks.speech.recognition.loaded import Recognizer
     from seqloom.tasks.translation.bleu import bleu
     from seqloom.tasks.translation.loaded import Translator
 
@@ -52,7 +52,7 @@ _MODULES = {
     "Embedder": "tasks.encoder.vectors.builder",
     "LanguageModel": "tasks.language.loaded",
     "MaskedLanguageModel": "tasks.encoder.pretraining.loaded",
-    "Recognizer": "tasks.speech.ctc.loaded",
+    "Recognizer": "tasks.speech.recognition.loaded",
     "Tagger": "tasks.encoder.labels.tagger",
     "TextLanguageModel": "tasks.language.text_lm.loaded",
     "Translator": "tasks.translation.loaded",

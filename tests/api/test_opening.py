@@ -27,6 +27,7 @@ VERBS = {
     "gnmt": {"translate", "translate_file", "nbest", "score", "score_with_counts"},
     "acoustic": {"forward", "log_likelihoods"},
     "ctc": {"transcribe", "transcribe_with_times", "align"},
+    "whisper": {"transcribe", "transcribe_with_times", "align"},
     "bert": {"fill_mask", "embed"},
     "classify": {"classify", "classify_with_probabilities", "embed"},
     "tag": {"tag", "tag_with_probabilities", "embed"},

@@ -23,7 +23,8 @@ from seqloom.formats.audio.corpora import ClipFinder
 from seqloom.formats.audio.samples import Clip, Fault, Reading
 from seqloom.formats.audio.words import WORD, joined, joined_pieces
 from seqloom.formats.kaldi.locations import InputFile, Locator
-from seqloom.tasks.speech.ctc.filterbanks import cut_at_pauses, filterbanks, levelled
+from seqloom.tasks.speech.recognition.filterbanks import filterbanks, levelled
+from seqloom.tasks.speech.recognition.pieces import cut_at_pauses
 
 pytestmark = pytest.mark.quick
 

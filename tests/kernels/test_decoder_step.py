@@ -1,7 +1,5 @@
 """The Transformer's search steps, held to its own modules and to the whole forward pass."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import torch
@@ -10,8 +8,9 @@ from torch.testing import assert_close
 from seqloom.data.layout import RowMajor
 from seqloom.kernels.cpu.decoder_step import CompiledLayer
 from seqloom.kernels.cpu.products import Arithmetic, Precision
+from seqloom.nn.transformer import CachedDecoder
 from seqloom.parallel.lanes import Lanes
-from seqloom.tasks.translation.models.transformer import CachedDecoder, Transformer
+from seqloom.tasks.translation.models.transformer import Transformer
 from seqloom.tasks.translation.settings import TransformerModelSettings
 
 pytestmark = pytest.mark.quick
@@ -47,7 +46,9 @@ def test_the_compiled_layer_steps_as_its_modules_do(norm, positions, precision):
     # In int8, an input that differs in its last bit can be rounded a whole step apart.
     tolerance = 1e-4 if precision == Precision.FLOAT32 else 0.1
     with torch.no_grad(), Lanes(False, threads=1), Arithmetic(precision, frozen=True).in_use():
-        compiled, plain = (CachedDecoder(model, memory, SOURCES) for _ in range(2))
+        compiled, plain = (
+            CachedDecoder(model.target_embedding, model.decoder, memory, SOURCES) for _ in range(2)
+        )
         plain.layers = list(model.decoder.layers)
         assert all(isinstance(layer, CompiledLayer) for layer in compiled.layers)
         for step in random_steps(20):
@@ -57,7 +58,7 @@ def test_the_compiled_layer_steps_as_its_modules_do(norm, positions, precision):
 @torch.no_grad()
 def test_places_in_the_cache_are_used_again_and_none_too_soon():
     model, memory, length = random_model(), torch.randn(25, WIDTH), 60
-    decoder = CachedDecoder(model, memory, SOURCES)
+    decoder = CachedDecoder(model.target_embedding, model.decoder, memory, SOURCES)
     history = np.empty((len(SOURCES.lengths), 0), np.int64)
     places_given = 0
     for tokens, parents, owners in random_steps(length):
@@ -66,9 +67,8 @@ def test_places_in_the_cache_are_used_again_and_none_too_soon():
         places_given += len(tokens)
 
     target, source = RowMajor(np.array([length])), RowMajor(SOURCES.lengths[:1])
-    batch = SimpleNamespace(target_layout=target, source_layout=source, alignment=None)
     for row in range(BEAM):
         y = model.target_embedding(history[row], target.times)
-        (wanted,) = model.decoder(batch, y, memory[:5])
+        wanted = model.decoder(y, target, memory[:5], source)
         assert_close(found[row], wanted[-1], rtol=0, atol=1e-4)
     assert len(decoder.caches[0]) < places_given / 2

@@ -15,7 +15,7 @@ import seqloom
 from seqloom.api.training import average
 from seqloom.data import records
 from seqloom.stored import StoredRun
-from seqloom.tasks.speech.ctc import corpus as ctc_corpus
+from seqloom.tasks.speech.recognition import corpus as ctc_corpus
 from seqloom.tasks.translation.corpus.files import AlignedFiles
 from seqloom.tasks.translation.text import span_rules
 

@@ -7,7 +7,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-from corpora import sentences, write_lines
+import soundfile
+from corpora import RATE, sentences, voiced, write_lines
+
+from seqloom.formats.annotations.elan import elan_text, read_elan
+from seqloom.formats.annotations.tiers import Cue, Tier
 
 ROOT = Path(__file__).parents[2]
 STAND_INS = {
@@ -38,6 +42,7 @@ def test_each_tasks_first_commands_run(page, data, tmp_path, monkeypatch, cli):
     write_lines(Path("masked.txt"), ["the [MASK] runs"])
     block = re.search(r"```sh\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)[1]
     block = re.sub(r" train.init_from=\S+ \\\n", "", block)  # that would download a model
+    block = block.replace("train whisper", "train whisper train.init_from=whisper")
     for line in filter(
         None, re.sub(r"train.minutes=\d+", "train.steps=2 train.report=false", block).splitlines()
     ):
@@ -49,7 +54,7 @@ def test_each_tasks_first_commands_run(page, data, tmp_path, monkeypatch, cli):
         )
 
 
-def test_the_tutorial_works_as_printed(tmp_path, monkeypatch, cli, capfd):
+def test_the_tutorial_works_as_printed(data, tmp_path, monkeypatch, cli, capfd):
     monkeypatch.chdir(tmp_path)
     for seed, name in enumerate(["tickets.csv", "later.csv"]):
         rows = (f"{x},{'fox' if 'fox' in x else 'other'}" for x in sentences(100, seed))
@@ -57,13 +62,21 @@ def test_the_tutorial_works_as_printed(tmp_path, monkeypatch, cli, capfd):
     write_lines(Path("new.txt"), ["How do I change my PIN?"])
     page = (ROOT / "docs/tutorial.md").read_text()
     commands = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
+    commands = commands.replace(
+        " whisper", f" whisper train.init_from={(data / 'whisper').as_posix()}"
+    )
+    for name in "story", "new":
+        soundfile.write(f"{name}.wav", voiced(30), RATE)
+    cues = [Cue(n, n + 0.9, "abc"[n % 3]) for n in range(30)]
+    Path("story.eaf").write_text(elan_text([Tier("tx", cues)], Path("story.wav")))
     printed = {}
-    for line in commands.replace("train.minutes=1", "train.steps=30").splitlines():
+    for line in re.sub(r"train.minutes=\d+", "train.steps=30", commands).splitlines():
         result = cli(*shlex.split(line)[1:])
         printed.setdefault(line.split()[1], result.out + result.err)
     assert "reading 'Message' as the text and 'Category' as the label" in printed["check"]
     assert " better than the commonest label: on the validation data" in printed["train"]
     assert printed["evaluate"].count("note: ") == 1
+    assert read_elan("new.eaf")[0][0].name == "utterances"
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
     assert capfd.readouterr().out == printed["classify"]
 

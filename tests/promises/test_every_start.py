@@ -129,7 +129,7 @@ def test_frozen_weights_are_stored_once(tune, tmp_path, cli):
 
 
 def test_a_run_that_does_not_beat_its_start_ends_as_that(task, train, trained, data, tmp_path):
-    is_near_chance = task in ("acoustic", "classify")  # after the usual few updates
+    is_near_chance = task in ("acoustic", "classify", "whisper")  # after the usual few updates
     seen = {"data.valid": tiny(task, data)["data.train"]} if is_near_chance else {}
     learning = {"train.steps": 80, "optimizer.lr": 0.02}
     start = train(task, seen | learning) if is_near_chance else trained(task)
@@ -179,8 +179,10 @@ def test_a_model_keeps_the_name_and_the_licence_of_its_start(tune, tmp_path, cli
 @pytest.mark.quick
 def test_a_model_that_would_not_fit_is_tuned_with_lora(tune, monkeypatch):
     large = Shape(layers=24, width=1024, ffn=4096, tokens=250_000)
-    assert [tuning_for(large, "auto", x * 2**30)["train.tune"] for x in (8, 32)] == ["lora", "all"]
-    monkeypatch.setattr("seqloom.tasks.encoder.builder.memory_of", lambda _: 380_000)
+    for memory, way in (8 << 30, "lora"), (32 << 30, "all"):
+        monkeypatch.setattr("seqloom.pretrained.tuning.memory_of", lambda _, size=memory: size)
+        assert tuning_for(large, {})["train.tune"] == way
+    monkeypatch.setattr("seqloom.pretrained.tuning.memory_of", lambda _: 380_000)
     assert (
         'tune = "lora"'
         in (tune("roberta", "tag", {"train.tune": "auto"}).path / "config.toml").read_text()

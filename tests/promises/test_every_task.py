@@ -23,6 +23,7 @@ OWN_METRICS = {
     "gnmt": {"bleu", "bleu_signature", "chrf"},
     "acoustic": {"frame_accuracy"},
     "ctc": {"wer", "cer"},
+    "whisper": {"wer", "cer"},
     "bert": {"masked_accuracy", "next_sentence_accuracy", "mask_only_loss", "unigram_loss"},
     "classify": {"accuracy", "macro_f1", "majority_accuracy"},
     "tag": {"accuracy", "f1", "majority_accuracy"},
@@ -133,13 +134,15 @@ def test_a_recipe_needs_only_training_data(task, data, tmp_path, cli):
     given = {
         key: value
         for key, value in tiny(task, data).items()
-        if key in ("data.train", "data.source", "data.target")
+        if key in ("data.train", "data.source", "data.target", "train.init_from")
     }
     assert "padding share" in cli("check", task, *arguments(given)).out
     result = cli("train", task, *arguments(given), "train.steps=2", "--out", tmp_path / "run")
     assert "held out" in result.err
     page = "".join(path.read_text() for path in tmp_path.glob("run/*.html"))
-    assert page.count("<img") == (2 if task.endswith(("-lm", "classify", "tag", "embed")) else 3)
+    assert page.count("<img") == (
+        2 if task.endswith(("-lm", "classify", "tag", "embed", "whisper")) else 3
+    )
     assert "None could be made" not in page
 
 
@@ -180,6 +183,7 @@ def test_a_resume_refuses_changed_data(task, data, tmp_path):
     name = {
         "acoustic": "train-kaldi/feats.scp",
         "ctc": "train.tsv",
+        "whisper": "train.tsv",
         "classify": "train-labels.tsv",
         "tag": "train.conll",
         "embed": "train-pairs.tsv",
@@ -218,11 +222,12 @@ def test_averaging_takes_the_mean_and_keeps_ties(task, train, tmp_path, cli):
         load_file(run.path / f"checkpoints/step-0000000{n}/model.safetensors") for n in (3, 4)
     )
     model = opened(tmp_path / "mean")[1].model
+    frozen = {name: x.data for name, x in model.named_parameters() if not x.requires_grad}
     assert_close(
         load_file(tmp_path / "mean/model.safetensors"),
-        {k: (third[k] + fourth[k]) / 2 for k in third},
+        {k: (third[k] + fourth[k]) / 2 for k in third} | frozen,
     )
-    assert len([*model.parameters(), *model.buffers()]) == len(third)
+    assert len([*model.parameters(), *model.buffers()]) == len(third) + len(frozen)
     assert (
         "has weights from"
         in cli("average", run.path, "--last", 9, "--out", tmp_path / "no", status=2).err

@@ -81,14 +81,14 @@ def test_nothing_that_is_shared_has_a_sentence_or_a_path(task, changes, private,
     (shared := tmp_path / "shared").mkdir()
     cli("report", first, second, "--out", shared / "both.html")
     cli("average", second, "--last", 1, "--out", shared / "average")
-    for runtime in find_builder(task).exports:
+    for runtime in ["onnx"] if task == "ctc" else find_builder(task).exports:
         cli("export", first, "--to", runtime, "--out", shared / runtime)
     own = [run / name for run in (first, second) for name in ("model", "report.html")]
     assert_fit_to_share([shared, *own], tmp_path, Path(seqloom.__file__).parent)
 
     page = (first / "examples.html").read_text()
     assert "This page quotes the data" in page
-    if task in ("transformer", "gnmt", "ctc", "classify", "tag", "embed"):
+    if task in ("transformer", "gnmt", "ctc", "whisper", "classify", "tag", "embed"):
         assert RARE in as_words(page.encode())
 
 

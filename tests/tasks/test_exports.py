@@ -16,8 +16,8 @@ from support import opened
 import seqloom
 from seqloom.formats.audio.samples import Clip, Reading
 from seqloom.formats.kaldi.locations import InputFile
-from seqloom.tasks.speech.ctc.filterbanks import filterbanks
 from seqloom.tasks.speech.ctc.search import log_posteriors_of_pieces
+from seqloom.tasks.speech.recognition.filterbanks import filterbanks
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,10 @@ def test_what_a_runtime_cannot_run_is_refused(trained, tmp_path, cli):
     result = cli(
         "export", trained("gnmt").path, "--to", "ctranslate2", "--out", tmp_path / "out", status=2
     )
-    assert "is a gnmt model; the ctranslate2 export is for transformer models" in result.err
+    assert (
+        "is a gnmt model; the ctranslate2 export is for transformer and whisper models"
+        in result.err
+    )
     assert not (tmp_path / "out").exists()
 
 

@@ -27,7 +27,7 @@ class NewRun:
         kind = find_builder(recipe.get("task"))
         self._recipe = recipe = _open_to_sizing(kind, recipe, given)
         chosen = recipe | given
-        self.origin = chosen.get("train.init_from")
+        self.origin = (kind.settings_class.defaults | chosen).get("train.init_from")
         source = open_source(self.origin, kind) if self.origin else None
         self._source = source
         if source is None:
@@ -63,7 +63,7 @@ class NewRun:
     def assets(self, builder: Builder) -> Assets:
         if self._source is None:
             return builder.learn_assets()
-        return builder.adapt_assets(self._source.assets)
+        return builder.assets_from(self._source)
 
     def take_source(self) -> Bundle | None:
         """Hand over the model of `train.init_from`, which then need not stay in memory."""

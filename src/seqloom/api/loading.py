@@ -10,9 +10,10 @@ from seqloom.errors import InputError
 from seqloom.files import PathLike
 from seqloom.formats.outputs import writing_folder
 from seqloom.parallel.machine import find_device
+from seqloom.pretrained.published import Published
 from seqloom.settings.schema import Overrides
 from seqloom.stored import is_stored_model, open_stored
-from seqloom.tasks import TASKS, find_builder
+from seqloom.tasks import PUBLISHED, TASKS, find_builder
 from seqloom.tasks.builder import Bundle
 
 
@@ -37,9 +38,10 @@ def open_model(model: PathLike, overrides: Overrides = None, may_download: bool 
     if is_stored_model(path):
         return open_stored(path, overrides)
     if (path / "config.json").is_file() or (may_download and _is_hub_name(str(model))):
-        from seqloom.tasks.encoder.exchange.from_transformers import open_pretrained
-
-        return open_pretrained(str(model), overrides)
+        published = Published(str(model))
+        published.require_architecture(PUBLISHED)
+        opener = import_module(f"seqloom.tasks.{PUBLISHED[published.architecture]}")
+        return opener.open_pretrained(published, overrides)
     is_bare = may_download and len(path.parts) == 1 and not path.exists()
     hint = "; a model on Hugging Face is named OWNER/NAME" if is_bare else ""
     raise InputError(f"{path} is not a run folder or a model folder{hint}")

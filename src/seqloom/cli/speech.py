@@ -21,7 +21,7 @@ from seqloom.errors import InputError
 from seqloom.formats.outputs import check_output
 from seqloom.terminal import say
 
-_FOR_TRANSCRIBE = ("text", "tsv", "json", "srt", "vtt")
+_FOR_TRANSCRIBE = ("text", "tsv", "json", "srt", "vtt", "eaf", "textgrid")
 _FOR_ALIGN = ("json", "ctm", "textgrid")
 
 Output = Annotated[
@@ -65,20 +65,24 @@ def transcribe(
     beam: Annotated[int | None, Option(help="The beam size; 1 is greedy.")] = None,
     lm: Annotated[
         str | None,
-        Option(help="A language model, as plain text, a corpus or an ARPA file; or none."),
+        Option(help="For CTC: a language model, as plain text, a corpus or an ARPA file; or none."),
     ] = None,
     device: Device = "auto",
     overwrite: Overwrite = False,
 ) -> None:
-    """Write down what is said in each recording, with a CTC model."""
+    """Write down what is said in each recording, with Whisper or a CTC model."""
     paths, settings = paths_and_settings(arguments)
     if not paths:
         raise InputError("name at least one audio file")
     form = _checked(form, _FOR_TRANSCRIBE)
     overrides = {"decode.beam": beam, "decode.lm": lm} | settings
     check_output(as_place(output), paths)
-    run = verb(model, "transcribe_with_times", device, overrides, command="transcribe")
-    _write(partial(run, paths), form, output, overwrite)
+    run = verb(
+        model, "transcribe_with_times", device, overrides, command="transcribe", may_download=True
+    )
+    from seqloom.formats.audio.transcripts import FORMATS
+
+    _write(partial(run, paths), FORMATS[form], output, overwrite)
 
 
 def align(
@@ -93,8 +97,10 @@ def align(
     """Find when each word of a known transcript is said, with a CTC model."""
     form = _checked(form, _FOR_ALIGN)
     check_output(as_place(output), [data])
-    run = verb(model, "align", device, parsed(overrides))
-    _write(partial(run, data), form, output, overwrite)
+    run = verb(model, "align", device, parsed(overrides), may_download=True)
+    from seqloom.formats.audio.transcripts import FORMATS_OF_ALIGNMENTS
+
+    _write(partial(run, data), FORMATS_OF_ALIGNMENTS[form], output, overwrite)
 
 
 def _checked(form: str, known: Sequence[str]) -> str:
@@ -103,12 +109,12 @@ def _checked(form: str, known: Sequence[str]) -> str:
     return form.lower()
 
 
-def _write(run: Callable[..., list[Any]], form: str, output: Path | None, overwrite: bool) -> None:
+def _write(run: Callable[..., list[Any]], form: Any, output: Path | None, overwrite: bool) -> None:
     """Write each result as it comes, name each that fails, and at the end fail if any did."""
-    from seqloom.formats.audio.transcripts import FORMATS, open_output
+    from seqloom.formats.audio.transcripts import open_output
 
     place = as_place(output)
-    with open_output(FORMATS[form], place, overwrite) as write:
+    with open_output(form, place, overwrite) as write:
 
         def on_each(transcript: Any) -> None:
             write(transcript)

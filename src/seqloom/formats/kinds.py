@@ -35,6 +35,7 @@ class Kind(StrEnum):
     YAML = "YAML, or Markdown under YAML"
     DOCUMENT = "a document with markup"
     SUBTITLES = "a file of subtitles"
+    ANNOTATIONS = "a file of ELAN or Praat"
     KEYS = "a file of keys and values"
     CODE = "source code"
 
@@ -58,6 +59,7 @@ SUFFIXES = {
     Kind.YAML: ".yaml .yml",
     Kind.DOCUMENT: ".rst .adoc .tex .rtf .docx .doc .odt .pptx .pdf .epub",
     Kind.SUBTITLES: ".srt .vtt .ass .ssa .sbv .ttml",
+    Kind.ANNOTATIONS: ".eaf .textgrid",
     Kind.KEYS: ".properties .strings .ini .cfg .toml .ftl .rc .mo .qm",
     Kind.CODE: ".py .js .jsx .tsx .vue .php .css",
 }

@@ -18,7 +18,7 @@ from seqloom.kernels.cpu.kernel import (
     scalar,
     total,
 )
-from seqloom.kernels.cpu.products import by_weight, matmul, weight_gradient
+from seqloom.kernels.cpu.products import by_weight, input_gradient, weight_gradient
 from seqloom.kernels.devices import on_cpu, on_gpu
 from seqloom.kernels.gpu.fusion import Fused
 
@@ -183,7 +183,8 @@ class _Chunked(torch.autograd.Function):
             row_correct.copy_(scored.correct)
             smoothing_loss -= scored.logit_sums.sum() * (smoothing / classes)
             if differentiate:
-                d_rows.copy_(matmul(scored.d_logits, weight))
+                d_rows.copy_(input_gradient(scored.d_logits, weight))
+            if differentiate and ctx.needs_input_grad[1]:
                 d_weight = weight_gradient(scored.d_logits, rows, onto=d_weight)
             del scored
         if differentiate:
@@ -195,4 +196,5 @@ class _Chunked(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, scale: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
         d_x, d_weight, d_bias = ctx.saved_tensors
-        return d_x.mul_(scale), d_weight.mul_(scale), d_bias.mul_(scale), None, None, None
+        d_weight = None if d_weight is None else d_weight.mul_(scale)
+        return d_x.mul_(scale), d_weight, d_bias.mul_(scale), None, None, None

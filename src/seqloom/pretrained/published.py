@@ -1,7 +1,7 @@
 """A model as its makers published it, in a folder or on Hugging Face. None of its code is run."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +10,8 @@ from typing import Any, Self
 import torch
 
 from seqloom.data.records import Record
-from seqloom.errors import InputError
-from seqloom.files import read_json_object
+from seqloom.errors import InputError, refuse
+from seqloom.files import read_json_object, read_optional_object
 from seqloom.parallel.machine import memory_of
 from seqloom.pretrained.hub import download
 from seqloom.runs.weights import Weights, read_weights
@@ -54,15 +54,27 @@ class Published:
         self.folder = Path(name) if self.is_local else download(name, ["config.json"])
         self.config = read_json_object(self.folder / "config.json")
 
-    def require_architecture(self, known: Sequence[str]) -> str:
-        if (kind := self.config.get("model_type", "bert")) not in known:
+    @property
+    def architecture(self) -> str:
+        return str(self.config.get("model_type", "bert"))
+
+    def require_architecture(self, known: Collection[str]) -> None:
+        if self.architecture not in known:
             raise InputError(
-                f"{self.name} has the architecture {str(kind)[:40]!r}, which is not supported; "
-                f"choose a model whose model_type is one of {', '.join(known)}"
+                f"{self.name} has the architecture {self.architecture[:40]!r}, which is not "
+                f"supported; choose a model whose model_type is one of {', '.join(known)}"
             )
         if self.config.get("quantization_config"):
             raise InputError(f"{self.name} is quantised; choose the model that it was made from")
-        return str(kind)
+
+    def require_values(self, values: Mapping[str, Any], file: str = "") -> None:
+        """Refuse it if its configuration, or that other file of it, departs from the values."""
+        given = read_optional_object(self.folder / file) if file else self.config
+        refuse(
+            f"{self.name}: {key} is {given[key]!r}, and only {value!r} is supported"
+            for key, value in values.items()
+            if given.get(key, value) != value
+        )
 
     def require_room(self, parameters: int) -> None:
         """Its weights are held twice while they are read."""
@@ -83,8 +95,12 @@ class Published:
         if not self._weight_files():
             raise InputError(f"{self.name} has no {_WHOLE}; pickled weights are never opened")
 
-    def weights(self) -> Weights:
-        return {name: x for file in self._weight_files() for name, x in read_weights(file).items()}
+    def weights(self, old_names: Mapping[str, str]) -> Weights:
+        """Read them, with those parts of their names replaced."""
+        weights = {x: y for file in self._weight_files() for x, y in read_weights(file).items()}
+        for old, new in old_names.items():
+            weights = {name.replace(old, new): x for name, x in weights.items()}
+        return weights
 
     def origin(self, config: dict[str, Any] | None) -> Origin:
         """A folder is known by its name alone, since its path would tell of this machine."""
@@ -98,3 +114,14 @@ class Published:
 
     def _weight_files(self) -> list[Path]:
         return [*self.folder.glob(_WHOLE)] or sorted(self.folder.glob(_SHARDS))
+
+
+def renamed(name: str, renames: Mapping[str, str]) -> list[str]:
+    """Name the published tensors that, one under the other, make one of our weights.
+
+    `renames` has patterns with their replacements, of which one may list some parts, as `{k,v}`.
+    """
+    for pattern, replacement in renames.items():
+        name = re.sub(pattern, replacement, name)
+    before, *listed = re.split("[{}]", name)
+    return [before + part + listed[1] for part in listed[0].split(",")] if listed else [name]

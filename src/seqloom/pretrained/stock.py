@@ -6,6 +6,7 @@ It keeps its own code and the names of its weights, so it is its own reference.
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
@@ -13,10 +14,10 @@ from torch import Tensor, nn
 from seqloom.data.layout import RowMajor
 from seqloom.errors import InputError, import_extra
 from seqloom.kernels.cpu.dropout import dropout
+from seqloom.kernels.cpu.linear import linear
 from seqloom.kernels.devices import pad, to_device, unpad
 from seqloom.nn.attention import attend
-from seqloom.nn.layers import Embedding, Linear
-from seqloom.settings.recipe import AttentionModelSettings
+from seqloom.nn.layers import Linear
 
 _PACKED = "seqloom"
 _PADDED = ("mpnet",)
@@ -48,13 +49,17 @@ def complete_config(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def make_stock(
-    auto_class: str, config: dict[str, Any], settings: AttentionModelSettings, **changes: Any
+    auto_class: str,
+    config: dict[str, Any],
+    dropout: float,
+    attention_dropout: float = 0.0,
+    **changes: Any,
 ) -> Any:
     """Make the module that such a class as `AutoModel` would. Its weights are left unset."""
     transformers = library()
     transformers.AttentionInterface.register(_PACKED, _attend_packed)
     rates = {
-        key: settings.attention_dropout_rate if "attention" in key else settings.dropout
+        key: attention_dropout if "attention" in key else dropout
         for key in config
         if "dropout" in key
     }
@@ -66,10 +71,16 @@ def make_stock(
             attn_implementation=attention,
             trust_remote_code=False,
         )
-    module.set_input_embeddings(Embedding(module.get_input_embeddings().weight))
     for layer in module.modules():
         layer.__class__ = _OURS.get(type(layer), type(layer))
     return module
+
+
+def stock_tokenizer(folder: Path, name: str) -> Any:
+    """Return the `tokenizers.Tokenizer` that the library makes of a model's files."""
+    with blaming(f"the tokenizer of {name}"):
+        load = library().AutoTokenizer.from_pretrained
+        return load(folder, trust_remote_code=False, local_files_only=True).backend_tokenizer
 
 
 def runs_packed(config: dict[str, Any]) -> bool:
@@ -108,7 +119,16 @@ class _Dropout(nn.Dropout):
         return dropout(x, self.p, self.training)
 
 
-_OURS: dict[type, type] = {nn.Linear: Linear, nn.Dropout: _Dropout}
+class _Convolution(nn.Conv1d):
+    def forward(self, x: Tensor) -> Tensor:
+        """A plain one is a linear layer over patches. Its result has a step's channels together."""
+        if (self.groups, self.padding, self.dilation) != (1, (0,), (1,)):
+            return super().forward(x)
+        patches = x.mT.unfold(1, self.kernel_size[0], self.stride[0]).flatten(2)
+        return linear(patches, self.weight.flatten(1), self.bias).mT
+
+
+_OURS: dict[type, type] = {nn.Linear: Linear, nn.Dropout: _Dropout, nn.Conv1d: _Convolution}
 
 
 def _without_choice_of_code(config: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,15 @@
 """The one rule for fine-tuning: what is trained, at which rate, and in which batches."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 
+import torch
+from torch import nn
+
+from seqloom.errors import InputError
+from seqloom.parallel.machine import memory_of
 from seqloom.settings.schema import Flat
 
 _RATE_TIMES_SIZE = 0.4
@@ -14,6 +22,9 @@ _LARGE_EMBEDDING = 4_000_000
 _LARGE_BODY = 30_000_000
 _BYTES_TO_TUNE = 32
 """For each weight: itself, a gradient in each lane, two moments, and the best so far."""
+
+_ENGLISH = re.compile(r"\b(?:the|and|of|to|is|it|my|you|was|with|for|this|that|not|have)\b", re.I)
+_ENGLISH_SHARE = 0.08
 
 
 @dataclass(frozen=True)
@@ -33,14 +44,19 @@ class Shape:
         return self.tokens * self.width
 
 
-def tuning_for(shape: Shape, tune: str, memory: int) -> Flat:
-    """A trained model wants a gentle rate, and the gentler the larger it is."""
+def tuning_for(shape: Shape, chosen: Flat, large_batch: int = 768) -> Flat:
+    """A trained model wants a gentle rate, and the gentler the larger it is.
+
+    `large_batch` is the task's tokens for an update of a large model, which costs as much as some
+    hundred positions, however few it has.
+    """
+    tune = str(chosen.get("train.tune", "auto")).strip().lower()
     if tune == "auto":
+        memory = memory_of(torch.device("cpu"))
         tune = "all" if 4 * shape.words + _BYTES_TO_TUNE * shape.body < 0.6 * memory else "lora"
     lr = _RATE_TIMES_SIZE / (shape.layers * shape.width) * (_LORA_GAIN if tune == "lora" else 1)
     lr = float(f"{min(lr, HIGHEST_RATE):.2g}")
-    # An update of a large model costs as much as some hundred tokens, however short its texts are.
-    batch: Flat = {"batch.tokens": 768} if shape.body > _LARGE_BODY else {}
+    batch: Flat = {"batch.tokens": large_batch} if shape.body > _LARGE_BODY else {}
     return batch | {
         "train.tune": tune,
         "train.freeze_words": shape.words > _LARGE_EMBEDDING,
@@ -48,3 +64,20 @@ def tuning_for(shape: Shape, tune: str, memory: int) -> Flat:
         "optimizer.lr": lr,
         "optimizer.weight_decay": 0.01,
     }
+
+
+def require_room_to_tune(model: nn.Module) -> None:
+    trained = sum(x.nbytes for x in model.parameters() if x.requires_grad)
+    needed = sum(x.nbytes for x in model.parameters()) + 3 * trained
+    if needed > (available := memory_of(torch.device("cpu"))):
+        raise InputError(
+            f"tuning this model needs {needed / 2**30:,.1f} GiB, but there are "
+            f"{available / 2**30:,.1f} GiB of memory; set train.tune=lora, or choose a smaller "
+            "train.init_from"
+        )
+
+
+def is_english(lines: Iterable[str]) -> bool:
+    """Tell, by its first lines, whether a start that knows only English would suit a corpus."""
+    text = " ".join(islice(lines, 1000))
+    return len(_ENGLISH.findall(text)) > _ENGLISH_SHARE * len(text.split())

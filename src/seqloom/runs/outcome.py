@@ -79,8 +79,10 @@ def _against_start(last: dict[str, Event]) -> Iterator[tuple[str, str]]:
     if last["end"]["kept"] == "start":
         yield "worse-than-start", f"Training did not help, so the model is its start: {figures}."
     else:
-        verdict = "no worse" if ours == theirs else "better"
-        yield "", f"The model is {verdict} than its start: {figures}."
+        verdict = "no worse than its start" if ours == theirs else "better than its start"
+        if ours != theirs and last["end"].get("is_tie"):
+            verdict = "within chance of its start, and is kept for its lower loss"
+        yield "", f"The model is {verdict}: {figures}."
 
 
 def _against_baseline(figures: Event, baselines: Sequence[Baseline]) -> Iterator[tuple[str, str]]:

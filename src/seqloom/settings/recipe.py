@@ -1,6 +1,6 @@
 """The settings that every built-in task has, beyond the trainer's."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -16,13 +16,14 @@ from seqloom.settings.schema import (
     Section,
     when,
 )
-from seqloom.settings.trainer import ParallelSettings, TrainerSettings
+from seqloom.settings.trainer import ParallelSettings, TrainerSettings, TrainSettings
 
 Size = Annotated[Literal["auto", "standard"], Field(exclude=True), WHEN_FINE_TUNING]
 """It only chooses other settings, so it is never stored."""
 Layers = Annotated[int, Field(ge=1, le=1000)]
 Width = Annotated[int, Field(ge=1, le=1_000_000)]
 OptionalWidth = Annotated[int, Field(ge=0, le=1_000_000)]
+Tune = Annotated[Literal["auto", "all", "lora"], WHEN_FINE_TUNING, LOCAL]
 Initialiser = Literal["default", "uniform", "normal", "xavier"]
 
 
@@ -82,6 +83,15 @@ class DecodeSettings(Section):
     precision: Literal["float32", "bfloat16", "int8"] = "float32"
     """The products of search, sampling, labelling and embedding on the CPU. `score` and losses stay
     in `float32`."""
+
+
+class TunedTrainSettings(TrainSettings):
+    divisor: ClassVar[Any] = "tokens"  # type: ignore[misc]  # the loss has its own count
+    tune: Annotated[Tune, when("train.init_from")] = "auto"
+    """What is trained of the start: its own weights, or LoRA's adapters of its linear layers."""
+    freeze_words: Annotated[bool, WHEN_FINE_TUNING] = False
+    """Leave the word embeddings as they are, which saves much time if they are large. LoRA always
+    does."""
 
 
 class LoraSettings(Section):

@@ -16,11 +16,22 @@ TASKS = {
     "gnmt": "translation.builder:GNMTBuilder",
     "acoustic": "speech.acoustic.builder:AcousticBuilder",
     "ctc": "speech.ctc.builder:CTCBuilder",
+    "whisper": "speech.whisper.builder:WhisperBuilder",
     "bert": "encoder.pretraining.builder:BertBuilder",
     "classify": "encoder.labels.builder:ClassifyBuilder",
     "tag": "encoder.labels.builder:TagBuilder",
     "embed": "encoder.vectors.builder:EmbedBuilder",
 }
+
+PUBLISHED = {
+    **dict.fromkeys(
+        ["bert", "distilbert", "roberta", "xlm-roberta", "mpnet", "modernbert"],
+        "encoder.exchange.from_transformers",
+    ),
+    "wav2vec2": "speech.ctc.exchange",
+    "whisper": "speech.whisper.exchange",
+}
+"""For each published architecture, the module whose `open_pretrained` makes a bundle of it."""
 
 FIT = "fit"
 """What a run of the user's own model has in place of a task's name. It has no builder."""

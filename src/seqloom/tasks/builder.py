@@ -158,6 +158,10 @@ class Builder(ABC, Generic[S, A, M]):
     def adapt_assets(self, assets: A) -> A:
         """Return the assets with which another model is fine-tuned on this training data."""
 
+    def assets_from(self, source: Bundle) -> A:
+        """Do the same, for a task that needs the source's model for that."""
+        return self.adapt_assets(source.assets)
+
     @abstractmethod
     def read(self, assets: A, paths: Sequence[str]) -> Dataset:
         """Read data for evaluation, where nothing is left out."""

@@ -52,7 +52,7 @@ def open_engine(
         torch.cuda.set_device(devices[0])
     is_one_cpu = world.size == 1 and devices == [torch.device("cpu")]
     trained = sum(x.numel() for x in task.model.parameters() if x.requires_grad)
-    is_large = train.init_from and trained > _MOST_TUNED_IN_LANES
+    is_large = train.init_from and trained > _MOST_TUNED_IN_LANES and not task.fills_lanes
     with Lanes(divide=is_one_cpu and task.is_pure and not is_large, threads=train.threads) as lanes:
         resources = Resources(lanes, world, train.accumulate, train.precision, task.is_pure, fixed)
         yield _engine(task, resources, devices)

@@ -43,6 +43,9 @@ class Task(Generic[M]):
     is_pure: ClassVar[bool] = True
     """Whether running the model changes nothing, so lanes may share it and graphs replay it."""
 
+    fills_lanes: ClassVar[bool] = False
+    """Whether its batches have so many positions that lanes pay even for a large start."""
+
     decodes_loss: ClassVar[bool] = False
     """Whether `decode` gives all the metrics, so that validation needs no other pass."""
 
@@ -77,6 +80,10 @@ class Task(Generic[M]):
     def baselines(self, train: Any, valid: Any) -> Metrics:
         """Score on the validation data what needs no training, if the metrics do not have that."""
         return {}
+
+    def chance_in(self, metric: str, first: Metrics, second: Metrics) -> float:
+        """Say by how much chance alone may set two models apart on the same data."""
+        return 0.0
 
     def begin_epoch(self, epoch: int) -> dict[str, float]:
         """Adapt the model to the epoch, and return what should be logged about that."""

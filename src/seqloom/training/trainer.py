@@ -289,7 +289,8 @@ class Trainer:
         validator, chosen = self.validator.calibrated()
         verdict: Flat = {}
         if to_beat:
-            verdict = to_beat.judge(figures := validator.evaluate(valid, "valid", final=True))
+            figures = validator.evaluate(valid, "valid", final=True)
+            verdict = to_beat.judge(figures, self.task)
             if verdict["kept"] == "start":
                 assign(weights, read_weights(self.run.start))
                 validator, chosen = self.validator.calibrated()

@@ -79,14 +79,14 @@ class ToBeat:
     metric: str
     higher_is_better: bool
 
-    def judge(self, trained: Metrics) -> Flat:
+    def judge(self, trained: Metrics, task: Task) -> Flat:
         """Say, for the run's last event, which model is kept and why."""
         sign = -1 if self.higher_is_better else 1
-        ours, theirs = (
-            (sign * float(x[self.metric]), float(x["loss"])) for x in (trained, self.figures)
-        )
-        kept = "trained" if ours <= theirs else "start"
-        return {"kept": kept, "judged_by": self.metric, "trained": trained[self.metric]}
+        behind = sign * (float(trained[self.metric]) - float(self.figures[self.metric]))
+        is_tie = 0 <= behind <= task.chance_in(self.metric, trained, self.figures)
+        wins = float(trained["loss"]) <= float(self.figures["loss"]) if is_tie else behind < 0
+        verdict = {"kept": "trained" if wins else "start", "judged_by": self.metric}
+        return verdict | {"trained": trained[self.metric]} | ({"is_tie": True} if is_tie else {})
 
 
 class Validator:

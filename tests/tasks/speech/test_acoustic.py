@@ -21,7 +21,7 @@ from seqloom.formats.kaldi.archives import index_table
 from seqloom.formats.kaldi.locations import InputFile, Locator
 from seqloom.formats.kaldi.records import read_labels, read_matrix
 from seqloom.tasks.speech.acoustic.alignments import SpeakerStatistics
-from seqloom.tasks.speech.ctc.filterbanks import filterbanks
+from seqloom.tasks.speech.recognition.filterbanks import filterbanks
 
 pytestmark = pytest.mark.quick
 

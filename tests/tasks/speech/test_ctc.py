@@ -18,7 +18,7 @@ from support import opened
 
 import seqloom
 from seqloom import InputError
-from seqloom.formats.audio.transcripts import FORMATS, Transcript, Word
+from seqloom.formats.audio.transcripts import FORMATS, FORMATS_OF_ALIGNMENTS, Transcript, Word
 from seqloom.parallel.lanes import Lanes
 from seqloom.tasks.speech.ctc.search import Search
 from seqloom.tasks.speech.model import log_posteriors
@@ -356,7 +356,9 @@ def test_align_marks_what_it_cannot_spell_or_hear(run, tmp_path, caplog):
     words = json.loads(FORMATS["json"].write(transcript))["words"]
     assert all(is_heard_at(word, place / 2) for place, word in enumerate(words))
     assert (words[1]["aligned"], words[1]["confidence"]) == (False, 0)
-    (path := tmp_path / "a.TextGrid").write_text(FORMATS["textgrid"].write(transcript))
+    (path := tmp_path / "a.TextGrid").write_text(
+        FORMATS_OF_ALIGNMENTS["textgrid"].write(transcript)
+    )
     tiers = textgrid.openTextgrid(path, False).tiers
     assert {tier.name: [x.label for x in tier.entries] for tier in tiers} == {
         "words": ["abc", "bac", "cba"],

@@ -9,7 +9,7 @@ from support import opened
 import seqloom
 from seqloom import InputError
 from seqloom.api.training import check
-from seqloom.tasks.speech.ctc.orthography import normalisation_for
+from seqloom.tasks.speech.recognition.orthography import normalisation_for
 
 pytestmark = pytest.mark.quick
 

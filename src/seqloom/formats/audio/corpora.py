@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from seqloom.errors import InputError, first_few, log, refuse
+from seqloom.formats.audio.annotated import annotated_clips, is_annotation
 from seqloom.formats.audio.listings import LIBRISPEECH, listings_in, text_beside
 from seqloom.formats.audio.ljspeech import read_ljspeech
 from seqloom.formats.audio.samples import Clip, rate_of, seconds_of
@@ -46,12 +47,23 @@ class _ListedClip(NamedTuple):
 class ClipFinder:
     locator: Locator
     columns: Chosen = None
+    tiers: Chosen = None
 
     def corpus(self, path: str, is_for_training: bool = False) -> list[Clip]:
         """List the clips of a file, of a folder, or of all that a pattern matches."""
         parts = listings_in(path, is_for_training, self.locator.encoding, self.columns)
-        clips = [clip for part in parts if not is_audio(part) for clip in self._listed_in(part)]
-        clips += self._beside_their_texts([part for part in parts if is_audio(part)], path)
+        annotations = dict.fromkeys(x for x in parts if is_annotation(x, self.locator.encoding))
+        annotated = annotated_clips(annotations, self.locator, self.tiers, is_for_training)
+        taken = {x.resolve().with_suffix("") for x in annotated}  # a video may be beside its sound
+        recordings = [
+            x
+            for x in parts
+            if is_audio(x) and not (taken and Path(x).resolve().with_suffix("") in taken)
+        ]
+        listings = [x for x in parts if not is_audio(x) and x not in annotations]
+        clips = [clip for part in listings for clip in self._listed_in(part)]
+        clips += self._beside_their_texts(recordings, path)
+        clips += [clip for own in annotated.values() for clip in own]
         if not any(clip.text for clip in clips):
             raise InputError(f"{path} has no recording with a transcript")
         return clips
@@ -216,7 +228,7 @@ class ClipFinder:
             else:
                 alone.append(recording.name)
         if alone:
-            problem = f"skipped {len(alone)} recordings that have no .txt file beside them"
+            problem = f"skipped {len(alone)} recordings that have no transcript beside them"
             log.warning("%s: %s (%s)", corpus, problem, first_few(alone))
         return clips
 

@@ -6,6 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from seqloom.errors import InputError, first_few, log
+from seqloom.formats.audio.annotated import is_annotation, own_stems
 from seqloom.formats.audio.ljspeech import read_ljspeech
 from seqloom.formats.audio.segments import RECORDING, TRANSCRIPT, ClipColumns
 from seqloom.formats.folders import paths_under
@@ -13,7 +14,7 @@ from seqloom.formats.kaldi.locations import find_parts
 from seqloom.formats.kinds import TABLES, Kind, is_audio, kind_of
 from seqloom.formats.tables import read_table
 from seqloom.formats.tables.header import Chosen
-from seqloom.formats.text import read_lines
+from seqloom.formats.text import read_lines, suffix_of
 
 _COMMON_VOICE_SPLITS = ("train.tsv", "dev.tsv", "test.tsv")
 LIBRISPEECH = ".trans.txt"
@@ -22,12 +23,13 @@ _SAMPLE_ROWS = 20
 
 
 def listings_in(path: str, is_for_training: bool, encoding: str, chosen: Chosen) -> list[str]:
-    """List the recordings, the tables and the Kaldi folders that a path stands for."""
+    """List the recordings, annotations, tables and Kaldi folders that a path stands for."""
     if split := _common_voice_split(Path(path), is_for_training):
         return split
     parts = find_parts(path, ["wav.scp"], _is_listing)
     if parts == [path] and Path(path).is_dir():
-        return find_parts(path, ["wav.scp"], is_audio)
+        is_kaldis = any(Path(path).glob("wav.scp*"))
+        return parts if is_kaldis else _without_table(path, encoding) or parts
     if parts == [path] and not Path(path).exists():  # a pattern that matches only folders
         folders = (name for name in paths_under(path) if Path(name).is_dir())
         found = (listings_in(name, is_for_training, encoding, chosen) for name in folders)
@@ -42,8 +44,11 @@ def _without_other_tables(parts: list[str], path: str, encoding: str, chosen: Ch
     """
     recordings = [name for name in paths_under(path) if is_audio(name)]
     texts = {text: name for name in recordings if (text := text_beside(Path(name)))}
-    parts = [part for part in parts if Path(part) not in texts]
-    if not texts and len(parts) == 1:
+    parts = [part for part in parts if Path(part) not in texts or is_annotation(part, encoding)]
+    loose = _without_table(path, encoding)
+    annotated = {Path(name).stem for name in loose if not is_audio(name)}
+    texts |= {Path(name): name for name in recordings if Path(name).stem in annotated}
+    if not texts and not annotated and len(parts) == 1:
         return parts
     listed = {x: _named_under_header(x, encoding, chosen) for x in parts if kind_of(x) in TABLES}
     transcribed = {Path(x).name for own in (texts.values(), *listed.values()) for x in own or ()}
@@ -52,7 +57,7 @@ def _without_other_tables(parts: list[str], path: str, encoding: str, chosen: Ch
         for table, own in listed.items()
         if own is None and transcribed >= _recordings_named_in(table, encoding)
     ]
-    if not (kept := [x for x in parts if x not in others] or (recordings if texts else [])):
+    if not (kept := [x for x in parts if x not in others] or (loose if texts or annotated else [])):
         return parts  # for their reader to say what is wrong
     if others:
         names = first_few([Path(table).name for table in others])
@@ -88,6 +93,24 @@ def _recordings_named_in(table: str, encoding: str) -> set[str]:
 def text_beside(recording: Path) -> Path | None:
     names = (f"{x}{suffix}" for x in (recording.stem, recording.name) for suffix in _TEXT_SUFFIXES)
     return next(filter(Path.is_file, map(recording.with_name, names)), None)
+
+
+def _without_table(path: str, encoding: str) -> list[str]:
+    """List the recordings and their annotations.
+
+    Beside a recording's plain transcript, a TextGrid or subtitles are what a program made of that.
+    """
+    names = [name for name in paths_under(path) if Path(name).is_file()]
+    recordings = [name for name in names if is_audio(name)]
+    annotations = [name for name in names if is_annotation(name, encoding)]
+    timed = set(map(Path, annotations))
+    texts = ((Path(name).stem, text_beside(Path(name))) for name in recordings if annotations)
+    transcribed = {stem for stem, text in texts if text and text not in timed}
+    unread = [x for x in annotations if suffix_of(x) != ".eaf" and transcribed & {*own_stems(x)}]
+    if unread:
+        shown = first_few([Path(name).name for name in unread])
+        log.info("%s: not reading the annotations of what has a plain transcript (%s)", path, shown)
+    return [*recordings, *sorted({*annotations} - {*unread})]
 
 
 def _is_listing(path: str) -> bool:

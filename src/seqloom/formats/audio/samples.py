@@ -17,7 +17,7 @@ from seqloom.formats.kaldi.locations import InputFile
 Waveform = NDArray[np.float32]
 """Mono, on the scale of 16-bit integers as in Kaldi."""
 
-_FULL_SCALE = 32768
+FULL_SCALE = 32768
 _OVERRUN = 0.5  # the seconds by which Kaldi lets a segment end after its recording
 _OTHER_UNITS = "; a table names any other unit in its header, as in start_ms or start_sample"
 _CLIPPED_SHARE = 0.01
@@ -101,7 +101,7 @@ class Reading:
             peak = max(peak, float(sizes.max()))
             mixed_peak = max(mixed_peak, float(np.abs(mixed).max()))
             clipped += ((sizes > 0.99) & (sizes <= 1)).sum() / channels.shape[1]
-            yield mixed * _FULL_SCALE
+            yield mixed * FULL_SCALE
         found = {
             Fault.EMPTY: not self.samples,
             Fault.SILENT: self.samples and mixed_peak <= _CANCELLED * peak,

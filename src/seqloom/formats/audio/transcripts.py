@@ -5,21 +5,26 @@ import html
 import io
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import partial
 from itertools import chain, count, zip_longest
 from pathlib import Path
 from unicodedata import east_asian_width
 
 from seqloom.errors import InputError
 from seqloom.files import PathLike
+from seqloom.formats.annotations.elan import elan_text
+from seqloom.formats.annotations.textgrid import textgrid_text
+from seqloom.formats.annotations.tiers import Cue, Tier
 from seqloom.formats.audio.words import joined
 from seqloom.formats.outputs import is_stream, writing
 from seqloom.terminal import printable
 
 _LINE_COLUMNS = 42
-_LONGEST_CUE = 7.0  # seconds, as are the next three
+_LONGEST_UTTERANCE = 20.0  # seconds, as are the next four
+_LONGEST_CUE = 7.0
 _SHORTEST_CUE = 1.0
 _LINGER = 0.3
 _PAUSE = 0.7
@@ -36,7 +41,7 @@ class Word:
     """In seconds from the beginning of the file."""
     end: float
     confidence: float
-    """The geometric mean, over its characters, of the highest posterior that each has."""
+    """The geometric mean, over its characters, of the model's probability for each."""
     aligned: bool = True
     """If not, the word of a given transcript was not heard, and its times are only a guess."""
 
@@ -112,33 +117,26 @@ def _ctm(transcript: Transcript) -> str:
     )
 
 
-def _textgrid(transcript: Transcript) -> str:
-    """Praat's long text form. Words that were not aligned have a tier of their own."""
-    tiers = {"words": [word for word in transcript.words if word.aligned]}
-    if unaligned := [word for word in transcript.words if not word.aligned]:
-        tiers["unaligned"] = unaligned
-    extent = [f"xmin = {transcript.start}", f"xmax = {transcript.end}"]
-    lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', "", *extent]
-    lines += ["tiers? <exists>", f"size = {len(tiers)}", "item []:"]
-    for number, (name, words) in enumerate(tiers.items(), 1):
-        tier = ['class = "IntervalTier"', f'name = "{name}"', *extent]
-        tier += _intervals(words, transcript.start, transcript.end)
-        lines += [f"    item [{number}]:", *(f"        {line}" for line in tier)]
-    return "".join(f"{line}\n" for line in lines)
+def _tiers(transcript: Transcript, has_utterances: bool = True) -> list[Tier]:
+    """Words that were not aligned have a tier of their own."""
+
+    def cues(groups: Iterable[Sequence[Word]]) -> list[Cue]:
+        return [Cue(x[0].start, x[-1].end, joined(word.word for word in x)) for x in groups]
+
+    words = transcript.words
+    utterances = Tier("utterances", cues(_grouped(words, _goes_on)))
+    tiers = [utterances] if has_utterances else []
+    tiers.append(Tier("words", cues([word] for word in words if word.aligned)))
+    unaligned = cues([word] for word in words if not word.aligned)
+    return [*tiers, Tier("unaligned", unaligned)] if unaligned else tiers
 
 
-def _intervals(words: Sequence[Word], time: float, last: float) -> Iterator[str]:
-    """Yield the lines of intervals that leave no gaps."""
-    intervals = []
-    for word in words:
-        intervals += [(time, word.start, ""), (word.start, word.end, word.word)]
-        time = word.end
-    intervals = [x for x in (*intervals, (time, last, "")) if x[0] < x[1]]
-    yield f"intervals: size = {len(intervals)}"
-    for number, (start, end, text) in enumerate(intervals, 1):
-        escaped = text.replace('"', '""')
-        yield from (f"intervals [{number}]:", f"    xmin = {start}", f"    xmax = {end}")
-        yield f'    text = "{escaped}"'
+def _textgrid(transcript: Transcript, has_utterances: bool = True) -> str:
+    return textgrid_text(_tiers(transcript, has_utterances), transcript.start, transcript.end)
+
+
+def _eaf(transcript: Transcript) -> str:
+    return elan_text(_tiers(transcript), Path(transcript.file))
 
 
 def _srt(transcript: Transcript) -> str:
@@ -164,19 +162,30 @@ FORMATS = {
     "json": Format(_json),
     "ctm": Format(_ctm),
     "textgrid": Format(_textgrid, suffix=".TextGrid"),
+    "eaf": Format(_eaf, suffix=".eaf"),
     "srt": Format(_srt, suffix=".srt"),
     "vtt": Format(_vtt, suffix=".vtt"),
 }
+FORMATS_OF_ALIGNMENTS = FORMATS | {
+    "textgrid": Format(partial(_textgrid, has_utterances=False), suffix=".TextGrid")
+}
+
+
+def _grouped(
+    words: Iterable[Word], belongs: Callable[[Sequence[Word], Word], bool]
+) -> list[list[Word]]:
+    groups: list[list[Word]] = []
+    for word in words:
+        if groups and belongs(groups[-1], word):
+            groups[-1].append(word)
+        else:
+            groups.append([word])
+    return groups
 
 
 def _cues(transcript: Transcript) -> Iterator[tuple[float, float, str]]:
     """Yield the start, the end and the one or two lines of each subtitle."""
-    groups: list[list[Word]] = []
-    for word in transcript.words:
-        if groups and _has_room(groups[-1], word):
-            groups[-1].append(word)
-        else:
-            groups.append([word])
+    groups = _grouped(transcript.words, _has_room)
     for group, following in zip_longest(groups, groups[1:]):
         start = group[0].start
         seconds = min(max(group[-1].end + _LINGER - start, _SHORTEST_CUE), _LONGEST_CUE)
@@ -184,14 +193,19 @@ def _cues(transcript: Transcript) -> Iterator[tuple[float, float, str]]:
         yield start, min(start + seconds, latest), "\n".join(_lines(group))
 
 
-def _has_room(group: Sequence[Word], word: Word) -> bool:
+def _goes_on(group: Sequence[Word], word: Word, longest: float = _LONGEST_UTTERANCE) -> bool:
+    """An utterance ends at a pause, or with a sentence."""
     last = group[-1]
     return (
         word.start - last.end < _PAUSE
-        and word.end - group[0].start <= _LONGEST_CUE
+        and word.end - group[0].start <= longest
         and not (_SENTENCE_END.search(last.word) and word.start - group[0].start > _SHORTEST_CUE)
-        and max(map(_columns, _lines([*group, word]))) <= _LINE_COLUMNS
     )
+
+
+def _has_room(group: Sequence[Word], word: Word) -> bool:
+    fits = max(map(_columns, _lines([*group, word]))) <= _LINE_COLUMNS
+    return fits and _goes_on(group, word, _LONGEST_CUE)
 
 
 def _lines(group: Sequence[Word]) -> list[str]:

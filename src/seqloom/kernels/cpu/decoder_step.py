@@ -1,7 +1,7 @@
 """One step of search through a Transformer's decoder layer, as a single compiled call.
 
 A step has few rows, so in tensor operations much of its time would go to the interpreter, which
-all lanes share. `DecoderLayer.step` of the translation model is the reference.
+all lanes share. `DecoderLayer.step` in `nn/transformer.py` is the reference.
 """
 
 from typing import Any, NamedTuple

@@ -1,18 +1,14 @@
 """What building a model involves for every task that puts a trained encoder to use."""
 
-import re
 from abc import abstractmethod
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any, Generic, TypeVar
 
 import torch
 
-from seqloom.errors import InputError
-from seqloom.parallel.machine import memory_of
 from seqloom.pretrained.adapters import add_lora
 from seqloom.pretrained.stock import runs_packed
-from seqloom.pretrained.tuning import Shape, tuning_for
+from seqloom.pretrained.tuning import Shape, is_english, require_room_to_tune, tuning_for
 from seqloom.runs.weights import inherit, weights_of
 from seqloom.settings.schema import Flat
 from seqloom.tasks.builder import Bundle, C, TextBuilder, extend_tokenizer
@@ -27,8 +23,6 @@ M = TypeVar("M", bound=Encoder)
 
 ENCODER_TASKS = ("bert", "classify", "tag", "embed")
 
-_ENGLISH = re.compile(r"\b(?:the|and|of|to|is|it|my|you|was|with|for|this|that|not|have)\b", re.I)
-_ENGLISH_SHARE = 0.08
 _MINUTES_FOR_A_LARGE_START = 3
 
 
@@ -45,8 +39,7 @@ class EncoderBuilder(TextBuilder[S, A, M, C], Generic[S, A, M, C]):
     def implied_by(cls, source: Bundle, chosen: Flat) -> Flat:
         model, config = source.settings.model, source.assets.config
         shape = Shape(model.layers, model.width, model.ffn, len(source.assets.tokenizer))
-        tune = str(chosen.get("train.tune", "auto")).strip().lower()
-        implied = tuning_for(shape, tune, memory_of(torch.device("cpu")))
+        implied = tuning_for(shape, chosen)
         return implied | ({} if not config or runs_packed(config) else {"batch.mixed": False})
 
     @abstractmethod
@@ -83,14 +76,7 @@ class EncoderBuilder(TextBuilder[S, A, M, C], Generic[S, A, M, C]):
         settings = self.settings
         for part in model.parts if settings.train.tune == "lora" else ():
             add_lora(model.get_submodule(part), settings.lora.rank, settings.train.seed)
-        trained = sum(x.nbytes for x in model.parameters() if x.requires_grad)
-        needed = sum(x.nbytes for x in model.parameters()) + 3 * trained
-        if needed > (available := memory_of(torch.device("cpu"))):
-            raise InputError(
-                f"tuning this model needs {needed / 2**30:,.1f} GiB, but there are "
-                f"{available / 2**30:,.1f} GiB of memory; set train.tune=lora, or choose a smaller "
-                "train.init_from"
-            )
+        require_room_to_tune(model)
 
     @property
     def training_copies(self) -> int:
@@ -98,8 +84,7 @@ class EncoderBuilder(TextBuilder[S, A, M, C], Generic[S, A, M, C]):
 
     def suggest_start(self) -> str:
         """A large start is behind a small one until it has had enough updates."""
-        text = " ".join(islice(self.training_lines(), 1000))
-        if len(_ENGLISH.findall(text)) > _ENGLISH_SHARE * len(text.split()):
+        if is_english(self.training_lines()):
             return "sentence-transformers/all-MiniLM-L6-v2"
         has_time = (
             self.settings.train.minutes or _MINUTES_FOR_A_LARGE_START

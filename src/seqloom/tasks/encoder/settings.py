@@ -11,10 +11,10 @@ from seqloom.settings.recipe import (
     LoraSettings,
     RecipeSettings,
     SizedModelSettings,
+    TunedTrainSettings,
 )
 from seqloom.settings.schema import (
     AT_INFERENCE,
-    LOCAL,
     TRAINING_ONLY,
     WHEN_FINE_TUNING,
     Count,
@@ -113,17 +113,6 @@ class EncoderDecodeSettings(DecodeSettings):
     prompt: str | None = None
     """For `embed`, the name of one of a published model's prompts, such as `query`, in place of its
     default one."""
-
-
-class TunedTrainSettings(TrainSettings):
-    divisor: ClassVar[Any] = "tokens"  # type: ignore[misc]  # the loss has its own count
-    tune: Annotated[
-        Literal["auto", "all", "lora"], when("train.init_from"), WHEN_FINE_TUNING, LOCAL
-    ] = "auto"
-    """What is trained of the start: its own weights, or LoRA's adapters of its linear layers."""
-    freeze_words: Annotated[bool, WHEN_FINE_TUNING] = False
-    """Leave the word embeddings as they are, which saves much time if they are large. LoRA always
-    does."""
 
 
 class TunedSettings(RecipeSettings):

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from seqloom.data.layout import Indices
 from seqloom.errors import InputError
 from seqloom.kernels.devices import take
+from seqloom.nn.layers import Embedding
 from seqloom.nn.stages import Stages
 from seqloom.pretrained.stock import make_stock, run_stock
 from seqloom.tasks.encoder.model import BertEncoder, SequenceBatch
@@ -45,7 +46,8 @@ class StockEncoder(nn.Module):
         self.prefix = whole.base_model_prefix
         """What the library puts before the names of the body's weights, in a model with a head."""
         self._first_position = first_position(config)
-        embedding = self.body.get_input_embeddings()
+        embedding = Embedding(self.body.get_input_embeddings().weight)
+        self.body.set_input_embeddings(embedding)
         self.words = next(name for name, x in self.named_modules() if x is embedding)
 
     def forward(self, batch: SequenceBatch) -> Tensor:
@@ -68,7 +70,16 @@ def make_encoder(
 ) -> Encoder:
     """Make one without a head: the stock module of that configuration, or else our BERT."""
     if config:
-        return StockEncoder(make_stock("AutoModel", config, settings, vocab_size=tokens), config)
+        return StockEncoder(
+            make_stock(
+                "AutoModel",
+                config,
+                settings.dropout,
+                settings.attention_dropout_rate,
+                vocab_size=tokens,
+            ),
+            config,
+        )
     model = BertEncoder(tokens, settings)
     model.draw_weights(settings.local_start)
     return model

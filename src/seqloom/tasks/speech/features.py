@@ -1,6 +1,6 @@
 """A corpus's features: stored once, and laid out in batches."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from seqloom.data.cache import cached
 from seqloom.data.corpora import Keys, key_of
@@ -16,8 +17,10 @@ from seqloom.data.layout import Indices, RowMajor, TimeMajor, offsets_of
 from seqloom.data.records import Record
 from seqloom.data.sequences import Sequences, open_writer, with_progress
 from seqloom.errors import InputError, refuse
+from seqloom.kernels.devices import take
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Sized)
 
 Features = NDArray[np.float32]
 """A matrix with a row for each frame."""
@@ -43,6 +46,15 @@ class FeatureBatch(RecurrentBatch):
     def by_utterance(self) -> RowMajor:
         """The layout of the same utterances, one after another."""
         return RowMajor(self.layout.lengths)
+
+    @property
+    def features_by_utterance(self) -> Features:
+        layout = self.by_utterance
+        return self.features[self.layout.positions(layout.rows, layout.times)]
+
+    def by_time(self, x: Tensor) -> Tensor:
+        """Go back from the order of `by_utterance` to the batch's own."""
+        return take(x, self.by_utterance.offsets[self.layout.rows] + self.layout.times)
 
 
 @dataclass(frozen=True)
@@ -122,7 +134,7 @@ def pack_by_time(utterances: Sequence[Features]) -> tuple[TimeMajor, Features]:
     return layout, np.concatenate(utterances)[starts[layout.rows] + layout.times]
 
 
-def group_by_frames(utterances: Iterable[tuple[T, Features]]) -> Iterator[list[tuple[T, Features]]]:
+def group_by_frames(utterances: Iterable[tuple[T, F]]) -> Iterator[list[tuple[T, F]]]:
     """Cut a stream of utterances into groups that are worth a batch, and small enough to hold."""
     group = []
     frames = 0

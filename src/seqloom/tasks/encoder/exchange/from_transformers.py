@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-from seqloom.errors import InputError, log, refuse
+from seqloom.errors import InputError, log
 from seqloom.files import read_optional_object
 from seqloom.pretrained.hub import is_known_to_lack
 from seqloom.pretrained.published import Published
-from seqloom.pretrained.stock import blaming, complete_config, library
+from seqloom.pretrained.stock import blaming, complete_config, stock_tokenizer
 from seqloom.pretrained.tuning import Shape
 from seqloom.recipes import find_recipe
 from seqloom.runs.weights import Weights, assign, weights_of
@@ -27,7 +27,7 @@ from seqloom.tasks.encoder.labels.builder import VALUE
 from seqloom.tasks.encoder.labels.examples import LABEL_LIMIT, LabelAssets, Outputs
 from seqloom.tasks.encoder.pooling import MODULES, OPTIONAL_FILES, POOLING_FILES
 from seqloom.tasks.encoder.pretraining.documents import BertAssets
-from seqloom.tasks.encoder.stock import ARCHITECTURES, first_position
+from seqloom.tasks.encoder.stock import first_position
 from seqloom.tasks.encoder.vectors.corpus import EmbedAssets
 from seqloom.tasks.encoder.wordpiece import WordPieces
 
@@ -51,6 +51,11 @@ _DISTILBERT_SHAPE = {
     "model.ffn": "hidden_dim",
 }
 _FIXED_IN_ALL = {"is_decoder": False, "position_embedding_type": "absolute"}
+_OLD_NAMES = {
+    "LayerNorm.gamma": "LayerNorm.weight",
+    "LayerNorm.beta": "LayerNorm.bias",
+    "predictions.decoder.bias": "predictions.bias",  # they are one tensor
+}
 _TASKS = {"ForSequenceClassification": "classify", "ForTokenClassification": "tag"}
 _PRETRAINING_HEADS = ("masked_lm.", "next_sentence.")
 
@@ -59,25 +64,19 @@ class _UnusableHead(Exception):
     """The encoder may still serve as a start, or for vectors."""
 
 
-def open_pretrained(name: str, overrides: Mapping[str, Any] | None) -> Bundle:
-    """Open the model in a folder, or else download the one of that name if it can be used."""
-    published = Published(name)
+def open_pretrained(published: Published, overrides: Mapping[str, Any] | None) -> Bundle:
     try:
         return _open(published, overrides)
     except _UnusableHead as reason:
-        log.warning("%s is opened without its head, since %s", name, reason)
+        log.warning("%s is opened without its head, since %s", published.name, reason)
         published.config["architectures"] = []
         return _open(published, overrides)
 
 
 def _open(published: Published, overrides: Mapping[str, Any] | None) -> Bundle:
     name = published.name
-    is_bert = published.require_architecture(["bert", *ARCHITECTURES]) == "bert"
-    refuse(
-        f"{name}: {key} is {published.config[key]!r}, and only {value!r} is supported"
-        for key, value in (FIXED if is_bert else _FIXED_IN_ALL).items()
-        if published.config.get(key, value) != value
-    )
+    is_bert = published.architecture == "bert"
+    published.require_values(FIXED if is_bert else _FIXED_IN_ALL)
     with blaming(f"the configuration of {name}"):
         config = None if is_bert else complete_config(published.config)
     recipe = _recipe_of(published.config, config)
@@ -104,7 +103,7 @@ def _open(published: Published, overrides: Mapping[str, Any] | None) -> Bundle:
     else:
         assets = (BertAssets if is_bert else EmbedAssets)(tokenizer, **known)
     bundle = kind(settings).build(assets)
-    imported.untrained += _take_weights(bundle.model, published.weights(), name)
+    imported.untrained += _take_weights(bundle.model, published.weights(_OLD_NAMES), name)
     return replace(bundle, folder=folder)
 
 
@@ -147,14 +146,7 @@ def _outputs_of(published: Published, task: str) -> Outputs:
 
 
 def _stock_tokenizer(published: Published) -> WordPieces:
-    with blaming(f"the tokenizer of {published.name}"):
-        backend = (
-            library()
-            .AutoTokenizer.from_pretrained(
-                published.folder, trust_remote_code=False, local_files_only=True
-            )
-            .backend_tokenizer
-        )
+    backend = stock_tokenizer(published.folder, published.name)
     tokenizer = WordPieces(backend, published.name, is_stock=True)
     if tokenizer.is_ordinary.sum() < 2:  # the library makes up an empty one
         raise InputError(f"{published.name} has no tokenizer.json, and no other vocabulary")
@@ -180,7 +172,6 @@ def _tokenizer_file(folder: Path, options: dict[str, Any], name: str) -> Path:
 
 def _take_weights(model: Any, stored: Weights, origin: str) -> list[str]:
     """Assign the stored weights, and return the names of the pre-training ones that are missing."""
-    stored = {_modern_name(name): tensor for name, tensor in stored.items()}
     live = weights_of(model)
     converted = {}
     for name, weight in live.items():
@@ -195,10 +186,3 @@ def _take_weights(model: Any, stored: Weights, origin: str) -> list[str]:
     untrained = [x for x in live if x.startswith(_PRETRAINING_HEADS) and x not in converted]
     assign({name: x for name, x in live.items() if name not in untrained}, converted, origin)
     return untrained
-
-
-def _modern_name(name: str) -> str:
-    """Bring up to date a name from an old checkpoint."""
-    name = name.replace("LayerNorm.gamma", "LayerNorm.weight")
-    name = name.replace("LayerNorm.beta", "LayerNorm.bias")
-    return name.replace("predictions.decoder.bias", "predictions.bias")  # they are one tensor

@@ -1,11 +1,11 @@
 """The names that Hugging Face's transformers has for an encoder, and exporting to it."""
 
-import re
 from pathlib import Path
 from typing import Any
 
 from seqloom.files import write_json
 from seqloom.formats.tables.labels import LabelKind
+from seqloom.pretrained.published import renamed
 from seqloom.runs.weights import Weights, weights_of, write_weights
 from seqloom.tasks.builder import Bundle
 from seqloom.tasks.encoder.labels.examples import LabelAssets
@@ -48,7 +48,7 @@ _RENAMES = {
     r"^embeddings\.positions": "bert.embeddings.position_embeddings",
     r"^embeddings\.norm": "bert.embeddings.LayerNorm",
     r"^encoder": "bert.encoder.layer",
-    r"attention\.qkv": "attention.self.{}",
+    r"attention\.qkv": "attention.self.{query,key,value}",
     r"attention\.out\.": "attention.output.dense.",
     r"attention\.norm": "attention.output.LayerNorm",
     r"feed_forward\.inner": "intermediate.dense",
@@ -71,9 +71,7 @@ def hub_names(model: Any, name: str) -> list[str]:
         renames = {r"^body": model.prefix, r"^head\.stock\.": ""}
         if isinstance(model, StockLabeller):
             renames[r"^head\.output"] = model.head.stock_output
-    for pattern, replacement in renames.items():
-        name = re.sub(pattern, replacement, name)
-    return [name.format(part) for part in ("query", "key", "value")] if "{}" in name else [name]
+    return renamed(name, renames)
 
 
 def write(bundle: Bundle, folder: Path) -> None:

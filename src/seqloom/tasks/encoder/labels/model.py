@@ -124,7 +124,9 @@ class StockLabeller(StockEncoder):
         pools: bool,
     ) -> None:
         kind = f"AutoModelFor{'Sequence' if pools else 'Token'}Classification"
-        whole = make_stock(kind, config, settings, vocab_size=tokens)
+        whole = make_stock(
+            kind, config, settings.dropout, settings.attention_dropout_rate, vocab_size=tokens
+        )
         super().__init__(whole, config)
         self.head = StockHead(whole, outputs, settings, pools)
         self._takes_mean = pools and config.get("classifier_pooling") == "mean"

@@ -5,13 +5,13 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from seqloom.settings.data import DataSettings, TableColumns
+from seqloom.settings.recipe import TunedTrainSettings
 from seqloom.settings.schema import ANY_TIME, WHEN_FINE_TUNING, Rate, Share
 from seqloom.tasks.encoder.settings import (
     BertModelSettings,
     EncoderDecodeSettings,
     Length,
     TunedSettings,
-    TunedTrainSettings,
 )
 
 Labels = Annotated[str, Field(coerce_numbers_to_str=True)]

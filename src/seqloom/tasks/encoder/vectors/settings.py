@@ -3,8 +3,9 @@
 from typing import Annotated, Literal
 
 from seqloom.settings.data import DataSettings, TableColumns
+from seqloom.settings.recipe import TunedTrainSettings
 from seqloom.settings.schema import WHEN_FINE_TUNING
-from seqloom.tasks.encoder.settings import Length, TunedSettings, TunedTrainSettings
+from seqloom.tasks.encoder.settings import Length, TunedSettings
 
 
 class PairDataSettings(DataSettings):

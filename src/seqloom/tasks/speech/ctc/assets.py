@@ -3,11 +3,15 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from seqloom.data.tokenizers import Subwords, Tokenizer
+from seqloom.pretrained.published import Origin
 from seqloom.tasks.speech.ctc.language_model import LanguageModel
-from seqloom.tasks.speech.ctc.normalisation import Normalisation
+from seqloom.tasks.speech.ctc.settings import CTCSettings
 from seqloom.tasks.speech.features import FeatureStatistics
+from seqloom.tasks.speech.recognition.front_ends import FrontEnd, KaldiFilterbanks, RawSamples
+from seqloom.tasks.speech.recognition.normalisation import Normalisation
 
 
 @dataclass(frozen=True)
@@ -19,9 +23,20 @@ class AudioStatistics(FeatureStatistics):
 class CTCAssets:
     statistics: AudioStatistics
     tokenizer: Tokenizer
-    normalisation: Normalisation
+    normalisation: Normalisation | None
     """It acts only with `data.normalise`."""
     language_model: LanguageModel | None
+    origin: Origin | None = None
+    """The wav2vec 2.0 that it comes of, if any."""
+
+    @property
+    def config(self) -> dict[str, Any] | None:
+        return self.origin.config if self.origin else None
+
+    @property
+    def has_alphabet(self) -> bool:
+        """A model that was only pre-trained has just the two markers."""
+        return len(self.tokenizer) > 2
 
     @property
     def blank_id(self) -> int:
@@ -43,8 +58,20 @@ class CTCAssets:
         return self.tokenizer.encode([f" {word}" if needs_space else word])[0]
 
     def save(self, folder: Path) -> None:
-        self.statistics.save(folder)
-        self.tokenizer.save(folder)
-        self.normalisation.save(folder)
-        if self.language_model:
-            self.language_model.save(folder)
+        for part in (
+            self.statistics,
+            self.tokenizer,
+            self.normalisation,
+            self.language_model,
+            self.origin,
+        ):
+            if part:
+                part.save(folder)
+
+
+def front_end_of(settings: CTCSettings, assets: CTCAssets | None) -> FrontEnd:
+    if settings.model.encoder == "wav2vec2":
+        return RawSamples()
+    features = settings.features
+    rate = assets.statistics.sample_rate if assets else features.sample_rate
+    return KaldiFilterbanks(rate, features.max_rate, features.bins, features.level)

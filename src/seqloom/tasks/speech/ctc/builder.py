@@ -1,88 +1,71 @@
 """Building the CTC model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
-
-from seqloom.data.corpora import ExampleIndex
-from seqloom.data.holding_out import HoldingOut, Split, hold_out_speakers
 from seqloom.data.layout import Indices
 from seqloom.data.tokenizers import KINDS, Tokenizer, learn_tokenizer
-from seqloom.errors import InputError, first_few, log, quoted
-from seqloom.formats.audio.samples import FAULTS_IN_WORDS, Fault
-from seqloom.runs.outcome import Baseline
-from seqloom.tasks.builder import Builder, Bundle, extend_tokenizer
+from seqloom.errors import InputError, first_few, log
+from seqloom.pretrained.adapters import add_lora
+from seqloom.pretrained.published import Origin
+from seqloom.pretrained.tuning import is_english, require_room_to_tune, tuning_for
+from seqloom.search.ctc import steps_needed
+from seqloom.settings.schema import Flat
+from seqloom.tasks.builder import Bundle, extend_tokenizer
 from seqloom.tasks.samples import Samples
 from seqloom.tasks.sizing import CorpusSize
-from seqloom.tasks.speech.ctc.assets import AudioStatistics, CTCAssets
-from seqloom.tasks.speech.ctc.augmentation import Augmenter
-from seqloom.tasks.speech.ctc.convolutional import ConvolutionalModel, CTCModel
-from seqloom.tasks.speech.ctc.corpus import (
-    EncodedCorpus,
-    TranscribedCorpus,
-    Transcripts,
-    read_transcribed,
-)
-from seqloom.tasks.speech.ctc.filterbanks import FRAMES_A_SECOND, levelled
+from seqloom.tasks.speech.ctc.assets import AudioStatistics, CTCAssets, front_end_of
+from seqloom.tasks.speech.ctc.convolutional import ConvolutionalModel
+from seqloom.tasks.speech.ctc.corpus import CTCTranscripts
 from seqloom.tasks.speech.ctc.language_model import LanguageModel
-from seqloom.tasks.speech.ctc.loaded import Recognizer, show_transcripts
-from seqloom.tasks.speech.ctc.normalisation import Normalisation
+from seqloom.tasks.speech.ctc.loaded import CTCListener, show_transcripts
+from seqloom.tasks.speech.ctc.search import CTCModel
 from seqloom.tasks.speech.ctc.settings import SIZES, CTCSettings
 from seqloom.tasks.speech.ctc.task import CTCTask
+from seqloom.tasks.speech.ctc.wav2vec import Wav2Vec2, shape_of
 from seqloom.tasks.speech.features import FeatureStatistics
 from seqloom.tasks.speech.model import Normaliser, SpeechModel
+from seqloom.tasks.speech.recognition.augmentation import Augment, Augmenter, augmented_samples
+from seqloom.tasks.speech.recognition.builder import RecognitionBuilder
+from seqloom.tasks.speech.recognition.corpus import EncodedCorpus, TranscribedCorpus, Transcripts
+from seqloom.tasks.speech.recognition.filterbanks import FRAMES_A_SECOND
+from seqloom.tasks.speech.recognition.front_ends import FrontEnd
+from seqloom.tasks.speech.recognition.normalisation import Normalisation
+from seqloom.tasks.speech.recognition.orthography import normalisation_for
 
-_UNTRANSCRIBED = "without a transcript"
-_CUT_UP = (
-    "list a long recording's sentences in a table with the columns path, start, end and text, "
-    "whose times `seqloom align` can find with another model, or raise data.max_seconds"
-)
+_START = "facebook/wav2vec2-base-960h"
 
 
-class CTCBuilder(Builder[CTCSettings, CTCAssets, CTCModel]):
+class CTCBuilder(RecognitionBuilder[CTCSettings, CTCAssets, CTCModel]):
     settings_class = CTCSettings
-    loaded_class = Recognizer
-    exports = {"onnx": "seqloom.tasks.speech.ctc.to_onnx"}
-    headlines = {"wer": "word error rate"}
-    baselines = (Baseline("wer", "word error rate", "silence_wer", "saying nothing", False),)
-    enough_data = 30_000, "frames"
+    exports = {
+        "onnx": "seqloom.tasks.speech.ctc.to_onnx",
+        "transformers": "seqloom.tasks.speech.ctc.exchange",
+    }
     sizes = SIZES
-    holding_out = HoldingOut("utterances", most=1000)
+    cut_up = f"{RecognitionBuilder.cut_up}, or raise data.max_seconds"
 
-    _training_corpus: TranscribedCorpus | None = None
-
-    @property
-    def training_examples(self) -> ExampleIndex:
-        return self._read_training_corpus().index
-
-    @property
-    def training_items(self) -> Indices:
-        return self._read_training_corpus().transcribed(super().training_items)
-
-    def choose_held_out(self, examples: ExampleIndex) -> Split:
-        items = self._read_training_corpus().transcribed(examples.items)
-        split = self.choose_among(examples.select(items))
-        return Split(items[split.training], items[split.held_out])
-
-    def choose_among(self, examples: ExampleIndex) -> Split:
-        """Hold some out, whether they have transcripts or not."""
-        speakers = self._read_training_corpus().speakers_of(examples.items)
-        if any(speakers):
-            return hold_out_speakers(examples, speakers, self.holding_out)
-        return super().choose_held_out(examples)
+    @classmethod
+    def implied_by(cls, source: Bundle, chosen: Flat) -> Flat:
+        implied = {"data.normalise": source.settings.data.normalise}
+        if not source.assets.config:
+            return implied
+        tuning = tuning_for(shape_of(source.assets.config), chosen, large_batch=3000)
+        del tuning["train.freeze_words"]
+        return implied | tuning | {"model.encoder": "wav2vec2"}
 
     def measure_corpus(self) -> CorpusSize:
-        frames = self._read_training_corpus().stored.features.lengths[self.training_items]
+        frames = self.training_corpus().stored.features.lengths[self.training_items]
         return CorpusSize(len(frames), max(int(frames.sum()), 1))
 
     def learn_assets(self) -> CTCAssets:
-        corpus = self._read_training_corpus()
+        if self.settings.model.encoder == "wav2vec2":
+            raise InputError(f"model.encoder=wav2vec2 needs a start, as train.init_from={_START}")
+        corpus = self.training_corpus()
         measured = self._measure(corpus)
-        statistics = AudioStatistics(measured.mean, measured.deviation, corpus.sample_rate)
+        statistics = AudioStatistics(measured.mean, measured.deviation, corpus.front_end.rate)
         vocab = self.settings.vocab
         texts = self._transcripts(corpus)
         tokenizer = learn_tokenizer(vocab.kind, vocab.size, texts, lambda: texts)
@@ -90,15 +73,23 @@ class CTCBuilder(Builder[CTCSettings, CTCAssets, CTCModel]):
         return self._with_language_model_of(texts, assets)
 
     def adapt_assets(self, assets: CTCAssets) -> CTCAssets:
-        texts = self._transcripts(self._read_training_corpus(assets))
+        corpus = self.training_corpus(assets)
+        texts = self._transcripts(corpus)
         tokenizer = extend_tokenizer(assets.tokenizer, texts, self.settings.vocab.size)
-        return self._with_language_model_of(texts, replace(assets, tokenizer=tokenizer))
+        adapted = replace(assets, tokenizer=tokenizer, normalisation=corpus.normalisation)
+        return self._with_language_model_of(texts, adapted)
+
+    def as_published(self, assets: CTCAssets) -> CTCAssets:
+        """A published model has no language model but that of `decode.lm`."""
+        return self._with_language_model(assets, lambda: None, prune=False)
 
     def load_assets(self, folder: Path) -> CTCAssets:
         tokenizer = KINDS[self.settings.vocab.kind].load(folder)
-        assets = CTCAssets(
-            AudioStatistics.load(folder), tokenizer, Normalisation.load(folder), None
-        )
+        origin = Origin.load(folder) if self.settings.model.encoder == "wav2vec2" else None
+        if origin and (origin.config or {}).get("model_type") != "wav2vec2":
+            raise InputError(f"{folder / origin.file_name} is damaged: it is not of wav2vec 2.0")
+        statistics = AudioStatistics.load(folder)
+        assets = CTCAssets(statistics, tokenizer, Normalisation.load(folder), None, origin)
         rules = assets.normalisation if self.settings.data.normalise else None
         load = partial(LanguageModel.load, folder, rules)
         return self._with_language_model(assets, load, prune=False)
@@ -107,7 +98,7 @@ class CTCBuilder(Builder[CTCSettings, CTCAssets, CTCModel]):
         """The run may have begun with a language model that is not pruned."""
         if not assets.language_model or assets.language_model.is_pruned:
             return assets
-        texts = self._transcripts(self._read_training_corpus(assets))
+        texts = self._transcripts(self.training_corpus(assets))
         return self._with_language_model_of(texts, assets)
 
     def shareable(self, assets: CTCAssets) -> CTCAssets:
@@ -120,31 +111,36 @@ class CTCBuilder(Builder[CTCSettings, CTCAssets, CTCModel]):
             )
         return self._with_language_model(assets, lambda: None, prune=True)
 
-    def read(self, assets: CTCAssets, paths: Sequence[str]) -> Transcripts:
-        sample_rate = assets.statistics.sample_rate
-        corpus = read_transcribed(paths, self.settings, sample_rate, assets.normalisation)
-        encoded, _ = self._encode(assets, corpus, is_for_training=False)
-        return Transcripts(encoded, corpus.transcribed(corpus.index.items), self.settings)
+    def front_end(self, assets: CTCAssets | None) -> FrontEnd:
+        return front_end_of(self.settings, assets)
 
-    def read_training(self, assets: CTCAssets) -> tuple[Transcripts, Transcripts | None]:
-        corpus = self._read_training_corpus(assets)
-        encoded, usable = self._encode(assets, corpus, is_for_training=True)
-        items = np.intersect1d(usable, self.training_items)
-        if not len(items):
-            causes = " or ".join(x for x, has in self._faults(encoded).items() if has.any())
-            raise InputError(
-                f"{corpus.name}: no utterance is left to train on, as they are {causes}"
-            )
+    def encode(self, assets: CTCAssets, corpus: TranscribedCorpus) -> EncodedCorpus:
+        targets = assets.tokenizer.encode([clip.text for clip in corpus.clips])
+        frames = corpus.stored.features.lengths
+        is_too_short = -(-frames // self.settings.model.stack) < [*map(steps_needed, targets)]
+        is_too_long = frames > self.settings.data.max_seconds * FRAMES_A_SECOND
+        return EncodedCorpus(corpus, targets, is_too_short, is_too_long)
+
+    def augmenter(self, assets: CTCAssets, corpus: TranscribedCorpus) -> Augment:
+        if assets.config:
+            return partial(augmented_samples, self.settings.augment, corpus.front_end)
         # Masks are filled with this corpus's mean, which a fine-tuned model's assets do not have.
         statistics = self._measure(corpus) if self.settings.train.init_from else assets.statistics
-        augment = Augmenter(self.settings, corpus.sample_rate, statistics.mean)
-        valid = None
-        if self.split:
-            valid = Transcripts(encoded, corpus.transcribed(self.split.held_out), self.settings)
-        return Transcripts(encoded, items, self.settings, augment), valid
+        return Augmenter(self.settings.augment, corpus.front_end, statistics.mean)
+
+    def dataset(
+        self,
+        assets: CTCAssets,
+        encoded: EncodedCorpus,
+        items: Indices,
+        augment: Augment | None = None,
+    ) -> CTCTranscripts:
+        return CTCTranscripts(encoded, items, self.settings, augment)
 
     def make_model(self, assets: CTCAssets) -> CTCModel:
         settings = self.settings.model
+        if assets.config:
+            return Wav2Vec2(assets.config, len(assets.tokenizer), settings.dropout)
         normaliser = Normaliser(assets.statistics, settings.stack)
         if settings.encoder == "convolutions":
             return ConvolutionalModel(normaliser, len(assets.tokenizer), settings)
@@ -162,25 +158,36 @@ class CTCBuilder(Builder[CTCSettings, CTCAssets, CTCModel]):
     def samples(self, bundle: Bundle, dataset: Transcripts) -> Samples:
         return show_transcripts(bundle, dataset)
 
-    def _read_training_corpus(self, assets: CTCAssets | None = None) -> TranscribedCorpus:
-        """Read it for those assets or for new ones, and once, since its tables may run commands."""
-        if self._training_corpus is None:
-            rate = assets.statistics.sample_rate if assets else self.settings.features.sample_rate
-            normalisation = assets.normalisation if assets else None
-            corpus = read_transcribed(
-                self.training_paths, self.settings, rate, normalisation, is_for_training=True
-            )
-            _refuse_if_all_too_long(corpus, self.settings.data.max_seconds)
-            self._training_corpus = corpus
-        return self._training_corpus
+    def listener(self, model: CTCModel, assets: CTCAssets) -> CTCListener:
+        if not assets.has_alphabet:
+            raise InputError("this model has no alphabet yet; it can only be a train.init_from")
+        return CTCListener(model, assets, self.settings)
+
+    def add_adapters(self, model: CTCModel) -> None:
+        if isinstance(model, Wav2Vec2):
+            settings = self.settings
+            if settings.train.tune == "lora":
+                add_lora(model.body.encoder.layers, settings.lora.rank, settings.train.seed)
+            require_room_to_tune(model)
+
+    def can_do_task(self, source: Bundle, assets: CTCAssets) -> bool:
+        return source.assets.has_alphabet
+
+    def suggest_start(self) -> str:
+        if is_english(self._transcripts(self.training_corpus())):
+            return _START
+        return "openai/whisper-small in the recipe whisper"
+
+    @property
+    def training_copies(self) -> int:
+        return 1 if self.settings.model.encoder == "wav2vec2" else super().training_copies
 
     def _transcripts(self, corpus: TranscribedCorpus) -> list[str]:
         return [corpus.clips[item].text for item in self.training_items]
 
     def _measure(self, corpus: TranscribedCorpus) -> FeatureStatistics:
         level = self.settings.features.level
-        prepare = partial(levelled, level=level)
-        return corpus.stored.statistics(self.training_items, prepare, key=level)
+        return corpus.stored.statistics(self.training_items, corpus.front_end.prepared, key=level)
 
     def _with_language_model_of(self, transcripts: list[str], assets: CTCAssets) -> CTCAssets:
         learn = partial(LanguageModel.learn, transcripts, lambda: transcripts, prune=True)
@@ -193,7 +200,8 @@ class CTCBuilder(Builder[CTCSettings, CTCAssets, CTCModel]):
         path = self.settings.decode.lm
         if path is None or path == "none":
             return replace(assets, language_model=None if path else default())
-        model = LanguageModel.open(path, self.settings.data, assets.normalisation, prune)
+        rules = assets.normalisation or normalisation_for([])
+        model = LanguageModel.open(path, self.settings.data, rules, prune)
         words = sorted(model.ngrams.vocabulary)
         encoded = zip(words, assets.tokenizer.encode(words), strict=True)
         unspellable = [word for word, symbols in encoded if Tokenizer.unknown_id in symbols]
@@ -205,50 +213,3 @@ class CTCBuilder(Builder[CTCSettings, CTCAssets, CTCModel]):
                 first_few(unspellable),
             )
         return replace(assets, language_model=model)
-
-    def _encode(
-        self, assets: CTCAssets, corpus: TranscribedCorpus, is_for_training: bool
-    ) -> tuple[EncodedCorpus, Indices]:
-        """Encode the transcripts, name the faulty utterances, and find those fit to train on."""
-        targets = assets.tokenizer.encode([clip.text for clip in corpus.clips])
-        encoded = EncodedCorpus.of(corpus, targets, self.settings)
-        if corpus.dropped:
-            commonest = quoted([mark for mark, _ in corpus.dropped.most_common()])
-            log.info("%s: data.normalise drops %s from the transcripts", corpus.name, commonest)
-        has_words = np.array([*map(bool, targets)])
-        is_unfit = encoded.is_too_short | encoded.is_too_long | corpus.has(Fault.EMPTY)
-        is_unfit |= (corpus.has(Fault.SILENT) & has_words) | ~corpus.is_transcribed
-        for words, has_it in self._faults(encoded).items():
-            if names := [corpus.clips[item].name for item in np.flatnonzero(has_it)]:
-                if is_unfit[has_it].all() if is_for_training else words == _UNTRANSCRIBED:
-                    fate = "are left out"
-                elif is_for_training:
-                    fate = "are used all the same"
-                elif (encoded.is_too_short | encoded.is_too_long)[has_it].all():
-                    fate = "count in the error rates but not in the loss"
-                else:
-                    fate = "count like the others"
-                if is_for_training and has_it is encoded.is_too_long:
-                    fate += f". To use them, {_CUT_UP}"
-                problem = f"{len(names)} utterances are {words} ({first_few(names)})"
-                log.warning("%s: %s; they %s", corpus.name, problem, fate)
-        return encoded, np.flatnonzero(~is_unfit)
-
-    def _faults(self, encoded: EncodedCorpus) -> dict[str, NDArray[np.bool_]]:
-        corpus = encoded.corpus
-        return {
-            **{words: corpus.has(fault) for fault, words in FAULTS_IN_WORDS.items()},
-            "too short for their transcripts": encoded.is_too_short & ~corpus.has(Fault.EMPTY),
-            _UNTRANSCRIBED: ~corpus.is_transcribed,
-            f"longer than data.max_seconds={self.settings.data.max_seconds:g}": encoded.is_too_long,
-        }
-
-
-def _refuse_if_all_too_long(corpus: TranscribedCorpus, most: float) -> None:
-    """This comes before holding out, which would ask for more of them."""
-    shortest = corpus.stored.features.lengths[corpus.is_transcribed].min() / FRAMES_A_SECOND
-    if shortest > most:
-        raise InputError(
-            f"{corpus.name}: no utterance is left to train on, as even the shortest, of "
-            f"{shortest:,.0f} s, is longer than data.max_seconds={most:g}; {_CUT_UP}"
-        )

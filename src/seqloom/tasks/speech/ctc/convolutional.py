@@ -27,7 +27,7 @@ from seqloom.nn.transformer_blocks import (
 )
 from seqloom.tasks.speech.ctc.settings import CTCModelSettings
 from seqloom.tasks.speech.features import FeatureBatch
-from seqloom.tasks.speech.model import Normaliser, SpeechModel
+from seqloom.tasks.speech.model import Normaliser
 
 _FFN_RATIO = 2
 _TAPS = 15
@@ -69,14 +69,10 @@ class ConvolutionalModel(nn.Module):
 
     def _embed(self, batch: FeatureBatch) -> Tensor:
         """Return (positions, width), an utterance after another."""
-        layout = batch.by_utterance
-        features = batch.features[batch.layout.positions(layout.rows, layout.times)]
-        return self.front(self.normaliser(features), layout)
+        return self.front(self.normaliser(batch.features_by_utterance), batch.by_utterance)
 
     def _finish(self, batch: FeatureBatch, x: Tensor) -> Tensor:
-        """Go back to the batch's own order of positions."""
-        starts = batch.by_utterance.offsets[batch.layout.rows]
-        return take(self.norm(x), starts + batch.layout.times)
+        return batch.by_time(self.norm(x))
 
 
 class Front(nn.Module):
@@ -147,6 +143,3 @@ def _neighbours(layout: RowMajor) -> list[Indices]:
     here = np.arange(len(layout.rows))
     is_last = layout.times == layout.lengths[layout.rows] - 1
     return [here - (layout.times > 0), here, here + ~is_last]
-
-
-CTCModel = ConvolutionalModel | SpeechModel

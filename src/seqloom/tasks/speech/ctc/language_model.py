@@ -15,14 +15,13 @@ from seqloom.data.tokenizers.base import sample_lines
 from seqloom.errors import InputError
 from seqloom.files import digest
 from seqloom.formats.arpa import arpa_lines, read_arpa
-from seqloom.formats.audio.corpora import ClipFinder
 from seqloom.formats.audio.words import WORD
 from seqloom.formats.kinds import TABLES, kind_of
 from seqloom.formats.text import read_lines
 from seqloom.search.ngrams import NGramModel, estimate, shared_ngrams
 from seqloom.search.spelling import OpenVocabulary
-from seqloom.tasks.speech.ctc.normalisation import Normalisation
-from seqloom.tasks.speech.ctc.settings import TranscriptDataSettings
+from seqloom.tasks.speech.recognition.normalisation import Normalisation
+from seqloom.tasks.speech.recognition.settings import TranscriptDataSettings
 
 _FILE = "language-model.arpa"
 _ORDER = 3
@@ -67,7 +66,7 @@ class LanguageModel:
         prepare: Callable[[str], str] = normalisation if data.normalise else str
         if Path(path).is_dir() or kind_of(path) in TABLES:
             with data.locator() as locator:
-                clips = ClipFinder(locator, data.columns).corpus(path, is_for_training=True)
+                clips = data.finder(locator).corpus(path, is_for_training=True)
             texts = [prepare(clip.text) for clip in clips]
             model = cls.learn(texts, lambda: texts, prune)
         else:

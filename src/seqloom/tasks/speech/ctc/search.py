@@ -1,9 +1,8 @@
-"""From filterbanks of any length to log-posteriors, and from those to symbols and timed words."""
+"""From frames of any length to log-posteriors, and from those to symbols and timed words."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import accumulate, groupby
+from functools import cached_property, partial
 from typing import TypeVar
 
 import numpy as np
@@ -15,19 +14,20 @@ from seqloom.formats.audio.words import WORD, joined_pieces, with_words_apart
 from seqloom.parallel.lanes import Lanes
 from seqloom.search.ctc import align, align_words, best_path, prefix_search, steps_needed
 from seqloom.search.spelling import WordScorer
-from seqloom.tasks.speech.ctc.assets import CTCAssets
-from seqloom.tasks.speech.ctc.convolutional import CTCModel
-from seqloom.tasks.speech.ctc.filterbanks import (
-    FRAMES_A_SECOND,
-    cut_at_pauses,
-    levelled,
-    stack_frames,
-)
+from seqloom.tasks.speech.ctc.assets import CTCAssets, front_end_of
+from seqloom.tasks.speech.ctc.convolutional import ConvolutionalModel
 from seqloom.tasks.speech.ctc.settings import CTCDecodeSettings, CTCSettings
-from seqloom.tasks.speech.features import Features, group_by_frames
-from seqloom.tasks.speech.model import log_posteriors
+from seqloom.tasks.speech.ctc.wav2vec import Wav2Vec2
+from seqloom.tasks.speech.features import Features
+from seqloom.tasks.speech.model import SpeechModel, log_posteriors
+from seqloom.tasks.speech.recognition.filterbanks import FRAMES_A_SECOND, stack_frames
+from seqloom.tasks.speech.recognition.orthography import normalisation_for
+from seqloom.tasks.speech.recognition.pieces import cut_at_pauses, map_pieces
+from seqloom.tasks.speech.recognition.timing import Written, timed_words
 
 T = TypeVar("T")
+
+CTCModel = ConvolutionalModel | SpeechModel | Wav2Vec2
 
 _HARDLY_EVER = -30.0
 _LEAST_CONFIDENCE = 0.05
@@ -41,30 +41,22 @@ def log_posteriors_of_pieces(
     recordings: Iterable[tuple[T, Iterable[Features]]],
     lanes: Lanes,
 ) -> Iterator[tuple[T, Iterator[Features]]]:
-    """Turn each recording's blocks of filterbanks into the log-posteriors of its pieces.
-
-    Whatever comes with a recording is handed on. Only a group of pieces is in memory at a time.
-    """
+    """Turn each recording's blocks of frames into the log-posteriors of its pieces."""
     stack = settings.model.stack
     most = round(settings.decode.window * FRAMES_A_SECOND)
-    pieces = (
-        ((number, label), piece)
-        for number, (label, blocks) in enumerate(recordings)
-        for piece in cut_at_pauses(blocks, most, stack)
-    )
+    front_end = front_end_of(settings, assets)
 
-    def results() -> Iterator[tuple[tuple[int, T], Features]]:
-        for group in group_by_frames(pieces):
-            inputs = [stack_frames(levelled(x, settings.features.level), stack) for _, x in group]
-            outputs = log_posteriors(model, inputs, settings.batch.eval_size, lanes)
-            for (owner, piece), output in zip(group, outputs, strict=True):
-                if not np.ptp(piece):  # digital silence has no level to be measured from
-                    output[:] = _HARDLY_EVER
-                    output[:, assets.blank_id] = 0
-                yield owner, output
+    def run(pieces: list[Features]) -> list[Features]:
+        inputs = [stack_frames(front_end.prepared(piece), stack) for piece in pieces]
+        outputs = log_posteriors(model, inputs, settings.batch.eval_size, lanes)
+        for piece, output in zip(pieces, outputs, strict=True):
+            if front_end.is_wordless(piece):
+                output[:] = _HARDLY_EVER
+                output[:, assets.blank_id] = 0
+        return outputs
 
-    for (_, label), own in groupby(results(), key=lambda result: result[0]):
-        yield label, (output for _, output in own)
+    cut = partial(cut_at_pauses, most=most, stack=stack, spectrum=front_end.spectrum)
+    return map_pieces(run, ((label, cut(blocks)) for label, blocks in recordings))
 
 
 @dataclass(frozen=True)
@@ -112,7 +104,7 @@ class WordTimer:
     ) -> list[Word]:
         """Time a transcript's words, as written. Events and punctuation are passed over."""
         assets = self.assets
-        rules = assets.normalisation
+        rules = assets.normalisation or normalisation_for([text])
         speech = rules.speech_in(text).text if normalise else text
         symbols: list[int] = []
         is_in_word: list[bool] = []
@@ -152,29 +144,9 @@ class WordTimer:
         places: Iterable[tuple[str, int, int]],
         start: float,
     ) -> list[Word]:
-        """`places` gives each word with its range in what the symbols spell.
-
-        The characters of a symbol share its steps evenly.
-        """
-        firsts, ends = steps
-        peaks = [
-            log_posteriors[a:b, x].max() for a, b, x in zip(firsts, ends, symbols, strict=True)
-        ]
-        lengths = [len(self.assets.spellings[symbol]) for symbol in symbols]
-        owners = np.repeat(np.arange(len(symbols)), lengths)  # the symbol of each character
-        ranks = np.arange(len(owners)) - np.array([0, *accumulate(lengths)])[owners]
-        durations = ((ends - firsts) / lengths)[owners] * self.step_seconds
-        starts = start + firsts[owners] * self.step_seconds + ranks * durations
-        scores = np.array(peaks)[owners]
-        return [
-            Word(
-                word,
-                round(float(starts[first]), 3),
-                round(float(starts[end - 1] + durations[end - 1]), 3),
-                round(float(np.exp(scores[first:end].mean())), 4),
-            )
-            for word, first, end in places
-        ]
+        peaks = [log_posteriors[a:b, x].max() for a, b, x in zip(*steps, symbols, strict=True)]
+        written = Written([self.assets.spellings[x] for x in symbols], *steps, np.array(peaks))
+        return timed_words(written, places, start, self.step_seconds)
 
 
 def _marked(words: list[Word], unspellable: set[int]) -> list[Word]:

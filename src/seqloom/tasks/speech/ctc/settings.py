@@ -5,21 +5,19 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from seqloom.settings.data import TableColumns, VocabularySize
-from seqloom.settings.recipe import DecodeSettings, OptionalWidth, RecipeSettings, Size
+from seqloom.settings.data import VocabularySize
+from seqloom.settings.recipe import DecodeSettings, OptionalWidth, Size, Tune
 from seqloom.settings.schema import (
     LOCAL,
-    NEVER,
     TRAINING_ONLY,
-    WHEN_FINE_TUNING,
     Flat,
     Section,
-    Share,
     when,
 )
 from seqloom.settings.trainer import TrainSettings
 from seqloom.tasks.sizing import ModelSize, Sizes
-from seqloom.tasks.speech.model import SpeechDataSettings, SpeechModelSettings
+from seqloom.tasks.speech.model import SpeechModelSettings
+from seqloom.tasks.speech.recognition.settings import Beam, Level, Metric, RecognitionSettings
 
 SIZES = Sizes(
     standard={"model.layers": 6, "model.width": 80, "model.dropout": 0.05, "batch.tokens": 6400},
@@ -43,34 +41,28 @@ _FOR_LSTM = {
     "optimizer.lr": 0.006,
 }
 
-Masks = Annotated[int, Field(ge=0, le=100)]
-Level = Literal["peak", "sustained"]
+_FOR_WAV2VEC = {
+    "model.encoder": "wav2vec2",
+    "batch.tokens": 3000,
+    "train.epochs": 10,
+    "train.validate_epochs": 3,
+    "decode.window": 20,
+}
 
+_ON_FILTERBANKS = when("model.encoder", "convolutions", "lstm")
 _LSTM_ONLY = when("model.encoder", "lstm")
 _USUAL_WEIGHT = 0.5
 _USUAL_BONUS = 2.0
 
 
-class TranscriptDataSettings(SpeechDataSettings):
-    columns: TableColumns = None
-    """A table's columns of recordings and transcripts, by name or by number from 1, where its
-    header does not settle them. Two more name the starts and the ends of segments."""
-    normalise: Annotated[bool, NEVER] = True
-    """Put transcripts in lower case, and drop a sentence's punctuation and events in brackets, in
-    training and scoring alike."""
-    max_seconds: Annotated[float, Field(ge=1, le=10_000)] = 60
-    """A longer utterance is left out of training and of the loss, whose memory grows with the
-    square of its length."""
-
-
 class AudioFeatureSettings(Section):
     sample_rate: Annotated[int, Field(ge=0, le=384_000), TRAINING_ONLY] = 0
     """The rate that all audio is resampled to; 0 is the commonest in the training data."""
-    max_rate: Annotated[int, Field(ge=1000, le=384_000), TRAINING_ONLY] = 16_000
+    max_rate: Annotated[int, Field(ge=1000, le=384_000), _ON_FILTERBANKS, TRAINING_ONLY] = 16_000
     """The highest rate that `features.sample_rate=0` chooses, if the bins have room at it."""
-    bins: Annotated[int, Field(ge=4, le=128)] = 40
+    bins: Annotated[int, Field(ge=4, le=128), _ON_FILTERBANKS] = 40
     """Mel filterbanks."""
-    level: Level = "sustained"
+    level: Annotated[Level, _ON_FILTERBANKS] = "sustained"
     """What the filterbanks are measured from: the loudest frame, or the loudest sound that lasts,
     which a click cannot move."""
 
@@ -89,47 +81,13 @@ class TranscriptVocabSettings(Section):
     """The most entries that the vocabulary may have."""
 
 
-class AugmentSettings(Section):
-    """How training varies each utterance."""
-
-    changes = WHEN_FINE_TUNING
-
-    speed: Annotated[float, Field(ge=0, le=0.5)] = 0.15
-    """The largest share by which tempo and pitch change, each on its own."""
-    gain: Annotated[float, Field(ge=0, le=40)] = 4
-    """The most decibels by which each region of the spectrum is made louder or softer."""
-    noise: Share = 0.5
-    """The chance of noise of any colour, 10 to 45 dB below the level."""
-    bursts: Share = 0.2
-    """The chance of one to three clicks, up to 25 dB above it."""
-    reverberation: Share = 0.2
-    """The chance of a room that rings for 0.1 to 0.8 s."""
-    bandwidth: Share = 0.25
-    """The chance of losing up to two fifths of the bins at the top, and a few at the bottom."""
-    silence: Share = 0.3
-    """The chance of up to half a second of silence at each end. One time in twenty, noise without
-    words takes the utterance's place."""
-    bands: Masks = 2
-    """Frequency bands hidden in each training utterance."""
-    band_share: Annotated[Share, when("augment.bands")] = 0.15
-    """The widest band, as a share of the bins."""
-    gaps: Masks = 2
-    """Stretches of time hidden in each."""
-    gap_share: Annotated[Share, when("augment.gaps")] = 0.04
-    """The longest stretch, as a share of the utterance."""
-
-    @property
-    def changes_the_sound(self) -> bool:
-        return any([self.noise, self.bursts, self.reverberation, self.bandwidth, self.silence])
-
-
 class CTCModelSettings(SpeechModelSettings):
     size: Annotated[Size, when("model.encoder", "convolutions")] = "auto"
     """What a new run takes for the shape, batch and dropout that are not set: the task's
     `standard` ones, or with `auto` those that suit its corpus and budget."""
-    encoder: Literal["convolutions", "lstm"] = "convolutions"
+    encoder: Literal["convolutions", "lstm", "wav2vec2"] = "convolutions"
     """A stack of convolutions, or of LSTMs. Each has its own shape, batch, dropout and rate, so
-    changing it drops those of lower sources."""
+    changing it drops those of lower sources. `wav2vec2` comes with `train.init_from`."""
     projection: Annotated[OptionalWidth, _LSTM_ONLY] = 0
     """Above 0, each layer's output is projected to this width."""
     peepholes: Annotated[bool, _LSTM_ONLY] = False
@@ -141,12 +99,14 @@ class CTCModelSettings(SpeechModelSettings):
 
 
 class CTCTrainSettings(TrainSettings):
-    metric: Annotated[Literal["loss", "wer", "cer"], WHEN_FINE_TUNING] = "loss"
+    metric: Metric = "loss"
     """What picks the best model, and what patience and the schedule watch."""
+    tune: Annotated[Tune, when("model.encoder", "wav2vec2")] = "auto"
+    """What is trained of the start: its own weights, or LoRA's adapters of its linear layers."""
 
 
 class CTCDecodeSettings(DecodeSettings):
-    beam: Annotated[int, Field(ge=1, le=1000)] = 16
+    beam: Beam = 16
     """The beam of `transcribe`, `evaluate` and the final scores. 1 is greedy, and uses no language
     model."""
     lm: Annotated[str | None, LOCAL] = None
@@ -182,11 +142,9 @@ class CTCDecodeSettings(DecodeSettings):
         return self
 
 
-class CTCSettings(RecipeSettings):
-    data: TranscriptDataSettings = TranscriptDataSettings()
+class CTCSettings(RecognitionSettings):
     features: AudioFeatureSettings = AudioFeatureSettings()
     vocab: TranscriptVocabSettings = TranscriptVocabSettings()
-    augment: AugmentSettings = AugmentSettings()
     model: CTCModelSettings = CTCModelSettings()
     train: CTCTrainSettings
     decode: CTCDecodeSettings = CTCDecodeSettings()
@@ -202,8 +160,9 @@ class CTCSettings(RecipeSettings):
 
     @classmethod
     def defaults_beside(cls, chosen: Flat) -> Flat:
-        is_lstm = str(chosen.get("model.encoder")).strip().lower() == "lstm"
-        return super().defaults_beside(chosen) | (_FOR_LSTM if is_lstm else {})
+        encoder = str(chosen.get("model.encoder")).strip().lower()
+        own: dict[str, Any] = {"lstm": _FOR_LSTM, "wav2vec2": _FOR_WAV2VEC}
+        return super().defaults_beside(chosen) | own.get(encoder, {})
 
     @classmethod
     def replaced_by(cls, changed: Flat, lower: Flat) -> set[str]:

@@ -1,6 +1,6 @@
-"""CTC's loss and error rates."""
+"""CTC's loss, and the tuning of its search."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cache
 from itertools import compress
 
@@ -9,7 +9,6 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from seqloom.data.layout import Indices
-from seqloom.errors import import_extra
 from seqloom.formats.audio.words import with_words_apart
 from seqloom.kernels.devices import on_gpu, pad, to_device
 from seqloom.parallel.lanes import Lanes
@@ -17,12 +16,12 @@ from seqloom.parallel.micro_batches import Sums
 from seqloom.settings.schema import Flat
 from seqloom.tasks.loaded import decoding_arithmetic
 from seqloom.tasks.speech.ctc.assets import CTCAssets
-from seqloom.tasks.speech.ctc.convolutional import CTCModel
-from seqloom.tasks.speech.ctc.corpus import TranscriptBatch, Transcripts
-from seqloom.tasks.speech.ctc.search import Search, log_posteriors_of_pieces
+from seqloom.tasks.speech.ctc.corpus import TranscriptBatch
+from seqloom.tasks.speech.ctc.search import CTCModel, Search, log_posteriors_of_pieces
 from seqloom.tasks.speech.ctc.settings import CTCDecodeSettings, CTCSettings
 from seqloom.tasks.speech.features import Features, evenly_spaced
-from seqloom.training.task import Decoded, Metrics, Task
+from seqloom.tasks.speech.recognition.corpus import Transcripts
+from seqloom.tasks.speech.recognition.task import RecognitionTask
 
 _CALIBRATION_FRAMES = 30_000
 _STEPS = np.array([(0.25, 1), (-0.25, -1), (0, 1), (0, -1), (0.25, 0), (-0.25, 0)])
@@ -31,15 +30,14 @@ _MOST_STEPS = 5
 _LEAST_SAVING = 3  # fewer words may well be chance
 
 
-class CTCTask(Task[CTCModel]):
+class CTCTask(RecognitionTask[CTCModel]):
     """Maximises the probability of each transcript, summed over its alignments."""
 
     def __init__(self, model: CTCModel, assets: CTCAssets, settings: CTCSettings) -> None:
-        super().__init__(model)
+        super().__init__(model, settings.data.normalise)
         self.assets = assets
         self.settings = settings
         self.decoding = settings.decode
-        self.jiwer = import_extra("jiwer", "speech")  # now, and not at the first validation
 
     def criterion(self, output: Tensor, batch: TranscriptBatch) -> Sums:
         logits = self.model.output(output).to(self.model.output.weight.dtype)
@@ -57,16 +55,10 @@ class CTCTask(Task[CTCModel]):
         )
         return {"loss": loss.to(output.device)}
 
-    def decode(self, dataset: Transcripts, lanes: Lanes, final: bool) -> Decoded:
-        decoding = self.decoding if final else self.decoding.model_copy(update={"beam": 1})
+    def texts(self, dataset: Transcripts, lanes: Lanes, is_greedy: bool) -> list[str]:
+        decoding = self.decoding.model_copy(update={"beam": 1}) if is_greedy else self.decoding
         search = Search(self.assets, decoding)
-        hypotheses = [
-            search.text(pieces) for pieces in self._log_posteriors(dataset, dataset.items, lanes)
-        ]
-        clips = [dataset.corpus.clips[item] for item in dataset.items]
-        wer, cer = self._error_rates([clip.text for clip in clips], hypotheses)
-        lines = [f"{clip.key} {text}" for clip, text in zip(clips, hypotheses, strict=True)]
-        return Decoded({"wer": wer, "cer": cer}, lines)
+        return [*map(search.text, self._log_posteriors(dataset, dataset.items, lanes))]
 
     def calibrate(self, valid: Transcripts, lanes: Lanes) -> Flat:
         """Climb from the usual weight and bonus, for as long as a step saves several words."""
@@ -99,9 +91,6 @@ class CTCTask(Task[CTCModel]):
         self.decoding = settings_at(best)
         return {f"decode.{key}": getattr(self.decoding, key) for key in compress(keys, is_open)}
 
-    def baselines(self, train: Transcripts, valid: Transcripts) -> Metrics:
-        return {"silence_wer": 1.0}
-
     def _log_posteriors(
         self, dataset: Transcripts, items: Indices, lanes: Lanes
     ) -> Iterator[list[Features]]:
@@ -112,10 +101,3 @@ class CTCTask(Task[CTCModel]):
                 self.model, self.assets, settings, recordings, lanes
             ):
                 yield list(pieces)
-
-    def _error_rates(self, references: Sequence[str], texts: Sequence[str]) -> tuple[float, float]:
-        """Return the word error rate, and the character error rate."""
-        cer = self.jiwer.cer(references, texts)
-        if self.settings.data.normalise:
-            references, texts = ([*map(with_words_apart, x)] for x in (references, texts))
-        return float(self.jiwer.wer(references, texts)), float(cer)

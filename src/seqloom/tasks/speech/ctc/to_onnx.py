@@ -6,14 +6,17 @@ from typing import Any
 
 from torch import nn
 
+from seqloom.errors import InputError
 from seqloom.files import write_json
 from seqloom.nn.onnx_graph import Graph, save
 from seqloom.tasks.builder import Bundle
 from seqloom.tasks.speech.ctc.convolutional import Convolution, Front
-from seqloom.tasks.speech.ctc.filterbanks import CEILING, FLOOR, SUSTAINED_FRAMES
+from seqloom.tasks.speech.recognition.filterbanks import CEILING, FLOOR, SUSTAINED_FRAMES
 
 
 def write(bundle: Bundle, folder: Path) -> None:
+    if bundle.assets.config:
+        raise InputError("a model of wav2vec 2.0 is exported with --to transformers")
     model = bundle.model
     graph = Graph()
     centred = graph.node("Sub", "features", model.normaliser.mean)

@@ -3,24 +3,17 @@
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from seqloom.data.layout import Ids, Indices, RowMajor
 from seqloom.kernels.cpu.dropout import dropout
-from seqloom.kernels.cpu.kernel import compiles
-from seqloom.kernels.cpu.simd import VECTOR_WIDTH
 from seqloom.nn.layers import Embedding, OutputProjection
 from seqloom.nn.positions import plus_sinusoids
-from seqloom.nn.stages import Hidden, Stage, Stages, output_of
+from seqloom.nn.stages import Hidden, Stage, Stages
+from seqloom.nn.transformer import CachedDecoder, Decoder, Encoder
 from seqloom.nn.transformer_blocks import (
     BlockShape,
-    CrossAttention,
-    EncoderLayer,
-    FeedForward,
-    SelfAttention,
     start_as_identity,
     through_layers,
 )
@@ -65,7 +58,12 @@ class Transformer(EncoderDecoder):
         """Return the decoder's output, as (target positions, width), and any alignment loss."""
         target, source = self.embed(batch)
         memory = self.encoder(source, batch.source_layout)  # (source positions, width)
-        return output_of(self.decoder(batch, target, memory))
+        if batch.alignment is None:
+            return self.decoder(target, batch.target_layout, memory, batch.source_layout)
+        first, *others = self.decoder.layers
+        y, loss = _guided(first, batch, target, memory)
+        y = through_layers(others, y, batch.target_layout, memory, batch.source_layout)
+        return self.decoder.norm(y), loss
 
     def embed(self, batch: PairBatch) -> tuple[Tensor, Tensor]:
         """Embed the decoder's input and the source, each as (its positions, width)."""
@@ -73,9 +71,10 @@ class Transformer(EncoderDecoder):
         source = self.source_embedding(batch.source, batch.source_layout.times)
         return target, source
 
-    def start_decoding(self, batch: PairBatch) -> "CachedDecoder":
+    def start_decoding(self, batch: PairBatch) -> CachedDecoder:
         source = self.source_embedding(batch.source, batch.source_layout.times)
-        return CachedDecoder(self, self.encoder(source, batch.source_layout), batch.source_layout)
+        memory = self.encoder(source, batch.source_layout)
+        return CachedDecoder(self.target_embedding, self.decoder, memory, batch.source_layout)
 
     def alignment(self, batch: PairBatch) -> Tensor:
         """Return the mean over the heads of the last layer's attention to the source."""
@@ -83,10 +82,8 @@ class Transformer(EncoderDecoder):
         memory = self.encoder(source, batch.source_layout)
         layers: list[Any] = list(self.decoder.layers)
         y = through_layers(layers[:-1], y, batch.target_layout, memory, batch.source_layout)
-        y = layers[-1].self_attention(y, batch.target_layout, causal=True)
-        attention = layers[-1].cross_attention
-        layouts = batch.target_layout, batch.source_layout
-        weights = attention.weights(y, attention.key_value(memory), *layouts, self.shape.heads)
+        source_side = layers[-1].cross_attention.key_value(memory), batch.source_layout
+        _, weights = layers[-1].attending(y, batch.target_layout, *source_side, self.shape.heads)
         return weights[0].mean(0)
 
     def stages(self) -> Stages:
@@ -99,7 +96,7 @@ class Transformer(EncoderDecoder):
         def decode(layer: Any, batch: PairBatch, *hidden: Tensor) -> Hidden:
             y, memory, *losses = hidden
             if batch.alignment is not None and not losses:  # this is the first layer
-                y, loss = layer.guided(batch, y, memory)
+                y, loss = _guided(layer, batch, y, memory)
                 return y, memory, loss
             return layer(y, batch.target_layout, memory, batch.source_layout), memory, *losses
 
@@ -140,117 +137,9 @@ class InputEmbedding(nn.Module):
         return self.norm(dropout(x, self.shape.dropout, self.training))
 
 
-class Encoder(nn.Module):
-    """A stack of encoder layers, which ends in a norm if they begin with theirs."""
-
-    def __init__(self, shape: BlockShape, layers: int) -> None:
-        super().__init__()
-        self.layers = nn.ModuleList(EncoderLayer(shape) for _ in range(layers))
-        self.norm = shape.norm(shape.pre_norm)
-
-    def forward(self, x: Tensor, layout: RowMajor) -> Tensor:
-        return self.norm(through_layers(self.layers, x, layout))
-
-
-class DecoderLayer(nn.Module):
-    """Attention to the target so far, attention to the source, and the feed-forward block."""
-
-    def __init__(self, shape: BlockShape) -> None:
-        super().__init__()
-        self.self_attention = SelfAttention(shape)
-        self.cross_attention = CrossAttention(shape)
-        self.feed_forward = FeedForward(shape)
-
-    def forward(self, y: Tensor, targets: RowMajor, memory: Tensor, sources: RowMajor) -> Tensor:
-        y = self.self_attention(y, targets, causal=True)
-        keys_values = self.cross_attention.key_value(memory)
-        return self.feed_forward(self.cross_attention(y, keys_values, targets, sources))
-
-    def guided(self, batch: PairBatch, y: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """Do the same, and also return the alignment loss of the first head."""
-        assert batch.alignment is not None
-        y = self.self_attention(y, batch.target_layout, causal=True)
-        inputs = y, self.cross_attention.key_value(memory), batch.target_layout, batch.source_layout
-        output = self.feed_forward(self.cross_attention(*inputs))
-        weights = self.cross_attention.weights(*inputs, heads=1)[:, 0].to(y.dtype)
-        return output, alignment_loss(weights, batch.alignment)
-
-    def step(
-        self,
-        y: Tensor,
-        cache: Tensor,
-        places: Indices,
-        memory: Tensor,
-        targets: RowMajor,
-        sources: RowMajor,
-    ) -> Tensor:
-        """Take one new position of each hypothesis. `memory` is the source's keys and values."""
-        y = self.self_attention.step(y, cache, places)
-        return self.feed_forward(self.cross_attention(y, memory, targets, sources))
-
-    def for_search(self, y: Tensor) -> Any:
-        """Return what takes `step` fastest. The compiled layer works on only one thread."""
-        shape = self.feed_forward.shape
-        has_whole_blocks = shape.width // shape.heads % VECTOR_WIDTH == 0
-        if not (compiles(y) and has_whole_blocks and torch.get_num_threads() == 1):
-            return self
-        from seqloom.kernels.cpu.decoder_step import CompiledLayer  # slow to import
-
-        return CompiledLayer(self.self_attention, self.cross_attention, self.feed_forward)
-
-
-class Decoder(nn.Module):
-    """A stack of decoder layers, which ends in a norm if they begin with theirs."""
-
-    def __init__(self, shape: BlockShape, layers: int) -> None:
-        super().__init__()
-        self.layers = nn.ModuleList(DecoderLayer(shape) for _ in range(layers))
-        self.norm = shape.norm(shape.pre_norm)
-
-    def forward(self, batch: PairBatch, y: Tensor, memory: Tensor) -> Hidden:
-        """Return the output and, for a batch with an alignment, the first layer's loss."""
-        layers: list[Any] = list(self.layers)
-        losses = []
-        if batch.alignment is not None:
-            y, *losses = layers.pop(0).guided(batch, y, memory)
-        y = through_layers(layers, y, batch.target_layout, memory, batch.source_layout)
-        return self.norm(y), *losses
-
-
-class CachedDecoder:
-    """Decodes a token at a time, as a `DecoderStep`.
-
-    Keys and values are not reordered at each step. Each hypothesis lists the places of its own,
-    most of which it shares with others. A place that none lists any more is used again.
-    """
-
-    def __init__(self, model: Transformer, memory: Tensor, sources: RowMajor) -> None:
-        self.model = model
-        self.sources = sources
-        layers: list[Any] = list(model.decoder.layers)
-        self.layers = [layer.for_search(memory) for layer in layers]
-        self.memories = [layer.cross_attention.key_value(memory) for layer in layers]
-        self.caches = [memory.new_empty(0, 2 * model.shape.width) for _ in self.layers]
-        """Each layer's keys and values of self-attention, as (places, 2 x width)."""
-        self.places = np.empty((len(sources.lengths), 0), np.int64)
-        """Each hypothesis's places in the caches, as (hypotheses, length)."""
-
-    def __call__(self, tokens: Ids, parents: Indices, owners: Indices) -> Tensor:
-        y = self.model.target_embedding(tokens, np.full(len(tokens), self.places.shape[1]))
-        earlier = self.places[parents]
-        self.places = np.column_stack([earlier, self._free_places(earlier)])
-        by_sentence = RowMajor(np.bincount(owners, minlength=len(self.sources.lengths)))
-        for layer, cache, memory in zip(self.layers, self.caches, self.memories, strict=True):
-            y = layer.step(y, cache, self.places, memory, by_sentence, self.sources)
-        return self.model.decoder.norm(y)
-
-    def _free_places(self, taken: Indices) -> Indices:
-        """Find a place for each row of `taken` that no row lists. The caches grow if need be."""
-        size = len(self.caches[0])
-        is_free = np.ones(size + len(taken), dtype=bool)
-        is_free[taken] = False
-        places = np.flatnonzero(is_free)[: len(taken)]
-        if places[-1] >= size:
-            for layer, cache in enumerate(self.caches):
-                self.caches[layer] = F.pad(cache, (0, 0, 0, size // 8 + len(taken)))
-        return places
+def _guided(layer: Any, batch: PairBatch, y: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+    """Run a decoder layer, and also return the alignment loss of its first head."""
+    assert batch.alignment is not None
+    keys_values = layer.cross_attention.key_value(memory)
+    y, weights = layer.attending(y, batch.target_layout, keys_values, batch.source_layout, heads=1)
+    return y, alignment_loss(weights[:, 0].to(y.dtype), batch.alignment)

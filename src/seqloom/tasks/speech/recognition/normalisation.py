@@ -1,6 +1,6 @@
 """How transcripts are normalised. A model stores these rules, and goes on with its own."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Annotated, NamedTuple
 
@@ -43,6 +43,11 @@ class Normalisation(Record):
                 for pattern in patterns:
                     text = regex.sub(pattern, partial(_blank, dropped), text, timeout=seconds)
         return Speech(text, events, punctuation)
+
+    def without_events(self, text: str) -> str:
+        """Keep its case and its punctuation."""
+        spoken = replace(self, punctuation=[]).speech_in(text).text
+        return single_spaced(regex.sub(r"(?<! ) {2,}+(?=[.,:;!?](?: |$))", "", spoken))
 
     def spelled(self, speech: str) -> str:
         return single_spaced(self._replaced(self.lowered(speech), self.after))

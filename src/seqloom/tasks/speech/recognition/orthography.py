@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import regex
 
 from seqloom.formats.text import UNSPACED
-from seqloom.tasks.speech.ctc.normalisation import Normalisation
+from seqloom.tasks.speech.recognition.normalisation import Normalisation
 
 _LETTER = r"[\p{L}\p{M}\p{N}]"
 _SPACED = rf"(?![{UNSPACED}]){_LETTER}"

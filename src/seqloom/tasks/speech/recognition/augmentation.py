@@ -1,25 +1,27 @@
 """Making a clean utterance sound like one that a user would record.
 
-All of it acts on the filterbanks' power, in which sounds add, so it costs little beside the model.
+It acts on the filterbanks' power, in which sounds add, so it costs little beside the model.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from seqloom.tasks.speech.ctc.filterbanks import (
+from seqloom.tasks.speech.features import Features
+from seqloom.tasks.speech.recognition.filterbanks import (
     FRAMES_A_SECOND,
-    filterbanks,
-    levelled,
+    NATS_A_DECIBEL,
     sustained_level,
 )
-from seqloom.tasks.speech.ctc.settings import CTCSettings
-from seqloom.tasks.speech.features import Features
+from seqloom.tasks.speech.recognition.front_ends import FrontEnd
+from seqloom.tasks.speech.recognition.settings import AugmentSettings
 
-_NATS_A_DECIBEL = math.log(10) / 10
+Augment = Callable[[Features, int, Generator], tuple[Features, bool]]
+"""Varies an utterance, and leaves at least that many frames. It says if the words remain."""
+
 _NOISE_SECONDS = 10
 _NOISE_DECIBELS = (-45, -10)  # from the utterance's level
 _BURST_DECIBELS = (-10, 25)
@@ -31,32 +33,41 @@ _LEAST_POWER = 1e-12
 
 
 class Augmenter:
-    """Varies an utterance's filterbanks, and then levels them."""
+    """Varies filterbanks."""
 
-    def __init__(self, settings: CTCSettings, rate: int, mean: Sequence[float]) -> None:
-        """`mean` is what takes the place of the features that are masked."""
-        self._settings = settings.augment
-        self._level = settings.features.level
+    def __init__(
+        self, settings: AugmentSettings, front_end: FrontEnd, mean: Sequence[float] = ()
+    ) -> None:
+        """With a `mean` of prepared frames to fill the masks with, it prepares what it returns.
+
+        Without one, an utterance keeps its loudness, and its own mean fills them.
+        """
+        self._settings = settings
+        self._front_end = front_end
         self._mean = np.array(mean, np.float32)
-        samples = np.random.default_rng(0).standard_normal(_NOISE_SECONDS * rate, np.float32)
-        self._white_noise = np.exp(np.concatenate([*filterbanks([samples], rate, len(mean))]))
+        count = _NOISE_SECONDS * front_end.rate
+        samples = np.random.default_rng(0).standard_normal(count, np.float32)
+        self._white_noise = np.exp(np.concatenate([*front_end.frames([samples])]))
 
-    def __call__(self, features: Features, fewest: int, random: Generator) -> tuple[Features, bool]:
-        """Return at least `fewest` frames, and whether the utterance's words are still in them."""
+    def __call__(self, frames: Features, fewest: int, random: Generator) -> tuple[Features, bool]:
         settings = self._settings
-        has_words = True
+        features, has_words = frames, True
         if settings.speed:
             features = _at_other_speed(features, settings.speed, fewest, random)
         if settings.changes_the_sound:
             features, has_words = self._recorded_anew(features, random)
-        features = levelled(features, self._level)
+        if len(self._mean):
+            features, filling = self._front_end.prepared(features), self._mean
+        else:
+            features = features + (sustained_level(frames) - sustained_level(features))
+            filling = features.mean(0)
         if settings.gain:
             features += _curve(features.shape[1], settings.gain, random)
 
         masked = np.zeros(features.shape, dtype=bool)
         _mask_stretches(masked.T, settings.bands, settings.band_share, random)
         _mask_stretches(masked, settings.gaps, settings.gap_share, random)
-        return np.where(masked, self._mean, features), has_words
+        return np.where(masked, filling, features), has_words
 
     def _recorded_anew(self, features: Features, random: Generator) -> tuple[Features, bool]:
         settings = self._settings
@@ -82,10 +93,22 @@ class Augmenter:
         white = self._white_noise
         noise = white[(random.integers(len(white)) + np.arange(frames)) % len(white)]
         bins = noise.shape[1]
-        tilt = np.linspace(0, random.uniform(-45, 10) * _NATS_A_DECIBEL, bins, dtype=np.float32)
+        tilt = np.linspace(0, random.uniform(-45, 10) * NATS_A_DECIBEL, bins, dtype=np.float32)
         wavering = _curve(frames, random.choice([0, 10]), random, knots=frames // 30 + 2)
         noise *= np.exp(tilt + _curve(bins, 8, random) + wavering[:, None])
         return noise / noise.sum(1).mean()
+
+
+def augmented_samples(
+    settings: AugmentSettings, front_end: FrontEnd, frames: Features, fewest: int, random: Generator
+) -> tuple[Features, bool]:
+    """Vary frames of samples in the two ways that need no spectrum, and prepare them."""
+    count = max(round(len(frames) / (1 + random.uniform(-settings.speed, settings.speed))), fewest)
+    places = np.linspace(0, frames.size - 1, count * frames.shape[1])
+    varied = front_end.prepared(_interpolated(frames.reshape(-1, 1), places).reshape(count, -1))
+    masked = np.zeros((count, 1), dtype=bool)
+    _mask_stretches(masked, settings.gaps, settings.gap_share, random)
+    return varied * ~masked, True
 
 
 def _at_other_speed(features: Features, most: float, fewest: int, random: Generator) -> Features:
@@ -116,7 +139,7 @@ def _amid_silence(power: Features, random: Generator) -> Features:
 def _reverberated(power: Features, random: Generator) -> Features:
     """Add a tail that dies away exponentially."""
     frames = random.uniform(*_REVERBERATION_SECONDS) * FRAMES_A_SECOND
-    decay = math.exp(-60 * _NATS_A_DECIBEL / frames)
+    decay = math.exp(-60 * NATS_A_DECIBEL / frames)
     tail = np.zeros_like(power)
     tail[1:] = power[:-1] * (1 - decay)
     for reach in 1, 2, 4, 8, 16, 32:  # each pass doubles the frames that the tail remembers
@@ -134,12 +157,12 @@ def _passband(bins: int, random: Generator) -> Features:
 
 def _ratio(decibels: tuple[float, float], random: Generator) -> float:
     """Draw a ratio of powers from a range of decibels."""
-    return math.exp(random.uniform(*decibels) * _NATS_A_DECIBEL)
+    return math.exp(random.uniform(*decibels) * NATS_A_DECIBEL)
 
 
 def _curve(length: int, decibels: float, random: Generator, knots: int = 4) -> Features:
     """Draw a smooth curve of log-gains, within that many decibels of 0."""
-    gains = random.uniform(-decibels, decibels, knots) * _NATS_A_DECIBEL
+    gains = random.uniform(-decibels, decibels, knots) * NATS_A_DECIBEL
     return np.interp(np.linspace(0, knots - 1, length), np.arange(knots), gains).astype(np.float32)
 
 

@@ -1,22 +1,31 @@
-"""From samples to what the model reads: log mel filterbanks, in pieces, levelled and stacked."""
+"""Log mel filterbanks, as Kaldi and as Whisper make them, and levelling and stacking them."""
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import chain
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from seqloom.errors import InputError, import_extra
-from seqloom.formats.audio.samples import Waveform
-from seqloom.tasks.speech.ctc.settings import Level
+from seqloom.formats.audio.samples import FULL_SCALE, Waveform
 from seqloom.tasks.speech.features import Features
+from seqloom.tasks.speech.recognition.settings import Level
 
 FRAMES_A_SECOND = 100
+NATS_A_DECIBEL = math.log(10) / 10
 
 SUSTAINED_FRAMES = 15
 FLOOR = -14.0  # nats of power, which is 61 dB below the level
 CEILING = 1.0
-_PAUSE_FRAMES = 25
+
+RATE = 16_000
+"""That of the published models."""
+FRAME_SAMPLES = RATE // FRAMES_A_SECOND
+_WHISPER_WINDOW = 400
+_LEAST_POWER = 1e-10
+SILENCE = math.log(_LEAST_POWER)
 
 
 def filterbanks(blocks: Iterable[Waveform], rate: int, bins: int) -> Iterator[Features]:
@@ -52,6 +61,39 @@ def filterbanks(blocks: Iterable[Waveform], rate: int, bins: int) -> Iterator[Fe
         yield frames_with(np.zeros(missing, np.float32))
 
 
+def whisper_filterbanks(blocks: Iterable[Waveform], bins: int) -> Iterator[Features]:
+    """Yield (frames, bins) as Whisper has them, but in nats and without a floor that follows the
+    loudest. There is a frame for each 10 ms that has begun, centred on its start, and at least one.
+    """
+    half = _WHISPER_WINDOW // 2
+    taper = np.hanning(_WHISPER_WINDOW + 1)[:-1].astype(np.float32) / FULL_SCALE
+    waiting = np.zeros(0, np.float32)
+    has_begun = False
+    for block in chain(blocks, [np.zeros(half - 1, np.float32)]):
+        waiting = np.concatenate([waiting, block])
+        if not has_begun and len(waiting) > half:
+            waiting, has_begun = np.pad(waiting, (half, 0), "reflect"), True
+        if len(waiting) >= _WHISPER_WINDOW:
+            windows = sliding_window_view(waiting, _WHISPER_WINDOW)[::FRAME_SAMPLES]
+            power = np.square(np.abs(np.fft.rfft(windows * taper)))
+            yield np.log(np.maximum(power @ _slaney_filters(bins), _LEAST_POWER)).astype(np.float32)
+            waiting = waiting[len(windows) * FRAME_SAMPLES :]
+    if not has_begun:
+        yield np.full((1, bins), SILENCE, np.float32)
+
+
+@cache
+def _slaney_filters(bins: int) -> Features:
+    """Make triangles of one area, on a scale that is linear up to 1 kHz and then logarithmic."""
+    mels = np.linspace(0, 15 + 27 * math.log(RATE / 2000, 6.4), bins + 2)
+    corners = np.where(mels < 15, mels * 1000 / 15, 1000 * 6.4 ** ((mels - 15) / 27))
+    hertz = np.fft.rfftfreq(_WHISPER_WINDOW, 1 / RATE)
+    triangles = (
+        np.interp(hertz, x, [0, 2 / np.ptp(x), 0]) for x in sliding_window_view(corners, 3)
+    )
+    return np.stack([*triangles], axis=1).astype(np.float32)
+
+
 def frame_seconds(rate: int) -> float:
     """Frames are a whole number of samples apart, so at some rates a little under 10 ms."""
     return rate // FRAMES_A_SECOND / rate
@@ -67,30 +109,8 @@ def levelled(features: Features, level: Level) -> Features:
 
 def sustained_level(features: Features) -> float:
     """Return the highest log-power that lasts for most of 150 ms, which a click does not."""
-    windows = sliding_window_view(_log_power(features), min(SUSTAINED_FRAMES, len(features)))
+    windows = sliding_window_view(log_power(features), min(SUSTAINED_FRAMES, len(features)))
     return float(np.sort(windows)[:, windows.shape[1] // 2].max())  # of their medians
-
-
-def cut_at_pauses(blocks: Iterable[Features], most: int, stack: int) -> Iterator[Features]:
-    """Join blocks of frames into pieces of at most that many, each ending where it is quietest.
-
-    All but the last are whole steps of `stack` frames, so the steps of all are evenly spaced.
-    """
-    waiting: list[Features] = []
-    count = 0
-    for block in blocks:
-        waiting.append(block)
-        count += len(block)
-        while count > most:
-            features = np.concatenate(waiting) if len(waiting) > 1 else waiting[0]
-            earliest = most // 4
-            power = _log_power(features[earliest:most])
-            quietest = int(sliding_window_view(power, _PAUSE_FRAMES).sum(1).argmin())
-            end = (earliest + quietest + _PAUSE_FRAMES // 2) // stack * stack
-            yield features[:end]
-            waiting = [features[end:]]
-            count -= end
-    yield np.concatenate(waiting)
 
 
 def stack_frames(features: Features, stack: int) -> Features:
@@ -99,5 +119,5 @@ def stack_frames(features: Features, stack: int) -> Features:
     return filled.reshape(-1, stack * features.shape[1])
 
 
-def _log_power(features: Features) -> Features:
+def log_power(features: Features) -> Features:
     return np.log(np.exp(features, dtype=np.float64).sum(1))
