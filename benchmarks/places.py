@@ -11,7 +11,7 @@ DATA = Path(os.environ.get("SEQLOOM_DATA", "data")).resolve()
 
 REQUIREMENTS = {
     "eole": ["eole==0.6.4", "aiohttp", "torch==2.13.0"],
-    "faster-whisper": ["faster-whisper"],
+    "faster-whisper": ["faster-whisper", "av<17"],
     "mxnet": ["mxnet==1.9.1", "numpy==1.23.5"],
     "sentence-transformers": [
         "sentence-transformers==6.3.0",

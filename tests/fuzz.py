@@ -44,6 +44,9 @@ import seqloom.nn  # noqa: F401
 sys.modules.pop("configparser", None)  # so that it is imported anew, and instrumented
 INSTRUMENTED = ["seqloom", "configparser"]
 with atheris.instrument_imports(include=INSTRUMENTED, enable_loader_override=False):
+    from formats.test_documents import DOCUMENTS
+    from support import filler_of
+
     from seqloom import InputError
     from seqloom.formats.arpa import read_arpa
     from seqloom.formats.audio import corpora as layouts
@@ -54,6 +57,8 @@ with atheris.instrument_imports(include=INSTRUMENTED, enable_loader_override=Fal
     from seqloom.formats.documents import detect_layout, read_sentences
     from seqloom.formats.kaldi import locations
     from seqloom.formats.kinds import kind_of_lines
+    from seqloom.formats.messages.filler import Filler
+    from seqloom.formats.messages.memory import Memory
     from seqloom.formats.tables import Columns, read_every_row, read_table
     from seqloom.formats.tables import labels as label_cells
     from seqloom.formats.tables.delimited import table_rows
@@ -63,6 +68,7 @@ with atheris.instrument_imports(include=INSTRUMENTED, enable_loader_override=Fal
     from seqloom.formats.tables.writers import fill_table
     from seqloom.formats.tagged_records import TaggedRecords
     from seqloom.formats.text import read_lines
+    from seqloom.formats.translatable import open_document
     from seqloom.settings.resolve import resolve
     from seqloom.settings.toml import read_toml
     from seqloom.tasks.speech.acoustic.alignments import (
@@ -73,9 +79,9 @@ with atheris.instrument_imports(include=INSTRUMENTED, enable_loader_override=Fal
     from seqloom.tasks.speech.acoustic.cfg import read_cfg
     from seqloom.tasks.speech.acoustic.settings import AcousticSettings
     from seqloom.tasks.translation.settings import TransformerSettings
+    from seqloom.tasks.translation.text.masks import Masked
     from seqloom.tasks.translation.text.paragraphs import Splitter
     from seqloom.tasks.translation.text.span_rules import current_span_rules
-    from seqloom.tasks.translation.text.spans import Masked, SpanFinder
     from seqloom.tasks.translation.text.statistics import CorpusStatistics
 
 CFG = """# MXNet's speech example
@@ -320,7 +326,7 @@ def label_cases():
 def catalogue_cases():
     from formats import test_as_tools_write as tools
     from formats.test_catalogues import PAIRS
-    from support import bracketed
+    from support import filler_of
 
     def read(name):
         list(read_pairs(name, None, None))
@@ -328,7 +334,7 @@ def catalogue_cases():
     def fill(name):
         """What is written must be readable in its turn."""
         catalogue = open_catalogue(name)
-        content, _ = catalogue.filled(bracketed, "de")
+        content, _ = catalogue.filled(filler_of(kind=Filler, memory=Memory(catalogue.finished())))
         try:
             open_catalogue(name).merged_with(type(catalogue)(name, content))
         except InputError as error:
@@ -443,10 +449,25 @@ def annotation_cases():
     return cases
 
 
+def document_cases():
+    """A model that copies gives the file back, and what any other writes can be read again."""
+
+    def translate(name):
+        same, _ = open_document(name).filled(filler_of(list, ""))
+        assert same == Path(name).read_bytes()
+        Path(f"new-{name}").write_bytes(open_document(name).filled(filler_of(language="pl"))[0])
+        try:
+            list(open_document(f"new-{name}").units())
+        except InputError as error:
+            raise AssertionError("the translated file is faulty") from error
+
+    return cases_of(translate, DOCUMENTS)
+
+
 def span_cases():
     """A line that is copied for its translation must come back with all its spans."""
     rules, statistics = current_span_rules(), CorpusStatistics(scripts=("Latn",))
-    finder = SpanFinder([*rules.patterns, "scripts"], rules, statistics)
+    finder = rules.finder([*rules.patterns, "scripts"], statistics)
 
     def read(name):
         for line in read_lines(name):
@@ -465,6 +486,7 @@ TARGETS = {
     "catalogues": catalogue_cases,
     "cfg": cfg_cases,
     "conll": conll_cases,
+    "documents": document_cases,
     "filling": filling_cases,
     "kaldi": kaldi_cases,
     "labels": label_cases,

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,10 @@ from torch.testing import assert_close
 
 from seqloom.api.loading import open_model, ready_for_use
 from seqloom.errors import Interrupted
-from seqloom.formats.catalogues.filling import fill_file
+from seqloom.formats.filling import fill_file
+from seqloom.formats.messages.accelerators import Accelerators
+from seqloom.formats.messages.filler import Filler
+from seqloom.formats.messages.memory import Memory
 from seqloom.runs.checkpoints import newest_checkpoint, write_checkpoint
 from seqloom.runs.folder import RunFolder
 from seqloom.runs.weights import copy_of
@@ -108,9 +112,39 @@ def bracketed(lines):
     return [f"[{line}]" if line else "" for line in lines]
 
 
-def fill(path, output, translate=bracketed, language="de", **options):
-    """Fill a catalogue in without a model."""
-    return fill_file(path, output, lambda _: (language, translate), **options)
+class WithoutNotes(Filler):
+    def fill_for_review(self, messages):
+        return [replace(filling, notes=()) for filling in self.fill(messages)]
+
+
+def filler_of(translate=bracketed, language="de", kind=WithoutNotes, **options):
+    return kind(lambda lines: [(x, -0.5) for x in translate(lines)], language or "", **options)
+
+
+@dataclass
+class PretendModel:
+    translate: object
+    language: str
+    memory: tuple
+    kind: type
+    encoding = "utf-8"
+    columns = None
+
+    def languages(self, path, source, target):
+        return "en", self.language
+
+    def filler(self, target, finished, labels=None):
+        accelerators = None if labels is None else Accelerators.among(labels)
+        memory = Memory([*finished, *self.memory])
+        return filler_of(
+            self.translate, target, self.kind, memory=memory, accelerators=accelerators
+        )
+
+
+def fill(path, output, translate=bracketed, language="de", memory=(), notes=False, **options):
+    """Fill a file in without a model, and return the count of its new translations."""
+    model = PretendModel(translate, language, memory, Filler if notes else WithoutNotes)
+    return len(fill_file(path, output, model, **options))
 
 
 def launch(*words):

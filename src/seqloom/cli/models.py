@@ -68,7 +68,9 @@ def score(
 ) -> None:
     """Print each line's or record's log-probability. For translation: source, tab, target."""
     settings = {"batch.eval_size": batch_size} | parsed(overrides)
-    run, bundle = verb_and_bundle(model, "score_with_counts", device, settings, command="score")
+    run, bundle = verb_and_bundle(
+        model, "score_with_counts", device, settings, command="score", may_download=True
+    )
     field = getattr(bundle.settings.data, "field", "")
 
     def answer(lines: list[str], first: int) -> list[str]:

@@ -39,7 +39,7 @@ class Record:
         write_json(folder / self.file_name, asdict(self))
 
 
-def _is_small(pattern: str) -> str:
+def require_small(pattern: str) -> str:
     """A stranger's pattern must not fill the memory, as its least repeats are written out."""
     repeats = math.prod(max(int(x), 1) for x in regex.findall(r"\{\s*(\d{1,18})", pattern))
     if len(pattern) > _LONGEST_PATTERN or repeats > _MOST_REPEATS:
@@ -47,7 +47,7 @@ def _is_small(pattern: str) -> str:
     return pattern
 
 
-Pattern = Annotated[str, AfterValidator(_is_small)]
+Pattern = Annotated[str, AfterValidator(require_small)]
 
 
 @contextmanager

@@ -70,6 +70,19 @@ def code_of(name: str) -> str:
     return mentioned.pop() if len(mentioned) == 1 else ""
 
 
+def code_among(codes: Sequence[str], language: str) -> str:
+    """Find a language among codes of any standard, as in `deu_Latn`, or return nothing."""
+    own = [x for x in codes if is_language(re.split("[_-]", x)[0], language_part(language))]
+    exact = [x for x in codes if canonical(x) == canonical(language)]
+    in_script = [x for x in own if x.lower().endswith(_script_of(language))]
+    return next(iter(exact or in_script or own), "")
+
+
+def english_name(language: str) -> str:
+    names = Locale("en").languages
+    return next((names[x] for x in sorted(_names_of(language), key=len) if x in names), language)
+
+
 def is_language(name: str, language: str) -> bool:
     return plain_name(name) == plain_name(language) or language_part(name) in _names_of(language)
 
@@ -119,9 +132,9 @@ def _is_real(code: str) -> bool:
 
 
 def _script_of(code: str) -> str:
-    language, *rest = name_words(code)
+    language, *rest = name_words(code) or [""]
     likely = get_global("likely_subtags")
-    tags = likely.get(f"{language}_{rest[0].upper()}") or likely.get(language, "")
+    tags = likely.get("_".join([language, *map(str.upper, rest[:1])])) or likely.get(language, "")
     return next((x.lower() for x in (*rest, *tags.split("_")) if len(x) == 4), "")
 
 

@@ -1,5 +1,7 @@
 """Telling a Transformer where each token stands."""
 
+import math
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -12,6 +14,8 @@ from seqloom.kernels.cpu.simd import VECTOR_WIDTH
 from seqloom.kernels.devices import Tensors, kept_on, on_gpu, take
 from seqloom.kernels.gpu.fusion import Fused
 from seqloom.kernels.gpu.rotation import fused_rotation
+
+_REACH_STEP = 64  # whole blocks of the compiled loops, and few different tables
 
 
 def sinusoids(times: Indices, width: int, paired: bool = True) -> NDArray[np.float32]:
@@ -26,6 +30,26 @@ def plus_sinusoids(x: Tensor, times: Indices, paired: bool) -> Tensor:
     """Add `sinusoids` to (positions, width)."""
     table = kept_on(x.device, sinusoid_table, length_for(times), x.shape[1], paired)
     return x + take(table, times)
+
+
+def biases_by_distance(by_bucket: Tensor, longest: int, farthest: int, causal: bool) -> Tensor:
+    """Spread T5's biases, as (buckets, heads), over all distances in sequences of that length."""
+    reach = -(-longest // _REACH_STEP) * _REACH_STEP
+    buckets = kept_on(by_bucket.device, _buckets, reach, len(by_bucket), farthest, causal)
+    return by_bucket.detach()[buckets].T
+
+
+def _buckets(reach: int, count: int, farthest: int, causal: bool) -> Indices:
+    """Short distances have a bucket each, and longer ones share buckets that widen (Raffel et al.,
+    2020). Unless attention is causal, half of the buckets are for later keys."""
+    offsets = torch.arange(-reach, reach)
+    count = count if causal else count // 2
+    exact = count // 2
+    distances = offsets.abs()
+    widening = (distances.clamp(min=exact) / exact).log() / math.log(farthest / exact)
+    far = (exact + (widening * (count - exact)).long()).clamp(max=count - 1)
+    buckets = torch.where(distances < exact, distances, far)
+    return (buckets if causal else buckets + count * (offsets > 0)).numpy()
 
 
 def rotated(qkv: Tensor, times: Indices, heads: int) -> Tensor:

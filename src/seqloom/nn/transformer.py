@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from seqloom.data.layout import Ids, Indices, RowMajor
 from seqloom.kernels.cpu.kernel import compiles
 from seqloom.kernels.cpu.simd import VECTOR_WIDTH
+from seqloom.nn.layers import Linear
 from seqloom.nn.transformer_blocks import (
     BlockShape,
     CrossAttention,
@@ -72,7 +73,12 @@ class DecoderLayer(nn.Module):
         """Return what takes `step` fastest. The compiled layer works on only one thread."""
         shape = self.feed_forward.shape
         has_whole_blocks = shape.width // shape.heads % VECTOR_WIDTH == 0
-        is_plain = shape.activation is F.relu and not shape.attention_bias
+        is_plain = (
+            shape.activation is F.relu
+            and not (shape.attention_bias or shape.gated)
+            and shape.attention_width == shape.width
+            and isinstance(self.feed_forward.inner, Linear)  # and has no adapter
+        )
         if not (compiles(y) and has_whole_blocks and is_plain and torch.get_num_threads() == 1):
             return self
         from seqloom.kernels.cpu.decoder_step import CompiledLayer  # slow to import
@@ -113,7 +119,7 @@ class CachedDecoder:
         layers: list[Any] = list(decoder.layers)
         self.layers = [layer.for_search(memory) for layer in layers]
         self.memories = [layer.cross_attention.key_value(memory) for layer in layers]
-        self.caches = [memory.new_empty(0, 2 * memory.shape[1]) for _ in self.layers]
+        self.caches = [memory.new_empty(0, own.shape[1]) for own in self.memories]
         """Each layer's keys and values of self-attention, as (places, 2 x width)."""
         self.places = np.empty((len(sources.lengths), 0), np.int64)
         """Each hypothesis's places in the caches, as (hypotheses, length)."""

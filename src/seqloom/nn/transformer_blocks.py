@@ -19,7 +19,7 @@ from seqloom.kernels.devices import to_device
 from seqloom.kernels.gpu.stacks import replayed_layers
 from seqloom.nn.attention import attend, attend_at, attention_weights
 from seqloom.nn.layers import LayerNorm, Linear
-from seqloom.nn.positions import rotated, rotated_sequences
+from seqloom.nn.positions import biases_by_distance, rotated, rotated_sequences
 from seqloom.settings.recipe import AttentionModelSettings
 
 
@@ -37,6 +37,19 @@ class BlockShape:
     attention_bias: bool = False
     activation: Callable[[Tensor], Tensor] = F.relu
     epsilon: float = 1e-5
+    rms: bool = False
+    """Normalise by the root mean square alone, and have no biases in the feed-forward block."""
+    gated: bool = False
+    """Multiply the activation by a second projection (Shazeer, 2020)."""
+    head_size: int = 0
+    """Above 0, the heads together need not be as wide as the model."""
+    buckets: int = 0
+    farthest: int = 0
+    """T5's fixed biases of self-attention: their buckets, and the distance that they cover."""
+
+    @property
+    def attention_width(self) -> int:
+        return self.heads * self.head_size or self.width
 
     @classmethod
     def of(cls, settings: AttentionModelSettings, **choices: Any) -> Self:
@@ -52,7 +65,8 @@ class BlockShape:
 
     def norm(self, wanted: bool = True) -> nn.Module:
         """Make a layer normalisation or, if none is wanted, the identity."""
-        return LayerNorm(self.width, self.epsilon) if wanted else nn.Identity()
+        kind = nn.RMSNorm if self.rms else LayerNorm
+        return kind(self.width, self.epsilon) if wanted else nn.Identity()
 
 
 class Sublayer(nn.Module):
@@ -83,13 +97,18 @@ class Attention(Sublayer):
     """Multi-head attention. A subclass makes the queries, keys and values."""
 
     def __init__(self, shape: BlockShape) -> None:
-        super().__init__(shape, shape.width, shape.attention_bias)
+        super().__init__(shape, shape.attention_width, shape.attention_bias)
 
     def attend(
-        self, inputs: Sequence[Tensor], queries: RowMajor, keys: RowMajor, causal: bool = False
+        self,
+        inputs: Sequence[Tensor],
+        queries: RowMajor,
+        keys: RowMajor,
+        causal: bool = False,
+        biases: Tensor | None = None,
     ) -> Tensor:
         rate = self.shape.attention_dropout if self.training else 0.0
-        return attend(inputs, queries, keys, self.shape.heads, causal, rate)
+        return attend(inputs, queries, keys, self.shape.heads, causal, rate, biases=biases)
 
 
 class SelfAttention(Attention):
@@ -97,7 +116,14 @@ class SelfAttention(Attention):
 
     def __init__(self, shape: BlockShape) -> None:
         super().__init__(shape)
-        self.qkv = Linear(shape.width, 3 * shape.width, shape.attention_bias)
+        self.qkv = Linear(shape.width, 3 * shape.attention_width, shape.attention_bias)
+        if shape.buckets:
+            self.by_bucket = nn.Parameter(torch.zeros(shape.buckets, shape.heads), False)
+
+    def biases(self, longest: int, causal: bool = True) -> Tensor | None:
+        if not self.shape.buckets:
+            return None
+        return biases_by_distance(self.by_bucket, longest, self.shape.farthest, causal)
 
     def forward(
         self, x: Tensor, layout: RowMajor, causal: bool = False, cache: Tensor | None = None
@@ -106,8 +132,9 @@ class SelfAttention(Attention):
         qkv = self.qkv(self.branch_input(x))
         inputs = rotated_sequences(qkv, layout, self.shape.heads) if self.shape.rotary else (qkv,)
         if cache is not None:
-            cache[: len(qkv)] = torch.cat(inputs, dim=1)[:, self.shape.width :]
-        return self.add_branch(x, self.attend(inputs, layout, layout, causal))
+            cache[: len(qkv)] = torch.cat(inputs, dim=1)[:, self.shape.attention_width :]
+        biases = self.biases(layout.longest, causal)
+        return self.add_branch(x, self.attend(inputs, layout, layout, causal, biases))
 
     def step(self, x: Tensor, cache: Tensor, places: Indices) -> Tensor:
         """Attend from one new position in each row of `x`, which is (rows, width).
@@ -118,10 +145,11 @@ class SelfAttention(Attention):
         qkv = self.qkv(self.branch_input(x))
         if self.shape.rotary:
             qkv = rotated(qkv, np.full(len(x), places.shape[1] - 1), self.shape.heads)
-        q, keys_values = qkv.tensor_split([self.shape.width], dim=1)
+        q, keys_values = qkv.tensor_split([self.shape.attention_width], dim=1)
         cache.index_copy_(0, to_device(places[:, -1], x.device), keys_values.to(cache.dtype))
         k, v = cache.chunk(2, dim=1)
-        return self.add_branch(x, attend_at(q, k, v, places, self.shape.heads))
+        biases = self.biases(places.shape[1])
+        return self.add_branch(x, attend_at(q, k, v, places, self.shape.heads, biases))
 
 
 class CrossAttention(Attention):
@@ -129,8 +157,8 @@ class CrossAttention(Attention):
 
     def __init__(self, shape: BlockShape) -> None:
         super().__init__(shape)
-        self.query = Linear(shape.width, shape.width, shape.attention_bias)
-        self.key_value = Linear(shape.width, 2 * shape.width, shape.attention_bias)
+        self.query = Linear(shape.width, shape.attention_width, shape.attention_bias)
+        self.key_value = Linear(shape.width, 2 * shape.attention_width, shape.attention_bias)
 
     def forward(self, x: Tensor, keys_values: Tensor, queries: RowMajor, keys: RowMajor) -> Tensor:
         """`keys_values` is what `key_value` makes of the memory: (source positions, 2 x width)."""
@@ -141,7 +169,7 @@ class CrossAttention(Attention):
         self, x: Tensor, keys_values: Tensor, queries: RowMajor, keys: RowMajor, heads: int
     ) -> Tensor:
         """Return the attention of that many first heads, as (sequences, heads, queries, keys)."""
-        size = self.shape.width // self.shape.heads * heads
+        size = self.shape.attention_width // self.shape.heads * heads
         bias = None if self.query.bias is None else self.query.bias[:size]
         q = linear(self.branch_input(x), self.query.weight[:size], bias)
         return attention_weights(q, keys_values[:, :size], queries, keys, heads)
@@ -151,11 +179,14 @@ class FeedForward(Sublayer):
     """Two linear layers with an activation between them, at each position on its own."""
 
     def __init__(self, shape: BlockShape) -> None:
-        super().__init__(shape, shape.ffn, bias=True)
-        self.inner = Linear(shape.width, shape.ffn)
+        super().__init__(shape, shape.ffn, bias=not shape.rms)
+        self.inner = Linear(shape.width, shape.ffn * (1 + shape.gated), bias=not shape.rms)
 
     def forward(self, x: Tensor) -> Tensor:
         activation = self.shape.activation
+        if self.shape.gated:
+            gate, values = self.inner(self.branch_input(x)).chunk(2, dim=1)
+            return self.add_branch(x, activation(gate) * values)
         if activation is F.relu:  # the product applies it, before it writes its result
             return self.add_branch(x, self.inner(self.branch_input(x), rectify=True))
         return self.add_branch(x, activation(self.inner(self.branch_input(x))))

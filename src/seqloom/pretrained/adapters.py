@@ -21,8 +21,9 @@ class LoRA(nn.Module):
         self.lora_a = nn.Parameter(drawn.to(self.weight))
         self.lora_b = nn.Parameter(self.weight.new_zeros(outputs, rank))
 
-    def forward(self, x: Tensor) -> Tensor:
-        return linear(x, self.weight, self.bias) + linear(linear(x, self.lora_a), self.lora_b)
+    def forward(self, x: Tensor, rectify: bool = False) -> Tensor:
+        y = linear(x, self.weight, self.bias) + linear(linear(x, self.lora_a), self.lora_b)
+        return y.relu() if rectify else y
 
 
 def add_lora(body: nn.Module, rank: int, seed: int) -> None:

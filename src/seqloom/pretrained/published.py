@@ -21,6 +21,21 @@ _CARD_BYTES = 1 << 16
 _LICENCE = re.compile(r"""^license:\s*(?:- )?["']?([\w.+-]{1,80})""", re.MULTILINE)
 _WHOLE, _SHARDS = "model.safetensors", "model-*-of-*.safetensors"
 
+BART_NAMES = {
+    r"coder\.norm": "coder.layer_norm",
+    r"\.(self_)?attention\.": ".self_attn.",
+    r"cross_attention": "encoder_attn",
+    r"attn\.norm": "attn_layer_norm",
+    r"attn\.qkv": "attn.{q,k,v}_proj",
+    r"attn\.query": "attn.q_proj",
+    r"attn\.key_value": "attn.{k,v}_proj",
+    r"attn\.out": "attn.out_proj",
+    r"feed_forward\.norm": "final_layer_norm",
+    r"feed_forward\.inner": "fc1",
+    r"feed_forward\.out": "fc2",
+}
+"""For `renamed`: the names of our blocks' weights in BART, and in the models that follow it."""
+
 
 @dataclass(frozen=True)
 class Origin(Record):

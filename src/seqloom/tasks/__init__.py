@@ -28,6 +28,7 @@ PUBLISHED = {
         ["bert", "distilbert", "roberta", "xlm-roberta", "mpnet", "modernbert"],
         "encoder.exchange.from_transformers",
     ),
+    **dict.fromkeys(["t5", "marian", "m2m_100"], "translation.exchange"),
     "wav2vec2": "speech.ctc.exchange",
     "whisper": "speech.whisper.exchange",
 }

@@ -21,9 +21,9 @@ from seqloom.search.beam import beam_search
 from seqloom.search.constraints import FREE, Constraints
 from seqloom.tasks.translation.settings import SpanKind
 from seqloom.tasks.translation.text.glossary import Glossary
+from seqloom.tasks.translation.text.masks import MARK, Masked
 from seqloom.tasks.translation.text.paragraphs import Splitter
 from seqloom.tasks.translation.text.span_rules import current_span_rules
-from seqloom.tasks.translation.text.spans import MARK, Masked, SpanFinder
 from seqloom.tasks.translation.text.statistics import CorpusStatistics
 from seqloom.tasks.translation.text.tokenizer import SENTINELS, PairTokenizer
 
@@ -33,7 +33,7 @@ both = pytest.mark.parametrize("name", ["transformer", "gnmt"])
 KINDS = get_args(SpanKind)
 LATIN = CorpusStatistics(scripts=("Latn",))
 RULES = current_span_rules()
-FINDER = SpanFinder(KINDS, RULES, LATIN)
+FINDER = RULES.finder(KINDS, LATIN)
 VOCABULARY = SubwordsOrBytes.learn(sentences(100, 0), 40)
 CASES = {
     "Halo %s, Anda punya %d pesan baru dari {name}.": ["%s", "%d", "{name}"],
@@ -70,7 +70,7 @@ def test_spans_are_found(line, spans):
 
 
 def test_a_link_ends_where_unspaced_text_goes_on():
-    finder = SpanFinder(KINDS, RULES, CorpusStatistics(scripts=("Hani", "Latn")))
+    finder = RULES.finder(KINDS, CorpusStatistics(scripts=("Hani", "Latn")))
     masked = finder.mask("见https://a.org/b获取，或https://a.org/wiki/東京。")
     assert [span.text for span in masked.spans] == ["https://a.org/b", "https://a.org/wiki/東京"]
 
@@ -148,7 +148,7 @@ def test_a_line_of_nothing_but_spans_stays_as_it_is(trained):
     "statistics", [CorpusStatistics(), CorpusStatistics(scripts=("Latn",), rewritten=(".",))]
 )
 def test_numbers_go_to_a_model_whose_corpus_translates_them(statistics):
-    assert SpanFinder(KINDS, RULES, statistics).needs_translating(Masked("3.14"))
+    assert RULES.finder(KINDS, statistics).needs_translating(Masked("3.14"))
 
 
 def test_passages_are_no_longer_than_the_pairs_that_were_trained_on(train, tmp_path):
@@ -193,7 +193,7 @@ def test_constrained_search_finds_just_the_allowed_hypotheses(seed):
 
 def test_a_number_that_the_corpus_rewrites_is_left_to_the_model():
     pairs = [("costs 1,500.5 in 2020 at 10:30", "kostet 1.500,5 im Jahr 2020 um 10:30")]
-    finder = SpanFinder(KINDS, RULES, CorpusStatistics.learn(pairs, "en"))
+    finder = RULES.finder(KINDS, CorpusStatistics.learn(pairs, "en"))
     found = finder.mask("2,400 and 17.25 in 1999 at 11:45").spans
     assert [span.text for span in found] == ["1999", "11:45"]
 
@@ -226,7 +226,7 @@ def test_terms_match_whole_words_and_the_longest_wins():
     line = "Dog, dogs, red  dog, it, IT, C++ 見東京都 ISO 9001 http://a.org/dog"
     found = [span.text for span in FINDER.mask(line, glossary).spans]
     assert found == ["Hund", "Fuchs", "EDV", "C++", "見東京都", "Norm", "http://a.org/dog"]
-    finder = SpanFinder(KINDS, RULES, CorpusStatistics(scripts=("Hani",)))
+    finder = RULES.finder(KINDS, CorpusStatistics(scripts=("Hani",)))
     assert [span.text for span in finder.mask("見東京都", glossary).spans] == ["Tokio"]
 
 
@@ -319,5 +319,5 @@ def test_the_nbest_list_of_a_paragraph_has_the_best_sums(trained):
     ],
 )
 def test_lines_are_cut_to_what_the_corpus_has(statistics, line, wanted):
-    masked = SpanFinder(KINDS, RULES, statistics).mask(line)
+    masked = RULES.finder(KINDS, statistics).mask(line)
     assert [x.text for x in Splitter(statistics, "en", 16, True).split(masked)] == wanted

@@ -3,7 +3,7 @@
 import io
 import struct
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -23,12 +23,17 @@ from seqloom.settings.data import VOCABULARY_LIMIT
 SPACE = "\u2581"
 """What stands for a space in a piece."""
 
+LONGEST_PIECE = 100
+"""In bytes, so that a serialised piece's length is one byte."""
+
+_FILE = "sentencepiece.model"
 _LEARNED_BYTES = 4192  # SentencePiece learns nothing from a longer line
 _UNKNOWN_TEXT = " <unk> "
 _CONTROL_BYTES = (*range(0x20), 0x7F)
 
 # A model is a protocol buffer, and joining two of those merges them. These are parts of one.
-_CONTROL_TYPE = b"\x18\x03"
+_UNKNOWN_TYPE, _CONTROL_TYPE, _UNUSED_TYPE = b"\x18\x02", b"\x18\x03", b"\x18\x05"
+_MERGES = b"\x12\x02\x18\x02"  # byte-pair encoding, and not a unigram model
 _KEEP_SPACES = b"\x1a\x04\x18\x00\x20\x00"  # neither add_dummy_prefix nor remove_extra_whitespaces
 
 
@@ -42,6 +47,7 @@ class Subwords(Tokenizer):
         self._processor = SentencePieceProcessor(model_proto=model)
         ids = range(len(self._processor))
         self.symbols = self._processor.id_to_piece(list(ids))
+        self.unknown_id, self.end_id = self._processor.unk_id(), self._processor.eos_id()
         self.byte_ids = list(filter(self._processor.is_byte, ids))
         """The id of each byte, if the vocabulary falls back to them."""
         self.controls = {self.symbols[x]: x for x in ids if self._processor.is_control(x)}
@@ -86,15 +92,33 @@ class Subwords(Tokenizer):
         return cls(model.getvalue())
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
-        path = folder / "sentencepiece.model"
+    def assembled(
+        cls, symbols: Sequence[str], scores: Mapping[str, float], controls: Set[str], merges: bool
+    ) -> Self:
+        """Make one that has another tokenizer's ids. It never cuts out a piece without a score."""
+
+        def piece(symbol: str) -> bytes:
+            if symbol == "<unk>" or symbol in controls:
+                return _serialised_piece(
+                    symbol, _UNKNOWN_TYPE if symbol == "<unk>" else _CONTROL_TYPE
+                )
+            if symbol in scores or len(symbol) == 1:
+                return _serialised_piece(symbol, score=scores.get(symbol, lowest))
+            return _serialised_piece(symbol, _UNUSED_TYPE)
+
+        lowest = min(scores.values(), default=0)
+        return cls(b"".join(map(piece, symbols)) + _MERGES * merges)
+
+    @classmethod
+    def load(cls, folder: Path, name: str = _FILE) -> Self:
+        path = folder / name
         try:
             return cls(path.read_bytes())
         except (OSError, RuntimeError, ValueError) as error:
             raise InputError(f"cannot read {path}: {error}") from error
 
-    def save(self, folder: Path) -> None:
-        (folder / "sentencepiece.model").write_bytes(self._model)
+    def save(self, folder: Path, name: str = _FILE) -> None:
+        (folder / name).write_bytes(self._model)
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
         lines = list(map(single_spaced, lines))
@@ -191,12 +215,11 @@ def _without_rarest_characters(lines: list[str], keep: int) -> list[str]:
     return [line.translate(blanks) for line in lines]
 
 
-def _serialised_piece(symbol: str, kind: bytes = b"") -> bytes:
+def _serialised_piece(symbol: str, kind: bytes = b"", score: float = -VOCABULARY_LIMIT) -> bytes:
     """Write a model that has only this piece.
 
     The piece is field 1 of the model, and has its text in field 1 and its score in field 2.
     """
     text = symbol.encode()
-    score = b"\x15" + struct.pack("<f", -VOCABULARY_LIMIT)
-    piece = b"\x0a" + bytes([len(text)]) + text + score + kind
+    piece = b"\x0a" + bytes([len(text)]) + text + b"\x15" + struct.pack("<f", score) + kind
     return b"\x0a" + bytes([len(piece)]) + piece

@@ -31,7 +31,7 @@ def read_subtitles(content: str, path: str) -> list[Tier]:
     for number, line in enumerate(lines, 1):
         # The library would take faulty times for more text of the cue before.
         try:
-            is_faulty = _CLOCK.search(line) and not parse(line, form) and _ARROW.match(line)
+            is_faulty = bool(_CLOCK.search(line) and not parse(line, form) and _ARROW.match(line))
         except ValueError:
             is_faulty = True
         if is_faulty:

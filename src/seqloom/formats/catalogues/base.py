@@ -3,7 +3,7 @@
 import codecs
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -12,16 +12,17 @@ import webencodings
 from seqloom.errors import InputError
 from seqloom.files import PathLike
 from seqloom.formats.languages import are_different, common_names, language_part
+from seqloom.formats.messages.filler import Filler
+from seqloom.formats.messages.message import Filling, Finished
 from seqloom.formats.text import open_bytes
 
-Translate = Callable[[list[str]], list[str]]
+NOTE_AUTHOR = "seqloom"
 
 CATALOGUE_BYTES = 1 << 27
 """The size of the largest PO or XLIFF file, which is held whole. TMX is read as a stream."""
 
 _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _CODE_IN_NAME = re.compile(r"(?:^|\.)([a-z]{2}(?:[-_][A-Z]\w{1,3})?)\.(?:po|xlf|xliff)\b")
-_BREAK = re.compile(r"(\n|\t| {3,})")  # between lines, or between columns
 
 
 class Variant(NamedTuple):
@@ -58,8 +59,15 @@ class Catalogue(ABC):
     def units(self) -> Iterator[Unit]: ...
 
     @abstractmethod
-    def filled(self, translate: Translate, language: str | None) -> tuple[bytes, int]:
-        """Return its content with the missing translations, marked for review, and their count."""
+    def sources(self) -> Iterator[str]: ...
+
+    @abstractmethod
+    def finished(self) -> Iterator[Finished]:
+        """Yield its translations exactly as they are, for a memory."""
+
+    @abstractmethod
+    def filled(self, filler: Filler) -> tuple[bytes, list[Filling]]:
+        """Return its content with the missing translations, and what each such entry got."""
 
     def merged_with(self, earlier: Self) -> Self:
         """Return a catalogue that has these messages, and what people wrote in an earlier one."""
@@ -122,21 +130,3 @@ def language_of_name(path: PathLike) -> str:
     named = _CODE_IN_NAME.search(Path(path).name)
     code = named[1] if named and language_part(named[1]) in common_names() else ""
     return language_of_folder(path) or code
-
-
-def translate_keeping_spaces(
-    texts: Sequence[str], translate: Translate, keeps_lines: Sequence[bool]
-) -> list[str]:
-    """Translate texts, leaving the white space around each and, where asked, inside it."""
-    pieces_by_text = [
-        _BREAK.split(text) if by_line else [text]
-        for text, by_line in zip(texts, keeps_lines, strict=True)
-    ]
-    cores = list(dict.fromkeys(part.strip() for parts in pieces_by_text for part in parts))
-    translations = dict(zip(cores, translate(cores), strict=True))
-
-    def translated(part: str) -> str:
-        core = part.strip()
-        return part.replace(core, translations[core] or core, 1)
-
-    return ["".join(map(translated, parts)) for parts in pieces_by_text]

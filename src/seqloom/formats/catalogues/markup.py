@@ -108,11 +108,16 @@ def runs_of(segment: Any, scopes: Scopes | None = None) -> Iterator[TextRun]:
 
 def text_of(segment: Any) -> str:
     """Return a segment as text to train on, with stand-ins for its codes."""
-    parts = (
-        run.text if name_of(run.node) in _ANNOTATIONS else run.stand_in + run.text
-        for run in runs_of(segment)
-    )
-    return normalise_text("".join(parts))
+    return normalise_text(exact_text_of(segment))
+
+
+def exact_text_of(segment: Any) -> str:
+    return "".join(run.stand_in * is_code(run) + run.text for run in runs_of(segment))
+
+
+def is_code(run: TextRun) -> bool:
+    """Tell whether the tag before it is one that both languages must have."""
+    return bool(run.stand_in) and name_of(run.node) not in _ANNOTATIONS
 
 
 def _label(node: Any) -> str:

@@ -13,14 +13,15 @@ from babel.messages.plurals import get_plural
 
 from seqloom.errors import InputError
 from seqloom.formats.catalogues.base import (
+    NOTE_AUTHOR,
     Catalogue,
-    Translate,
     Unit,
     Variant,
     language_of_folder,
-    translate_keeping_spaces,
 )
 from seqloom.formats.catalogues.po_syntax import OBSOLETE, Entry, parse_entries, string_literal
+from seqloom.formats.messages.filler import Filler
+from seqloom.formats.messages.message import Filling, Finished, Message
 from seqloom.formats.text import normalise_text
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
@@ -32,6 +33,9 @@ _PLURAL_RULE = re.compile(r"\bplural\s*=\s*([^;]+)")
 _UNSET_PLURALS = "nplurals=INTEGER; plural=EXPRESSION;"
 _USUAL_PLURALS = "nplurals=2; plural=(n != 1);"
 _COUNTS = range(200)
+_NOTE = f"# {NOTE_AUTHOR}: "
+_CREDITS = re.compile(r"translator[-_]credits|(?:NAME|EMAIL) OF TRANSLATORS")
+"""GNOME's and KDE's places for the translators' own names, which no model knows."""
 
 
 class POFile(Catalogue):
@@ -60,26 +64,40 @@ class POFile(Catalogue):
             if not pairs:
                 yield Unit(entry.start + 1, ())
 
-    def filled(self, translate: Translate, language: str | None) -> tuple[bytes, int]:
+    def sources(self) -> Iterator[str]:
+        return (entry.text("msgid") for entry in self._entries)
+
+    def finished(self) -> Iterator[Finished]:
+        for entry in self._all:
+            if entry.text("msgid") and not entry.fault and "fuzzy" not in entry.flags:
+                forms = entry.forms
+                for message, form in zip(self._messages_of(entry, len(forms)), forms, strict=True):
+                    yield Finished(message, form, entry.is_obsolete)
+
+    def filled(self, filler: Filler) -> tuple[bytes, list[Filling]]:
         self._refuse_faulty_entries()
         lines = list(self._lines)
         lacks_plurals = "plural-forms" not in self._header
-        self._complete_template(lines, language)
-        wanted = ((entry, self._wanted_forms(entry)) for entry in self._entries)
-        missing = [(entry, forms) for entry, forms in wanted if not all(forms)]
-        sources = [
-            source
-            for entry, forms in missing
-            for source, form in zip(self._sources_of(entry, len(forms)), forms, strict=True)
-            if not form
-        ]
-        translations = iter(translate_keeping_spaces(sources, translate, [True] * len(sources)))
-        for entry, forms in missing:
-            self._put_forms(lines, entry, [form or next(translations) for form in forms])
-            self._mark_fuzzy(lines, entry)
-        if lacks_plurals and any(entry.is_plural for entry, _ in missing):
+        self._complete_template(lines, filler.language)
+        missing = []
+        for entry in self._entries:
+            forms = self._wanted_forms(entry)
+            own = {} if all(forms) else dict(enumerate(self._messages_of(entry, len(forms))))
+            is_credits = any(_CREDITS.fullmatch(part or "") for part in entry.key)
+            if own and (not is_credits or filler.memory.recall(own[0])):
+                missing.append((entry, forms, {n: x for n, x in own.items() if not forms[n]}))
+        found = iter(filler.fill_for_review([x for *_, own in missing for x in own.values()]))
+        worst = []
+        for entry, forms, own in missing:
+            fillings = {number: next(found) for number in own}
+            self._put_forms(lines, entry, [x or fillings[n].text for n, x in enumerate(forms)])
+            worst.append(max(fillings.values(), key=lambda x: (x.needs_review, not x.is_recalled)))
+            if worst[-1].needs_review:
+                self._mark_fuzzy(lines, entry)
+            self._put_notes(lines, entry, [note for x in fillings.values() for note in x.notes])
+        if lacks_plurals and any(entry.is_plural for entry, _, _ in missing):
             self._declare_plurals(lines)
-        return self._encode("".join(lines)), len(missing)
+        return self._encode("".join(lines)), worst
 
     def _merged_content(self, earlier: Self) -> bytes:
         """Add to the earlier file the messages that it lacks, and revive its obsolete ones."""
@@ -190,6 +208,23 @@ class POFile(Catalogue):
         is_alike = all(singular.count(x) == plural.count(x) for x in "%{")
         has_singular = count > 1 and (is_alike or forms[1] not in forms[2:])
         return [singular if has_singular and form == forms[1] else plural for form in range(count)]
+
+    def _messages_of(self, entry: Entry, count: int) -> list[Message]:
+        context, key = entry.text("msgctxt"), entry.text("msgid")
+        return [
+            Message(text, (), context, str(form) * entry.is_plural, key, keeps_lines=True)
+            for form, text in enumerate(self._sources_of(entry, count))
+        ]
+
+    def _put_notes(self, lines: list[str], entry: Entry, notes: Sequence[str]) -> None:
+        """Add them to the translators' comments, in the place of any earlier ones of ours."""
+        comments = range(entry.first_line, entry.start)
+        for number in comments:
+            lines[number] = "" if lines[number].startswith(_NOTE) else lines[number]
+        place = next((i for i in comments if self._lines[i].lstrip()[1:2].strip()), entry.start)
+        text = "".join(_NOTE + note + self._newline for note in dict.fromkeys(notes))
+        codec = self._encoding.codec_info.name
+        lines[place] = text.encode(codec, "replace").decode(codec) + lines[place]
 
     def _put_forms(self, lines: list[str], entry: Entry, forms: Sequence[str]) -> None:
         """Write an entry's new forms. Those that it had keep their very lines."""

@@ -2,10 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from copy import deepcopy
 from io import BytesIO
-from itertools import groupby
 from typing import Any, Self
 
 from lxml import etree
@@ -13,30 +12,23 @@ from lxml import etree
 from seqloom.errors import InputError, first_few, log
 from seqloom.formats.catalogues.base import (
     Catalogue,
-    Translate,
     Unit,
     Variant,
-    translate_keeping_spaces,
 )
 from seqloom.formats.catalogues.markup import (
-    XML,
-    Scopes,
-    TextRun,
     children,
+    exact_text_of,
     name_of,
     parsing,
     refuse_entities,
-    runs_of,
     text_of,
 )
-from seqloom.formats.catalogues.xliff_segments import segments_in, start_targets
+from seqloom.formats.catalogues.xliff_segments import segments_in
+from seqloom.formats.catalogues.xliff_targets import fill_segments, whole_message
 from seqloom.formats.languages import canonical
+from seqloom.formats.messages.filler import Filler
+from seqloom.formats.messages.message import Filling, Finished
 
-_OPENING = re.compile(r"<\w+>|<(bpt|bx|sc|sm|xSTART).*")  # the last is Angular's
-_CLOSING = re.compile(r"</.*|<(ept|ex|ec|em|xCLOSE).*")
-"""The stand-ins of the tags that open a stretch of text, and of those that close it."""
-_MOST_ENCLOSING = 8
-_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _PROLOG = re.compile(r"(?s)(?:\s|<\?.*?\?>|<!--.*?-->|<!DOCTYPE(?:[^\[>]|\[.*?\])*>)*")
 _UP_TO_EPILOG = re.compile(r"(?si).*</(?:[\w.-]+:)?xliff\s*>")
 
@@ -64,7 +56,15 @@ class XliffFile(Catalogue):
             variants = list(map(Variant, segment.languages(), map(text_of, sides)))
             yield Unit(segment.element.sourceline, variants)
 
-    def filled(self, translate: Translate, language: str | None) -> tuple[bytes, int]:
+    def sources(self) -> Iterator[str]:
+        return (text_of(segment.source) for segment in self._segments)
+
+    def finished(self) -> Iterator[Finished]:
+        for segment in self._segments:
+            if segment.is_finished:
+                yield Finished(whole_message(segment), exact_text_of(segment.target))
+
+    def filled(self, filler: Filler) -> tuple[bytes, list[Filling]]:
         missing = [segment for segment in self._segments if segment.is_missing]
         sources = sorted({canonical(x.languages()[0]) for x in missing} - {""})
         for word, codes in ("for", self._languages), ("from", sources):
@@ -80,15 +80,11 @@ class XliffFile(Catalogue):
                 first_few([segment.element.sourceline for segment in empty]),
             )
         if not missing:
-            return self.content, 0
-        by_element = groupby(missing, key=lambda segment: segment.element)
-        started = (target for _, own in by_element for target in start_targets(list(own)))
-        targets = [_runs_to_translate(x, y.scopes) for x, y in zip(started, missing, strict=True)]
-        keeps_lines = [segment.inherited(f"{XML}space") == "preserve" for segment in missing]
-        _translate_runs(targets, translate, keeps_lines)
-        if missing[0].is_version_2 and not self._root.get("trgLang"):
-            self._root.set("trgLang", (language or "und").replace("_", "-"))  # targets require it
-        return self._serialised(), len(missing)
+            return self.content, []
+        fillings = fill_segments(missing, filler)
+        if missing[0].is_version_2 and not self._root.get("trgLang"):  # targets require it
+            self._root.set("trgLang", (filler.language or "und").replace("_", "-"))
+        return self._serialised(), fillings
 
     def _merged_content(self, earlier: Self) -> bytes:
         """Put each of the earlier units that has work in it in the place of the same one of ours.
@@ -176,55 +172,3 @@ def _progress(unit: Any) -> int:
         ),
         default=0,
     )
-
-
-def _runs_to_translate(target: Any, scopes: Scopes) -> list[TextRun]:
-    """Leave out protected text, for which one tag stands, and the tags around the whole text."""
-    runs: list[TextRun] = []
-    follows_protected = False
-    for run in runs_of(target, dict(scopes)):
-        if not run.is_protected:
-            runs.append(run._replace(stand_in="<x/>") if follows_protected else run)
-        follows_protected = run.is_protected
-    for _ in range(_MOST_ENCLOSING):
-        runs = runs[1:-1] if _is_enclosed(runs) else runs
-    return [run._replace(stand_in="") for run in runs[:1]] + runs[1:]
-
-
-def _is_enclosed(runs: Sequence[TextRun]) -> bool:
-    """Tell whether the first tag is closed by the last, with no text outside the two."""
-    if len(runs) < 3 or (runs[0].text + runs[-1].text).strip():
-        return False
-    depth = 0
-    for run in runs[1:]:
-        depth += bool(_OPENING.fullmatch(run.stand_in)) - bool(_CLOSING.fullmatch(run.stand_in))
-        if depth <= 0:
-            return run is runs[-1]
-    return False
-
-
-def _translate_runs(
-    targets: Sequence[Sequence[TextRun]], translate: Translate, keeps_lines: Sequence[bool]
-) -> None:
-    """Replace the text between each target's inline tags, which stay as they are."""
-    texts = ["".join(run.stand_in + run.text for run in runs) for runs in targets]
-    translations = translate_keeping_spaces(texts, translate, keeps_lines)
-    for runs, translation, by_line in zip(targets, translations, keeps_lines, strict=True):
-        parts = _between_stand_ins(translation, runs) if runs else []
-        if parts is None:  # the model does not protect tags, so each run goes on its own
-            parts = translate_keeping_spaces(
-                [run.text for run in runs], translate, [by_line] * len(runs)
-            )
-        for run, part in zip(runs, parts, strict=True):
-            setattr(run.node, run.attribute, _NOT_IN_XML.sub("", part) or None)
-
-
-def _between_stand_ins(translation: str, runs: Sequence[TextRun]) -> list[str] | None:
-    """Cut a translation at the stand-ins, if it has them all in their order."""
-    parts = []
-    for run in runs[1:]:
-        part, found, translation = translation.partition(run.stand_in)
-        if not found:
-            return None
-        parts.append(part)
-    return [*parts, translation]

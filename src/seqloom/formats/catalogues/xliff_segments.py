@@ -3,7 +3,6 @@
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,7 +13,6 @@ from seqloom.formats.catalogues.markup import (
     XML,
     Scopes,
     child,
-    children,
     name_of,
     runs_of,
     text_of,
@@ -37,9 +35,7 @@ _STATUSES = {
 }
 """What tools write in place of a state: attributes without their namespaces, and for each the
 states that its values stand for."""
-_FOR_REVIEW_1 = {"state": "needs-review-translation", "state-qualifier": "mt-suggestion"}
-_FOR_REVIEW_2 = {"state": "translated", "subState": "seqloom:needs-review"}
-_FOR_REVIEW_IN_TRADOS = {"conf": "Draft", "origin": "mt"}
+NEEDS_REVIEW = "seqloom:needs-review"
 
 
 @dataclass(frozen=True)
@@ -72,7 +68,7 @@ class Segment:
     @property
     def is_ours(self) -> bool:
         """Tell whether we filled it in, in XLIFF 2, and nobody has reviewed it."""
-        return self.state == "translated" and self._stated("subState") == _FOR_REVIEW_2["subState"]
+        return self.state == "translated" and self._stated("subState") == NEEDS_REVIEW
 
     @property
     def is_settled(self) -> bool:
@@ -107,7 +103,7 @@ class Segment:
             return False
         if _has_words(self.source) and not _has_words(self.target):
             return False
-        if not all(text_of(x).strip() for x in _sentences_in(self.target).values()):
+        if not all(text_of(x).strip() for x in sentences_in(self.target).values()):
             return False
         if self.is_version_2:
             return not self.is_ours
@@ -163,50 +159,12 @@ def segments_in(parent: Any) -> Iterator[Segment]:
                 yield segment
 
 
-def start_targets(segments: Sequence[Segment]) -> list[Any]:
-    """Give segments of one element targets that are copies of their sources, marked for review."""
-    first = segments[0]
-    element = first.element
-    original = _segmented_source(element)
-    if (target := child(element, "target")) is None:
-        target = etree.Element(child(element, "source").tag.removesuffix("source") + "target")
-        before = original.getprevious()
-        target.tail = original.tail
-        original.tail = element.text if before is None else before.tail
-        original.addnext(target)
-        if space := original.get(f"{XML}space"):
-            target.set(f"{XML}space", space)
-    if first.is_version_2:
-        element.attrib.update(_FOR_REVIEW_2)
-    else:
-        target.attrib.update(_FOR_REVIEW_1)
-    for definition in (x for segment in segments for x in segment.definitions):
-        definition.attrib.update(_FOR_REVIEW_IN_TRADOS)
-    if first.sentence is None:
-        return [_copied_into(target, original)]
-    if not (marks := _sentences_in(target)):
-        marks = _sentences_in(_copied_into(target, original))
-        for mark in marks.values():
-            if mark.get("translate") != "no":
-                mark.text, mark[:] = None, []
-    outside = {x.get("id") for x in children(target, "x")}
-    for segment in segments:
-        if segment.sentence not in marks:
-            marks[segment.sentence] = _add_sentence(target, segment.source, marks)
-        mark = _copied_into(marks[segment.sentence], segment.source)
-        for code in children(mark, "x"):
-            if code.get("id") in outside:  # Trados may have moved it out of the target's sentence
-                code.tag = "moved"
-        etree.strip_tags(mark, "moved")
-    return [marks[segment.sentence] for segment in segments]
-
-
 def _by_sentence(whole: Segment) -> list[Segment]:
     """Divide a unit as its source is marked, unless its translation does not keep to that."""
-    original = _segmented_source(whole.element)
-    if not (sources := _sentences_in(original)):
+    original = segmented_source(whole.element)
+    if not (sources := sentences_in(original)):
         return [whole]
-    targets = {} if whole.target is None else _sentences_in(whole.target)
+    targets = {} if whole.target is None else sentences_in(whole.target)
     if targets:
         has_stray_words = _has_words(whole.target, targets) and not _has_words(original, sources)
         if has_stray_words or not targets.keys() <= sources.keys():
@@ -227,13 +185,13 @@ def _by_sentence(whole: Segment) -> list[Segment]:
     ]
 
 
-def _segmented_source(element: Any) -> Any:
+def segmented_source(element: Any) -> Any:
     segmented = child(element, "seg-source")
     is_usable = segmented is not None and _has_content(segmented)
     return segmented if is_usable else child(element, "source")
 
 
-def _sentences_in(side: Any) -> dict[Any, Any]:
+def sentences_in(side: Any) -> dict[Any, Any]:
     """Find the outermost marks of sentences, by their ids or, if those do not serve, by place."""
     marks = []
     walk = etree.iterwalk(side, ["start"])
@@ -243,24 +201,6 @@ def _sentences_in(side: Any) -> dict[Any, Any]:
             walk.skip_subtree()
     by_id = {mark.get("mid"): mark for mark in marks if mark.get("mid")}
     return by_id if len(by_id) == len(marks) else {f"#{n}": x for n, x in enumerate(marks)}
-
-
-def _add_sentence(target: Any, source: Any, marks: dict[str, Any]) -> Any:
-    """Add a mark that the target lacks: after that of the sentence before, with the same gap."""
-    mark = deepcopy(source)
-    earlier = source.getprevious()
-    if earlier is None or (before := marks.get(earlier.get("mid"))) is None:
-        target.insert(0 if earlier is None else len(target), mark)
-    else:
-        mark.tail, before.tail = before.tail, earlier.tail
-        before.addnext(mark)
-    return mark
-
-
-def _copied_into(target: Any, source: Any) -> Any:
-    target.text = source.text
-    target[:] = map(deepcopy, source)
-    return target
 
 
 def _has_content(side: Any) -> bool:

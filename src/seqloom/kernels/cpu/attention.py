@@ -20,15 +20,28 @@ def attend_ragged(
     heads: int,
     causal: bool,
     rate: float,
+    biases: Tensor | None = None,
 ) -> Tensor:
-    return _Ragged.apply(queries, keys, heads, causal, rate, torch.is_grad_enabled(), *inputs)
+    options = heads, causal, rate, biases, torch.is_grad_enabled()
+    return _Ragged.apply(queries, keys, *options, *inputs)
 
 
-def attend_at_places(q: Tensor, k: Tensor, v: Tensor, places: Indices, heads: int) -> Tensor:
+def attend_at_places(
+    q: Tensor, k: Tensor, v: Tensor, places: Indices, heads: int, biases: Tensor | None
+) -> Tensor:
     out = q.new_empty(q.shape)
     space = _kernels().workspace(0, 1, places.shape[1])
-    _kernels().at_places(*_arrays(out, q, k, v), places, heads, space)
+    _kernels().at_places(
+        *_arrays(out, q, k, v), places, heads, space, unscaled(biases, q.shape[1] // heads)
+    )
     return out
+
+
+def unscaled(biases: Tensor | None, head_size: int) -> Any:
+    """Give biases by distance the form in which the loops take them."""
+    if biases is None:
+        return np.empty((0, 0), np.float32)
+    return np.ascontiguousarray(biases.numpy(force=True) * head_size**0.5)
 
 
 class _Ragged(torch.autograd.Function):
@@ -42,6 +55,7 @@ class _Ragged(torch.autograd.Function):
         heads: int,
         causal: bool,
         rate: float,
+        biases: Tensor | None,
         differentiate: bool,
         *inputs: Tensor,
     ) -> Tensor:
@@ -56,7 +70,8 @@ class _Ragged(torch.autograd.Function):
         ctx.save_for_backward(weights, dropout_mask, *inputs)
         out = weights.new_empty(q.shape)
         arrays = out.numpy(), q, k, v, *_arrays(weights, dropout_mask)
-        kernels.forward(*arrays, *_arrangement(q, queries, keys, heads), causal)
+        by_distance = unscaled(biases, q.shape[1] // heads)
+        kernels.forward(*arrays, *_arrangement(q, queries, keys, heads), causal, by_distance)
         return out
 
     @staticmethod
@@ -72,7 +87,7 @@ class _Ragged(torch.autograd.Function):
         )
         queries, keys = ctx.layouts
         _kernels().backward(*arrays, *_arrangement(d_out, queries, keys, ctx.heads))
-        return None, None, None, None, None, None, *d_inputs
+        return *[None] * 7, *d_inputs
 
 
 def _separated(inputs: Sequence[Any]) -> list[Any]:

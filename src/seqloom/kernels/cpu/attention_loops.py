@@ -3,7 +3,8 @@
 `forward` and `backward` need a head's width to be a multiple of the block size. Their flat
 `weights` holds a (queries, keys) matrix `p` for each sequence and head, with its rows padded to
 whole blocks. `dropout_mask` has a factor for each weight, or is empty if there is no dropout.
-`kernel` is the address of the float32 micro-kernel.
+`kernel` is the address of the float32 micro-kernel. `biases` has a row for each head, or none.
+It is added to the unscaled scores, and its middle column is for a key at the query's own place.
 
 The loops run without reference counts, which for their many small views would cost more
 than the arithmetic. So `workspace` makes what they need beforehand.
@@ -83,6 +84,14 @@ def _product_by_transpose(out: Any, x: Any, y: Any, kernel: int, space: Any) -> 
 
 
 @helper
+def _add_biases(p: Any, r: int, biases: Any, head: int, place: int) -> None:
+    if len(biases):
+        by_key = biases[head, biases.shape[1] // 2 - place :]
+        for u in each_block(p):
+            p[r, u] += by_key[u]
+
+
+@helper
 def _softmax_row(p: Any, r: int, visible: Any, scale: float) -> None:
     """Replace row `r` with the softmax of its scaled scores, over those where `visible` is 1."""
     peak: Any = -1e30
@@ -110,7 +119,7 @@ def _dropped(p: Any, mask: Any, buffer: Any) -> Any:
     return buffer[: p.size].reshape(p.shape)
 
 
-@jit(f"void({_MATRIX * 4}{_REST}, b1)", counts_references=False)
+@jit(f"void({_MATRIX * 4}{_REST}, b1, f4[:, ::1])", counts_references=False)
 def forward(
     out: Any,
     q: Any,
@@ -124,6 +133,7 @@ def forward(
     kernel: int,
     space: Any,
     causal: bool,
+    biases: Any,
 ) -> None:
     """Write attention's result to `out`, and each `p` to `weights` unless that is empty."""
     head_size = q.shape[1] // heads
@@ -142,6 +152,7 @@ def forward(
             _product_by_transpose(p, q[queries, columns], k[keys, columns], kernel, space)
             _fetch_next(v, k_offsets, sequence, head, heads)
             for r in range(query_count):
+                _add_biases(p, r, biases, head, r)
                 _softmax_row(p, r, _first_keys(space, r + 1 if causal else key_count), scale)
             p_dropped = _dropped(p, dropout_mask[offset:], buffers[1])
             _fetch_next(q, q_offsets, sequence, head, heads)
@@ -199,8 +210,10 @@ def backward(
             offset += p.size
 
 
-@jit(f"void({_MATRIX * 4}i8[:, :], i8, {_SPACE})", counts_references=False)
-def at_places(out: Any, q: Any, k: Any, v: Any, places: Any, heads: int, space: Any) -> None:
+@jit(f"void({_MATRIX * 4}i8[:, :], i8, {_SPACE}, f4[:, ::1])", counts_references=False)
+def at_places(
+    out: Any, q: Any, k: Any, v: Any, places: Any, heads: int, space: Any, biases: Any
+) -> None:
     """Write to `out` each query's attention to the keys that its row of `places` lists."""
     head_size = q.shape[1] // heads
     scale = head_size**-0.5
@@ -224,6 +237,7 @@ def at_places(out: Any, q: Any, k: Any, v: Any, places: Any, heads: int, space: 
                 for u in each_block(query):
                     score = score + query[u] * keys[places[r, j], u]
                 p[0, j] = horizontal_sum(score)
+            _add_biases(p, 0, biases, head, key_count - 1)
             _softmax_row(p, 0, _first_keys(space, key_count), scale)
             for u in each_block(mixed):
                 weighted_sum: Any = 0.0

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from seqloom.data.layout import Indices, RowMajor
 from seqloom.kernels.cpu import attention_loops
+from seqloom.kernels.cpu.attention import unscaled
 from seqloom.kernels.cpu.kernel import each_block, helper, sqrt, total
 from seqloom.kernels.cpu.products import Packed, Precision, pack
 from seqloom.kernels.cpu.products.blocks import by_packed
@@ -24,6 +25,7 @@ class _Layer(NamedTuple):
     heads: int
     pre_norm: bool
     rotary: bool
+    centres: bool
     epsilon: float
     norms: Any  # (sublayers, gain and shift, width)
     qkv: Packed
@@ -41,14 +43,18 @@ class CompiledLayer:
 
     def __init__(self, own: Any, cross: Any, feed_forward: Any) -> None:
         shape = own.shape
-        norms = [torch.stack([*part.norm.parameters()]) for part in (own, cross, feed_forward)]
+        norms = [
+            torch.stack([part.norm.weight, _bias_of(part.norm)])
+            for part in (own, cross, feed_forward)
+        ]
+        self._biases = own.biases
         linears = own.qkv, own.out, cross.query, cross.out, feed_forward.inner, feed_forward.out
         self._layer = _Layer._make(
             [
-                *(shape.heads, shape.pre_norm, shape.rotary, shape.epsilon),
+                *(shape.heads, shape.pre_norm, shape.rotary, not shape.rms, shape.epsilon),
                 torch.stack(norms).numpy(force=True),
                 *(pack(linear.weight.T) for linear in linears),
-                *(linear.bias.numpy(force=True)[None] for linear in linears[-2:]),
+                *(_bias_of(linear).numpy(force=True)[None] for linear in linears[-2:]),
             ]
         )
 
@@ -71,6 +77,7 @@ class CompiledLayer:
             cache.numpy(),
             places,
             (times, rotation_factors(times, head_size)),
+            unscaled(self._biases(places.shape[1]), head_size),
             memory.numpy(),
             (targets.offsets, sources.offsets),
             micro_kernel(Precision.FLOAT32).address,
@@ -79,14 +86,19 @@ class CompiledLayer:
         return y
 
 
+def _bias_of(layer: Any) -> Tensor:
+    bias = getattr(layer, "bias", None)
+    return layer.weight.new_zeros(len(layer.weight)) if bias is None else bias
+
+
 @jit(error_model="numpy", counts_references=False)
-def _normalise(out: Any, x: Any, norm: Any, epsilon: float) -> None:
+def _normalise(out: Any, x: Any, norm: Any, centres: bool, epsilon: float) -> None:
     for r in range(len(x)):
         row_sum: Any = 0.0
         squares: Any = 0.0
         for u in each_block(x):
             row_sum = row_sum + x[r, u]
-        mean = total(row_sum) / x.shape[1]
+        mean = total(row_sum) / x.shape[1] * int(centres)
         for u in each_block(x):
             out[r, u] = x[r, u] - mean
             squares = squares + out[r, u] * out[r, u]
@@ -104,7 +116,7 @@ def _linear(out: Any, addend: Any, x: Any, weight: Any, rectify: bool) -> None:
 def _branch_input(layer: Any, sublayer: int, y: Any, buffer: Any) -> Any:
     if not layer.pre_norm:
         return y
-    _normalise(buffer, y, layer.norms[sublayer], layer.epsilon)
+    _normalise(buffer, y, layer.norms[sublayer], layer.centres, layer.epsilon)
     return buffer
 
 
@@ -112,7 +124,7 @@ def _branch_input(layer: Any, sublayer: int, y: Any, buffer: Any) -> Any:
 def _add_branch(layer: Any, sublayer: int, y: Any, branch: Any, weight: Any) -> None:
     _linear(y, y, branch, weight, False)
     if not layer.pre_norm:
-        _normalise(y, y, layer.norms[sublayer], layer.epsilon)
+        _normalise(y, y, layer.norms[sublayer], layer.centres, layer.epsilon)
 
 
 @jit()
@@ -122,6 +134,7 @@ def _step(
     cache: Any,
     places: Any,
     rotation: Any,
+    biases: Any,
     memory: Any,
     offsets: Any,
     kernel: int,
@@ -130,6 +143,7 @@ def _step(
     rows, width = y.shape
     heads = layer.heads
     zeros = np.zeros((1, 3 * width), np.float32)
+    no_biases = np.empty((0, 0), np.float32)
     nothing = zeros[0, :0]
     buffer = np.empty_like(y)
 
@@ -141,13 +155,26 @@ def _step(
     for r in range(rows):
         for u in each_block(cache):
             cache[places[r, -1], u] = keys_values[r, u]
-    attention_loops.at_places(buffer, q, cache[:, :width], cache[:, width:], places, heads, space)
+    k, v = cache[:, :width], cache[:, width:]
+    attention_loops.at_places(buffer, q, k, v, places, heads, space, biases)
     _add_branch(layer, 0, y, buffer, layer.self_out)
 
     _linear(q, zeros, _branch_input(layer, 1, y, buffer), layer.query, False)
     k, v = memory[:, :width], memory[:, width:]
     attention_loops.forward(
-        buffer, q, k, v, nothing, nothing, offsets[0], offsets[1], heads, kernel, space, False
+        buffer,
+        q,
+        k,
+        v,
+        nothing,
+        nothing,
+        offsets[0],
+        offsets[1],
+        heads,
+        kernel,
+        space,
+        False,
+        no_biases,
     )
     _add_branch(layer, 1, y, buffer, layer.cross_out)
 

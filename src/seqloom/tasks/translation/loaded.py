@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from seqloom.data.layout import Indices
+from seqloom.data.layout import Ids, Indices
 from seqloom.errors import InputError, log, require_within
 from seqloom.files import PathLike
 from seqloom.formats.text import single_spaced
@@ -28,7 +28,8 @@ from seqloom.tasks.translation.text.glossary import Glossary, GlossaryLike
 from seqloom.tasks.translation.text.tokenizer import PairTokenizer
 
 if TYPE_CHECKING:
-    from seqloom.formats.catalogues.base import Catalogue, Translate
+    from seqloom.formats.messages.memory import Memory
+    from seqloom.tasks.translation.filling import Memories
 
 _SAMPLES = 6
 _SHOWN_TOKENS = 40
@@ -36,11 +37,14 @@ _SHOWN_CHARACTERS = 300
 
 
 class Translator(LoadedModel[TranslationSettings, PairTokenizer, EncoderDecoder]):
-    """Translates raw text and catalogues, and scores given translations.
+    """Translates raw text, catalogues and documents, and scores given translations.
 
     `to` is the target language, for a model that has several. A `glossary` is a table's path, or a
-    mapping from terms to their translations.
+    mapping from terms to their translations. A `memory` is a file of finished translations, or a
+    list of such.
     """
+
+    _memory: tuple[object, "Memory"] | None = None
 
     def translate(
         self,
@@ -48,6 +52,7 @@ class Translator(LoadedModel[TranslationSettings, PairTokenizer, EncoderDecoder]
         *,
         to: str | None = None,
         glossary: GlossaryLike | None = None,
+        memory: "Memories" = None,
         beam: int | None = None,
         sample: bool = False,
         seed: int = 0,
@@ -59,6 +64,7 @@ class Translator(LoadedModel[TranslationSettings, PairTokenizer, EncoderDecoder]
             1,
             to=to,
             glossary=glossary,
+            memory=memory,
             beam=beam,
             sample=sample,
             seed=seed,
@@ -73,13 +79,14 @@ class Translator(LoadedModel[TranslationSettings, PairTokenizer, EncoderDecoder]
         *,
         to: str | None = None,
         glossary: GlossaryLike | None = None,
+        memory: "Memories" = None,
         beam: int | None = None,
         sample: bool = False,
         seed: int = 0,
         batch_size: int | None = None,
         first_line: int = 1,
     ) -> list[list[Translation]]:
-        """Return up to `n` translations of each line, best first."""
+        """Return up to `n` translations of each line, best first. A match has one, scored 0."""
         settings = self._settings
         require_within("nbest", n, 1, BEAM_LIMIT)
         require_within("the seed", seed, 0, 2**63 - 1)
@@ -95,6 +102,9 @@ class Translator(LoadedModel[TranslationSettings, PairTokenizer, EncoderDecoder]
         if glossary is not None:
             self._assets.require_sentinels("a glossary")
             terms = Glossary.open(glossary, settings.data.source, language, settings.data.encoding)
+        lines = normalise_lines(lines)
+        matches = self._recall(lines, memory, language) if memory else {}
+        unknown = ["" if number in matches else line for number, line in enumerate(lines)]
         with self._decoding(settings.decode) as lanes:
             search = Search(
                 self._model,
@@ -106,7 +116,8 @@ class Translator(LoadedModel[TranslationSettings, PairTokenizer, EncoderDecoder]
                 terms,
                 seed if sample else None,
             )
-            return search.translate(normalise_lines(lines), language, n, first_line)
+            ranked = search.translate(unknown, language, n, first_line)
+        return [matches.get(number, own) for number, own in enumerate(ranked)]
 
     def translate_file(
         self,
@@ -115,30 +126,31 @@ class Translator(LoadedModel[TranslationSettings, PairTokenizer, EncoderDecoder]
         *,
         to: str | None = None,
         glossary: GlossaryLike | None = None,
+        memory: "Memories" = None,
         beam: int | None = None,
         batch_size: int | None = None,
         overwrite: bool = False,
     ) -> int:
-        """Write a PO or XLIFF file with its missing translations filled in and marked for review.
+        """Fill in a catalogue or a table, or translate a document. Return the count of entries.
 
-        Return how many entries were filled. An output that is there keeps its own translations,
-        and gets a backup, unless it is to be overwritten.
+        An output that is there gets a backup, and a catalogue keeps its own translations, unless it
+        is to be overwritten.
         """
-        from seqloom.formats.catalogues.filling import fill_file
+        from seqloom.formats.filling import fill_file
+        from seqloom.tasks.translation.filling import FileTranslation, files_of
 
-        def prepare(catalogue: "Catalogue") -> tuple[str | None, "Translate"]:
-            language = self._language_for(catalogue, to)
-            if not {"placeholders", "tags"} <= set(self._settings.data.protect):
-                log.warning(
-                    "without data.protect, placeholders and tags may be damaged; check them"
-                )
-            translate = partial(
-                self.translate, to=language, glossary=glossary, beam=beam, batch_size=batch_size
-            )
-            return language or self._assets.statistics.target_language, translate
-
-        inputs = [None if isinstance(glossary, Mapping) else glossary, *self._bundle.files]
-        return fill_file(path, output, prepare, inputs, overwrite)
+        memories = files_of(memory)
+        nbest = partial(self.nbest, glossary=glossary, beam=beam, batch_size=batch_size)
+        model = FileTranslation(
+            self._settings.data, self._assets.statistics, to, memories, self._language, nbest
+        )
+        terms = None if isinstance(glossary, Mapping) else glossary
+        fillings = fill_file(
+            path, output, model, [terms, *memories, *self._bundle.files], overwrite
+        )
+        if recalled := sum(filling.is_recalled for filling in fillings):
+            log.info("%s: translations from the memory: %s", output, f"{recalled:,}")
+        return len(fillings)
 
     def score(self, pairs: Iterable[str | tuple[str, str]]) -> list[float]:
         """Return the log-probability in nats of each target given its source.
@@ -163,6 +175,8 @@ class Translator(LoadedModel[TranslationSettings, PairTokenizer, EncoderDecoder]
                 model.layout, [sources[i] for i in items], [targets[i] for i in items], self._assets
             )
             losses = model.output.cross_entropy(model(batch), batch.targets).per_row
+            if self._assets.moves_language:  # its token is given, and not predicted
+                losses[batch.target_layout.offsets[:-1].tolist()] = 0
             return sequence_log_probabilities(losses, batch.target_layout)
 
         lengths = list(zip(map(len, sources), map(len, targets), strict=True))
@@ -186,28 +200,22 @@ class Translator(LoadedModel[TranslationSettings, PairTokenizer, EncoderDecoder]
             raise InputError(f"this model translates into {' and '.join(known)}, not into {wanted}")
         return known[places[0]]
 
-    def _language_for(self, catalogue: "Catalogue", to: str | None) -> str | None:
-        """Settle the target language, and refuse a catalogue that is not in the model's."""
-        from seqloom.formats.languages import are_different, best_matches
+    def _recall(
+        self, lines: Sequence[str], memory: "Memories", language: str | None
+    ) -> dict[int, list[Translation]]:
+        """Find the lines' exact matches. The memory is read again only if it has changed."""
+        from seqloom.formats.messages.memory import Memory
+        from seqloom.formats.messages.message import Message
+        from seqloom.tasks.translation.filling import entries_of, files_of, open_memories
 
-        data = self._settings.data
-        statistics = self._assets.statistics
-        wanted = catalogue.target_language
-        if not to and wanted and len(known := data.targets) > 1:
-            to = next((known[place] for place in best_matches(known, wanted)), wanted)
-        language = self._language(to)
-        source = data.source or statistics.source_language
-        target = language or statistics.target_language
-        for word, key, theirs, ours in (
-            ("from", "source", catalogue.source_language, source),
-            ("into", "target", wanted, target),
-        ):
-            if are_different(theirs, ours):
-                raise InputError(
-                    f"{catalogue.path} is to be translated {word} {theirs}, but the model "
-                    f"translates {word} {ours}; if those are one language, add data.{key}={theirs}"
-                )
-        return language
+        data, stated = self._settings.data, self._assets.statistics
+        languages = data.source or stated.source_language, language or stated.target_language
+        parts = open_memories(files_of(memory), data, *languages)
+        origin = [part.origin for part in parts]
+        if not self._memory or self._memory[0] != origin:
+            self._memory = origin, Memory(entries_of(parts))
+        matches = enumerate(self._memory[1].recall(Message(line.strip())) for line in lines)
+        return {n: [Translation(" ".join(x.text.splitlines()), 0.0)] for n, x in matches if x}
 
 
 def _split_pair(pair: str | tuple[str, str], number: int) -> tuple[str, str]:
@@ -235,16 +243,18 @@ def show_translations(bundle: Bundle, dataset: Pairs) -> Samples:
     with inference(model) as lanes:
         search = Search(model, tokenizer, settings.decode, settings.data.source, _SAMPLES, lanes)
         translations = [best.text for (best,) in search.translate(sources, language)]
-        passage = search.passages([tokenizer.finder.mask(sources[0])], language)[0]
+        passage = search.passages({1: tokenizer.finder.mask(sources[0])}, language)[0]
         (hypotheses,) = search.hypotheses([passage])
         target = hypotheses[0].ids if hypotheses else []
         pair = batch_of_pairs(model.layout, [passage.ids], [target], tokenizer)
         attention = model.alignment(pair).cpu().numpy()
 
-    def labels(ids: list[int]) -> list[str]:
-        return [tokenizer.symbols[token] for token in (*ids, tokenizer.end_id)]
+    def labels(ids: Ids) -> list[str]:
+        return [tokenizer.symbols[token] for token in ids]
 
     references = [dataset.references[0][place] for place in shown]
     samples = list(zip(sources, translations, references, strict=True))
-    picture = Picture("Attention to the source", attention, labels(passage.ids), labels(target))
+    picture = Picture(
+        "Attention to the source", attention, labels(pair.source), labels(pair.targets)
+    )
     return Samples(("Source", "Translation", "Reference"), samples, picture)

@@ -1,7 +1,7 @@
 """From lines to their ranked translations: by passages, in batches of similar length."""
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -18,8 +18,8 @@ from seqloom.tasks.translation.corpus.pairs import batch_of_pairs
 from seqloom.tasks.translation.models.base import EncoderDecoder
 from seqloom.tasks.translation.settings import PARAGRAPH_LIMIT, SOURCE_LIMIT, BeamSettings
 from seqloom.tasks.translation.text.glossary import Glossary
+from seqloom.tasks.translation.text.masks import Masked
 from seqloom.tasks.translation.text.paragraphs import Splitter, gap_after
-from seqloom.tasks.translation.text.spans import Masked
 from seqloom.tasks.translation.text.tokenizer import PairTokenizer
 
 _SAMPLED_AMONG = 10  # beyond the likeliest few tokens, a smoothed model's tail is noise
@@ -70,19 +70,37 @@ class Search:
                 log.warning(
                     "line %d has %d characters; cut to %d", number, len(line), PARAGRAPH_LIMIT
                 )
-        finder = self.tokenizer.finder
-        masked = [finder.mask(line[:PARAGRAPH_LIMIT], self.glossary).unwrapped() for line in lines]
-        passages = self.passages([line for _, line, _ in masked], language, first_line)
-        results = zip(passages, self.hypotheses(passages), strict=True)
-        by_line = groupby(results, key=lambda result: result[0].line)
-        return [
-            [Translation(before + x.text + after, x.score) for x in self._joined(line, [*own], n)]
-            for (before, line, after), (_, own) in zip(masked, by_line, strict=True)
-        ]
+        numbered = dict(enumerate((line[:PARAGRAPH_LIMIT] for line in lines), first_line))
+        ranked, faulty = self._translate(numbered, language, n, with_numbers=False)
+        if faulty:
+            again = {number: numbered[number] for number in faulty}
+            ranked |= self._translate(again, language, n, with_numbers=True)[0]
+        return list(ranked.values())
 
-    def passages(
-        self, lines: Sequence[Masked], language: str | None, first_line: int = 1
-    ) -> list[Passage]:
+    def _translate(
+        self, lines: Mapping[int, str], language: str | None, n: int, with_numbers: bool
+    ) -> tuple[dict[int, list[Translation]], list[int]]:
+        """Return the translations by the lines' numbers, and those that have lost some digits."""
+        finder = self.tokenizer.finder
+        terms = self.glossary.find if self.glossary else None
+        masked = {
+            x: finder.mask(line, terms, with_numbers).unwrapped() for x, line in lines.items()
+        }
+        passages = self.passages({x: line for x, (_, line, _) in masked.items()}, language)
+        results = zip(passages, self.hypotheses(passages), strict=True)
+        ranked, faulty = {}, []
+        for number, own in groupby(results, key=lambda result: result[0].line):
+            before, line, after = masked[number]
+            joined = self._joined([*own], n)
+            if any(finder.has_lost_digits(line, text) for text, _ in joined):
+                faulty.append(number)
+            ranked[number] = [
+                Translation(before + finder.restore(text, line) + after, score)
+                for text, score in joined
+            ]
+        return ranked, faulty
+
+    def passages(self, lines: Mapping[int, Masked], language: str | None) -> list[Passage]:
         """Cut each line into one passage or more, and encode them."""
         tokenizer = self.tokenizer
         most_spans = len(tokenizer.sentinel_ids)
@@ -91,7 +109,7 @@ class Search:
         )
         parts = [
             (source, number, part)
-            for number, line in enumerate(lines, first_line)
+            for number, line in lines.items()
             for part, source in enumerate(splitter.split(line))
         ]
         encoded = tokenizer.encode_sources([source for source, _, _ in parts], language)
@@ -145,8 +163,8 @@ class Search:
         return [[hypothesis] for hypothesis in drawn]
 
     def _joined(
-        self, line: Masked, results: Sequence[tuple[Passage, list[Hypothesis]]], n: int
-    ) -> list[Translation]:
+        self, results: Sequence[tuple[Passage, list[Hypothesis]]], n: int
+    ) -> list[tuple[Masked, float]]:
         """Join the passages' hypotheses into the `n` translations with the best sums."""
         choices = [self._choices(passage.source, found[:n]) for passage, found in results]
         translations = []
@@ -155,8 +173,7 @@ class Search:
             for (passage, _), own, pick in zip(results, choices, picks, strict=True):
                 text, _ = own[pick]
                 parts += [text, gap_after(passage.source, text)]
-            restored = self.tokenizer.finder.restore(Masked.joined(parts), line)
-            translations.append(Translation(restored, score))
+            translations.append((Masked.joined(parts), score))
         return translations
 
     def _choices(self, source: Masked, found: Sequence[Hypothesis]) -> list[tuple[Masked, float]]:

@@ -1,19 +1,26 @@
 """The settings and the sizes of the two translation models."""
 
+import json
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self, get_args
 
+import regex
 from pydantic import Field, field_validator, model_validator
 
+from seqloom.data.records import require_small
 from seqloom.settings.data import DataSettings, TableColumns, VocabularySize
 from seqloom.settings.recipe import (
     AttentionModelSettings,
     DecodeSettings,
+    LoraSettings,
     ModelSettings,
     RecipeSettings,
     SizedModelSettings,
+    Tune,
 )
 from seqloom.settings.schema import (
     ANY_TIME,
+    LOCAL,
     TRAINING_ONLY,
     WHEN_FINE_TUNING,
     Amount,
@@ -34,7 +41,19 @@ SOURCE_LIMIT = 1024
 PAIR_LIMIT = 10_000
 """The tokens on each side of a pair that can be scored."""
 
-SpanKind = Literal["links", "emails", "placeholders", "tags", "code", "emoji", "numbers", "scripts"]
+SpanKind = Literal[
+    "links",
+    "emails",
+    "placeholders",
+    "tags",
+    "code",
+    "emoji",
+    "numbers",
+    "scripts",
+    "markup",
+    "paths",
+    "accelerators",
+]
 _SUBWORDS_ONLY = when("vocab.kind", "subwords")
 _LONGEST_LANGUAGE = 24
 _TRAINED_FOR_EACH_VALIDATED = 5
@@ -93,7 +112,10 @@ class PairDataSettings(DataSettings):
     """Pairs with more tokens on either side are left out of training."""
     protect: Annotated[list[SpanKind], _SUBWORDS_ONLY] = Field(default=[])
     """The kinds of span that pass through unchanged: `all`, `none`, or some of `links`, `emails`,
-    `placeholders`, `tags`, `code`, `emoji`, `numbers` and `scripts`."""
+    `placeholders`, `tags`, `code`, `emoji`, `numbers`, `scripts`, `markup`, `paths` and
+    `accelerators`."""
+    patterns: Annotated[list[str] | str | None, when("data.protect")] = None
+    """A regular expression for spans of your own, which pass through too, or a JSON list."""
 
     @property
     def targets(self) -> list[str]:
@@ -109,6 +131,20 @@ class PairDataSettings(DataSettings):
     @classmethod
     def _join_languages(cls, value: Any) -> Any:
         return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+
+    @field_validator("patterns", mode="before")
+    @classmethod
+    def _list_patterns(cls, value: Any) -> Any:
+        if isinstance(value, str) and value.startswith('["'):
+            with suppress(ValueError, RecursionError):
+                value = json.loads(value)
+        patterns = [value] if isinstance(value, str) else value
+        for pattern in patterns if isinstance(patterns, list | tuple) else ():
+            try:
+                regex.compile(require_small(str(pattern)))
+            except regex.error as error:
+                raise ValueError(f"this is not a regular expression: {error}") from error
+        return patterns if value else None
 
     @field_validator("protect", mode="before")
     @classmethod
@@ -142,9 +178,20 @@ class TranslationModelSettings(ModelSettings):
 
 
 class TranslationTrainSettings(TrainSettings):
-    metric: Annotated[Literal["loss", "perplexity", "bleu", "chrf"], WHEN_FINE_TUNING] = "bleu"
+    metric: Annotated[
+        Literal["loss", "perplexity", "bleu", "chrf", "corrected"], WHEN_FINE_TUNING
+    ] = "bleu"
     """What picks the best model, and what patience and the schedule watch. With
-    `decode.valid_beam=0` it is by default the loss."""
+    `decode.valid_beam=0` it is by default the loss. `corrected` is the share of the corrections
+    that the model reproduces."""
+    corrections: Annotated[bool, when("train.init_from"), WHEN_FINE_TUNING, LOCAL] = False
+    """Learn `data.train` by heart, among pairs that the start was trained on. It is the default for
+    up to 500 pairs, if those are few beside the start's."""
+    tune: Annotated[Tune, when("train.init_from")] = "auto"
+    """What is trained of the start: its own weights, or LoRA's adapters of its linear layers."""
+    freeze_words: Annotated[bool, when("train.init_from"), WHEN_FINE_TUNING, LOCAL] = False
+    """Leave the word embeddings as they are, which saves time if they are large. LoRA always
+    does."""
     label_smoothing: Annotated[Rate, ANY_TIME] = 0.1
     """The share of each target that is spread over the whole vocabulary."""
     subword_dropout: Annotated[Rate, _SUBWORDS_ONLY, ANY_TIME] = 0
@@ -196,6 +243,7 @@ class TranslationSettings(RecipeSettings):
     vocab: PairVocabSettings = PairVocabSettings()
     model: TranslationModelSettings
     train: TranslationTrainSettings
+    lora: LoraSettings = LoraSettings()
     decode: BeamSettings = BeamSettings()
 
     defaults = {
@@ -213,7 +261,7 @@ class TranslationSettings(RecipeSettings):
 
     @model_validator(mode="after")
     def _can_be_judged(self) -> Self:
-        if self.train.metric in ("bleu", "chrf") and not self.decode.valid_beam:
+        if self.train.metric in ("bleu", "chrf", "corrected") and not self.decode.valid_beam:
             raise ValueError(f"train.metric={self.train.metric} needs decode.valid_beam above 0")
         return self
 
@@ -239,9 +287,19 @@ class TransformerModelSettings(
     """Layer normalisation before each sublayer, or after its residual sum."""
     input_norm: bool = False
     """Normalise the embedded input of both stacks too."""
-    positions: Literal["paper", "gluon", "rotary"] = "rotary"
+    positions: Literal["paper", "gluon", "rotary", "published"] = "rotary"
     """Sinusoids added to the embeddings, with a frequency for each pair of columns or, as in
-    GluonNLP, for each column; or queries and keys rotated in self-attention."""
+    GluonNLP, for each column; or queries and keys rotated in self-attention. A published start
+    brings its own."""
+
+    @model_validator(mode="after")
+    def _has_whole_heads(self) -> Self:
+        """A published model's heads have a size of their own."""
+        if self.positions != "published" and self.width % self.heads:
+            raise ValueError(
+                f"model.width={self.width} must be a multiple of model.heads={self.heads}"
+            )
+        return self
 
     @model_validator(mode="after")
     def _can_rotate(self) -> Self:

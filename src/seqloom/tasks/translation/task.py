@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from torch import Tensor
 
+from seqloom.formats.text import single_spaced
 from seqloom.nn.stages import Hidden, State
 from seqloom.parallel.lanes import Lanes
 from seqloom.parallel.micro_batches import Sums
@@ -15,6 +16,7 @@ from seqloom.tasks.translation.corpus.pairs import PairBatch, Pairs
 from seqloom.tasks.translation.models.base import EncoderDecoder
 from seqloom.tasks.translation.search import Search
 from seqloom.tasks.translation.settings import BeamSettings, TranslationSettings
+from seqloom.tasks.translation.text.rehearsal import Example, by_language
 from seqloom.tasks.translation.text.tokenizer import PairTokenizer
 from seqloom.training.task import Decoded, Metrics, Task, perplexity
 
@@ -30,7 +32,7 @@ class TranslationTask(Task[EncoderDecoder]):
     """Minimises the smoothed cross-entropy of the targets, and reports the plain one and BLEU."""
 
     objective = {"objective": "tokens"}
-    higher_is_better = ("bleu", "chrf")
+    higher_is_better = ("bleu", "chrf", "corrected")
     later_wins_ties = True  # while BLEU stays at 0 or at 100, the model still learns
 
     def __init__(
@@ -72,7 +74,12 @@ class TranslationTask(Task[EncoderDecoder]):
         beam = self.decoding.beam if final else self.decoding.valid_beam
         if not beam:
             return Decoded()
-        return self._decode(dataset, lanes, self.decoding.model_copy(update={"beam": beam}), final)
+        settings = self.decoding.model_copy(update={"beam": beam})
+        decoded = self._decode(dataset, lanes, settings, final)
+        if rehearsal := self.tokenizer.rehearsal:
+            search = self._search(dataset, lanes, settings)
+            decoded.metrics["corrected"] = _share_reproduced(rehearsal.corrections, search)
+        return decoded
 
     def calibrate(self, valid: Pairs, lanes: Lanes) -> Flat:
         """Climb from an alpha of 1 for as long as the validation score rises."""
@@ -96,8 +103,7 @@ class TranslationTask(Task[EncoderDecoder]):
     def _decode(self, dataset: Pairs, lanes: Lanes, settings: BeamSettings, final: bool) -> Decoded:
         from seqloom.tasks.translation.bleu import Scorer  # sacreBLEU is slow to import
 
-        size = dataset.batch.eval_size
-        search = Search(self.model, self.tokenizer, settings, self._source_language, size, lanes)
+        search = self._search(dataset, lanes, settings)
         translations = [""] * len(dataset.source_lines)
         with decoding_arithmetic(self.model, settings).in_use():
             for language, places in dataset.places_by_language.items():
@@ -108,3 +114,17 @@ class TranslationTask(Task[EncoderDecoder]):
             self._scorers[dataset] = Scorer(dataset, settings)
         with_chrf = final or self._main_score == "chrf"
         return Decoded(self._scorers[dataset].metrics(translations, with_chrf), translations)
+
+    def _search(self, dataset: Pairs, lanes: Lanes, settings: BeamSettings) -> Search:
+        size = dataset.batch.eval_size
+        return Search(self.model, self.tokenizer, settings, self._source_language, size, lanes)
+
+
+def _share_reproduced(corrections: list[Example], search: Search) -> float:
+    count = 0
+    with decoding_arithmetic(search.model, search.settings).in_use():
+        for language, pairs in by_language(corrections).items():
+            ranked = search.translate([source for source, _ in pairs], language)
+            for (best,), (_, target) in zip(ranked, pairs, strict=True):
+                count += single_spaced(best.text) == single_spaced(target)
+    return count / len(corrections)

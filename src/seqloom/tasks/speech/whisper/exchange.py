@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from seqloom.errors import InputError
 from seqloom.files import read_optional_object, write_json
-from seqloom.pretrained.published import Published, renamed
+from seqloom.pretrained.published import BART_NAMES, Published, renamed
 from seqloom.pretrained.stock import stock_tokenizer
 from seqloom.runs.weights import Weights, assign, write_weights
 from seqloom.settings.changes import resolve_for_inference
@@ -51,17 +51,7 @@ _RENAMES = {
     r"^front\.second": "encoder.conv2",
     r"^front\.positions": "encoder.embed_positions.weight",
     r"^embedding\.": "decoder.embed_",
-    r"coder\.norm": "coder.layer_norm",
-    r"\.(self_)?attention\.": ".self_attn.",
-    r"cross_attention": "encoder_attn",
-    r"attn\.norm": "attn_layer_norm",
-    r"attn\.qkv": "attn.{q,k,v}_proj",
-    r"attn\.query": "attn.q_proj",
-    r"attn\.key_value": "attn.{k,v}_proj",
-    r"attn\.out": "attn.out_proj",
-    r"feed_forward\.norm": "final_layer_norm",
-    r"feed_forward\.inner": "fc1",
-    r"feed_forward\.out": "fc2",
+    **BART_NAMES,
     r"^": "model.",
 }
 _CONVOLUTIONS = "front.first.weight", "front.second.weight"

@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Any
 from seqloom.errors import InputError, first_few, log
 from seqloom.files import digest
 from seqloom.formats.folders import paths_under
-from seqloom.formats.kinds import BILINGUAL, TABLES, Kind, kind_of
+from seqloom.formats.kinds import BILINGUAL, CATALOGUES, TABLES, Kind, kind_of
+from seqloom.formats.messages.accelerators import Accelerators
+from seqloom.formats.messages.message import Finished
 from seqloom.formats.tables import read_table
-from seqloom.formats.text import COMPRESSIONS, read_lines, suffix_of
+from seqloom.formats.text import COMPRESSIONS, normalise_text, read_lines, suffix_of
 from seqloom.tasks.translation.settings import PairDataSettings
 
 if TYPE_CHECKING:
@@ -70,6 +72,8 @@ class BilingualFile:
         self.sources = {path: digest(path)}
         place = Path(path).absolute().parts[-3:]  # its suffix, and folders that may name a language
         self.origin = ["bilingual", self.sources[path], place, data.source, data.target]
+        self._drops_accelerators = "accelerators" in data.protect and kind_of(path) in CATALOGUES
+        self.origin += ["without accelerators"] * self._drops_accelerators
         self.left_out: list[int] = []
         """Once it has been read, the lines of the entries that gave no pair."""
 
@@ -78,8 +82,20 @@ class BilingualFile:
 
         self.left_out = []
         languages = self.data.source, self.data.target
-        for line, source, target in read_pairs(self.name, *languages, self.left_out.append):
-            yield line, (source.text, target.text)
+        found = read_pairs(self.name, *languages, self.left_out.append)
+        pairs = ((line, (source.text, target.text)) for line, source, target in found)
+        if not self._drops_accelerators:
+            return pairs
+        held = list(pairs)
+        accelerators = Accelerators.among(source for _, (source, _) in held)
+        return ((line, accelerators.without(*pair)) for line, pair in held)
+
+    def finished(self) -> list[Finished]:
+        """Return a catalogue's entries with their contexts, if it is read in its own direction."""
+        from seqloom.formats.catalogues import open_catalogue
+
+        is_forward = self.target_code is not None and self.target_code == self.own_target
+        return list(open_catalogue(self.name).finished()) if is_forward else []
 
     def has_target(self) -> bool:
         return self.target_code is not None
@@ -107,6 +123,40 @@ class BilingualFile:
         from seqloom.formats.catalogues import open_catalogue
 
         return None if kind_of(self.name) == Kind.TMX else open_catalogue(self.name).target_language
+
+
+class KeyedFiles(BilingualFile):
+    """A file of keys and values, such as `de.json`, with its original beside it."""
+
+    def __init__(self, original: str, path: str, data: PairDataSettings) -> None:
+        from seqloom.formats.languages import best_matches
+        from seqloom.formats.translatable.counterparts import language_in
+
+        super().__init__(path, data)
+        self.original = original
+        self.sources[original] = digest(original)
+        self.origin += [self.sources[original], data.encoding]
+        source, target = (getattr(language_in(file), "language", "") for file in (original, path))
+        self.own_target = target
+        is_wanted = not data.target or best_matches([target], data.target)
+        self.codes = (source or data.source or "en", target) if is_wanted else None
+
+    def read(self) -> Iterator[tuple[int, Pair]]:
+        if not self.codes:
+            raise InputError(f"{self.name} is in {self.own_target}, and not in {self.data.target}")
+        entries = self._entries()
+        self.left_out = [line for line, entry in entries if not entry]
+        for line, entry in entries:
+            if entry:
+                yield line, (normalise_text(entry.message.text), normalise_text(entry.translation))
+
+    def finished(self) -> list[Finished]:
+        return [entry for _, entry in self._entries() if entry and self.codes]
+
+    def _entries(self) -> list[tuple[int, Finished | None]]:
+        from seqloom.formats.translatable.counterparts import read_keyed
+
+        return list(read_keyed(self.original, self.name, self.data.encoding))
 
 
 class AlignedFiles:
@@ -202,7 +252,8 @@ def _find_openers(path: str, data: PairDataSettings) -> list[Opener]:
     """Take the path for a prefix, or else for a file, or else for a folder or a pattern."""
     is_prefix = bool(data.source and find_side(path, data.source)) and suffix_of(path) != ".tsv"
     if not is_prefix and Path(path).exists() and not Path(path).is_dir():
-        return [_opener_of(path)]
+        keyed = keyed_files(path, data)
+        return [partial(KeyedFiles, *keyed) if keyed else _opener_of(path)]
     if not is_prefix and (openers := _openers_under(path, data)):
         return openers
     if not is_prefix and kind_of(path) in TABLES + BILINGUAL:
@@ -210,6 +261,15 @@ def _find_openers(path: str, data: PairDataSettings) -> list[Opener]:
     if not data.source or not data.target:
         raise InputError(f"set data.source and data.target, the suffixes that complete {path}")
     return [partial(AlignedFiles, path)]
+
+
+def keyed_files(file: str, data: PairDataSettings) -> tuple[str, str] | None:
+    """Return the original and the translation, if the file is one of such a pair."""
+    if kind_of(file) not in (Kind.JSON, Kind.XML):
+        return None
+    from seqloom.formats.translatable.counterparts import counterparts
+
+    return counterparts(file, data.source or "en", data.target)
 
 
 def _opener_of(file: str) -> Opener:
@@ -231,6 +291,8 @@ def _openers_under(path: str, data: PairDataSettings) -> list[Opener]:
         is_known = kind_of(file) in TABLES + BILINGUAL
         if suffix.lower() in map(str.lower, languages):
             openers[prefix] = partial(AlignedFiles, prefix)
+        elif keyed := keyed_files(file, data):
+            openers[str(Path(keyed[1]).absolute())] = partial(KeyedFiles, *keyed)
         elif is_known or _pattern_names_suffix(path, file):
             openers[file] = _opener_of(file)
         else:

@@ -27,7 +27,7 @@ class PairBatch(Batch, Generic[L]):
     source: Ids
     target_layout: L
     inputs: Ids
-    """What the decoder reads: an end marker, and then each target but the last."""
+    """What the decoder reads: the start token, and then each target but the last."""
     targets: Ids
     alignment: Floats | None = None
     """Where attention is guided to, as (pairs, target places, source places)."""
@@ -69,6 +69,11 @@ class Pairs(Dataset):
         items = self.items[rows[:, ITEM]]
         source = Sentences.among(self.encoded.source, items)
         target = Sentences.among(self.encoded.target, items)
+        return self._batch_of(source, target, items, epoch)
+
+    def _batch_of(
+        self, source: Sentences, target: Sentences, items: Indices, epoch: int
+    ) -> PairBatch:
         if self._augment:
             source, target = self._augment(source, target, items, epoch)
         batch = _make_batch(self.layout, source, target, self.encoded.tokenizer)
@@ -132,10 +137,14 @@ def batch_of_pairs(
 def _make_batch(
     layout: Any, source: Sentences, target: Sentences, tokenizer: PairTokenizer
 ) -> PairBatch:
+    if tokenizer.moves_language:
+        languages, source = source.without_firsts()
+        target = target.after(languages)
     source_layout = layout(source.lengths)
     target_layout = layout(target.lengths)
     sources = source.in_layout(source_layout)
     inputs = target.in_layout(target_layout, shift=-1)
+    inputs[target_layout.times == 0] = tokenizer.start_id
     targets = target.in_layout(target_layout)
     unknown = (sources == tokenizer.unknown_id).sum() + (targets == tokenizer.unknown_id).sum()
     counts = {

@@ -22,6 +22,7 @@ from seqloom.tasks.translation.corpus.files import (
     Pair,
     PairPart,
     find_parts,
+    keyed_files,
 )
 from seqloom.tasks.translation.settings import PairDataSettings
 from seqloom.tasks.translation.text.tokenizer import PairTokenizer
@@ -41,6 +42,11 @@ class ParallelText(TextCorpora[Pair]):
     parts: list[PairPart]  # type: ignore[assignment]
 
     def __init__(self, paths: Sequence[str], data: PairDataSettings) -> None:
+        pairs = {path: keyed_files(path, data) for path in paths}
+        originals = {Path(x[0]).absolute() for path, x in pairs.items() if x and x[0] != path}
+        paths = [
+            path for path in paths if Path(path).absolute() not in originals
+        ]  # as in en.json,de.json
         super().__init__(paths, lambda path: find_parts(path, data), _as_one_text, _Source())
 
     def further_references(self) -> list[Iterator[str]]:
@@ -139,6 +145,17 @@ class Sentences:
         growth = np.bincount(self.rows[places], minlength=len(self.lengths))
         return type(self)(np.insert(ids, places, pairs[:, 0]), self.lengths + growth)
 
+    def without_firsts(self) -> tuple[Ids, Self]:
+        """Take the first id off each sentence that has more than its end marker."""
+        starts = offsets_of(self.lengths)[:-1]
+        has_more = self.lengths > 1
+        rest = type(self)(np.delete(self.ids, starts[has_more]), self.lengths - has_more)
+        return self.ids[starts], rest
+
+    def after(self, firsts: Ids) -> Self:
+        starts = offsets_of(self.lengths)[:-1]
+        return type(self)(np.insert(self.ids, starts, firsts), self.lengths + 1)
+
     def in_layout(self, layout: Layout, shift: int = 0) -> Ids:
         """Lay the ids out. The one before a sentence's first is always some end marker."""
         return self.ids[offsets_of(self.lengths)[layout.rows] + layout.times + shift]
@@ -202,7 +219,7 @@ def find_copies(encoded: EncodedPairs) -> Iterator[Finding]:
     """Report a corpus in which many of the targets, to judge by a sample, are their sources."""
     worded = np.flatnonzero(encoded.target.lengths > 1)
     sample = worded[:: len(worded) // _SAMPLE_PAIRS + 1].tolist()
-    prefix = int(bool(encoded.tokenizer.language_ids))
+    prefix = len(encoded.tokenizer.source_prefix(encoded.text.parts[0].data.target))
     copies = [
         x for x in sample if encoded.source[x][prefix:].tolist() == encoded.target[x].tolist()
     ]

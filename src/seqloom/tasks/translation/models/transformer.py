@@ -3,13 +3,15 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from seqloom.data.layout import Ids, Indices, RowMajor
 from seqloom.kernels.cpu.dropout import dropout
 from seqloom.nn.layers import Embedding, OutputProjection
-from seqloom.nn.positions import plus_sinusoids
+from seqloom.nn.positions import plus_sinusoids, sinusoids
 from seqloom.nn.stages import Hidden, Stage, Stages
 from seqloom.nn.transformer import CachedDecoder, Decoder, Encoder
 from seqloom.nn.transformer_blocks import (
@@ -17,6 +19,7 @@ from seqloom.nn.transformer_blocks import (
     start_as_identity,
     through_layers,
 )
+from seqloom.search.beam import DecoderStep
 from seqloom.tasks.translation.corpus.pairs import PairBatch
 from seqloom.tasks.translation.models.base import EncoderDecoder, alignment_loss, embedding_matrices
 from seqloom.tasks.translation.settings import TransformerModelSettings
@@ -37,8 +40,8 @@ class Transformer(EncoderDecoder):
         source, target, output = embedding_matrices(
             tokens, shape.width, shape.width**-0.5, settings.tied
         )
-        self.source_embedding = InputEmbedding(source, shape, settings)
-        self.target_embedding = InputEmbedding(target, shape, settings)
+        self.source_embedding: nn.Module = InputEmbedding(source, shape, settings)
+        self.target_embedding: nn.Module = InputEmbedding(target, shape, settings)
         self.encoder = Encoder(shape, settings.layers)
         self.decoder = Decoder(shape, settings.layers)
         self.output = OutputProjection(output)
@@ -71,7 +74,7 @@ class Transformer(EncoderDecoder):
         source = self.source_embedding(batch.source, batch.source_layout.times)
         return target, source
 
-    def start_decoding(self, batch: PairBatch) -> CachedDecoder:
+    def start_decoding(self, batch: PairBatch) -> DecoderStep:
         source = self.source_embedding(batch.source, batch.source_layout.times)
         memory = self.encoder(source, batch.source_layout)
         return CachedDecoder(self.target_embedding, self.decoder, memory, batch.source_layout)
@@ -127,14 +130,20 @@ class InputEmbedding(nn.Module):
         self.tokens = Embedding(weight)
         self.norm = shape.norm(settings.input_norm)
         self.shape = shape
+        self.scale = shape.width**0.5
         self.paired_sinusoids = settings.positions == "paper"
 
     def forward(self, ids: Ids, times: Indices) -> Tensor:
         """Map (positions,) to (positions, width)."""
-        x = self.tokens(ids) * self.shape.width**0.5
+        x = self.tokens(ids) * self.scale
         if not self.shape.rotary:
             x = plus_sinusoids(x, times, self.paired_sinusoids)
         return self.norm(dropout(x, self.shape.dropout, self.training))
+
+    def positions(self, length: int) -> NDArray[np.float32]:
+        """Tabulate what is added at each of the first times."""
+        table = sinusoids(np.arange(length), self.shape.width, self.paired_sinusoids)
+        return table * (not self.shape.rotary)
 
 
 def _guided(layer: Any, batch: PairBatch, y: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,7 +7,7 @@ from itertools import pairwise
 import regex
 
 from seqloom.formats.text import UNSPACED, WIDE_PUNCTUATION
-from seqloom.tasks.translation.text.spans import MARK, Masked
+from seqloom.tasks.translation.text.masks import MARK, Masked
 from seqloom.tasks.translation.text.statistics import CorpusStatistics, sentence_ends
 
 _SHORTEST_CUT = 100  # a sentence is never cut into passages of fewer characters than this
@@ -29,16 +29,10 @@ class Splitter:
     def split(self, line: Masked) -> list[Masked]:
         """Return passages that add up to the line."""
         cuts = [0]
-        ends = sorted({*self._sentence_groups(line), *_around_bars(line)})
+        ends = sorted({*self._sentence_groups(line), *line.around_bars()})
         for start, end in pairwise([0, *ends]):
             cuts += self._forced_cuts(line, start, end)
-        passages = []
-        taken = 0
-        for start, end in pairwise(cuts):
-            count = line.text.count(MARK, start, end) if line.spans else 0
-            passages.append(Masked(line.text[start:end], line.spans[taken : taken + count]))
-            taken += count
-        return passages
+        return line.cut_at(cuts)
 
     def _sentence_groups(self, line: Masked) -> Iterator[int]:
         """Yield the end of each run of sentences that the corpus would have on one line."""
@@ -74,15 +68,6 @@ def gap_after(source: Masked, translation: Masked) -> Masked:
     """Return what goes between a passage's translation and the next one."""
     had_gap = _STANDS_FOR_SPACE.match(source.text[-1:])
     return Masked(" " if had_gap and not _NEEDS_NO_SPACE.match(translation.text[-1:]) else "")
-
-
-def _around_bars(line: Masked) -> Iterator[int]:
-    """Yield both sides of each bar between a message's plural forms, which nothing may cross."""
-    position = 0
-    for span in line.spans:
-        position = line.text.index(MARK, position) + 1
-        if span.text == "|":
-            yield from (position - 1, position) if position > 1 else (position,)
 
 
 def _as_prose(line: Masked) -> str:

@@ -1,54 +1,58 @@
 """The parts of a line that pass through translation unchanged: finding them, and putting them back.
 
-In between, a line is `Masked`: it has one mark in the place of each span.
+The CTranslate2 export has a copy of this, so it needs only `masks`, `spaces` and `regex`.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import islice, pairwise
-from typing import NamedTuple, Self
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, NamedTuple
 
 import regex
 
-from seqloom.data.records import running_patterns
-from seqloom.search.constraints import FREE
-from seqloom.tasks.translation.text.glossary import Glossary
+from seqloom.tasks.translation.text.masks import MARK, Masked, Span
 from seqloom.tasks.translation.text.spaces import spaced
-from seqloom.tasks.translation.text.span_rules import SpanRules
-from seqloom.tasks.translation.text.statistics import NUMBER, CorpusStatistics
 
-MARK = "\0"
+NUMBER = r"\d++(?:[.,:/'\u00a0\u202f-]\d++)*+"
+LONG_NUMBER_DIGITS = 4
 
 _ALWAYS = r"(?P<controls>[\x00-\x08\x0e-\x1b]++)"  # the model can write none, and one is the mark
-_UNNUMBERED = regex.compile(r"%(?!\d+\$|[({%]|L?\d+$|\w+%$).*|\{(?:[:!].*)?\}|\|")
-_HOLDS_UNNUMBERED = regex.compile(r"%[-+#0]?\d{0,3}(?:\.\d{1,3})?l{0,2}[sdiuf]|\{\}")
 _PERCENTAGE = regex.compile(r"%\d|(?<=\d ?)%")
-_EXACT_KINDS = ("links", "emails", "placeholders", "tags")
+_EXACT_KINDS = ("links", "emails", "placeholders", "tags", "markup")
 """One of these that the model wrote itself can only be wrong."""
-_FRAGILE_KINDS = ("links", "emails", "placeholders", "numbers")
+_FRAGILE_KINDS = ("links", "emails", "placeholders", "numbers", "paths", "patterns")
 """Text that touches one of these can change what it means."""
-_SYNTAX = {"placeholders": "%{}<>", "tags": "{}<>"}
-_TAG_NAME = regex.compile(r"<(/?)([\w:.-]+)[^<]*(?<!/)>")
+_SYNTAX = {"placeholders": "%{}<>", "tags": "{}<>", "markup": "*[]"}
 _LETTER = regex.compile(r"\p{L}")
+_CASED = regex.compile(r"\p{LC}")
+_WORDS_IN_CAPITALS = regex.compile(r"\p{Lu}{4}\W++\p{Lu}|\p{Lu}\W++\p{Lu}{4}")
+_SENTENCE_START = regex.compile(r"(?:^[^\w\0]*+|[.!?]\s++)\p{Ll}|\bi\b")
+_SHORT_NUMBER = regex.compile(rf"(?:(?<![a-zA-Z])[a-zA-Z]{{1,30}})?{NUMBER}[A-Z]{{0,9}}")
 _CONTEXT = 200
-_MOST_ENCLOSING = 8
+
+Terms = Callable[[str], Iterable[tuple[int, int, str]]]
+"""Finds the start, the end and the translation of each of a glossary's terms in a line."""
 
 
-class Span(NamedTuple):
-    text: str
-    """What comes out for it."""
-    kind: str
+@dataclass(frozen=True)
+class Protection:
+    """All that decides what is protected in a model's sources."""
 
-    @property
-    def is_tag(self) -> bool:
-        return self.kind == "tags" and self.text.startswith("<")
-
-    @property
-    def is_unnumbered(self) -> bool:
-        """Tell whether it is, or holds, a placeholder that is known only by its place."""
-        if self.kind == "placeholders":
-            return bool(_UNNUMBERED.fullmatch(self.text))
-        return bool(_HOLDS_UNNUMBERED.search(self.text))
+    patterns: dict[str, str]
+    """By kind, in the order in which they are tried at one place."""
+    own_patterns: Sequence[str] = ()
+    """The user's, which come before those."""
+    hint: str = ""
+    """A line without a match has none of those kinds. It is quicker to find."""
+    rewritten: Sequence[str] = ()
+    """The separators of the numbers that the model writes in another way."""
+    is_on: bool = True
+    copies_wordless: bool = True
+    keeps_digits: bool = False
+    folds_capitals: bool = False
 
 
 class _Place(NamedTuple):
@@ -57,82 +61,52 @@ class _Place(NamedTuple):
     span: Span
 
 
-@dataclass(frozen=True)
-class Masked:
-    """A text with a mark for each of its spans, in their order."""
-
-    text: str
-    spans: list[Span] = field(default_factory=list)
-
-    @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
-        return cls("".join(x.text for x in parts), [span for x in parts for span in x.spans])
-
-    def unwrapped(self) -> tuple[str, Self, str]:
-        """Take off the pairs of tags that enclose the whole text. Return it between those."""
-        inner = self
-        before = after = ""
-        for _ in range(_MOST_ENCLOSING):
-            if not inner._is_enclosed():
-                break
-            first, *spans, last = inner.spans
-            before, after = before + first.text, last.text + after
-            inner = type(self)(inner.text.strip()[1:-1], spans)
-        return before, inner, after
-
-    def _is_enclosed(self) -> bool:
-        text = self.text.strip()
-        if not self.spans or not text.startswith(MARK) or not text.endswith(MARK):
-            return False
-        tags = [_TAG_NAME.fullmatch(span.text) if span.is_tag else None for span in self.spans]
-        depth = 0
-        for number, tag in enumerate(tags, 1):
-            if tag and tags[0] and tag[2] == tags[0][2]:
-                depth += -1 if tag[1] else 1
-            if depth <= 0:
-                return 1 < number == len(tags)
-        return False
-
-    def predecessors(self) -> list[int]:
-        """For each span, give the number of the one that must come out before it, or `FREE`.
-
-        Tags keep their order, and so do unnumbered placeholders. A span that is both joins the two.
-        """
-        tags = {number for number, span in enumerate(self.spans) if span.is_tag}
-        unnumbered = {number for number, span in enumerate(self.spans) if span.is_unnumbered}
-        before = [FREE] * len(self.spans)
-        for chain in [tags | unnumbered] if tags & unnumbered else [tags, unnumbered]:
-            for earlier, later in pairwise(sorted(chain)):
-                before[later] = earlier
-        return before
-
-
 class SpanFinder:
-    """Finds the spans of some kinds, and the terms of a glossary."""
+    """Finds spans, and the terms of a glossary."""
 
-    def __init__(
-        self, kinds: Collection[str], rules: SpanRules, statistics: CorpusStatistics
-    ) -> None:
-        patterns = {kind: pattern for kind, pattern in rules.patterns.items() if kind in kinds}
-        if "scripts" in kinds and statistics.scripts:
-            patterns["scripts"] = _foreign_words(statistics.scripts)
-        named = (f"(?P<{kind}>{pattern})" for kind, pattern in patterns.items())
-        with running_patterns(rules.file_name):
+    def __init__(self, protection: Protection, timed: Callable[[str], Any] | None = None) -> None:
+        """`timed(text)` is a context that yields the seconds which a pattern may take."""
+        self.protection = protection
+        self._timed = timed or (lambda _: nullcontext())
+        named = (f"(?P<{kind}>{pattern})" for kind, pattern in protection.patterns.items())
+        with self._timed(""):
             self._pattern = regex.compile("|".join([_ALWAYS, *named]))
-            self._hint = regex.compile(rules.hint if "Latn" in statistics.scripts else "")
-        self._is_on = bool(kinds)
-        self._statistics = statistics
+            self._hint = regex.compile(protection.hint)
+            self._own = list(map(regex.compile, protection.own_patterns))
+        self._is_on = protection.is_on
 
-    def mask(self, line: str, glossary: Glossary | None = None) -> Masked:
-        """Mask a line. A term gives way to a span, unless it has the whole of that span in it."""
-        if not self._is_on and not glossary:
+    def mask(self, line: str, terms: Terms | None = None, with_numbers: bool = False) -> Masked:
+        """Mask a line. A term gives way to a span, unless it has the whole of that span in it.
+
+        `with_numbers` masks the short numbers too. A sentence in capitals loses them.
+        """
+        if not self._is_on and not terms:
             return Masked(line)
         places = list(self._find(line))
-        if glossary:
-            found = glossary.find(line)
-            terms = [_Place(start, end, Span(text, "glossary")) for start, end, text in found]
-            places = _without_overlaps(terms + places)
-        return _masked(line, places)
+        if terms:
+            found = [_Place(start, end, Span(text, "glossary")) for start, end, text in terms(line)]
+            places = _without_overlaps(found + places)
+        if with_numbers:
+            blanked = list(line)
+            for start, end, _ in places:
+                blanked[start:end] = MARK * (end - start)
+            numbers = _SHORT_NUMBER.finditer("".join(blanked))
+            places = sorted(
+                places + [_Place(x.start(), x.end(), Span(x[0], "digits")) for x in numbers]
+            )
+        masked = _masked(line, places)
+        text = masked.text
+        if self.protection.folds_capitals and text.isupper() and _WORDS_IN_CAPITALS.search(text):
+            plain = _SENTENCE_START.sub(lambda start: start[0].upper(), text.lower())
+            return replace(masked, text=plain, was_in_capitals=True)
+        return masked
+
+    def places(self, text: str) -> list[tuple[int, int]]:
+        return [(start, end) for start, end, _ in self._find(text)]
+
+    def has_lost_digits(self, source: Masked, translation: Masked) -> bool:
+        """Tell whether a short number is gone, of a model whose corpus keeps them."""
+        return self.protection.keeps_digits and not has_digits_of(source.text, translation.text)
 
     def mask_pair(self, source: str, target: str, most: int) -> tuple[Masked, Masked, list[int]]:
         """Mask the spans that both sides have, up to `most`, so that none is seen to be dropped.
@@ -159,9 +133,9 @@ class SpanFinder:
             return True
         if passage.spans:
             return False
-        if not self._is_on or not self._statistics.scripts:
+        if not self.protection.copies_wordless:
             return True
-        return any(map(self._statistics.rewrites_number, regex.findall(NUMBER, passage.text)))
+        return any(map(self._is_rewritten, regex.findall(NUMBER, passage.text)))
 
     def restore(self, translation: Masked, source: Masked) -> str:
         """Write out a translation, without what the model wrote that would pass for a span."""
@@ -170,8 +144,9 @@ class SpanFinder:
         given = set(source.spans)
         stray_signs = {x for span in given for x in _SYNTAX.get(span.kind, "")} - set(source.text)
         cleaned = (self._cleaned(x, given, stray_signs) for x in translation.text.split(MARK))
-        first, *fragments = spaced(MARK.join(cleaned)).split(MARK)
+        text = spaced(MARK.join(cleaned))
         spans = translation.spans
+        first, *fragments = _clung(text.upper() if source.was_in_capitals else text, spans)
         parts = [first]
         for number, (span, after) in enumerate(zip(spans, fragments, strict=True)):
             before = "".join(parts[-3:])
@@ -179,14 +154,41 @@ class SpanFinder:
             parts += [self._set_apart(before, span, after or next_span), after]
         return "".join(parts).strip(" ")
 
-    def _find(self, text: str) -> Iterator[_Place]:
-        with running_patterns(SpanRules.file_name, text) as seconds:
-            if not self._hint.search(text, timeout=seconds):
-                return
-            matches = [x for x in self._pattern.finditer(text, timeout=seconds) if x[0]]
-        for match in matches:
-            if match.lastgroup != "numbers" or self._statistics.keeps_number(match[0]):
-                yield _Place(match.start(), match.end(), Span(match[0], match.lastgroup))
+    def _find(self, text: str) -> Iterable[_Place]:
+        with self._timed(text) as seconds:
+            own = [x for pattern in self._own for x in pattern.finditer(text, timeout=seconds)]
+            may_have_any = self._hint.search(text, timeout=seconds)
+            matches = list(self._pattern.finditer(text, timeout=seconds)) if may_have_any else []
+        places = [_Place(x.start(), x.end(), self._span_of(x)) for x in matches if self._is_kept(x)]
+        if not own:
+            return places
+        firsts = [_Place(x.start(), x.end(), Span(x[0], "patterns")) for x in own if x[0]]
+        return _without_overlaps(firsts + places)
+
+    def _is_kept(self, match: Any) -> bool:
+        """A number must be a version, or long and of a form that both languages have."""
+        if match.lastgroup != "numbers" or match.groupdict().get("version"):
+            return bool(match[0])
+        is_long = sum(map(str.isdigit, match[0])) >= LONG_NUMBER_DIGITS
+        return is_long and not self._is_rewritten(match[0])
+
+    def _is_rewritten(self, number: str) -> bool:
+        return not separators_of(number).isdisjoint(self.protection.rewritten)
+
+    def _span_of(self, match: Any) -> Span:
+        span = Span(match[0], match.lastgroup)
+        if not span.is_tag or "markup" not in self.protection.patterns:
+            return span
+        before, after = match.string[: match.start()][-1:], match.string[match.end() :][:1]
+        if span.text.startswith(("</", "[/", "]")):
+            return span._replace(clings_to="previous" * bool(before.strip()))
+        if span.text.endswith("/>") or span.text.count("[") > 1 or span.text.count("<") > 1:
+            return span  # it encloses nothing of the line
+        if after.strip() and (not before.strip() or (after.isalnum() and not before.isalnum())):
+            return span._replace(clings_to="next")
+        return span._replace(
+            clings_to="previous" * (span.text[0] in "*_~" and bool(before.strip()))
+        )
 
     def _cleaned(self, text: str, given: Collection[Span], stray_signs: Iterable[str]) -> str:
         """Take out spans that the model made up or repeated, and the stray signs of such."""
@@ -214,12 +216,37 @@ class SpanFinder:
         return " " * bool(before) + span.text + " " * bool(after)
 
 
-def _foreign_words(scripts: Sequence[str]) -> str:
-    """Match a run of words whose letters are of none of these scripts."""
-    known = "".join(rf"\p{{Script={code}}}" for code in (*scripts, "Zyyy", "Zinh"))
-    letter = rf"[^\P{{L}}{known}]"
-    word = rf"{letter}(?:{letter}|[\p{{M}}\p{{Lm}}\u200c\u200d])*+"
-    return rf"{word}(?: {word})*+"
+def separators_of(number: str) -> set[str]:
+    return {sign for sign in number if not sign.isdecimal()} or {""}
+
+
+def digits_of(text: str) -> str:
+    """Take out the digits, of whatever script."""
+    return "".join(str(unicodedata.decimal(sign)) for sign in text if sign.isdecimal())
+
+
+def has_digits_of(source: str, target: str) -> bool:
+    """Tell whether the target has each of the source's numbers, however it groups their digits."""
+    return any(
+        Counter(map(digits_of, regex.findall(pattern, source)))
+        <= Counter(map(digits_of, regex.findall(pattern, target)))
+        for pattern in (r"\d++", r"\d++(?:[\s.,:']\d++)*+")
+    )
+
+
+def _clung(text: str, spans: Sequence[Span]) -> list[str]:
+    """Cut at the marks. A space inside a pair of tags moves out, as Markdown allows none there."""
+    fragments = text.split(MARK)
+    for number, span in enumerate(spans):
+        before, after = fragments[number : number + 2]
+        inner = after[:1] if span.clings_to == "next" else before[-1:]
+        is_apart = inner == " " or (_CASED.match(before[-1:]) and _CASED.match(after))
+        if is_apart and span.clings_to == "next":
+            fragments[number : number + 2] = before.rstrip(" ") + " ", after.lstrip(" ")
+        elif is_apart and span.clings_to == "previous":
+            gap = " " * (after[:1] not in tuple(".,"))
+            fragments[number : number + 2] = before.rstrip(" "), gap + after.lstrip(" ")
+    return fragments
 
 
 def _find_whole(span: Span, text: str) -> int:

@@ -1,6 +1,5 @@
 """How a training corpus is written, which decides how new text is prepared for its model."""
 
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -13,11 +12,16 @@ from pydantic import AfterValidator, Field
 
 from seqloom.data.records import Record
 from seqloom.tasks.translation.text.spaces import SPECIAL_SPACES
+from seqloom.tasks.translation.text.spans import (
+    LONG_NUMBER_DIGITS,
+    NUMBER,
+    digits_of,
+    has_digits_of,
+    separators_of,
+)
 
-NUMBER = r"\d++(?:[.,:/'\u00a0\u202f-]\d++)*+"
-
-_LONG_NUMBER_DIGITS = 4
 _SCRIPT_SHARE = 0.005  # of the letters. A script that has fewer counts as one that the corpus lacks
+_CAPITALS_SHARE = 0.1
 _NUMBER = regex.compile(NUMBER)
 _SPACED_NUMBER = regex.compile(r"\d{1,3}(?: \d{3})++(?:[.,]\d++)?")
 _SAMPLED_CHARACTERS = 5000
@@ -52,6 +56,10 @@ class CorpusStatistics(Record):
     spaces: Annotated[str, Field(pattern=f"^[{SPECIAL_SPACES}]*$")] = ""
     """The special spaces of the targets, which the model learns to write. In a source, any space
     is a plain one."""
+    keeps_digits: bool = False
+    """Whether most targets have their sources' numbers in digits, and not in words."""
+    folds_capitals: bool = False
+    """Whether so few sources are in capitals that the model reads such better without them."""
     source_language: str = ""
     target_language: str = ""
     """As the corpus's files state them, for a model whose settings do not."""
@@ -77,7 +85,10 @@ class CorpusStatistics(Record):
         sources = [source for source, _ in sample]
         usable = [source for source in sources if len(source) <= longest] or sources
         sentences = [len(sentence_ends(source, language)) for source in usable]
+        kept = [has_digits_of(*pair) for pair in sample if _NUMBER.search(pair[0])]
         return cls(
+            keeps_digits=2 * sum(kept) >= len(kept),
+            folds_capitals=sum(map(str.isupper, sources)) < _CAPITALS_SHARE * len(sources),
             scripts=_common_scripts(sources),
             rewritten=_rewritten_separators(sample),
             sentences=int(np.quantile(sentences, 0.95, method="lower")),
@@ -85,23 +96,18 @@ class CorpusStatistics(Record):
             spaces="".join(x for x in SPECIAL_SPACES if any(x in y.strip() for _, y in sample)),
         )
 
-    def followed_by(self, newer: Self) -> Self:
-        """Return the statistics of a model that is fine-tuned on a corpus with the newer ones."""
+    def followed_by(self, newer: Self, are_few: bool = False) -> Self:
+        """Return the statistics of a model that is fine-tuned on a corpus with the newer ones.
+
+        A few pairs do not change what is usual.
+        """
         return replace(
-            newer,
+            replace(self, characters=max(self.characters, newer.characters)) if are_few else newer,
             scripts=tuple(sorted({*self.scripts, *newer.scripts})),
             spaces="".join(sorted({*self.spaces, *newer.spaces})),
             source_language=newer.source_language or self.source_language,
             target_language=newer.target_language or self.target_language,
         )
-
-    def keeps_number(self, number: str) -> bool:
-        """Tell whether the number is long, and of a form that is the same in both languages."""
-        is_long = sum(map(str.isdigit, number)) >= _LONG_NUMBER_DIGITS
-        return is_long and not self.rewrites_number(number)
-
-    def rewrites_number(self, number: str) -> bool:
-        return not _separators(number).isdisjoint(self.rewritten)
 
 
 def sentence_ends(text: str, language: str | None) -> list[int]:
@@ -127,19 +133,11 @@ def _rewritten_separators(pairs: Iterable[tuple[str, str]]) -> tuple[str, ...]:
     balance: Counter[str] = Counter()
     for source, target in pairs:
         for number in _NUMBER.findall(source):
-            if len(digits := _digits(number)) < _LONG_NUMBER_DIGITS:
+            if len(digits := digits_of(number)) < LONG_NUMBER_DIGITS:
                 continue
             in_target = _NUMBER.findall(target) + _SPACED_NUMBER.findall(target)
             if number in in_target:
-                balance.subtract(_separators(number))
-            elif digits in map(_digits, in_target):
-                balance.update(_separators(number))
+                balance.subtract(separators_of(number))
+            elif digits in map(digits_of, in_target):
+                balance.update(separators_of(number))
     return tuple(sorted(+balance))
-
-
-def _digits(number: str) -> list[int]:
-    return [unicodedata.decimal(sign) for sign in number if sign.isdecimal()]
-
-
-def _separators(number: str) -> set[str]:
-    return {sign for sign in number if not sign.isdecimal()} or {""}

@@ -7,9 +7,10 @@ from pathlib import Path
 from seqloom.data.tokenizers import Subwords, Tokenizer
 from seqloom.errors import InputError
 from seqloom.tasks.translation.settings import PairDataSettings
+from seqloom.tasks.translation.text.masks import MARK, Masked
+from seqloom.tasks.translation.text.rehearsal import Rehearsal
 from seqloom.tasks.translation.text.spaces import spaced
 from seqloom.tasks.translation.text.span_rules import SpanRules
-from seqloom.tasks.translation.text.spans import MARK, Masked, SpanFinder
 from seqloom.tasks.translation.text.statistics import CorpusStatistics
 
 SENTINELS = [f"<span:{number}>" for number in range(1, 17)]
@@ -37,21 +38,28 @@ def _language_ids(controls: Mapping[str, int]) -> dict[str, int]:
 class PairTokenizer:
     """A vocabulary that both sides share, with the spans that pass by it and the target's token."""
 
+    moves_language = False
+    """Whether a source's first token names the target language, and belongs before the target."""
+
     def __init__(
         self,
         vocabulary: Tokenizer,
         rules: SpanRules,
         statistics: CorpusStatistics,
         protected: Sequence[str],
+        patterns: Sequence[str] = (),
+        unwritable: str = "",
     ) -> None:
-        self.vocabulary = vocabulary
-        self.rules = rules
+        self.vocabulary = self.target_vocabulary = vocabulary
+        self.rules = rules.covering(protected)
         self.statistics = statistics
-        self.finder = SpanFinder(protected, rules, statistics)
-        self.identity = [vocabulary.identity, vars(rules), vars(statistics), list(protected)]
+        self.finder = self.rules.finder(protected, statistics, patterns, unwritable)
+        self.identity = [vocabulary.identity, vars(self.finder.protection), vars(statistics)]
         """All that decides the ids of a text, as a key for the cache."""
+        self.rehearsal: Rehearsal | None = None
+        """What a run on corrections has besides. No model folder does."""
         self.symbols = vocabulary.symbols
-        self.end_id = vocabulary.end_id
+        self.end_id = self.start_id = vocabulary.end_id
         self.unknown_id = vocabulary.unknown_id
 
         controls = vocabulary.controls if isinstance(vocabulary, Subwords) else {}
@@ -91,7 +99,7 @@ class PairTokenizer:
     def encode_sources(self, sources: Sequence[Masked], language: str | None) -> list[list[int]]:
         """Return each source's ids, without an end marker. A blank one has none."""
         prefix = self.source_prefix(language)
-        encoded = self._encode(sources, [range(len(source.spans)) for source in sources])
+        encoded = self._encode(self.vocabulary, sources, [range(len(x.spans)) for x in sources])
         return [prefix + ids if ids else ids for ids in encoded]
 
     def encode_pairs(
@@ -104,7 +112,7 @@ class PairTokenizer:
         masked = [self.finder.mask_pair(*pair, len(self.sentinel_ids)) for pair in pairs]
         sources = self.encode_sources([source for source, _, _ in masked], language)
         targets, orders = [x for _, x, _ in masked], [order for _, _, order in masked]
-        return sources, self._encode(targets, orders, self._spaces)
+        return sources, self._encode(self.target_vocabulary, targets, orders, self._spaces)
 
     def decode(self, ids: Sequence[int], source: Masked) -> Masked:
         """Turn ids into text, with the source's span for each sentinel."""
@@ -119,18 +127,22 @@ class PairTokenizer:
         return Masked(spaced(text, self._spaces), [source.spans[number] for number in numbers])
 
     def _encode(
-        self, texts: Sequence[Masked], orders: Sequence[Sequence[int]], spaces: str = ""
+        self,
+        vocabulary: Tokenizer,
+        texts: Sequence[Masked],
+        orders: Sequence[Sequence[int]],
+        spaces: str = "",
     ) -> list[list[int]]:
         """`orders` gives, for each text, the number of each mark's sentinel. `spaces` are kept."""
         are_plain = [not x.spans and not any(y in x.text.strip() for y in spaces) for x in texts]
         lines = [x.text if is_plain else "" for x, is_plain in zip(texts, are_plain, strict=True)]
-        encoded = self.vocabulary.encode(lines)
+        encoded = vocabulary.encode(lines)
         for ids, text, order, is_plain in zip(encoded, texts, orders, are_plain, strict=True):
             if not is_plain:
-                assert isinstance(self.vocabulary, Subwords)
+                assert isinstance(vocabulary, Subwords)
                 line = f" {spaced(text.text, spaces)}"
                 first, *fragments = line.split(MARK) if text.spans else [line]
-                ids += self.vocabulary.encode_fragment(first)
+                ids += vocabulary.encode_fragment(first)
                 for number, fragment in zip(order, fragments, strict=True):
-                    ids += [self.sentinel_ids[number], *self.vocabulary.encode_fragment(fragment)]
+                    ids += [self.sentinel_ids[number], *vocabulary.encode_fragment(fragment)]
         return encoded

@@ -1,0 +1,1 @@
+"""The one way in which catalogues, documents and tables get their translations."""

@@ -1,0 +1,51 @@
+"""SRT and WebVTT. A cue keeps its times and its number of lines."""
+
+import html
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from seqloom.errors import InputError
+from seqloom.formats.messages.lines import wrapped
+from seqloom.formats.messages.message import Spell
+from seqloom.formats.translatable.base import Document
+from seqloom.formats.translatable.units import InlineText, Mark, Role, Stretch, Unit, collapsed
+
+_END = r"(?:\r\n|\r(?!\n)|\n)"
+_TIMES = r"[ \t]*\d[\d:,.]++[ \t]*-->[^\r\n]*+"
+_CUE = re.compile(rf"(?<![^\r\n]){_TIMES}((?:{_END}(?!(?:\d+{_END})?{_TIMES})[ \t]*+[^\r\n]++)*+)")
+_MARK = re.compile(
+    rf"(?P<DIVIDES>{_END}(?:<[a-z][^<>]{{0,200}}>)*[ \t]*(?:[-\u2013](?!\d)|>>|&gt;&gt;)"
+    rf"|\{{\\[^{{}}]{{0,200}}\}}|</?v\b[^<>]{{0,200}}>)"
+    r"|(?P<CLOSES></[a-zA-Z]{1,9}>)|(?P<OPENS><[a-zA-Z][^<>]{0,200}>)|(?P<ALONE><[\d:.]{1,20}>)"
+)
+"""A dash at the start of a line says that another person speaks."""
+
+
+class Subtitles(Document):
+    errors = "strict"
+
+    def units(self) -> Iterator[Unit]:
+        is_vtt = self.text.lstrip().startswith("WEBVTT")
+        if self.text.strip() and not is_vtt and not _CUE.search(self.text):
+            raise InputError(f"{self.path} has no times, as in 00:01:02,500 --> 00:01:04,000")
+
+        def read(text: str) -> str:
+            return collapsed(html.unescape(text) if is_vtt else text)
+
+        text = InlineText(self.text, read, partial(self._speller, is_vtt))
+        for cue in _CUE.finditer(self.text):
+            found = _MARK.finditer(self.text, *cue.span(1))
+            yield from text.units(
+                *cue.span(1), (Mark(*x.span(), Role[x.lastgroup or ""]) for x in found)
+            )
+
+    def _speller(self, is_vtt: bool, places: Sequence[Stretch]) -> Spell:
+        ends = re.findall(_END, self.text[places[0][0] : places[-1][1]])
+
+        def spell(runs: list[str]) -> list[str]:
+            text = wrapped("\0".join(runs).replace("-->", "\u2192"), len(ends) + 1)
+            text = html.escape(text, quote=False) if is_vtt else text
+            return text.replace("\n", "".join(ends[:1]) or " ").split("\0")
+
+        return spell
