@@ -224,17 +224,25 @@ def test_sdlxliff(paragraphs, data):
 
 
 def assert_read_and_filled(content, entries):
+    """An empty entry is filled from a finished one with its source, or else by the model."""
     assert read("x.xlf", content) == outcome_of(entries)
+    known = {x: [y for own, y, z in entries if (own, z) == (x, "done")] for x, _, _ in entries}
+    wanted = [
+        (x, known[x][0], "done" if len(set(known[x])) == 1 else "draft")
+        if state == "empty" and known[x]
+        else (x, y, state)
+        for x, y, state in entries
+    ]
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "x.xlf")).write_bytes(content)
         assert fill(path, path) == sum(state == "empty" for _, _, state in entries)
         assert fill(path, path) == 0
-        assert read("x.xlf", path.read_bytes()) == outcome_of(entries)
+        assert read("x.xlf", path.read_bytes()) == outcome_of(wanted)
         targets = etree.parse(path).xpath(
             "//*[local-name() = 'target' and local-name(..) != 'alt-trans']"
         )
     found = ["".join(x.itertext()) for y in targets for x in [*y.iter("{*}mrk")] or [y]]
-    assert found == [f"[{x}]" if state == "empty" else y for x, y, state in entries]
+    assert found == [f"[{x}]" if state == "empty" else y for x, y, state in wanted]
 
 
 @given(ENTRIES, st.data())

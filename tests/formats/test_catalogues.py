@@ -67,7 +67,7 @@ msgstr[1] "Bäume"
 """
 FILLED_PO = (
     PO.replace("#, c-format", "#, fuzzy, c-format")
-    .replace('\\a\\n"\nmsgstr ""', '\\a\\n"\nmsgstr "[a \\"dog\\" %s]\\n[runs %d\\007]\\n"')
+    .replace('\\a\\n"\nmsgstr ""', '\\a\\n"\nmsgstr "[a \\"dog\\" %s\\nruns %d\\007]\\n"')
     .replace("#| msgid", "#, fuzzy\n#| msgid")
     .replace('fox"\nmsgstr ""\n""', 'fox"\nmsgstr "[the fox]"')
     .replace('[0] ""\nmsgstr[1] ""', '[0] "[%d hill]"\nmsgstr[1] "[%d hills]"')

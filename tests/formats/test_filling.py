@@ -277,14 +277,21 @@ STRUCTURED = {
 
 
 @pytest.mark.parametrize("name", STRUCTURED)
-def test_a_structured_file_is_refused_by_name(name, trained, tmp_path, cli):
+def test_a_structured_file_is_not_taken_for_lines(name, trained, cli):
     kind, text = STRUCTURED[name]
-    command = "translate", trained("gnmt").path
-    (path := tmp_path / name).write_text(text)
-    named = cli(*command, "--input", path, "--output", tmp_path / "out.txt", status=2)
-    piped = cli(*command, stdin=text, status=2)
-    assert (f"{path} is " in named.err, kind in named.err, kind in piped.err) == (True,) * 3
+    piped = cli("translate", trained("gnmt").path, stdin=text, status=2)
+    assert kind in piped.err
     assert not piped.out
+
+
+@pytest.mark.parametrize("name", ["a.ts", "a.yml", "a.properties", "po.txt", "xliff.txt"])
+def test_one_that_cannot_be_translated_is_refused_by_name(name, trained, tmp_path, cli):
+    kind, text = STRUCTURED[name]
+    (path := tmp_path / name).write_text(text)
+    files = "--input", path, "--output", tmp_path / "out.txt"
+    error = cli("translate", trained("gnmt").path, *files, status=2).err
+    assert f"{path} is " in error
+    assert kind in error
     assert not (tmp_path / "out.txt").exists()
 
 

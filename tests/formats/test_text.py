@@ -70,7 +70,7 @@ def test_every_task_reads_its_tables_and_text_in_any_form(task, form, data, tmp_
         (copy := tmp_path / path.relative_to(data)).parent.mkdir(exist_ok=True)
         copy.write_bytes(
             path.read_bytes()
-            if path.suffix in (".wav", ".ark")
+            if path.suffix in (".wav", ".ark") or path.parent.name == "whisper"
             else FORMS[form][1](path.read_text().removesuffix("\n") + "\n")
         )
     found = json.dumps(check(task, tiny(task, tmp_path))).replace(str(tmp_path), str(data))

@@ -137,10 +137,8 @@ def _read_columns(
     try:
         rows = list(read_every_row(path, model.encoding, columns, model.columns, layout))
     except InputError as error:
-        layout, alone = (
-            Layout(),
-            Columns({"source": [source, english_name(source).lower(), "source"]}),
-        )
+        layout = Layout()
+        alone = Columns({"source": [source, english_name(source).lower(), "source", "text"]})
         try:
             with saying_things_once(silent=True):
                 rows = list(read_every_row(path, model.encoding, alone, None, layout))

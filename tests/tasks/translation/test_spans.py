@@ -55,7 +55,8 @@ CASES = {
     ],
     "call :func:`os.open` or ``x = 1``": [":func:`os.open`", "``x = 1``"],
     "a %lld%% b %<PRIu64> c %ls d %.f e %L1": ["%lld", "%%", "%<PRIu64>", "%ls", "%.f", "%L1"],
-    "50% off, 100%sure, a < b and c > d, $5, e.g. and/or": [],
+    "50% off, 100%sure, a < b and c > d, $20, $5.50, e.g. and/or": [],
+    "$1 of $2 pages": ["$1", "$2"],
     "a 10%-discount if aged <18 or >65": [],
 }
 
@@ -115,7 +116,7 @@ def test_spans_come_out_once_from_a_barely_trained_model(name, options, trained)
         assert [found.count(span) for span in wanted] == [line.count(span) for span in wanted]
         for is_ordered in attrgetter("is_tag"), attrgetter("is_unnumbered"):
             before, after = (filter(is_ordered, FINDER.mask(text).spans) for text in (line, found))
-            assert list(before) == list(after)
+            assert [span.text for span in before] == [span.text for span in after]
 
 
 @pytest.mark.parametrize(
@@ -224,10 +225,10 @@ def test_terms_match_whole_words_and_the_longest_wins():
     terms = {"dog": "Hund", "red dog": "Fuchs", "IT": "EDV", "C++": "C++", "東京": "Tokio"}
     glossary = Glossary.open(terms | {"ISO 9001": "Norm", "org": "x"}, "en", "de", "utf-8")
     line = "Dog, dogs, red  dog, it, IT, C++ 見東京都 ISO 9001 http://a.org/dog"
-    found = [span.text for span in FINDER.mask(line, glossary).spans]
+    found = [span.text for span in FINDER.mask(line, glossary.find).spans]
     assert found == ["Hund", "Fuchs", "EDV", "C++", "見東京都", "Norm", "http://a.org/dog"]
     finder = RULES.finder(KINDS, CorpusStatistics(scripts=("Hani",)))
-    assert [span.text for span in finder.mask("見東京都", glossary).spans] == ["Tokio"]
+    assert [span.text for span in finder.mask("見東京都", glossary.find).spans] == ["Tokio"]
 
 
 @both

@@ -5,7 +5,7 @@ import gettext
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import lru_cache
 from typing import Self
 
 from babel import UnknownLocaleError
@@ -188,13 +188,13 @@ class POFile(Catalogue):
         declared = _PLURAL_COUNT.search(self._header["plural-forms"])
         return int(declared[1]) if declared else max(self._form_by_count) + 1
 
-    @cached_property
+    @property
     def _form_by_count(self) -> list[int]:
-        """The plural form that each of the first few numbers takes."""
+        """The plural form that each of the first few numbers takes. Filling may change the rule."""
         declared = self._header.get("plural-forms", _UNSET_PLURALS)
         rule = _PLURAL_RULE.search(_USUAL_PLURALS if declared == _UNSET_PLURALS else declared)
         try:
-            return list(map(gettext.c2py(rule[1] if rule else ""), _COUNTS))
+            return _forms_under(rule[1] if rule else "")
         except (ValueError, ArithmeticError, SyntaxError) as error:
             raise InputError(f"{self.path}: its Plural-Forms cannot be read: {error}") from error
 
@@ -245,6 +245,11 @@ class POFile(Catalogue):
         else:
             place = next((i for i in comments if lines[i].lstrip().startswith("#|")), entry.start)
             lines[place] = f"#, fuzzy{self._newline}{lines[place]}"
+
+
+@lru_cache
+def _forms_under(rule: str) -> list[int]:
+    return list(map(gettext.c2py(rule), _COUNTS))
 
 
 def _declared_encoding(content: bytes) -> str:

@@ -144,7 +144,7 @@ class SpanFinder:
         given = set(source.spans)
         stray_signs = {x for span in given for x in _SYNTAX.get(span.kind, "")} - set(source.text)
         cleaned = (self._cleaned(x, given, stray_signs) for x in translation.text.split(MARK))
-        text = spaced(MARK.join(cleaned))
+        text = spaced(self._without_markup(MARK.join(cleaned)))
         spans = translation.spans
         first, *fragments = _clung(text.upper() if source.was_in_capitals else text, spans)
         parts = [first]
@@ -199,6 +199,13 @@ class SpanFinder:
             if span.kind in _EXACT_KINDS or span in given:
                 text = f"{text[:start]} {text[end:]}"
         return text.translate(dict.fromkeys(map(ord, stray_signs), " "))
+
+    def _without_markup(self, text: str) -> str:
+        """Take out a pair of marks that the model wrote on either side of a span."""
+        for start, end, span in reversed(list(self._find(text) if MARK in text else ())):
+            if span.kind == "markup" and MARK not in span.text:
+                text = f"{text[:start]} {text[end:]}"
+        return text
 
     def _set_apart(self, before: str, span: Span, after: str) -> str:
         """Put a space on a side where the span would run into its neighbour."""
