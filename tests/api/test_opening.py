@@ -119,15 +119,15 @@ def hub(tmp_path, monkeypatch):
     return asked
 
 
-@pytest.mark.parametrize("command", ["translate", "score", "generate", "segment"])
-def test_a_command_that_cannot_use_a_bert_never_asks_the_hub(command, hub, cli):
+@pytest.mark.parametrize("command", ["generate", "segment"])
+def test_a_command_that_cannot_use_a_published_model_never_asks_the_hub(command, hub, cli):
     assert "runs/de is not a run folder" in cli(command, "runs/de", status=2).err
     assert not hub
 
 
 def test_nor_does_fine_tuning_another_task(hub, data):
     with pytest.raises(InputError, match="runs/de is not a run folder"):
-        check("transformer", tiny("transformer", data, {"train.init_from": "runs/de"}))
+        check("gnmt", tiny("gnmt", data, {"train.init_from": "runs/de"}))
     assert not hub
 
 

@@ -195,7 +195,8 @@ def test_a_faulty_pattern_in_a_model_is_named(pattern, trained, tmp_path, monkey
     monkeypatch.setattr(records, "_SECONDS", 0.05)
     model = shutil.copytree(trained("transformer").path / "model", tmp_path / "model")
     (model / "checksums.json").unlink()
-    (model / "spans.json").write_text(json.dumps({"patterns": {"code": pattern}, "hint": ""}))
+    patterns = json.loads((model / "spans.json").read_text())["patterns"] | {"code": pattern}
+    (model / "spans.json").write_text(json.dumps({"patterns": patterns, "hint": ""}))
     with pytest.raises(seqloom.InputError, match="spans.json"):
         seqloom.load(model).translate(["a" * 200])
 

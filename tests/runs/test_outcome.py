@@ -27,7 +27,8 @@ def advised(run):
 
 def test_every_task_is_held_to_a_baseline(task, trained):
     run = trained(task)
-    standing, curve, advice = run.summary.split("\n")
+    *against_start, standing, curve, advice = run.summary.split("\n")
+    assert len(against_start) == (task == "whisper")
     assert " better than " in standing
     assert ("no better" in standing) == ("below-baseline" in kinds(run))
     assert "on the training data" in curve
