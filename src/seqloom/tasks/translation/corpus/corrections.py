@@ -139,4 +139,5 @@ class RehearsedPairs(Pairs):
     def _drawn(self, epoch: int) -> Indices:
         count = min(max(_REHEARSED * len(self.items), _LEAST_REHEARSED), len(self._order))
         rehearsed = self._order[(epoch * count + np.arange(count)) % max(len(self._order), 1)]
-        return np.concatenate([np.arange(len(self.items)), rehearsed])
+        turns = max(count // (_REHEARSED * len(self.items)), 1)  # a few must not be drowned
+        return np.concatenate([np.tile(np.arange(len(self.items)), turns), rehearsed])
