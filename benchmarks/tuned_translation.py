@@ -64,7 +64,7 @@ def translate(folder: Path) -> None:
         jobs = (("translate_with_peer", *common, folder / "peer", *x) for x in ([], ["MKL"]))
         theirs = max((side(sys.executable, *job, module="t5") for job in jobs), key=lambda x: x[1])
         cells = (
-            f"{rate:.1f} | {seqloom.bleu(x, references).score:.1f}" for x, rate in (ours, theirs)
+            f"{rate:.1f} | {seqloom.bleu(x, [references]).score:.1f}" for x, rate in (ours, theirs)
         )
         print(
             f"| {precision} | {beam} | {' | '.join(cells)} | {ours[1] / theirs[1]:.2f} |",

@@ -1,5 +1,7 @@
 """Translating documents: the text changes, and nothing else does."""
 
+import csv
+import io
 import json
 import random
 import re
@@ -387,6 +389,32 @@ def test_a_model_that_has_learned_nothing_keeps_the_structure(name, trained, tmp
 )
 def test_a_table_gets_its_empty_cells(table, wanted):
     assert translated("a.csv", table, shouting) == wanted
+
+
+CELLS = st.lists(st.sampled_from(["Save", "a, b", 'the "door"', "%s", "one;\nTwo"]), min_size=1)
+
+
+@given(
+    st.lists(st.tuples(CELLS.map(" ".join), st.booleans()), min_size=1, unique_by=lambda x: x[0]),
+    st.sampled_from(",;\t"),
+    st.integers(0, 1000),
+)
+def test_copying_fills_a_table_with_its_sources_and_babbling_keeps_its_cells(rows, sign, seed):
+    def saved(target_of):
+        cells = [
+            [n, text, "Ende" if is_done else target_of(text)]
+            for n, (text, is_done) in enumerate(rows)
+        ]
+        csv.writer(stream := io.StringIO(), delimiter=sign).writerows([["id", "en", "de"], *cells])
+        return stream.getvalue()
+
+    def kept(table):
+        cells = csv.reader(io.StringIO(table), delimiter=sign)
+        return [(key, source, target == "Ende") for key, source, target in cells]
+
+    table = saved(lambda _: "")
+    assert translated("a.csv", table, list) == saved(str)
+    assert kept(translated("a.csv", table, babbling(seed, False))) == kept(table)
 
 
 @pytest.mark.parametrize(
