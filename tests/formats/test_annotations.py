@@ -350,6 +350,14 @@ def test_what_is_written_opens_in_their_libraries_and_as_a_corpus():
     assert read("story.eaf")[0] == read("story.TextGrid")[0] == (0.25, 3, first)
 
 
+def test_an_utterance_that_is_too_long_ends_at_its_longest_pause():
+    starts = [n + 0.5 * (n >= 12) for n in range(25)]
+    transcript = Transcript("story.wav", "", [Word("a", x, x + 1, 1) for x in starts], 0, 30)
+    Path("story.eaf").write_text(FORMATS["eaf"].write(transcript), "utf-8")
+    found = pympi.Eaf("story.eaf").get_annotation_data_for_tier("utterances")
+    assert [cue[:2] for cue in found] == [(0, 12_000), (12_500, 25_500)]
+
+
 def test_a_run_goes_from_elan_to_elan(data, cli):
     texts = ["a", "bc", "cab", "b", "ca", "abc"] * 4
     slots = [np.pad(tones(text), (0, RATE))[:RATE] * (1 - n / 99) for n, text in enumerate(texts)]

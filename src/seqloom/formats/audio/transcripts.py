@@ -124,7 +124,7 @@ def _tiers(transcript: Transcript, has_utterances: bool = True) -> list[Tier]:
         return [Cue(x[0].start, x[-1].end, joined(word.word for word in x)) for x in groups]
 
     words = transcript.words
-    utterances = Tier("utterances", cues(_grouped(words, _goes_on)))
+    utterances = Tier("utterances", cues(_utterances(words)))
     tiers = [utterances] if has_utterances else []
     tiers.append(Tier("words", cues([word] for word in words if word.aligned)))
     unaligned = cues([word] for word in words if not word.aligned)
@@ -193,19 +193,28 @@ def _cues(transcript: Transcript) -> Iterator[tuple[float, float, str]]:
         yield start, min(start + seconds, latest), "\n".join(_lines(group))
 
 
-def _goes_on(group: Sequence[Word], word: Word, longest: float = _LONGEST_UTTERANCE) -> bool:
+def _utterances(words: Iterable[Word]) -> Iterator[list[Word]]:
+    """One that would be too long ends at its longest pause."""
+    for group in _grouped(words, _goes_on):
+        first = 0
+        for last, word in enumerate(group):
+            while first < last and word.end - group[first].start > _LONGEST_UTTERANCE:
+                _, cut = max((group[n + 1].start - group[n].end, n + 1) for n in range(first, last))
+                yield group[first:cut]
+                first = cut
+        yield group[first:]
+
+
+def _goes_on(group: Sequence[Word], word: Word) -> bool:
     """An utterance ends at a pause, or with a sentence."""
     last = group[-1]
-    return (
-        word.start - last.end < _PAUSE
-        and word.end - group[0].start <= longest
-        and not (_SENTENCE_END.search(last.word) and word.start - group[0].start > _SHORTEST_CUE)
-    )
+    ends_sentence = _SENTENCE_END.search(last.word) and word.start - group[0].start > _SHORTEST_CUE
+    return word.start - last.end < _PAUSE and not ends_sentence
 
 
 def _has_room(group: Sequence[Word], word: Word) -> bool:
     fits = max(map(_columns, _lines([*group, word]))) <= _LINE_COLUMNS
-    return fits and _goes_on(group, word, _LONGEST_CUE)
+    return fits and word.end - group[0].start <= _LONGEST_CUE and _goes_on(group, word)
 
 
 def _lines(group: Sequence[Word]) -> list[str]:
