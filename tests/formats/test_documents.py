@@ -18,6 +18,7 @@ from markdown_it import MarkdownIt
 from support import fill
 
 from seqloom import InputError
+from seqloom.formats.translatable.counterparts import read_keyed
 
 pytestmark = pytest.mark.quick
 
@@ -464,3 +465,58 @@ def test_files_of_keys_and_values_are_corpora(names, form, tmp_path):
     for paths in [tmp_path], files[1:], files:
         text = ParallelText(list(map(str, paths)), PairDataSettings(target="de"))
         assert list(text.examples()) == [("Save", "Sichern"), ("Quit", "Ende")]
+
+
+def android(*texts):
+    strings = (f'<string name="s{n}">{text}</string>' for n, text in enumerate(texts))
+    return f'<resources xmlns:xliff="x">{"".join(strings)}</resources>'
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "changes"),
+    [
+        ("a.html", "<p><?php echo $a->name; ?> saved <%= b.name %></p>", ["saved"]),
+        ("a.html", '<p title="<?= f("a") ?> now">{% if a <b %}Saved</p>', ["now", "Saved"]),
+        ("a.html", '<table><tr><td translate="no">Acme<tr><td>Saved</table>', ["Saved"]),
+        ("a.html", '<dl><dt translate="no">Acme<dd>Saved</dl>', ["Saved"]),
+        ("a.md", '<div translate="no">\n\nAcme\n\n</div>\n\nSaved\n', ["Saved"]),
+        ("a.md", "---\n\ntitle: a\nlayout: b\n---\nPay \\$5\n", ["Pay"]),
+        ("a.xml", android('<![CDATA[See <a href="b">more</a>]]>'), ["See", "more"]),
+        ("a.xml", '<resources><item type="string" name="a">Saved</item></resources>', ["Saved"]),
+        ("a.json", '{"size_few": "Some", "size_other": "Rest"}', ["Some", "Rest"]),
+        ("a.json", '{"$schema": "a", "b": {"message": "Saved", "id": "c"}}', ["Saved"]),
+    ],
+)
+def test_what_is_for_programs_stays(name, text, changes):
+    wanted = re.sub("|".join(changes), lambda word: word[0].upper(), text)
+    assert translated(name, text, shouting) == wanted
+
+
+def test_a_sentence_goes_on_over_lines_that_have_their_own_italics():
+    text = "1\n00:00:01,000 --> 00:00:03,000\n<i>Open it and</i>\n<i>run it.</i>\n"
+    replies = {"Open it and run it.": "Mach auf und los."}
+    found = translated("a.srt", text, lambda lines: [replies[x] for x in lines])
+    assert found.endswith("\n<i>Mach auf</i>\n<i>und los.</i>\n")
+
+
+def test_a_mark_beside_a_plural_is_not_copied_into_its_branches():
+    text = "<p><b>Drop</b> {n, plural, one{# file} other{# files}} now</p>"
+    wanted = "<p><b>DROP</b> {n, plural, one{# FILE} other{# FILES}} NOW</p>"
+    assert translated("a.html", text, shouting) == wanted
+
+
+def test_an_approved_string_of_android_comes_back_with_its_own_marks(trained, tmp_path, cli):
+    first, second = (f'<xliff:g id="a{n}">%{n}$s</xliff:g>' for n in (1, 2))
+    texts = {
+        "values": android(f"Move {first} to {second}", "10 MB left", f"Drop {first}"),
+        "values-de": android(f"Nach {second} mit {first}", "10\\u00A0MB <b>frei</b>", "%1$s weg"),
+    }
+    for folder, text in texts.items():
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "strings.xml").write_text(text)
+    original, memory = (tmp_path / x / "strings.xml" for x in ("values", "values-de"))
+    files = "--input", original, "--memory", memory, "--output", tmp_path / "new.xml"
+    cli("translate", trained("transformer").path, "data.target=de", *files)
+    assert (tmp_path / "new.xml").read_text() == texts["values-de"]
+    (_, moved), *_ = read_keyed(str(original), str(memory), "utf-8")
+    assert moved.translation == "Nach <x2/> mit <x1/>"

@@ -157,6 +157,23 @@ def test_accelerators_and_wrapped_lines_go_round_the_model(source, seen, transla
     assert given[0] == seen
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        "res://addons/my_tool/plugin.cfg",
+        "addons/my_tool/plugin.cfg",
+        "%(user_name)s",
+        "{ file_name }",
+        "--dry_run",
+        "https://example.org/q/a&b",
+    ],
+)
+def test_a_span_has_no_accelerator(code):
+    accelerators = Accelerators(has_underscores=True)
+    assert accelerators.take(f"Open {code} now") == (f"Open {code} now", "")
+    assert accelerators.without(f"_Open {code}", f"{code} _auf") == (f"Open {code}", f"{code} auf")
+
+
 def test_underscores_are_names_where_no_label_has_one():
     accelerators = Accelerators.among(["Call _ready first", "Set node_path"])
     assert accelerators.take("Call _ready first") == ("Call _ready first", "")

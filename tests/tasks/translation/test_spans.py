@@ -56,6 +56,8 @@ CASES = {
     "call :func:`os.open` or ``x = 1``": [":func:`os.open`", "``x = 1``"],
     "a %lld%% b %<PRIu64> c %ls d %.f e %L1": ["%lld", "%%", "%<PRIu64>", "%ls", "%.f", "%L1"],
     "50% off, 100%sure, a < b and c > d, $20, $5.50, e.g. and/or": [],
+    "a Ctrl+PageUp b Ctrl+, c --outDir=new": ["Ctrl+PageUp", "Ctrl+,", "--outDir=new"],
+    r"in C:\My Apps\a.exe or %APPDATA%\Godot now": [r"C:\My Apps\a.exe", r"%APPDATA%\Godot"],
     "$1 of $2 pages": ["$1", "$2"],
     "a 10%-discount if aged <18 or >65": [],
 }
@@ -68,6 +70,14 @@ def spans_in(text):
 @pytest.mark.parametrize(("line", "spans"), CASES.items())
 def test_spans_are_found(line, spans):
     assert spans_in(line) == spans
+
+
+def test_words_that_a_published_model_copies_between_tags_are_translated_alone():
+    finder = RULES.finder(KINDS, LATIN, unwritable="\u732b")
+    source = "Click **Save**, <b>Open</b> or <code>quit</code>"
+    pairs = [(source, "Auf **Save**, <b>Auf</b> oder <code>quit</code>")]
+    found = finder.without_copies(pairs, lambda words: [f"{x.upper()}." for x in words])
+    assert found == ["Auf **SAVE**, <b>Auf</b> oder <code>quit</code>"]
 
 
 def test_a_link_ends_where_unspaced_text_goes_on():

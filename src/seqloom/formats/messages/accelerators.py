@@ -17,6 +17,10 @@ _CERTAIN = regex.compile(
 )
 _DOUBTFUL = regex.compile(rf"{_BEFORE}\p{{Ll}}*+(?P<mark>_)\p{{Ll}}++{_AFTER}")
 """It may as well be a name in a program."""
+_CODE = regex.compile(
+    r"<[^<>]*+>|\{[^{}]*+\}|`[^`]*+`|(?<![^\s<>])[^\s<>]*?(?:[%$=\\]|://|--|/[^\s<>]*[/.]\w)[^\s<>]*+"
+)
+"""Tags, placeholders, flags, paths and links have no accelerator in them."""
 _APPENDED = regex.compile(r" ?\([&_]\w\)")
 _ENDING = regex.compile(r"(?r)[\s.:\u2026\uff1a]*\Z")
 _KEY = regex.compile(rf"[^\W_{UNSPACED}\p{{Hangul}}]")
@@ -52,7 +56,8 @@ class Accelerators:
         if not key:
             return source, target
         target, count = _APPENDED.subn("", target, 1)
-        return source, target if count else regex.sub(rf"{key[0]}(?=[^\W_])", "", target, count=1)
+        mark = None if count else regex.search(rf"{key[0]}(?=[^\W_])", _without_code(target))
+        return source, target[: mark.start()] + target[mark.end() :] if mark else target
 
 
 def put_back(key: str, text: str, spans: Places) -> str:
@@ -77,9 +82,14 @@ def put_back(key: str, text: str, spans: Places) -> str:
 
 def _mark_in(text: str, pattern: regex.Pattern[str], mark: str) -> int:
     """Find the mark of a text that has only one, or return -1."""
+    text = _without_code(text)
     if text.replace(2 * mark, "").count(mark) != 1:
         return -1
     return next((x.start("mark") for x in pattern.finditer(text) if x["mark"] == mark), -1)
+
+
+def _without_code(text: str) -> str:
+    return _CODE.sub(lambda code: " " * len(code[0]), text)
 
 
 def _is_inside(place: int, spans: Places) -> bool:

@@ -39,7 +39,9 @@ class Filler:
         for rewrite in self._whole, self._by_run, None:
             for number, filling in found.items():
                 message = messages[number]
-                if filling and (filling.text == message.text or message.spelled(filling.text)):
+                if filling and (
+                    filling.written or filling.text == message.text or message.spelled(filling.text)
+                ):
                     fillings[number] = filling
             left = [number for number in found if number not in fillings]
             wanted = [messages[number] for number in left]
@@ -54,7 +56,7 @@ class Filler:
         nearest = self.memory.nearest([messages[number].text for number in new])
         for number, match in zip(new, nearest, strict=True):
             if match:
-                similarity, (source, translation, _) = match
+                similarity, (source, translation, *_) = match
                 note = (
                     f"nearest match, {similarity}%: {_shown(source.text)} -> {_shown(translation)}"
                 )
@@ -90,6 +92,8 @@ class Filler:
         return put_back(key, translation, self.spans_of(translation)) if key else translation
 
     def _by_run(self, message: Message, translate: Callable[[str], str]) -> str:
+        if icu.has_choices(message.text):  # its runs would have parts of its syntax
+            return ""
         runs = message.runs_of(message.text) or []
         texts = (self._by_line(run, translate, message.keeps_lines) for run in runs)
         return "".join(chain(*zip(["", *message.stand_ins], texts, strict=True)))

@@ -13,6 +13,8 @@ _SIGN = re.compile(r"''|'[{}]'|[{}]")
 _NUMBER = "{#}"
 _BARE_NUMBER = re.compile(r"(\{[^{}]*\}|'#')|#")
 _OPENS_QUOTE = re.compile(r"(?<!')'(?=[{}#]|\Z)")
+_STAND_IN = re.compile(r"</?[a-z]+\d+/?>")
+"""It is one of the file's inline marks, so it cannot be copied into another branch."""
 _DEEPEST = 8
 _LONGEST = 10_000
 
@@ -42,7 +44,8 @@ def _translated(
 
     def written(choice: _Choice, before: str = "", after: str = "") -> str:
         forms = {form: form for form in choice.branches}
-        if is_plural := choice.kind != "select":
+        is_plural = choice.kind != "select"
+        if is_plural and not any(map(_STAND_IN.search, choice.branches.values())):
             forms = plural_forms(choice.branches, language, choice.kind == "selectordinal")
         rest = translate, language, is_counted or is_plural, depth + 1
         texts = (_translated(before + choice.branches[x] + after, *rest) for x in forms.values())
@@ -54,7 +57,7 @@ def _translated(
     choices = _choices(text)
     if len(choices) == 1:
         before, after = text[: choices[0].start], text[choices[0].end :]
-        if "#" not in before + after:
+        if "#" not in before + after and not _STAND_IN.search(before + after):
             return written(choices[0], before, after)
     source = text
     for number, choice in reversed(list(enumerate(choices))):

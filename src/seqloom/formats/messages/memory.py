@@ -28,7 +28,11 @@ class Memory:
 
         def fit(entry: Finished) -> tuple[bool, ...]:
             own = entry.message
-            are_same = own.context == message.context, own.text == message.text
+            are_same = (
+                own.context == message.context,
+                own.text == message.text,
+                own.written == message.written,
+            )
             return (
                 not entry.is_obsolete,
                 own.form == message.form,
@@ -51,6 +55,7 @@ class Memory:
             is_recalled=True,
             needs_review=bool(reasons),
             notes=[", ".join(["from the memory", *(reasons or ["exact match"])])],
+            written=best.written if best.message.written == message.written else "",
         )
 
     def nearest(self, texts: Sequence[str]) -> Iterator[tuple[int, Finished] | None]:

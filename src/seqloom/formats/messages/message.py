@@ -24,6 +24,8 @@ class Message:
     """What the file knows it by, which chooses among translations of the same text."""
     keeps_lines: bool = False
     spell: Spell = list
+    written: str = ""
+    """Its whole entry as the file spells it, where a finished one can take that place."""
 
     def runs_of(self, translation: str) -> list[str] | None:
         """Cut a translation at the stand-ins, if it has them all in their order."""
@@ -46,6 +48,8 @@ class Finished(NamedTuple):
     message: Message
     translation: str
     is_obsolete: bool = False
+    written: str = ""
+    """As its file spells it, with marks that the source may lack or have in another order."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,8 @@ class Filling:
     """For the reviewer, a line each."""
     failed: Sequence[str] = ()
     """The names of the checks that it failed."""
+    written: str = ""
+    """What replaces the message's own `written`."""
 
 
 def with_edges_of(source: str, translation: str) -> str:

@@ -11,7 +11,7 @@ _READERS = {
     "android.AndroidStrings": ".xml",
     "html.HtmlPage": ".html .htm .xhtml",
     "keyed_json.JsonMessages": ".json .arb",
-    "markdown.MarkdownText": ".md .markdown .mdx",
+    "markdown.MarkdownText": ".md .markdown",
     "subtitles.Subtitles": ".srt .vtt",
 }
 _BY_SUFFIX = {suffix: name for name, suffixes in _READERS.items() for suffix in suffixes.split()}

@@ -48,17 +48,20 @@ class AndroidStrings(Document):
                 continue
             if quoted := _QUOTED.fullmatch(self.text, start, end):
                 start, end = quoted.span(1)
-            marks = [
-                Mark(*x.span(), Role[x.lastgroup or ""])
-                for x in _MARK.finditer(self.text, start, end)
-            ]
+            marks = self._marks(start, end)
             units = [*self._inline(bool(quoted), is_xml=True).units(start, end, marks)]
             for section in (mark for mark in marks if mark.role == Role.DIVIDES):
                 inside = section.start + len("<![CDATA["), section.end - len("]]>")
-                units += self._inline(bool(quoted), is_xml=False).units(*inside, ())
-            for part, (message, runs) in enumerate(units):
+                units += self._inline(bool(quoted), is_xml=False).units(
+                    *inside, self._marks(*inside)
+                )
+            written = self.text[slice(*entry.content)] if len(units) == 1 else ""
+            for part, (message, runs, _) in enumerate(units):
                 key = f"{entry.name} {entry.quantity or entry.number} {part}"
-                yield Unit(replace(message, form=entry.quantity, key=key, keeps_lines=True), runs)
+                own = replace(
+                    message, form=entry.quantity, key=key, keeps_lines=True, written=written
+                )
+                yield Unit(own, runs, entry.content)
 
     def plurals(self) -> Iterator[Sequence[PluralForm]]:
         groups = defaultdict(list)
@@ -74,6 +77,10 @@ class AndroidStrings(Document):
                     )
                 )
         return iter(groups.values())
+
+    def _marks(self, start: int, end: int) -> list[Mark]:
+        found = _MARK.finditer(self.text, start, end)
+        return [Mark(*x.span(), Role[x.lastgroup or ""]) for x in found]
 
     def _inline(self, is_quoted: bool, is_xml: bool) -> InlineText:
         def read(text: str) -> str:
@@ -111,7 +118,7 @@ class AndroidStrings(Document):
             around.append((name, attributes, place()))
 
         def end(_: str) -> None:
-            is_holder = tuple(name for name, _, _ in around[1:4]) in _HOLDERS
+            is_holder = tuple(x.get("type", name) for name, x, _ in around[1:4]) in _HOLDERS
             is_wanted = is_holder and all(x.get("translatable") != "false" for _, x, _ in around)
             _, attributes, first = around[-1]
             opening = _TAG.match(self.text, first)

@@ -74,8 +74,10 @@ class Document(ABC):
         fillings = filler.fill([unit.message for unit in units])
         warn_of_failures(self.path, zip(lines, fillings, strict=True))
         edits: list[Edit] = []
-        for (message, runs), filling in zip(units, fillings, strict=True):
-            if filling.text != message.text:
+        for (message, runs, whole), filling in zip(units, fillings, strict=True):
+            if filling.written:
+                edits.append((*whole, filling.written))
+            elif filling.text != message.text:
                 texts = message.spelled(filling.text) or ()
                 edits += [(*run, text) for run, text in zip(runs, texts, strict=True)]
         if edits and filler.language and (code := self.language_code(filler.language)):
@@ -98,9 +100,8 @@ class Document(ABC):
         """Add the entries that the language needs, as copies of `other`, and drop the needless."""
         for entries in self.plurals():
             given = {entry.name: entry for entry in entries}
-            forms = plural_forms(
-                {name: self.text[slice(*x.place)] for name, x in given.items()}, language
-            )
+            texts = {name: self.text[slice(*x.place)] for name, x in given.items()}
+            forms = plural_forms(texts, language, entries[0].is_ordinal)
             added = ""
             for name, source in forms.items():
                 if name not in given:
@@ -120,6 +121,7 @@ class PluralForm(NamedTuple):
     separator: str
     """What is to stand between it and a new entry."""
     renamed: Callable[[str], str]
+    is_ordinal: bool = False
 
 
 def edited(text: str, edits: Iterable[Edit]) -> str:

@@ -5,13 +5,16 @@ import glob
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from seqloom.formats.languages import best_matches, common_names, language_part
-from seqloom.formats.messages.message import Finished
+from seqloom.formats.messages.message import Finished, Message
 from seqloom.formats.text import open_bytes, suffix_of
 from seqloom.formats.translatable import open_document
+from seqloom.formats.translatable.base import Document
+from seqloom.formats.translatable.units import Unit
 
 _SUFFIXES = (".json", ".arb", ".xml")
 _CODE = r"([a-z]{2}(?:[-_](?:r?[A-Z]{2}|[A-Z][a-z]{3}))?)"
@@ -64,14 +67,34 @@ def read_keyed(
     original: str, translated: str, encoding: str
 ) -> Iterator[tuple[int, Finished | None]]:
     """Yield the line of each translation, and it with its source if the original has one."""
-    sources = {unit.message.key: unit.message for unit in open_document(original, encoding).units()}
-    for line, (message, _) in open_document(translated, encoding).numbered_units():
+    files = open_document(original, encoding), open_document(translated, encoding)
+    sources = {unit.message.key: unit for unit in files[0].units()}
+    for line, unit in files[1].numbered_units():
+        message = unit.message
         stem, _, rest = message.key.rpartition(message.form or "\0")
         source = sources.get(message.key) or sources.get(f"{stem}other{rest}" if stem else "")
         if source and message.text.strip():
-            yield line, Finished(replace(source, form=message.form, key=message.key), message.text)
+            text = _renumbered(message, _marks_of(unit, files[1]), _marks_of(source, files[0]))
+            own = replace(source.message, form=message.form, key=message.key)
+            yield line, Finished(own, text, written=message.written if own.written else "")
         else:
             yield line, None
+
+
+def _marks_of(unit: Unit, document: Document) -> dict[str, str]:
+    """Map each stand-in to the mark that it stands for."""
+    marks = (document.text[before[1] : after[0]] for before, after in pairwise(unit.runs))
+    return dict(zip(unit.message.stand_ins, marks, strict=True))
+
+
+def _renumbered(message: Message, marks: dict[str, str], unused: dict[str, str]) -> str:
+    """Give a translation the source's stand-ins. Of a mark that it lacks, only the text stays."""
+    text, *runs = message.runs_of(message.text) or [message.text]
+    for mark, run in zip(marks.values(), runs, strict=True):
+        same = next((stand_in for stand_in, own in unused.items() if own == mark), "")
+        unused.pop(same, None)
+        text += (same or re.sub(r"<[^<>]*>", "", re.sub(r"\A\\u00..", " ", mark))) + run
+    return text
 
 
 def _has_keys(path: str) -> bool:

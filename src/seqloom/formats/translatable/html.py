@@ -21,75 +21,18 @@ from seqloom.formats.translatable.units import (
     collapsed,
 )
 
-_INLINE = [
-    "a",
-    "abbr",
-    "b",
-    "bdi",
-    "bdo",
-    "big",
-    "br",
-    "cite",
-    "code",
-    "data",
-    "del",
-    "dfn",
-    "em",
-    "font",
-    "i",
-    "img",
-    "input",
-    "ins",
-    "kbd",
-    "mark",
-    "math",
-    "q",
-    "s",
-    "samp",
-    "small",
-    "span",
-    "strong",
-    "sub",
-    "sup",
-    "svg",
-    "time",
-    "tt",
-    "u",
-    "var",
-    "wbr",
-]
-_VOID = [
-    "area",
-    "base",
-    "br",
-    "col",
-    "embed",
-    "hr",
-    "img",
-    "input",
-    "link",
-    "meta",
-    "param",
-    "source",
-    "track",
-    "wbr",
-]
-_UNTRANSLATED = [
-    "code",
-    "kbd",
-    "listing",
-    "math",
-    "pre",
-    "samp",
-    "script",
-    "style",
-    "svg",
-    "textarea",
-    "tt",
-    "var",
-    "xmp",
-]
-_MAY_END_UNSAID = ["dd", "dt", "li", "option", "p", "td", "th", "tr"]
+_INLINE = re.compile(
+    "a|abbr|b|bdi|bdo|big|br|cite|code|data|del|dfn|em|font|i|img|input|ins|kbd|mark|math|q|s|samp"
+    "|small|span|strong|sub|sup|svg|time|tt|u|var|wbr"
+)
+_VOID = re.compile("area|base|br|col|embed|hr|img|input|link|meta|param|source|track|wbr")
+_UNTRANSLATED = re.compile("code|kbd|listing|math|pre|samp|script|style|svg|textarea|tt|var|xmp")
+_ENDED_BY = {
+    **dict.fromkeys(["dd", "dt"], ("dd", "dt")),
+    **dict.fromkeys(["td", "th"], ("td", "th", "tr")),
+    **{name: (name,) for name in ("li", "option", "tr")},
+}
+"""The elements whose end tags may be left out. Any block ends a `p`."""
 _SHOWN = ["alt", "aria-description", "aria-label", "label", "placeholder", "title"]
 _DESCRIBING = re.compile(r"(?:og:|twitter:)?(?:description|title)")
 _ATTRIBUTE = re.compile(r"""[\s/"']([^\s/>="']++)\s*=\s*(?:"([^"]*+)"|'([^']*+)'|([^\s>]*+))""")
@@ -140,7 +83,9 @@ class _Tags(HTMLParser):
         super().__init__(convert_charrefs=True)
         self.marks: list[Mark] = []
         self.attributes: list[Unit] = []
-        self._text = text
+        self._written = text
+        # The signs inside a template's tags are none of the page's.
+        self._text = text = _KEPT.sub(lambda tag: re.sub("[<>\"']", "_", tag[0]), text)
         self._line_starts = [0, *accumulate(len(line) + 1 for line in text.split("\n"))]
         self._open = [_Open("", True)]
         self._counts: Counter[str] = Counter()
@@ -159,7 +104,7 @@ class _Tags(HTMLParser):
         return self._line_starts[line - 1] + column
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        self._start(tag, attrs, is_empty=tag in _VOID)
+        self._start(tag, attrs, is_empty=bool(_VOID.fullmatch(tag)))
 
     def handle_startendtag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         self._start(tag, attrs, is_empty=True)
@@ -185,8 +130,9 @@ class _Tags(HTMLParser):
     def _start(self, tag: str, attrs: list[tuple[str, str | None]], is_empty: bool) -> None:
         values = {name: (value or "").lower() for name, value in attrs}
         self._hide_up_to(self._place)
-        last = self._open[-1].name
-        if last in _MAY_END_UNSAID and (tag == last or (last == "p" and tag not in _INLINE)):
+        while tag in _ENDED_BY.get(last := self._open[-1].name, ()) or (
+            last == "p" and not _INLINE.fullmatch(tag)
+        ):
             self._close()
         is_wanted = self._open[-1].is_translated or values.get("translate") in ("", "yes")
         is_wanted &= values.get("translate") != "no" and "notranslate" not in values.get(
@@ -195,7 +141,7 @@ class _Tags(HTMLParser):
         end = self._place + len(self.get_starttag_text() or "")
         if is_wanted:
             self.attributes += self._attribute_units(tag, values, end)
-        is_translated = is_wanted and tag not in _UNTRANSLATED
+        is_translated = is_wanted and not _UNTRANSLATED.fullmatch(tag)
         self._add(end, tag, Role.OPENS if is_translated and not is_empty else Role.ALONE)
         if not is_empty:
             self._open.append(_Open(tag, is_translated))
@@ -208,7 +154,9 @@ class _Tags(HTMLParser):
 
     def _add(self, end: int, tag: str, role: Role) -> None:
         if not self._hide_up_to(end):
-            self.marks.append(Mark(self._place, end, role if tag in _INLINE else Role.DIVIDES))
+            self.marks.append(
+                Mark(self._place, end, role if _INLINE.fullmatch(tag) else Role.DIVIDES)
+            )
 
     def _hide_up_to(self, end: int) -> bool:
         if is_hidden := not self._open[-1].is_translated:
@@ -226,7 +174,7 @@ class _Tags(HTMLParser):
         for attribute in _ATTRIBUTE.finditer(self._text, self._place, end):
             if attribute[1].lower() in shown and (group := attribute.lastindex):
                 quote = {2: '"', 3: "'"}.get(group, "")
-                text = InlineText(self._text, _read, _attribute_speller(quote), _KEPT)
+                text = InlineText(self._written, _read, _attribute_speller(quote), _KEPT)
                 yield from text.units(*attribute.span(group), ())
 
 

@@ -18,6 +18,7 @@ _PLURAL_KEY = re.compile(rf"(?s)(.*_)({'|'.join(CATEGORIES)})")
 _TEXT_KEYS = {"message", "defaultMessage"}
 _ABOUT_TEXT = {"description", "placeholders", "id"}
 """Beside one of those keys, these are for translators and programs."""
+_COUNT = re.compile(r"\{\s*count\b")
 _COMMA = re.compile(r"\s*,\s*")
 
 
@@ -30,7 +31,7 @@ class _Value(NamedTuple):
 
 class JsonMessages(Document):
     def units(self) -> Iterator[Unit]:
-        values = list(self._values())
+        values = [x for x in self._values() if not any(y.startswith(("@", "$")) for y in x.path)]
         described = {x.path[:-1] for x in values if len(x.path) > 1 and x.path[-1] in _TEXT_KEYS}
         is_ascii = not self.encoding.name.startswith("utf") or (
             self.text.isascii() and "\\u" in self.text
@@ -41,18 +42,22 @@ class JsonMessages(Document):
 
         is_catalogue = all(x.path[:1] in described for x in values)
         for path, text, place, _ in values:
-            is_about = is_catalogue and not _ABOUT_TEXT.isdisjoint(path[1:2])
-            if not is_about and not any(key.startswith(("@", "$")) for key in path):
+            if not is_catalogue or _ABOUT_TEXT.isdisjoint(path[1:2]):
                 plural = _PLURAL_KEY.fullmatch("".join(path[-1:]))
                 form = plural[2] if plural else ""
                 yield Unit(Message(text, (), "", form, ".".join(path), True, spell), [place])
 
     def plurals(self) -> Iterator[Sequence[PluralForm]]:
-        groups = defaultdict(list)
+        """Keys such as `size_few` may be no plurals, unless a text shows the count."""
+        groups: defaultdict[tuple[str, ...], dict[str, _Value]] = defaultdict(dict)
         for value in self._values():
             if value.key != value.place and (plural := _PLURAL_KEY.fullmatch(value.path[-1])):
-                groups[*value.path[:-1], plural[1]].append(self._form(value, plural[2]))
-        return iter(groups.values())
+                groups[*value.path[:-1], plural[1]][plural[2]] = value
+        for forms in groups.values():
+            if forms.keys() == {"one", "other"} or any(
+                _COUNT.search(x.text) for x in forms.values()
+            ):
+                yield [self._form(value, name) for name, value in forms.items()]
 
     def language_code(self, language: str) -> Edit | None:
         stated = (value.place for value in self._values() if value.path == ("@@locale",))
@@ -66,7 +71,10 @@ class JsonMessages(Document):
         whole = (start, comma.end()) if comma else (self.text.rfind(",", 0, start), end)
         stem = self.text[start : value.key[1] - len(name) - 1]
         rest = self.text[value.key[1] - 1 : end]
-        return PluralForm(name, (start, end), whole, f",{indent}", lambda new: stem + new + rest)
+        is_ordinal = stem.endswith("_ordinal_")
+        return PluralForm(
+            name, (start, end), whole, f",{indent}", lambda new: stem + new + rest, is_ordinal
+        )
 
     def _values(self) -> Iterator[_Value]:
         try:

@@ -25,16 +25,16 @@ from seqloom.formats.translatable.units import (
 )
 
 _FRONT_MATTER = re.compile(
-    r"(?ms)\A(---|\+\+\+)[ \t]*\r?\n(?=[\w#\"'\[]).*?^(?:\1|\.\.\.)[ \t]*\r?$"
+    r"(?ms)\A(---|\+\+\+)[ \t]*\r?\n(?=[\w#\"'\[]|\s*[\w-]+ ?[:=]).*?^(?:\1|\.\.\.)[ \t]*\r?$"
 )
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n|\Z)")
 _KEPT = re.compile(
     r"(?m)(?P<divides>\A\[[ xX]\] |\A\[![A-Z]+\]\s*|^\[\^[^\]\s]+\]:|\s*\{[#:.][^{}\n]*\}$"
-    r"|\n?^[ \t]*(?::::|!!!|\?\?\?|(?:import|export) .*(?:from [\"']|=)).*\n?)"
+    r"|\n?^[ \t]*(?::::|!!!|\?\?\?).*\n?)|\\[{}$]"
     r"|\[\^[^\]\s]{1,99}\]|\[\[[^\]\n]{1,200}\]\]|\$\$[^$]{1,9999}\$\$|\$(?!\s)[^$\n]{1,300}(?<!\s)\$(?!\d)"
     rf"|(?<!\w):[a-z0-9_+-]{{2,40}}:|https?://[^\s<]*[^\s<.,:;!?)]|{TEMPLATE_TAG}"
 )
-"""The common additions to it: tasks, alerts, footnotes, attributes, admonitions, MDX, wiki links,
+"""The common additions to it: tasks, alerts, footnotes, attributes, admonitions, wiki links,
 mathematics, emoji, bare links and templates."""
 _SPECIAL = re.compile(r"[\\`*\[\]<|]|~(?=~)|(?<![^\W_])_|_(?![^\W_])|&(?=#?\w+;)|#(?=#*\Z)|!\Z")
 _STARTS_BLOCK = re.compile(r"\A(\d+(?=[.)](?: |\Z))|(?=[-+=#>~]))")
@@ -66,7 +66,7 @@ class MarkdownText(Document):
         line_starts = list(accumulate(map(len, _LINE.findall(self.text, skipped)), initial=skipped))
         references: dict[str, Any] = {}
         tokens = _PARSER.parse(self.text[skipped:], references)
-        place = 0
+        place = hidden_until = 0
         for before, token in zip([tokens[:1], *([x] for x in tokens)], tokens, strict=False):
             if token.type not in ("inline", "html_block") or not token.map or not token.content:
                 continue
@@ -74,6 +74,11 @@ class MarkdownText(Document):
             starts = line_starts[token.map[0] : token.map[1] + 1]
             if not (located := self._locate(token.content, starts, place, holder in ("th", "td"))):
                 continue
+            if located(0) < hidden_until:
+                continue
+            if not holder and (name := _VERBATIM.match(token.content)):  # it may span blocks
+                closing = self.text.find(f"</{name[1]}>", located(0))
+                hidden_until = closing + 1
             own: Iterable[Unit] = (
                 html_units(token.content, self.path)
                 if not holder
@@ -81,7 +86,7 @@ class MarkdownText(Document):
                     _inline_units(token.content, token.children or [], 0, references, holder == "p")
                 )
             )
-            for message, runs in own:
+            for message, runs, _ in own:
                 yield Unit(message, [(located(start), located(end)) for start, end in runs])
             place = located(len(token.content.rstrip()))
 

@@ -20,6 +20,9 @@ _MARK = re.compile(
     r"|(?P<CLOSES></[a-zA-Z]{1,9}>)|(?P<OPENS><[a-zA-Z][^<>]{0,200}>)|(?P<ALONE><[\d:.]{1,20}>)"
 )
 """A dash at the start of a line says that another person speaks."""
+_SEAM = re.compile(rf"</i>{_END}<i>")
+_SEAMED = re.compile(rf"(?:{_END}<i>(?![-\u2013&])[^<>{{}}\r\n]++</i>)++")
+"""A cue in which each line has its own italics. Its sentence goes on over them."""
 
 
 class Subtitles(Document):
@@ -31,21 +34,27 @@ class Subtitles(Document):
             raise InputError(f"{self.path} has no times, as in 00:01:02,500 --> 00:01:04,000")
 
         def read(text: str) -> str:
+            text = _SEAM.sub(" ", text)
             return collapsed(html.unescape(text) if is_vtt else text)
 
         text = InlineText(self.text, read, partial(self._speller, is_vtt))
         for cue in _CUE.finditer(self.text):
-            found = _MARK.finditer(self.text, *cue.span(1))
+            found = list(_MARK.finditer(self.text, *cue.span(1)))
+            if _SEAMED.fullmatch(cue[1]):
+                del found[1:-1]
             yield from text.units(
                 *cue.span(1), (Mark(*x.span(), Role[x.lastgroup or ""]) for x in found)
             )
 
     def _speller(self, is_vtt: bool, places: Sequence[Stretch]) -> Spell:
-        ends = re.findall(_END, self.text[places[0][0] : places[-1][1]])
+        source = self.text[places[0][0] : places[-1][1]]
+        seams = _SEAM.findall(source) if len(places) == 1 else []
+        ends = seams or re.findall(_END, source)
 
         def spell(runs: list[str]) -> list[str]:
             text = wrapped("\0".join(runs).replace("-->", "\u2192"), len(ends) + 1)
             text = html.escape(text, quote=False) if is_vtt else text
+            text += "</i><i>" * (len(seams) - text.count("\n"))  # for a line that it cannot fill
             return text.replace("\n", "".join(ends[:1]) or " ").split("\0")
 
         return spell

@@ -12,7 +12,10 @@ from seqloom.formats.messages.message import Message, Spell
 
 Stretch = tuple[int, int]
 
-TEMPLATE_TAG = r"\{\{[^\0]{0,999}?\}\}|\{%[^\0]{0,999}?%\}"
+TEMPLATE_TAG = (
+    r"\{\{(?:(?!</)[^\0]){0,999}?\}\}|\{%(?:(?!</)[^\0]){0,999}?%\}"
+    r"|<\?(?:(?!<\?)[^\0])*?\?>|<%(?:(?!<%)[^\0])*?%>"
+)
 _LETTER = re.compile(r"[^\W\d_]")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f\ufffe\uffff]")
 _DEEPEST = 20
@@ -37,6 +40,8 @@ class Unit(NamedTuple):
     message: Message
     runs: Sequence[Stretch]
     """Where each of its runs lies in the document."""
+    whole: Stretch = (0, 0)
+    """Where its message's `written` does."""
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,8 @@ class Translator:
         again, _ = self._translate([lines[number] for number in faulty], prefix, with_numbers=True)
         for number, translation in zip(faulty, again, strict=True):
             translations[number] = translation
-        return translations
+        pairs = list(zip(lines, translations, strict=True))
+        return self.finder.without_copies(pairs, lambda words: self.translate(words, language))
 
     def _translate(
         self, lines: list[str], prefix: list[str], with_numbers: bool

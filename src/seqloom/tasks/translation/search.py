@@ -75,7 +75,13 @@ class Search:
         if faulty:
             again = {number: numbered[number] for number in faulty}
             ranked |= self._translate(again, language, n, with_numbers=True)[0]
-        return list(ranked.values())
+        pairs = [(numbered[number], x.text) for number, own in ranked.items() for x in own]
+        texts = iter(
+            self.tokenizer.finder.without_copies(
+                pairs, lambda words: (best.text for (best,) in self.translate(words, language))
+            )
+        )
+        return [[Translation(next(texts), x.score) for x in own] for own in ranked.values()]
 
     def _translate(
         self, lines: Mapping[int, str], language: str | None, n: int, with_numbers: bool

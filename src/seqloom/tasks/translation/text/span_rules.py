@@ -22,7 +22,8 @@ _PRINTF = (
     r"%(?:\d{1,2}\$|\([\w.]{1,99}\))?[-+#0']{0,4}(?:\*|\d{1,3})?(?:\.(?:\*|\d{1,3}|(?=f)))?"
     r"(?:<PRI\w{1,20}>|(?:hh?|ll?|[Lzjt])[diouxXeEfgG]|l[cs]|[a-zA-Z@])"
 )
-_NAMED = r"%(?!(?:hh|ll)[diux]%)[a-z_]{3,99}%(?![a-zA-Z])"  # as in %count%, but not in %lld%%
+_NAMED = r"%(?!(?:hh|ll)[diux]%)(?:[a-z_]{3,99}|[A-Z_]{3,99})%(?![a-zA-Z])"
+"""As in `%count%`, but not in `%lld%%`."""
 _NOT_A_PERCENTAGE = r"(?<!\d(?=%[-'.]?[a-zA-Z]{2}))"  # as in 10%-discount
 _UNTRANSLATED_ELEMENT = (
     r"""<[a-zA-Z]\w{0,30}+(?=[^<>]{0,300}?(?:\stranslate=["']?no|\bnotranslate)\b)"""
@@ -51,17 +52,21 @@ _SUFFIXES = (
     "xml ya?ml zip"
 ).replace(" ", "|")
 _PATHS = (
-    rf"(?<![\w/.~-])(?:(?:[a-z]{{2,15}}://|(?:~|\.\.?)?/|[A-Za-z]:[\\/]|\\\\){_NAME}"
+    rf"(?<![\w/.~-])(?:(?:[A-Za-z]:|%\w{{3,99}}%)\\(?:\w[\w .()-]{{0,60}}+\\){{0,50}}+{_NAME}"
+    rf"|(?:[a-z]{{2,15}}://|(?:~|\.\.?)?/|[A-Za-z]:[\\/]|\\\\){_NAME}"
     rf"(?:[\\/]{_NAME}){{0,50}}+[\\/]?|[a-z]{{2,15}}://"
     rf"|(?:{_NAME}[\\/]){{1,50}}{_NAME}(?<=\w\.[a-z]\w{{1,5}})"
     rf"|\*\.\w{{1,9}}|(?:{_NAME})?\.(?:{_SUFFIXES})(?!\w))|\(\*[^()]{{0,300}}\)|;;"
 )
-_FLAGS = r"""(?<![^\s("'\[])(?:--[a-z][a-z0-9_-]{0,99}+(?:=[\w./-]{0,99}\w)?|-[a-zA-Z](?![\w-]))"""
+_FLAGS = (
+    r"""(?<![^\s("'\[])(?:--[a-zA-Z][a-zA-Z0-9_-]{0,99}+(?:=[\w./-]{0,99}\w)?|-[a-zA-Z](?![\w-]))"""
+)
 _SHORTCUTS = (
     r"(?:\b(?i:ctrl|control|alt|shift|cmd|command|meta|super|option|win) ?\+ ?"
     r"|[\u2318\u2325\u21e7])"
-    r"{1,4}(?:(?:F\d{1,2}|[a-zA-Z0-9]|Enter|Return|Tab|Esc|Space|Del(?:ete)?|Home|End|Up|Down|Left"
-    r"|Right|Backspace|Alt|Shift)\b|[-+=/\[\]])"
+    r"{1,4}(?:(?:F\d{1,2}|[a-zA-Z0-9]|Enter|Return|Tab|Esc(?:ape)?|Space|Del(?:ete)?|Ins(?:ert)?"
+    r"|Home|End|(?:Page ?|Pg)?(?:Up|Down|Dn)|Left|Right|Backspace|Ctrl|Alt|Shift)\b"
+    r"|[-+=/\[\],.;\\])"
 )
 _VERSION = (
     r"(?<![\w.])(?:v\d{1,4}(?:\.\d{1,4}){1,3}|\d{1,2}\.\d{1,2}(?:\.(?:\d{1,2}|x)){1,2})"
@@ -123,6 +128,7 @@ class SpanRules(Record):
             copies_wordless=bool(kinds and (statistics.scripts or unwritable)),
             keeps_digits="numbers" in kinds and statistics.keeps_digits,
             folds_capitals=statistics.folds_capitals,
+            copies_enclosed=bool(unwritable),
         )
         return SpanFinder(
             protection, partial(running_patterns, f"{self.file_name} or data.patterns")

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 import regex
@@ -31,6 +31,8 @@ _CASED = regex.compile(r"\p{LC}")
 _WORDS_IN_CAPITALS = regex.compile(r"\p{Lu}{4}\W++\p{Lu}|\p{Lu}\W++\p{Lu}{4}")
 _SENTENCE_START = regex.compile(r"(?:^[^\w\0]*+|[.!?]\s++)\p{Ll}|\bi\b")
 _SHORT_NUMBER = regex.compile(rf"(?:(?<![a-zA-Z])[a-zA-Z]{{1,30}})?{NUMBER}[A-Z]{{0,9}}")
+_PLAIN_WORDS = regex.compile(r"\p{L}[\p{L}\p{M} ,.:!?'\u2019-]*+")
+_OPENS_CODE = regex.compile(r"(?i)<(?:code|kbd|samp|tt|var)\b")
 _CONTEXT = 200
 
 Terms = Callable[[str], Iterable[tuple[int, int, str]]]
@@ -53,6 +55,8 @@ class Protection:
     copies_wordless: bool = True
     keeps_digits: bool = False
     folds_capitals: bool = False
+    copies_enclosed: bool = False
+    """A published model tends to take the words between two sentinels for a name."""
 
 
 class _Place(NamedTuple):
@@ -153,6 +157,33 @@ class SpanFinder:
             next_span = spans[number + 1].text if number + 1 < len(spans) else ""
             parts += [self._set_apart(before, span, after or next_span), after]
         return "".join(parts).strip(" ")
+
+    def without_copies(
+        self, pairs: Sequence[tuple[str, str]], translate: Callable[[list[str]], Iterable[str]]
+    ) -> list[str]:
+        """Return the translations. What one has copied between a pair of tags is done alone."""
+        texts = [translation for _, translation in pairs]
+        copies = []
+        for number, (source, text) in enumerate(pairs if self.protection.copies_enclosed else ()):
+            given = {source[place] for place in self._enclosed(source)}
+            copies += [(number, x) for x in self._enclosed(text) if text[x] in given]
+        words = [texts[number][place] for number, place in copies]
+        found = zip(copies, words, translate(words) if words else (), strict=True)
+        for (number, place), old, new in reversed(list(found)):
+            new = new if old.endswith(".") else new.rstrip(". ")
+            texts[number] = (
+                texts[number][: place.start] + (new or old) + texts[number][place.stop :]
+            )
+        return texts
+
+    def _enclosed(self, text: str) -> Iterable[slice]:
+        for (_, start, opening), (end, _, closing) in pairwise(self._find(text)):
+            is_pair = (opening.clings_to, closing.clings_to) == ("next", "previous")
+            is_text = _PLAIN_WORDS.fullmatch(text, start, end) and not _OPENS_CODE.match(
+                opening.text
+            )
+            if is_pair and is_text:
+                yield slice(start, end)
 
     def _find(self, text: str) -> Iterable[_Place]:
         with self._timed(text) as seconds:
