@@ -386,6 +386,7 @@ def test_a_model_that_has_learned_nothing_keeps_the_structure(name, trained, tmp
             "keys,en,de\nA,Save,SAVE\nB,Quit,Ende\nC,Quit,Ende\n",
         ),
         ("keys;English\nA;Save\n", "keys;English;de\nA;Save;SAVE\n"),
+        ("id,text\n1,Save\n", "id,text,de\n1,Save,SAVE\n"),
     ],
 )
 def test_a_table_gets_its_empty_cells(table, wanted):
@@ -483,6 +484,7 @@ def android(*texts):
         ("a.md", "---\n\ntitle: a\nlayout: b\n---\nPay \\$5\n", ["Pay"]),
         ("a.xml", android('<![CDATA[See <a href="b">more</a>]]>'), ["See", "more"]),
         ("a.xml", '<resources><item type="string" name="a">Saved</item></resources>', ["Saved"]),
+        ("a.xml", '<resources><string type="b" name="a">Saved</string></resources>', ["Saved"]),
         ("a.json", '{"size_few": "Some", "size_other": "Rest"}', ["Some", "Rest"]),
         ("a.json", '{"$schema": "a", "b": {"message": "Saved", "id": "c"}}', ["Saved"]),
     ],

@@ -126,7 +126,7 @@ def test_spans_come_out_once_from_a_barely_trained_model(name, options, trained)
         assert [found.count(span) for span in wanted] == [line.count(span) for span in wanted]
         for is_ordered in attrgetter("is_tag"), attrgetter("is_unnumbered"):
             before, after = (filter(is_ordered, FINDER.mask(text).spans) for text in (line, found))
-            assert [span.text for span in before] == [span.text for span in after]
+            assert [(x.text, x.kind) for x in before] == [(x.text, x.kind) for x in after]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from xml.parsers import expat
 
 from seqloom.errors import InputError
 from seqloom.formats.translatable.base import Document, PluralForm
-from seqloom.formats.translatable.units import InlineText, Mark, Role, Stretch, Unit, collapsed
+from seqloom.formats.translatable.units import InlineText, Role, Stretch, Unit, collapsed, marks_in
 
 _TAG = re.compile(r"""<(?:"[^"]*+"|'[^']*+'|[^'">])*+>""")
 _MARK = re.compile(
@@ -48,12 +48,12 @@ class AndroidStrings(Document):
                 continue
             if quoted := _QUOTED.fullmatch(self.text, start, end):
                 start, end = quoted.span(1)
-            marks = self._marks(start, end)
+            marks = marks_in(self.text, _MARK, start, end)
             units = [*self._inline(bool(quoted), is_xml=True).units(start, end, marks)]
             for section in (mark for mark in marks if mark.role == Role.DIVIDES):
                 inside = section.start + len("<![CDATA["), section.end - len("]]>")
                 units += self._inline(bool(quoted), is_xml=False).units(
-                    *inside, self._marks(*inside)
+                    *inside, marks_in(self.text, _MARK, *inside)
                 )
             written = self.text[slice(*entry.content)] if len(units) == 1 else ""
             for part, (message, runs, _) in enumerate(units):
@@ -77,10 +77,6 @@ class AndroidStrings(Document):
                     )
                 )
         return iter(groups.values())
-
-    def _marks(self, start: int, end: int) -> list[Mark]:
-        found = _MARK.finditer(self.text, start, end)
-        return [Mark(*x.span(), Role[x.lastgroup or ""]) for x in found]
 
     def _inline(self, is_quoted: bool, is_xml: bool) -> InlineText:
         def read(text: str) -> str:
@@ -118,7 +114,8 @@ class AndroidStrings(Document):
             around.append((name, attributes, place()))
 
         def end(_: str) -> None:
-            is_holder = tuple(x.get("type", name) for name, x, _ in around[1:4]) in _HOLDERS
+            names = (x.get("type", name) if name == "item" else name for name, x, _ in around[1:4])
+            is_holder = tuple(names) in _HOLDERS
             is_wanted = is_holder and all(x.get("translatable") != "false" for _, x, _ in around)
             _, attributes, first = around[-1]
             opening = _TAG.match(self.text, first)

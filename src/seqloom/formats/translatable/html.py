@@ -21,12 +21,19 @@ from seqloom.formats.translatable.units import (
     collapsed,
 )
 
-_INLINE = re.compile(
-    "a|abbr|b|bdi|bdo|big|br|cite|code|data|del|dfn|em|font|i|img|input|ins|kbd|mark|math|q|s|samp"
-    "|small|span|strong|sub|sup|svg|time|tt|u|var|wbr"
-)
-_VOID = re.compile("area|base|br|col|embed|hr|img|input|link|meta|param|source|track|wbr")
-_UNTRANSLATED = re.compile("code|kbd|listing|math|pre|samp|script|style|svg|textarea|tt|var|xmp")
+_INLINE = {
+    "a", "abbr", "b", "bdi", "bdo", "big", "br", "cite", "code", "data", "del", "dfn", "em", "font",
+    "i", "img", "input", "ins", "kbd", "mark", "math", "q", "s", "samp", "small", "span", "strong",
+    "sub", "sup", "svg", "time", "tt", "u", "var", "wbr",
+}  # fmt: skip
+_VOID = {
+    "area", "base", "br", "col", "embed", "hr", "img", "input", "link", "meta", "param", "source",
+    "track", "wbr",
+}  # fmt: skip
+_UNTRANSLATED = {
+    "code", "kbd", "listing", "math", "pre", "samp", "script", "style", "svg", "textarea", "tt",
+    "var", "xmp",
+}  # fmt: skip
 _ENDED_BY = {
     **dict.fromkeys(["dd", "dt"], ("dd", "dt")),
     **dict.fromkeys(["td", "th"], ("td", "th", "tr")),
@@ -104,7 +111,7 @@ class _Tags(HTMLParser):
         return self._line_starts[line - 1] + column
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        self._start(tag, attrs, is_empty=bool(_VOID.fullmatch(tag)))
+        self._start(tag, attrs, is_empty=tag in _VOID)
 
     def handle_startendtag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         self._start(tag, attrs, is_empty=True)
@@ -131,7 +138,7 @@ class _Tags(HTMLParser):
         values = {name: (value or "").lower() for name, value in attrs}
         self._hide_up_to(self._place)
         while tag in _ENDED_BY.get(last := self._open[-1].name, ()) or (
-            last == "p" and not _INLINE.fullmatch(tag)
+            last == "p" and tag not in _INLINE
         ):
             self._close()
         is_wanted = self._open[-1].is_translated or values.get("translate") in ("", "yes")
@@ -141,7 +148,7 @@ class _Tags(HTMLParser):
         end = self._place + len(self.get_starttag_text() or "")
         if is_wanted:
             self.attributes += self._attribute_units(tag, values, end)
-        is_translated = is_wanted and not _UNTRANSLATED.fullmatch(tag)
+        is_translated = is_wanted and tag not in _UNTRANSLATED
         self._add(end, tag, Role.OPENS if is_translated and not is_empty else Role.ALONE)
         if not is_empty:
             self._open.append(_Open(tag, is_translated))
@@ -154,9 +161,7 @@ class _Tags(HTMLParser):
 
     def _add(self, end: int, tag: str, role: Role) -> None:
         if not self._hide_up_to(end):
-            self.marks.append(
-                Mark(self._place, end, role if _INLINE.fullmatch(tag) else Role.DIVIDES)
-            )
+            self.marks.append(Mark(self._place, end, role if tag in _INLINE else Role.DIVIDES))
 
     def _hide_up_to(self, end: int) -> bool:
         if is_hidden := not self._open[-1].is_translated:

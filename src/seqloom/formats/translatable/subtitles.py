@@ -9,7 +9,7 @@ from seqloom.errors import InputError
 from seqloom.formats.messages.lines import wrapped
 from seqloom.formats.messages.message import Spell
 from seqloom.formats.translatable.base import Document
-from seqloom.formats.translatable.units import InlineText, Mark, Role, Stretch, Unit, collapsed
+from seqloom.formats.translatable.units import InlineText, Stretch, Unit, collapsed, marks_in
 
 _END = r"(?:\r\n|\r(?!\n)|\n)"
 _TIMES = r"[ \t]*\d[\d:,.]++[ \t]*-->[^\r\n]*+"
@@ -39,12 +39,10 @@ class Subtitles(Document):
 
         text = InlineText(self.text, read, partial(self._speller, is_vtt))
         for cue in _CUE.finditer(self.text):
-            found = list(_MARK.finditer(self.text, *cue.span(1)))
+            marks = marks_in(self.text, _MARK, *cue.span(1))
             if _SEAMED.fullmatch(cue[1]):
-                del found[1:-1]
-            yield from text.units(
-                *cue.span(1), (Mark(*x.span(), Role[x.lastgroup or ""]) for x in found)
-            )
+                del marks[1:-1]
+            yield from text.units(*cue.span(1), marks)
 
     def _speller(self, is_vtt: bool, places: Sequence[Stretch]) -> Spell:
         source = self.text[places[0][0] : places[-1][1]]

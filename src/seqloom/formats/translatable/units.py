@@ -36,6 +36,11 @@ class Mark(NamedTuple):
     role: Role
 
 
+def marks_in(text: str, pattern: re.Pattern[str], start: int, end: int) -> list[Mark]:
+    """Find those of a stretch, with a pattern whose groups are named after the roles."""
+    return [Mark(*x.span(), Role[x.lastgroup or ""]) for x in pattern.finditer(text, start, end)]
+
+
 class Unit(NamedTuple):
     message: Message
     runs: Sequence[Stretch]

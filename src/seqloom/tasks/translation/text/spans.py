@@ -165,8 +165,8 @@ class SpanFinder:
         texts = [translation for _, translation in pairs]
         copies = []
         for number, (source, text) in enumerate(pairs if self.protection.copies_enclosed else ()):
-            given = {source[place] for place in self._enclosed(source)}
-            copies += [(number, x) for x in self._enclosed(text) if text[x] in given]
+            if given := {source[place] for place in self._enclosed(source)}:
+                copies += [(number, x) for x in self._enclosed(text) if text[x] in given]
         words = [texts[number][place] for number, place in copies]
         found = zip(copies, words, translate(words) if words else (), strict=True)
         for (number, place), old, new in reversed(list(found)):
@@ -233,7 +233,9 @@ class SpanFinder:
 
     def _without_markup(self, text: str) -> str:
         """Take out a pair of marks that the model wrote on either side of a span."""
-        for start, end, span in reversed(list(self._find(text) if MARK in text else ())):
+        if MARK not in text or "markup" not in self.protection.patterns:
+            return text
+        for start, end, span in reversed(list(self._find(text))):
             if span.kind == "markup" and MARK not in span.text:
                 text = f"{text[:start]} {text[end:]}"
         return text
