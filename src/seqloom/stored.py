@@ -18,7 +18,7 @@ from seqloom.runs.events import has_final_model
 from seqloom.runs.folder import RunFolder
 from seqloom.runs.model_folder import ModelFolder, check_folder, holds_model
 from seqloom.runs.start import with_frozen
-from seqloom.runs.weights import Weights, assign, weights_of
+from seqloom.runs.weights import Weights
 from seqloom.settings.changes import resolve_for_inference
 from seqloom.settings.recipe import RecipeSettings
 from seqloom.settings.schema import Flat, Overrides
@@ -66,7 +66,7 @@ class StoredRun:
 
     def bundle(self, overrides: Overrides, weights: Weights, origin: Path) -> Bundle:
         """Build the run's model, and give it the weights from `origin`."""
-        weights = merged(with_frozen(self.folder, weights))
+        weights = with_frozen(self.folder, weights)
         return _restore(self.settings, overrides, self, self.assets_folder(), weights, origin)
 
     def unfinished_weights(self) -> tuple[Weights, Path] | None:
@@ -152,7 +152,7 @@ def _restore(
         builder = kind(settings)
         assets = builder.load_assets(assets_folder)
     bundle = builder.build(assets)
-    assign(weights_of(bundle.model), weights, origin)
+    builder.restore(bundle.model, weights, origin)
     if run:
         return replace(bundle, folder=run.folder.path, described_data=run.described_data)
     return bundle

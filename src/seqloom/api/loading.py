@@ -62,8 +62,8 @@ def export_model(
             tasks_by_runtime[name].append(task)
     if runtime not in tasks_by_runtime:
         raise InputError(f"--to must be one of {', '.join(tasks_by_runtime)}, not {to!r}")
-    if int8 and runtime != "ctranslate2":
-        raise InputError("--int8 is for --to ctranslate2 only")
+    if int8 and runtime not in ("ctranslate2", "gguf"):
+        raise InputError("--int8 is for --to ctranslate2 and gguf only")
     may_download = any(find_builder(task).is_on_hub for task in tasks_by_runtime[runtime])
     bundle = open_model(model, overrides, may_download)
     if runtime not in bundle.builder.exports:

@@ -1,8 +1,9 @@
 """Beginning a run from a trained model, and going on with such a run."""
 
+from seqloom.parallel.machine import return_freed_memory
 from seqloom.runs.folder import RunFolder
 from seqloom.runs.start import Start
-from seqloom.runs.weights import assign, read_weights, weights_of
+from seqloom.runs.weights import read_weights, weights_of
 from seqloom.tasks.builder import Bundle
 from seqloom.training.task import Metrics, Task
 from seqloom.training.trainer import Trainer
@@ -19,7 +20,7 @@ class FineTuning:
         self._can_do_task = False
         if isinstance(start, Start):
             builder.add_adapters(bundle.model)
-            assign(weights_of(bundle.model), start.weights, "the run's start")
+            builder.restore(bundle.model, start.weights, "the run's start")
             self._figures = start.figures
         else:
             builder.inherit(bundle, start)
@@ -48,6 +49,7 @@ class FineTuning:
                 stored[name].dtype,
             ):
                 weight.data = stored[name]
+        return_freed_memory()
 
     def to_beat(self, task: Task) -> ToBeat | None:
         """Judge by `train.metric` or, if that is the loss, by the figure that the task is for."""

@@ -25,7 +25,8 @@ from seqloom.cli.common import (
     verb,
     verb_and_bundle,
 )
-from seqloom.cli.records import field_windows, text_windows
+from seqloom.cli.records import field_windows, prompt_windows, text_windows
+from seqloom.errors import InputError
 from seqloom.files import json_line
 from seqloom.formats.outputs import check_output, writing
 from seqloom.formats.text import normalise_text, words_line
@@ -83,9 +84,13 @@ def score(
 def generate(
     model: Model,
     overrides: Overrides = None,
-    prompt: Annotated[str, Option(help="The text to go on from.")] = "",
+    prompt: Annotated[str, Option(help="The text to go on from, or to answer.")] = "",
+    path: Annotated[
+        Path | None, Option("--input", help="Records or lines to answer, or - for standard input.")
+    ] = None,
     length: Annotated[
-        int | None, Option(help="Tokens to draw: 100 words, 200 pieces or 400 characters.")
+        int | None,
+        Option(help="The most tokens: 100 words, 200 pieces, 400 characters, or an answer's 512."),
     ] = None,
     temperature: Annotated[float, Option(help="Lower is safer; 0 takes the likeliest.")] = 1.0,
     top_k: Annotated[int, Option(help="Above 0, draw among only this many.")] = 0,
@@ -93,13 +98,27 @@ def generate(
         float, Option(help="Draw among the likeliest that together have this probability.")
     ] = 1.0,
     seed: Annotated[int, Option(help="The same seed gives the same text.")] = 0,
+    batch_size: BatchSize = None,
+    encoding: Encoding = None,
     device: Device = "auto",
 ) -> None:
-    """Sample text from a language model."""
-    run = verb(model, "generate", device, parsed(overrides))
-    options = {"length": length, "temperature": temperature, "top_k": top_k, "top_p": top_p}
-    run(prompt, **options, seed=seed, on_text=partial(print, end="", flush=True))
-    print()
+    """Sample text from a language model. With --input, print a JSON object for each record."""
+    if prompt and path:
+        raise InputError("give only one of --prompt and --input")
+    settings = {"batch.eval_size": batch_size} | parsed(overrides)
+    name = "complete" if path else "generate"
+    run = verb(model, name, device, settings, command="generate", may_download=True)
+    run = partial(run, length=length, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed)
+    if not path:
+        run(prompt, on_text=partial(print, end="", flush=True))
+        print()
+        return
+
+    def answer(window: list[tuple[str, Any]], _: int) -> list[str]:
+        names, records = zip(*window, strict=True)
+        return [json_line({"completion": text}) for text in run(records, names=names)]
+
+    answer_windows(path, prompt_windows(path, input_encoding(encoding, settings)), answer)
 
 
 def segment(
@@ -216,10 +235,12 @@ def embed(
 
 def export(
     model: Model,
-    to: Annotated[str, Option(help="ctranslate2, transformers or onnx.")],
+    to: Annotated[str, Option(help="ctranslate2, gguf, transformers or onnx.")],
     out: Annotated[Path, Option(help="The folder to make.")],
     overrides: Overrides = None,
-    int8: Annotated[bool, Option("--int8", help="For ctranslate2: store 8-bit weights.")] = False,
+    int8: Annotated[
+        bool, Option("--int8", help="For ctranslate2 and gguf: store 8-bit weights.")
+    ] = False,
 ) -> None:
     """Convert a model for the runtime that it will be deployed on."""
     from seqloom.api.loading import export_model

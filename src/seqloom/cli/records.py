@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import chain
@@ -94,6 +95,22 @@ def field_windows(path: Path | None, encoding: str, field: str) -> Windows:
         return (text for _, text in read_texts(file, encoding, field))
 
     return _windows(path, encoding, _JSON, is_record, read)
+
+
+def prompt_windows(path: Path, encoding: str) -> Windows:
+    """Yield lines or records, each after its name. A faulty one is named before any is yielded."""
+    from seqloom.formats.chats import read_prompts
+
+    name = "standard input" if as_place(path) == STANDARD_STREAM else path
+
+    def read(file: str, encoding: str) -> Iterator[Any]:
+        deque(read_prompts(file, encoding), maxlen=0)
+        for line, chat in read_prompts(file, encoding):
+            yield f"{name}, line {line}", [message._asdict() for message in chat]
+
+    for first, window in _windows(path, encoding, _TABLES, is_record, read):
+        named = enumerate(window, first)
+        yield first, [(f"{name}, line {n}", x) if isinstance(x, str) else x for n, x in named]
 
 
 def _windows(

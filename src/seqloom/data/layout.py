@@ -104,3 +104,28 @@ class TimeMajor:
 
 
 Layout = RowMajor | TimeMajor
+
+
+class PrefixTree:
+    """The different beginnings of some sequences. A causal model computes each only once.
+
+    Each *node* is a token with all that comes before it. `nodes` gives each position's, and
+    `firsts` one position for each node. A node's number is above those of the tokens before it.
+    """
+
+    def __init__(self, ids: Ids, layout: RowMajor) -> None:
+        self.layout = layout
+        self.nodes = np.empty(len(ids), np.int64)
+        sequences = np.split(ids, layout.offsets[1:-1])
+        numbers = np.split(self.nodes, layout.offsets[1:-1])
+        firsts, count = [], 0
+        last_ids = last_nodes = ids[:0]
+        for row in sorted(range(len(sequences)), key=lambda row: sequences[row].tobytes()):
+            own, both = sequences[row], min(len(sequences[row]), len(last_ids))
+            shared = int(np.append(own[:both] == last_ids[:both], False).argmin())
+            numbers[row][:shared] = last_nodes[:shared]
+            numbers[row][shared:] = np.arange(count, count + len(own) - shared)
+            firsts.append(np.arange(layout.offsets[row] + shared, layout.offsets[row + 1]))
+            count += len(own) - shared
+            last_ids, last_nodes = own, numbers[row]
+        self.firsts = np.concatenate(firsts)

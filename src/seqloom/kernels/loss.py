@@ -165,7 +165,7 @@ class _Chunked(torch.autograd.Function):
         smoothing: float,
         differentiate: bool,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        x = x.to(weight.dtype)
+        x = x.to(bias.dtype)
         classes = len(weight)
         score = _score_fused if on_gpu(x) else _score
         # The results have their memory from the start. Small tensors that outlived each chunk

@@ -6,7 +6,9 @@ from torch.nn import functional as F
 
 from seqloom.data.layout import Ids
 from seqloom.kernels.cpu.dropout import dropout
+from seqloom.kernels.cpu.kernel import compiles
 from seqloom.kernels.cpu.linear import linear
+from seqloom.kernels.cpu.norm import rms_norm
 from seqloom.kernels.devices import to_device
 from seqloom.kernels.gpu.norm import fused_norm, suits_fused_norm
 from seqloom.kernels.loss import Loss, linear_cross_entropy
@@ -40,6 +42,18 @@ class LayerNorm(nn.LayerNorm):
         return super().forward(x)
 
 
+class RMSNorm(nn.Module):
+    """Divides each row by its root mean square (Zhang and Sennrich, 2019)."""
+
+    def __init__(self, width: int, epsilon: float) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(width))
+        self.epsilon = epsilon
+
+    def forward(self, x: Tensor) -> Tensor:
+        return rms_norm(x, self.weight, self.epsilon)
+
+
 class Embedding(nn.Module):
     """Looks up a vector for each id, and applies dropout to it."""
 
@@ -68,8 +82,10 @@ class OutputProjection(nn.Module):
 
     def cross_entropy(self, x: Tensor, targets: Ids, smoothing: float = 0.0) -> Loss:
         """Score the logits against the targets, without ever holding all of them."""
-        bias = self.weight.new_zeros(len(self.weight)) if self.bias is None else self.bias
-        return linear_cross_entropy(x, self.weight, bias, to_device(targets, x.device), smoothing)
+        exact = torch.promote_types(self.weight.dtype, torch.float32)
+        weight = self.weight if compiles(x) else self.weight.to(exact)
+        bias = weight.new_zeros(len(weight), dtype=exact) if self.bias is None else self.bias
+        return linear_cross_entropy(x, weight, bias, to_device(targets, x.device), smoothing)
 
 
 @torch.no_grad()

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from seqloom.data.layout import Indices, RowMajor
 from seqloom.kernels.cpu.kernel import compiles
-from seqloom.kernels.cpu.rotation import Rotated, length_for, sinusoid_table
+from seqloom.kernels.cpu.rotation import Rotated, Spread, factors_for, length_for, sinusoid_table
 from seqloom.kernels.cpu.simd import VECTOR_WIDTH
-from seqloom.kernels.devices import Tensors, kept_on, on_gpu, take
+from seqloom.kernels.devices import Tensors, kept_on, on_gpu, take, to_device
 from seqloom.kernels.gpu.fusion import Fused
 from seqloom.kernels.gpu.rotation import fused_rotation
 
@@ -69,6 +69,35 @@ def rotated_sequences(qkv: Tensor, layout: RowMajor, heads: int) -> Tensors:
     if on_gpu(qkv) and Fused.has_compiler and qkv.requires_grad:  # only training repays compiling
         return fused_rotation(qkv, layout, heads)
     return (rotated(qkv, layout.times, heads),)
+
+
+def spread(
+    qkv: Tensor, places: Indices, times: Indices, heads: int, wavelengths: tuple[float, ...]
+) -> Tensor:
+    """Take those rows, turn them by their times, and give each query's head a key and a value.
+
+    `qkv` may have fewer heads of keys and of values, each for a group of queries (Ainslie et al.,
+    2023). The result is (places, 3 x heads x head size).
+    """
+    size = 2 * len(wavelengths)
+    key_heads = (qkv.shape[1] // size - heads) // 2
+    groups = heads + np.arange(heads) // (heads // key_heads)
+    sources = np.concatenate([np.arange(heads), groups, groups + key_heads])
+    if compiles(qkv):
+        return Spread.apply(
+            qkv, places, times, sources, factors_for(length_for(times), wavelengths)
+        )
+    by_head = take(qkv, places).unflatten(1, (-1, size))[:, to_device(sources, qkv.device)]
+    q, k, v = by_head.chunk(3, dim=1)
+    return torch.cat([*(turned(x, times, wavelengths) for x in (q, k)), v], dim=1).flatten(1)
+
+
+def turned(x: Tensor, times: Indices, wavelengths: tuple[float, ...]) -> Tensor:
+    """Turn (positions, heads, head size) in tensor operations."""
+    factors = kept_on(x.device, factors_for, length_for(times), wavelengths)
+    cosines, sines = (take(table, times)[:, None] for table in factors)
+    swapped = x.unflatten(2, (-1, 2)).flip(3).flatten(2)
+    return (x * cosines + swapped * sines).to(x.dtype)
 
 
 def rotated_reference(qkv: Tensor, times: Indices, heads: int) -> Tensor:

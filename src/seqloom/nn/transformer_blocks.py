@@ -14,11 +14,12 @@ from torch.nn import functional as F
 
 from seqloom.data.layout import Indices, RowMajor
 from seqloom.kernels.cpu.dropout import dropout
+from seqloom.kernels.cpu.gating import swiglu
 from seqloom.kernels.cpu.linear import linear
 from seqloom.kernels.devices import to_device
 from seqloom.kernels.gpu.stacks import replayed_layers
 from seqloom.nn.attention import attend, attend_at, attention_weights
-from seqloom.nn.layers import LayerNorm, Linear
+from seqloom.nn.layers import LayerNorm, Linear, RMSNorm
 from seqloom.nn.positions import biases_by_distance, rotated, rotated_sequences
 from seqloom.settings.recipe import AttentionModelSettings
 
@@ -65,7 +66,7 @@ class BlockShape:
 
     def norm(self, wanted: bool = True) -> nn.Module:
         """Make a layer normalisation or, if none is wanted, the identity."""
-        kind = nn.RMSNorm if self.rms else LayerNorm
+        kind = RMSNorm if self.rms else LayerNorm
         return kind(self.width, self.epsilon) if wanted else nn.Identity()
 
 
@@ -125,14 +126,12 @@ class SelfAttention(Attention):
             return None
         return biases_by_distance(self.by_bucket, longest, self.shape.farthest, causal)
 
-    def forward(
-        self, x: Tensor, layout: RowMajor, causal: bool = False, cache: Tensor | None = None
-    ) -> Tensor:
-        """The keys and values also go to the first rows of any `cache`, for `step` to go on."""
-        qkv = self.qkv(self.branch_input(x))
+    def projected(self, x: Tensor) -> Tensor:
+        return self.qkv(self.branch_input(x))
+
+    def forward(self, x: Tensor, layout: RowMajor, causal: bool = False) -> Tensor:
+        qkv = self.projected(x)
         inputs = rotated_sequences(qkv, layout, self.shape.heads) if self.shape.rotary else (qkv,)
-        if cache is not None:
-            cache[: len(qkv)] = torch.cat(inputs, dim=1)[:, self.shape.attention_width :]
         biases = self.biases(layout.longest, causal)
         return self.add_branch(x, self.attend(inputs, layout, layout, causal, biases))
 
@@ -142,7 +141,7 @@ class SelfAttention(Attention):
         `cache` is (places, 2 x width). `places` is (rows, length), and lists where each row's keys
         and values lie in it. The new ones are written to the last of them.
         """
-        qkv = self.qkv(self.branch_input(x))
+        qkv = self.projected(x)
         if self.shape.rotary:
             qkv = rotated(qkv, np.full(len(x), places.shape[1] - 1), self.shape.heads)
         q, keys_values = qkv.tensor_split([self.shape.attention_width], dim=1)
@@ -184,6 +183,8 @@ class FeedForward(Sublayer):
 
     def forward(self, x: Tensor) -> Tensor:
         activation = self.shape.activation
+        if self.shape.gated and activation is F.silu:
+            return self.add_branch(x, swiglu(self.inner(self.branch_input(x))))
         if self.shape.gated:
             gate, values = self.inner(self.branch_input(x)).chunk(2, dim=1)
             return self.add_branch(x, activation(gate) * values)

@@ -1,11 +1,11 @@
-"""Small weights that learn beside frozen ones. A finished model has them merged into those."""
+"""Small weights that learn beside frozen ones. They can be merged into those."""
 
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 
-from seqloom.kernels.cpu.linear import linear
+from seqloom.kernels.cpu.linear import adapted_linear
 from seqloom.nn.layers import Linear
 from seqloom.runs.weights import Weights
 
@@ -18,11 +18,12 @@ class LoRA(nn.Module):
         outputs, inputs = layer.weight.shape
         self.weight, self.bias = layer.weight, layer.bias
         drawn = torch.randn(rank, inputs, generator=generator) / inputs**0.5
-        self.lora_a = nn.Parameter(drawn.to(self.weight))
-        self.lora_b = nn.Parameter(self.weight.new_zeros(outputs, rank))
+        exact = torch.promote_types(self.weight.dtype, torch.float32)
+        self.lora_a = nn.Parameter(drawn.to(self.weight.device, exact))
+        self.lora_b = nn.Parameter(self.lora_a.new_zeros(outputs, rank))
 
     def forward(self, x: Tensor, rectify: bool = False) -> Tensor:
-        y = linear(x, self.weight, self.bias) + linear(linear(x, self.lora_a), self.lora_b)
+        y = adapted_linear(x, self.weight, self.bias, self.lora_a, self.lora_b)
         return y.relu() if rectify else y
 
 
@@ -33,6 +34,11 @@ def add_lora(body: nn.Module, rank: int, seed: int) -> None:
     for name, layer in list(body.named_modules()):
         if isinstance(layer, Linear):
             body.set_submodule(name, LoRA(layer, rank, generator))
+
+
+def rank_of(weights: Mapping[str, Tensor]) -> int:
+    """Return the rank of the adapters among some weights, or 0 if there are none."""
+    return next((len(x) for name, x in weights.items() if name.endswith(".lora_a") and x.dim()), 0)
 
 
 @torch.no_grad()

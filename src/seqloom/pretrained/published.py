@@ -1,13 +1,16 @@
 """A model as its makers published it, in a folder or on Hugging Face. None of its code is run."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+import safetensors
 import torch
+from torch import Tensor
 
 from seqloom.data.records import Record
 from seqloom.errors import InputError, refuse
@@ -91,14 +94,14 @@ class Published:
             if given.get(key, value) != value
         )
 
-    def require_room(self, parameters: int) -> None:
-        """Its weights are held twice while they are read."""
-        needed, available = 8 * parameters, memory_of(torch.device("cpu"))
+    def require_room(self, parameters: int, bytes_each: int = 8) -> None:
+        """By default its weights are held twice in float32, while they are read."""
+        needed, available = bytes_each * parameters, memory_of(torch.device("cpu"))
         if needed > available:
             raise InputError(
                 f"{self.name} has about {parameters / 1e6:,.0f} million parameters and needs "
                 f"{needed / 2**30:,.1f} GiB, but there are {available / 2**30:,.1f} GiB of memory; "
-                f"choose a model of under {available / 8e6:,.0f} million"
+                f"choose a model of under {available / bytes_each / 1e6:,.0f} million"
             )
 
     def fetch(self, files: Sequence[str]) -> None:
@@ -116,6 +119,16 @@ class Published:
         for old, new in old_names.items():
             weights = {name.replace(old, new): x for name, x in weights.items()}
         return weights
+
+    def readers(self) -> dict[str, Callable[[], Tensor]]:
+        """For each weight, what reads a copy of it and keeps no more of its file in memory."""
+
+        def read(file: Path, name: str) -> Tensor:
+            with safetensors.safe_open(file, "pt") as opened:
+                return opened.get_tensor(name).clone()
+
+        files = self._weight_files()
+        return {name: partial(read, file, name) for file in files for name in read_weights(file)}
 
     def origin(self, config: dict[str, Any] | None) -> Origin:
         """A folder is known by its name alone, since its path would tell of this machine."""

@@ -1,5 +1,6 @@
 """The one rule for fine-tuning: what is trained, at which rate, and in which batches."""
 
+import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -44,16 +45,20 @@ class Shape:
         return self.tokens * self.width
 
 
-def tuning_for(shape: Shape, chosen: Flat, large_batch: int = 768) -> Flat:
+def tuning_for(
+    shape: Shape, chosen: Flat, large_batch: int = 768, data_bytes: float = math.inf
+) -> Flat:
     """A trained model wants a gentle rate, and the gentler the larger it is.
 
     `large_batch` is the task's tokens for an update of a large model, which costs as much as some
-    hundred positions, however few it has.
+    hundred positions, however few it has. A task whose adapters learn as well as its weights do
+    from little data gives the `data_bytes`.
     """
     tune = str(chosen.get("train.tune", "auto")).strip().lower()
     if tune == "auto":
         memory = memory_of(torch.device("cpu"))
-        tune = "all" if 4 * shape.words + _BYTES_TO_TUNE * shape.body < 0.6 * memory else "lora"
+        fits = 4 * shape.words + _BYTES_TO_TUNE * shape.body < 0.6 * memory
+        tune = "all" if fits and shape.body <= max(data_bytes, _LARGE_BODY) else "lora"
     lr = _RATE_TIMES_SIZE / (shape.layers * shape.width) * (_LORA_GAIN if tune == "lora" else 1)
     lr = float(f"{min(lr, HIGHEST_RATE):.2g}")
     batch: Flat = {"batch.tokens": large_batch} if shape.body > _LARGE_BODY else {}

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import safetensors
@@ -13,6 +13,8 @@ from torch import Tensor, nn
 from seqloom.errors import InputError, first_few
 
 Weights = dict[str, Tensor]
+
+_SHARED_TYPES = torch.float32, torch.bfloat16, torch.float16
 
 
 def weights_of(model: nn.Module) -> Weights:
@@ -31,8 +33,16 @@ def copy_of(weights: Mapping[str, Tensor]) -> Weights:
 
 
 @torch.no_grad()
-def assign(live: Weights, values: Mapping[str, Tensor], origin: object = "the weights") -> None:
-    """Overwrite live tensors in place, so that ties hold."""
+def assign(
+    live: Weights,
+    values: Mapping[str, Tensor],
+    origin: object = "the weights",
+    shared: Collection[str] = (),
+) -> None:
+    """Overwrite live tensors in place, so that ties hold.
+
+    Those that are `shared` become their values, with no copy and in the type that those have.
+    """
     wrong = [
         name
         for name, tensor in live.items()
@@ -43,7 +53,10 @@ def assign(live: Weights, values: Mapping[str, Tensor], origin: object = "the we
             f"{origin}: missing, or not of the shape that the settings give: {first_few(wrong)}"
         )
     for name, tensor in live.items():
-        tensor.copy_(values[name])
+        if name in shared and values[name].dtype in _SHARED_TYPES:
+            tensor.data = values[name].detach()
+        else:
+            tensor.copy_(values[name])
 
 
 def inherit(live: Weights, source: Weights) -> None:

@@ -1,16 +1,52 @@
 """Drawing sequences from a model, a token at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from seqloom.data.layout import Floats
+from seqloom.errors import require_within
 from seqloom.search.beam import DecoderStep, Hypothesis, length_penalty
 from seqloom.search.constraints import Constraints
 
 S = TypeVar("S")
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """The options of `sample`, checked."""
+
+    temperature: float = 1.0
+    top_k: int = 0
+    top_p: float = 1.0
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_within("the temperature", self.temperature, 0, 1000)
+        require_within("top-k", self.top_k, 0, 10**9)
+        require_within("top-p", self.top_p, 0, 1)
+        require_within("the seed", self.seed, 0, 2**63 - 1)
+
+    def draw(self, logits: Floats, generator: np.random.Generator) -> int:
+        """Draw one token as `sample` would, without sorting all of a large vocabulary."""
+        if self.temperature == 0:
+            return int(logits.argmax())
+        ids = np.arange(len(logits))
+        if 0 < self.top_k < len(logits):
+            ids = np.sort(np.argpartition(-logits, self.top_k)[: self.top_k])
+        weights = np.exp((logits[ids].astype(float) - logits.max()) / self.temperature)
+        if self.top_p < 1:
+            mass = weights.sum()
+            likely = np.flatnonzero(weights >= min((1 - self.top_p) * mass / len(ids), 1))
+            order = likely[np.argsort(-weights[likely], kind="stable")]
+            kept = order[: np.searchsorted(weights[order].cumsum(), self.top_p * mass) + 1]
+            ids, weights = ids[kept], weights[kept]
+        bounds = weights.cumsum()
+        return int(ids[np.searchsorted(bounds[:-1], generator.random() * bounds[-1], "right")])
 
 
 def sample(

@@ -81,8 +81,8 @@ class DecodeSettings(Section):
     changes = ANY_TIME
 
     precision: Literal["float32", "bfloat16", "int8"] = "float32"
-    """The products of search, sampling, labelling and embedding on the CPU. `score` and losses stay
-    in `float32`."""
+    """The products of search, sampling, scoring, labelling and embedding on the CPU. The losses of
+    `evaluate` stay in `float32`."""
 
 
 class TunedTrainSettings(TrainSettings):

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 TASKS = {
     "word-lm": "language.builder:WordBuilder",
     "char-lm": "language.builder:CharacterBuilder",
-    "text-lm": "language.builder:TextLMBuilder",
+    "text-lm": "language.text_lm.builder:TextLMBuilder",
     "transformer": "translation.builder:TransformerBuilder",
     "gnmt": "translation.builder:GNMTBuilder",
     "acoustic": "speech.acoustic.builder:AcousticBuilder",
@@ -29,6 +29,7 @@ PUBLISHED = {
         "encoder.exchange.from_transformers",
     ),
     **dict.fromkeys(["t5", "marian", "m2m_100"], "translation.exchange"),
+    **dict.fromkeys(["gpt2", "llama", "qwen2", "qwen3"], "language.text_lm.from_transformers"),
     "wav2vec2": "speech.ctc.exchange",
     "whisper": "speech.whisper.exchange",
 }

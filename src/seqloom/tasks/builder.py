@@ -27,12 +27,12 @@ from seqloom.data.tokenizers import Tokenizer
 from seqloom.errors import InputError, first_few, log, refuse
 from seqloom.nn.layers import initialise
 from seqloom.parallel.machine import memory_of
-from seqloom.pretrained.adapters import merged
+from seqloom.pretrained.adapters import merged, rank_of
 from seqloom.runs.data import compare_data
 from seqloom.runs.folder import files_of_model
 from seqloom.runs.model_folder import write_model
 from seqloom.runs.outcome import Baseline
-from seqloom.runs.weights import inherit, weights_of
+from seqloom.runs.weights import Weights, assign, inherit, weights_of
 from seqloom.settings.data import as_paths
 from seqloom.settings.recipe import RecipeSettings
 from seqloom.settings.schema import Flat
@@ -92,7 +92,7 @@ class Bundle(Generic[S, A, M]):
         return replace(self, assets=self.builder.shareable(self.assets))
 
     def save(self, folder: Path, chosen: Flat | None = None) -> None:
-        write_model(folder, chosen or {}, merged(weights_of(self.model)), self.settings)
+        write_model(folder, chosen or {}, self.builder.finished(self.model), self.settings)
         self.assets.save(folder)
 
 
@@ -205,6 +205,15 @@ class Builder(ABC, Generic[S, A, M]):
         """Give a new model the weights of the one that it is fine-tuned from."""
         inherit(weights_of(bundle.model), weights_of(source.model))
 
+    def finished(self, model: M) -> Weights:
+        """Return the weights that a model folder has."""
+        return merged(weights_of(model))
+
+    def restore(self, model: M, weights: Weights, origin: object) -> None:
+        """Give a new model stored weights. Adapters that it lacks are merged."""
+        live = weights_of(model)
+        assign(live, weights if rank_of(live) else merged(weights), origin)
+
     def add_adapters(self, model: M) -> None:
         """Freeze parts of a model to fine-tune, and add what learns beside them."""
 
@@ -302,7 +311,7 @@ class Builder(ABC, Generic[S, A, M]):
 
     def count_parameters(self, assets: A) -> int:
         """Count the model's parameters without making them."""
-        with torch.device("meta"), _WithoutFilling():
+        with torch.device("meta"), WithoutFilling():
             return sum(weight.numel() for weight in self.make_model(assets).parameters())
 
     def _weigh(self, train: Dataset) -> None:
@@ -358,7 +367,7 @@ def extend_tokenizer(tokenizer: T, lines: Iterable[str], size: int) -> T:
     return extended
 
 
-class _WithoutFilling(TorchFunctionMode):
+class WithoutFilling(TorchFunctionMode):
     """Skips drawing initial values, which for tensors without storage loads much of PyTorch."""
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:

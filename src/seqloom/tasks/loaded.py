@@ -47,10 +47,12 @@ def score_of(log_probability: float, ids: list[int], unknown_id: int) -> Score:
 
 
 @contextmanager
-def inference(model: nn.Module, arithmetic: Arithmetic | None = None) -> Iterator[Lanes]:
+def inference(
+    model: nn.Module, arithmetic: Arithmetic | None = None, divide: bool = True
+) -> Iterator[Lanes]:
     """Turn off dropout and gradients, and yield the lanes to run the model in."""
     model.eval()
-    lanes = Lanes(divide=next(model.parameters()).is_cpu, most=_MOST_LANES)
+    lanes = Lanes(divide=divide and next(model.parameters()).is_cpu, most=_MOST_LANES)
     with torch.no_grad(), lanes, (arithmetic or Arithmetic()).in_use():
         yield lanes
 
@@ -149,9 +151,11 @@ class LoadedModel(Generic[S, A, M]):
                 training = builder.training_examples.select(builder.training_items)
             warn_of(find_trained_on(dataset.examples, training, "examples"))
 
-    def _decoding(self, settings: DecodeSettings) -> AbstractContextManager[Lanes]:
-        """Enter this to search or sample. The weights are packed once for all calls."""
-        return inference(self._model, self._arithmetic_for(settings))
+    def _decoding(
+        self, settings: DecodeSettings, divide: bool = True
+    ) -> AbstractContextManager[Lanes]:
+        """Enter this to search, sample or score. The weights are packed once for all calls."""
+        return inference(self._model, self._arithmetic_for(settings), divide)
 
     def _arithmetic_for(self, settings: DecodeSettings) -> Arithmetic:
         self._arithmetic = self._arithmetic or decoding_arithmetic(self._model, settings)

@@ -55,6 +55,10 @@ class Tokenizer(ABC):
         A tokenizer that keeps only the commonest symbols considers the text's `size` commonest.
         """
 
+    def encode_documents(self, lines: Sequence[str], ends: Sequence[bool]) -> list[list[int]]:
+        """Return the ids of each line with its end, given which lines end a document."""
+        return [[*ids, self.end_id] for ids in self.encode(lines)]
+
     def as_reference(self, line: str) -> str:
         """Put a line of a corpus in the form that `decode` writes, to score output against it."""
         return line

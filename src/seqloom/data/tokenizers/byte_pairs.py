@@ -84,10 +84,7 @@ class BytePairs(Tokenizer):
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        try:
-            return cls(tokenizers.Tokenizer.from_buffer((folder / _FILE).read_bytes()))
-        except (OSError, ValueError) as error:
-            raise InputError(f"cannot read {folder / _FILE}: {error}") from error
+        return cls(read_backend(folder))
 
     def save(self, folder: Path) -> None:
         (folder / _FILE).write_bytes(self.backend.to_str().encode())
@@ -97,8 +94,7 @@ class BytePairs(Tokenizer):
             encodings = self.backend.encode_batch_fast(pieces, add_special_tokens=False)
             return [encoding.ids for encoding in encodings]
 
-        if bad := next(filter(has_surrogate, lines), ""):  # as from an argument in another encoding
-            raise InputError(f"{bad[:80]!r} is not UTF-8 text")
+        require_text(lines)
         return encode_in_pieces(lines, encode)
 
     def decode(self, ids: Sequence[int]) -> str:
@@ -110,3 +106,15 @@ class BytePairs(Tokenizer):
 
     def extended(self, lines: Iterable[str], size: int) -> Self:
         return self
+
+
+def read_backend(folder: Path) -> tokenizers.Tokenizer:
+    try:
+        return tokenizers.Tokenizer.from_buffer((folder / _FILE).read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {folder / _FILE}: {error}") from error
+
+
+def require_text(lines: Iterable[str]) -> None:
+    if bad := next(filter(has_surrogate, lines), ""):  # as from an argument in another encoding
+        raise InputError(f"{bad[:80]!r} is not UTF-8 text")

@@ -13,7 +13,9 @@ _AS_READ = [
 """What our readers do to a line before any tokenizer sees it."""
 
 
-def export_tokenizer(backend: Any, folder: Path, options: dict[str, Any]) -> None:
+def export_tokenizer(
+    backend: Any, folder: Path, options: dict[str, Any], as_read: bool = True
+) -> None:
     """Write one of Hugging Face's tokenizers so that transformers gives the ids that we do.
 
     Its classes for particular models would rebuild the normaliser from a few options.
@@ -21,7 +23,8 @@ def export_tokenizer(backend: Any, folder: Path, options: dict[str, Any]) -> Non
     description = json.loads(backend.to_str())
     own = description["normalizer"] or {"normalizers": []}
     steps = [step for step in own.get("normalizers", [own]) if step not in _AS_READ]
-    description["normalizer"] = {"type": "Sequence", "normalizers": _AS_READ + steps}
+    if as_read:
+        description["normalizer"] = {"type": "Sequence", "normalizers": _AS_READ + steps}
     (folder / "tokenizer.json").write_bytes(json.dumps(description, ensure_ascii=False).encode())
     config = {"tokenizer_class": "PreTrainedTokenizerFast"} | options
     write_json(folder / "tokenizer_config.json", config)

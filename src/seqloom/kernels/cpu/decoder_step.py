@@ -7,13 +7,13 @@ all lanes share. `DecoderLayer.step` in `nn/transformer.py` is the reference.
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from seqloom.data.layout import Indices, RowMajor
 from seqloom.kernels.cpu import attention_loops
 from seqloom.kernels.cpu.attention import unscaled
-from seqloom.kernels.cpu.kernel import each_block, helper, sqrt, total
+from seqloom.kernels.cpu.kernel import each_block, helper
+from seqloom.kernels.cpu.norm import bias_of, gain_and_shift, normalise
 from seqloom.kernels.cpu.products import Packed, Precision, pack
 from seqloom.kernels.cpu.products.blocks import by_packed
 from seqloom.kernels.cpu.products.tiles import micro_kernel
@@ -43,18 +43,14 @@ class CompiledLayer:
 
     def __init__(self, own: Any, cross: Any, feed_forward: Any) -> None:
         shape = own.shape
-        norms = [
-            torch.stack([part.norm.weight, _bias_of(part.norm)])
-            for part in (own, cross, feed_forward)
-        ]
         self._biases = own.biases
         linears = own.qkv, own.out, cross.query, cross.out, feed_forward.inner, feed_forward.out
         self._layer = _Layer._make(
             [
                 *(shape.heads, shape.pre_norm, shape.rotary, not shape.rms, shape.epsilon),
-                torch.stack(norms).numpy(force=True),
+                np.stack([gain_and_shift(part.norm) for part in (own, cross, feed_forward)]),
                 *(pack(linear.weight.T) for linear in linears),
-                *(_bias_of(linear).numpy(force=True)[None] for linear in linears[-2:]),
+                *(bias_of(linear).numpy(force=True)[None] for linear in linears[-2:]),
             ]
         )
 
@@ -86,27 +82,6 @@ class CompiledLayer:
         return y
 
 
-def _bias_of(layer: Any) -> Tensor:
-    bias = getattr(layer, "bias", None)
-    return layer.weight.new_zeros(len(layer.weight)) if bias is None else bias
-
-
-@jit(error_model="numpy", counts_references=False)
-def _normalise(out: Any, x: Any, norm: Any, centres: bool, epsilon: float) -> None:
-    for r in range(len(x)):
-        row_sum: Any = 0.0
-        squares: Any = 0.0
-        for u in each_block(x):
-            row_sum = row_sum + x[r, u]
-        mean = total(row_sum) / x.shape[1] * int(centres)
-        for u in each_block(x):
-            out[r, u] = x[r, u] - mean
-            squares = squares + out[r, u] * out[r, u]
-        inverse_std = 1 / sqrt(total(squares) / x.shape[1] + epsilon)
-        for u in each_block(x):
-            out[r, u] = out[r, u] * inverse_std * norm[0, u] + norm[1, u]
-
-
 @helper
 def _linear(out: Any, addend: Any, x: Any, weight: Any, rectify: bool) -> None:
     by_packed(out, addend, x, weight.panels, weight.precision, weight.kernel, rectify, False)
@@ -116,7 +91,7 @@ def _linear(out: Any, addend: Any, x: Any, weight: Any, rectify: bool) -> None:
 def _branch_input(layer: Any, sublayer: int, y: Any, buffer: Any) -> Any:
     if not layer.pre_norm:
         return y
-    _normalise(buffer, y, layer.norms[sublayer], layer.centres, layer.epsilon)
+    normalise(buffer, y, layer.norms[sublayer], layer.centres, layer.epsilon)
     return buffer
 
 
@@ -124,7 +99,7 @@ def _branch_input(layer: Any, sublayer: int, y: Any, buffer: Any) -> Any:
 def _add_branch(layer: Any, sublayer: int, y: Any, branch: Any, weight: Any) -> None:
     _linear(y, y, branch, weight, False)
     if not layer.pre_norm:
-        _normalise(y, y, layer.norms[sublayer], layer.centres, layer.epsilon)
+        normalise(y, y, layer.norms[sublayer], layer.centres, layer.epsilon)
 
 
 @jit()

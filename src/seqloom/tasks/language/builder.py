@@ -17,18 +17,13 @@ from seqloom.tasks.language.character_models import BaselineModel, HierarchicalM
 from seqloom.tasks.language.corpus import TokenStream
 from seqloom.tasks.language.loaded import PICTURED_CHARACTERS, CharacterLanguageModel, LanguageModel
 from seqloom.tasks.language.settings import (
-    TEXT_SIZES,
     WORD_SIZES,
     CharacterSettings,
     LanguageSettings,
-    TextSettings,
     WordSettings,
 )
 from seqloom.tasks.language.task import CharacterTask, HierarchicalTask, LanguageTask, SampledTask
 from seqloom.tasks.language.text import EncodedText, encode_text, open_text
-from seqloom.tasks.language.text_lm.loaded import TextLanguageModel
-from seqloom.tasks.language.text_lm.model import TextModel, TextTask
-from seqloom.tasks.language.text_lm.windows import PackedText
 from seqloom.tasks.language.word_model import WordModel
 from seqloom.tasks.samples import Samples
 
@@ -59,7 +54,7 @@ class LanguageBuilder(TextBuilder[S, Tokenizer, Any, TextCorpora[str]]):
         return KINDS[self.tokenizer_kind].load(folder)
 
     def read(self, assets: Tokenizer, paths: Sequence[str]) -> Dataset:
-        return self.make_dataset(encode_text(self.open(paths), assets), seed=None)
+        return self._read_text(self.open(paths), assets)
 
     def read_training(self, assets: Tokenizer) -> tuple[Dataset, Dataset | None]:
         text = encode_text(self.training_text, assets)
@@ -79,6 +74,9 @@ class LanguageBuilder(TextBuilder[S, Tokenizer, Any, TextCorpora[str]]):
 
     def open(self, paths: Sequence[str]) -> TextCorpora[str]:
         return open_text(paths, self.settings.data)
+
+    def _read_text(self, corpora: TextCorpora[str], assets: Tokenizer) -> Dataset:
+        return self.make_dataset(encode_text(corpora, assets), seed=None)
 
     def _training_lines(self) -> Iterator[str]:
         return self.training_text.examples(self.training_items)
@@ -138,22 +136,3 @@ class CharacterBuilder(LanguageBuilder[CharacterSettings]):
         longest = max(lines, key=len)[:PICTURED_CHARACTERS] or " "
         (segmentation,) = CharacterLanguageModel(bundle).segment([longest])
         return replace(samples, picture=segmentation.picture())
-
-
-class TextLMBuilder(LanguageBuilder[TextSettings]):
-    settings_class = TextSettings
-    loaded_class = TextLanguageModel
-    exports = {"transformers": "seqloom.tasks.language.text_lm.to_transformers"}
-    headlines = {"bits_per_byte": "bits per byte"}
-    tokenizer_kind = "byte pairs"
-    sizes = TEXT_SIZES
-    bytes_per_token = 4
-
-    def make_dataset(self, text: EncodedText, seed: int | None) -> PackedText:
-        return PackedText(text, self.settings.model.context, self.settings.batch, seed)
-
-    def make_model(self, assets: Tokenizer) -> TextModel:
-        return TextModel(len(assets), self.settings.model)
-
-    def make_task(self, model: TextModel, assets: Tokenizer) -> TextTask:
-        return TextTask(model, self.settings.decode.lines_apart)

@@ -1,6 +1,6 @@
 """Trained language models: scoring, sampling and segmenting."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
@@ -14,9 +14,10 @@ from seqloom.data.layout import Indices
 from seqloom.data.tokenizers import Tokenizer
 from seqloom.errors import InputError, log, require_within
 from seqloom.files import PathLike
+from seqloom.formats.chats import Chat, as_prompt
 from seqloom.formats.text import normalise_text
 from seqloom.nn.stages import State
-from seqloom.search.sampling import sample
+from seqloom.search.sampling import Sampling, sample
 from seqloom.settings.data import StreamSettings
 from seqloom.tasks.language.corpus import batch_predicting, batch_reading
 from seqloom.tasks.language.settings import CharacterSettings, LanguageSettings
@@ -88,26 +89,68 @@ class LanguageModel(LoadedModel[LanguageSettings, Tokenizer, Any]):
     ) -> str:
         """Return the prompt and `length` sampled tokens. A temperature of 0 takes the likeliest.
 
-        `on_text` is given that text part by part, as it is made.
+        A model of chats returns its answer alone, and stops where that ends.
+        `on_text` is given the text part by part, as it is made.
         """
-        length = self._default_length if length is None else length
-        require_within("the length", length, 0, 10**7)
-        require_within("the temperature", temperature, 0, 1000)
-        require_within("top-k", top_k, 0, 10**9)
-        require_within("top-p", top_p, 0, 1)
-        require_within("the seed", seed, 0, 2**63 - 1)
-
-        def draw(*model: Any) -> Iterator[int]:
-            tokens = sample(*model, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed)
-            return islice(tokens, length)
-
         parts = []
+
+        def add(part: str) -> None:
+            parts.append(part)
+            if on_text and part:
+                on_text(part)
+
+        self._generate(prompt, self._length(length), Sampling(temperature, top_k, top_p, seed), add)
+        return "".join(parts)
+
+    def complete(
+        self,
+        records: Iterable[Any],
+        *,
+        length: int | None = None,
+        temperature: float = 1.0,
+        top_k: int = 0,
+        top_p: float = 1.0,
+        seed: int = 0,
+        names: Sequence[str] = (),
+    ) -> list[str]:
+        """Return what `generate` adds to each record: a text, a list of messages, or an object.
+
+        No answer depends on the other records. `names` are what messages call the records.
+        """
+        if isinstance(records, str | Mapping):
+            raise InputError("expected a list of records, not one")
+        records = list(records)
+        names = names or [f"record {number}" for number in range(1, len(records) + 1)]
+        chats = [as_prompt(record, name) for record, name in zip(records, names, strict=True)]
+        sampling = Sampling(temperature, top_k, top_p, seed)
+        return self._complete(chats, names, self._length(length), sampling)
+
+    def _length(self, given: int | None) -> int:
+        length = self._default_length if given is None else given
+        require_within("the length", length, 0, 10**7)
+        return length
+
+    def _generate(
+        self, prompt: str, length: int, sampling: Sampling, add: Callable[[str], None]
+    ) -> None:
+        def draw(*model: Any) -> Iterator[int]:
+            return islice(sample(*model, **vars(sampling)), length)
+
         with self._decoding(self._settings.decode):
             for part in chain([prompt], self._continue(normalise_text(prompt), draw)):
-                parts.append(part)
-                if on_text and part:
-                    on_text(part)
-        return "".join(parts)
+                add(part)
+
+    def _complete(
+        self, chats: list[Chat], names: Sequence[str], length: int, sampling: Sampling
+    ) -> list[str]:
+        completions = []
+        for chat, name in zip(chats, names, strict=True):
+            if len(chat) > 1:
+                raise InputError(f"{name} is a chat, and this model has learned only text")
+            parts: list[str] = []
+            self._generate(chat[0].content, length, sampling, parts.append)
+            completions.append("".join(parts[1:]))
+        return completions
 
     def _log_probabilities(self, encoded: list[list[int]]) -> list[float]:
         def run(items: Indices) -> list[float]:
@@ -116,7 +159,7 @@ class LanguageModel(LoadedModel[LanguageSettings, Tokenizer, Any]):
             losses = self._model.output.cross_entropy(hidden, batch.targets).per_row
             return sequence_log_probabilities(losses, batch.layout)
 
-        with inference(self._model) as lanes:
+        with self._decoding(self._settings.decode) as lanes:
             return map_batched(run, list(map(len, encoded)), self._settings.batch.eval_size, lanes)
 
     def _continue(self, prompt: str, draw: Draw) -> Iterator[str]:

@@ -8,13 +8,17 @@ from seqloom.settings.data import DataSettings, StreamSettings, VocabularySize
 from seqloom.settings.recipe import (
     AttentionModelSettings,
     DecodeSettings,
+    LoraSettings,
     ModelSettings,
     OptionalWidth,
     RecipeSettings,
     SizedModelSettings,
+    Tune,
     Width,
 )
 from seqloom.settings.schema import (
+    AT_INFERENCE,
+    LOCAL,
     TRAINING_ONLY,
     WHEN_FINE_TUNING,
     Amount,
@@ -34,6 +38,7 @@ TEXT_SIZES = Sizes(
     standard={
         "vocab.size": 3840,
         **transformer_shape(4, 128),
+        "model.context": 256,
         "model.dropout": 0.05,
         "batch.tokens": 4096,
     },
@@ -197,8 +202,9 @@ class PieceVocabSettings(VocabSettings):
 
 
 class TextModelSettings(AttentionModelSettings, SizedModelSettings):
-    context: Annotated[int, Field(ge=2, le=8192)] = 256
-    """The most tokens that the model reads at once."""
+    context: Annotated[int, Field(ge=2, le=8192), WHEN_FINE_TUNING | AT_INFERENCE] = 256
+    """The most tokens of a text's window, or of a chat that is trained on. For chats it is by
+    default 1,024."""
 
     @model_validator(mode="after")
     def _can_rotate(self) -> Self:
@@ -213,7 +219,25 @@ class TextDecodeSettings(DecodeSettings):
     documents have one line each, since its model has never seen what follows a line."""
 
 
+class TextDataSettings(LanguageDataSettings):
+    chats: bool = True
+    """Read records with a prompt and a completion, or with messages, as chats, even if they have a
+    `text` too. Another `data.field` turns that off."""
+
+
+class TextTrainSettings(TrainSettings):
+    metric: Annotated[Literal["loss", "perplexity", "exact_match"], WHEN_FINE_TUNING] = "loss"
+    """What picks the best model, and what patience and the schedule watch."""
+    tune: Annotated[Tune, when("train.init_from")] = "auto"
+    """What is trained of the start: its own weights, or LoRA's adapters of its linear layers."""
+    freeze_words: Annotated[bool, when("train.init_from"), WHEN_FINE_TUNING, LOCAL] = False
+    """Leave the word embeddings as they are. LoRA always does."""
+
+
 class TextSettings(LanguageSettings):
+    data: TextDataSettings = TextDataSettings()
+    train: TextTrainSettings  # type: ignore[assignment]  # it has one more metric
+    lora: LoraSettings = LoraSettings()
     decode: TextDecodeSettings = TextDecodeSettings()
     vocab: PieceVocabSettings = PieceVocabSettings()
     model: TextModelSettings = TextModelSettings()

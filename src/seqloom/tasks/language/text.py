@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from seqloom.data.cache import cached
 from seqloom.data.corpora import ExampleIndex, FilePart, TextCorpora
-from seqloom.data.layout import Indices, Lengths
+from seqloom.data.layout import Indices, Ints, Lengths
 from seqloom.data.sequences import Sequences, chunks, count_ids, open_writer, with_progress
 from seqloom.data.tokenizers import Tokenizer
 from seqloom.formats.folders import find_files
@@ -86,19 +87,27 @@ class EncodedText:
         return replace(self, lines=lines, sizes=self.sizes[items], examples=examples)
 
     def first_lines_of_documents(self) -> Indices:
-        """A document is a file or a JSON record. One also ends where lines were left out."""
-        items = self.examples.items
-        files: list[Any] = self.corpora.parts
-        parts = self.corpora.parts_of(items)
-        is_json = np.array([file.is_json for file in files])[parts]
-        records = np.where(is_json, self.corpora.lines_of(items), 0)
-        goes_on = (np.diff(items) == 1) & (np.diff(parts) == 0) & (np.diff(records) == 0)
-        return np.flatnonzero(np.append(True, ~goes_on))
+        return np.flatnonzero(
+            np.append(True, _ends_document(self.corpora, self.examples.items)[:-1])
+        )
+
+
+def _ends_document(corpora: TextCorpora[str], items: Indices) -> NDArray[np.bool_]:
+    """A document is a file or a JSON record. One also ends where lines were left out."""
+    files: list[Any] = corpora.parts
+    parts = corpora.parts_of(items)
+    is_json = np.array([file.is_json for file in files])[parts]
+    records = np.where(is_json, corpora.lines_of(items), 0)
+    goes_on = (np.diff(items) == 1) & (np.diff(parts) == 0) & (np.diff(records) == 0)
+    return np.append(~goes_on, True)
 
 
 def unigram_loss(train: EncodedText, valid: EncodedText) -> float:
     """Return the loss of a text under the frequencies of the tokens in another."""
-    seen, wanted = (count_ids(text.lines.values, len(text.tokenizer)) for text in (train, valid))
+    return loss_by_counts(*(count_ids(x.lines.values, len(x.tokenizer)) for x in (train, valid)))
+
+
+def loss_by_counts(seen: Ints, wanted: Ints) -> float:
     smoothed = seen + 0.5
     return float(wanted @ np.log(smoothed.sum() / smoothed) / wanted.sum())
 
@@ -114,8 +123,10 @@ def encode_text(text: TextCorpora[str], tokenizer: Tokenizer) -> EncodedText:
     def build(folder: Path) -> None:
         lines = with_progress(text.examples(), f"Reading {text.label}")
         with open_writer(folder / "ids") as ids, open_writer(folder / "sizes") as sizes:
+            ends = _ends_document(text, examples.items)
             for chunk in chunks(lines, characters=len):
-                ids.extend(tokenizer.encode(chunk), tokenizer.end_id)
+                ids.extend(tokenizer.encode_documents(chunk, ends[: len(chunk)].tolist()))
+                ends = ends[len(chunk) :]
                 sizes.extend([list(map(size_in_bytes, chunk))])
 
     examples = text.index

@@ -180,7 +180,7 @@ class Translator(LoadedModel[TranslationSettings, PairTokenizer, EncoderDecoder]
             return sequence_log_probabilities(losses, batch.target_layout)
 
         lengths = list(zip(map(len, sources), map(len, targets), strict=True))
-        with inference(model) as lanes:
+        with self._decoding(self._settings.decode) as lanes:
             values = map_batched(run, lengths, self._settings.batch.eval_size, lanes)
         unknown_id = self._assets.unknown_id
         return [score_of(x, ids, unknown_id) for x, ids in zip(values, targets, strict=True)]

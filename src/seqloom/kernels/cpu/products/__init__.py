@@ -4,7 +4,7 @@ The choice follows from the device, the instruction set and the shape, and never
 results repeat. No flag of PyTorch's is read or changed, but for autocast.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from threading import Lock
@@ -17,7 +17,12 @@ from torch import Tensor
 
 from seqloom.kernels.cpu.kernel import compiles
 from seqloom.kernels.cpu.products.blocks import Packed, by_packed, pack_columns
-from seqloom.kernels.cpu.products.instructions import FEATURES, Precision, instruction_set
+from seqloom.kernels.cpu.products.instructions import (
+    FEATURES,
+    PANEL_WIDTH,
+    Precision,
+    instruction_set,
+)
 from seqloom.kernels.cpu.products.threads import multiply, multiply_by_packed, multiply_stacks
 
 __all__ = [
@@ -36,6 +41,8 @@ __all__ = [
 ]
 
 _FEWEST_ROWS = 8  # with fewer, packing the other matrix costs more than it saves
+_STRIP_WEIGHTS = 2**21
+_MOST_FIXED = 500_000_000  # each would be packed both ways, beside itself
 
 
 class Arithmetic:
@@ -43,7 +50,7 @@ class Arithmetic:
 
     With `frozen`, no weight changes for as long as this object is used, so each is packed once.
     int8 needs that, and serves only for products by weights. `fixed` lists those that do not change
-    where others do.
+    where others do, which are packed once too if they are not too many.
     """
 
     def __init__(
@@ -54,7 +61,7 @@ class Arithmetic:
     ) -> None:
         self.precision = precision
         self.frozen = frozen
-        self.fixed = set(fixed)
+        self.fixed = set(fixed if sum(map(Tensor.numel, fixed)) <= _MOST_FIXED else ())
         self.packed: dict[tuple[Any, ...], Packed] = {}
 
     @contextmanager
@@ -99,28 +106,42 @@ def matmul_stacks(left: Tensor, right: Tensor, symmetric: bool = False) -> Tenso
 
 
 def by_weight(x: Tensor, weight: Tensor, bias: Tensor | None, rectify: bool = False) -> Tensor:
-    """Return `x @ weight.T + bias`, through a ReLU if `rectify`. This has no gradient."""
+    """Return `x @ weight.T + bias`, through a ReLU if `rectify`. This has no gradient.
+
+    The bias may have a row for each of `x`. A frozen weight may be held in 16 bits.
+    """
     is_frozen = _is_packed_once(x, weight)
+    if not is_frozen and weight.itemsize < x.itemsize:
+        strips = (by_weight(x, strip.to(x.dtype), None) for strip in _strips(weight))
+        out = torch.cat(list(strips), dim=1)
+        out = out if bias is None else out.add_(bias)
+        return out.relu_() if rectify else out
     if not is_frozen and not _suits_micro_kernel(x.shape[0], x, weight):
         out = _by_library(x, weight.T, bias)
         return out.relu_() if rectify else out
     out = x.new_empty((x.shape[0], weight.shape[0]))
-    addend = None if bias is None else bias.numpy(force=True)[None]
+    addend = None if bias is None else np.atleast_2d(bias.numpy(force=True))
     if is_frozen:
-        _by_kept(out, addend, x, _as_array(weight), rectify)
+        _by_kept(out, addend, x, weight, rectify)
     else:
         factors = _as_array(x), _as_array(weight)
         multiply(out.numpy(), addend, *factors, _unpacked_precision(), rectify)
     return out
 
 
-def input_gradient(d_out: Tensor, weight: Tensor) -> Tensor:
-    """Return `d_out @ weight`."""
-    if not _is_packed_once(d_out, weight):
-        return matmul(d_out, weight)
-    out = d_out.new_empty((len(d_out), weight.shape[1]))
-    _by_kept(out, None, d_out, _as_array(weight).T, False)
-    return out
+def input_gradient(d_out: Tensor, weight: Tensor, onto: Tensor | None = None) -> Tensor:
+    """Return `d_out @ weight`. Given a contiguous matrix `onto`, add it to that."""
+    if _is_packed_once(d_out, weight):
+        out = d_out.new_empty((len(d_out), weight.shape[1])) if onto is None else onto
+        _by_kept(out, None if onto is None else onto.numpy(), d_out, weight.T, False)
+        return out
+    if weight.itemsize < d_out.itemsize:
+        strips = _strips(weight)
+        out = d_out.new_zeros((len(d_out), weight.shape[1])) if onto is None else onto
+        for some, strip in zip(d_out.split(len(strips[0]), dim=1), strips, strict=True):
+            out += matmul(some, strip.to(d_out.dtype))
+        return out
+    return matmul(d_out, weight) if onto is None else onto.add_(matmul(d_out, weight))
 
 
 def weight_gradient(d_out: Tensor, x: Tensor, onto: Tensor | None = None) -> Tensor:
@@ -145,8 +166,7 @@ def pack(weight: Tensor) -> Any:
     """
     if not compiles(weight):
         return weight
-    arithmetic, columns = _current.get(), _as_array(weight).T
-    return _kept(columns) if arithmetic.frozen else pack_columns(columns, arithmetic.precision)
+    return _kept(weight.T) if _current.get().frozen else _packed(weight.T)
 
 
 def add_product(out: Tensor, x: Tensor, weight: Any, step: int) -> None:
@@ -197,20 +217,29 @@ def _is_packed_once(x: Tensor, weight: Tensor) -> bool:
     arithmetic = _current.get()
     if arithmetic.frozen:
         return compiles(x)
-    return weight in arithmetic.fixed and _suits_micro_kernel(_FEWEST_ROWS, x, weight)
+    return weight in arithmetic.fixed and _suits_micro_kernel(_FEWEST_ROWS, x, x)
 
 
-def _by_kept(out: Tensor, addend: Any, x: Tensor, columns: Any, rectify: bool) -> None:
+def _strips(weight: Tensor) -> Sequence[Tensor]:
+    """Cut a weight of 16 bits into rows that are widened together."""
+    return weight.split(max(_STRIP_WEIGHTS // weight.shape[1] // PANEL_WIDTH, 1) * PANEL_WIDTH)
+
+
+def _by_kept(out: Tensor, addend: Any, x: Tensor, columns: Tensor, rectify: bool) -> None:
     rows = np.ascontiguousarray(x.numpy(force=True))
     multiply_by_packed(out.numpy(), addend, rows, _kept(columns), rectify)
 
 
-def _kept(columns: Any) -> Packed:
+def _packed(columns: Tensor) -> Packed:
+    return pack_columns(_as_array(columns.float()), _current.get().precision)
+
+
+def _kept(columns: Tensor) -> Packed:
     arithmetic = _current.get()
-    key = (columns.ctypes.data, columns.shape, columns.strides)
+    key = (columns.data_ptr(), columns.shape, columns.stride())
     with _packing:  # all lanes come to a weight at about the same time
         if key not in arithmetic.packed:
-            arithmetic.packed[key] = pack_columns(columns, arithmetic.precision)
+            arithmetic.packed[key] = _packed(columns)
     return arithmetic.packed[key]
 
 

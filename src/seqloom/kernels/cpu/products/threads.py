@@ -99,12 +99,17 @@ def _in_parts(work: Callable[[slice], None], size: int, unit: int, cost: int) ->
     def one_part(part: int, parts: int) -> None:
         work(slice(units * part // parts * unit, units * (part + 1) // parts * unit))
 
+    in_threads(one_part, most)
+
+
+def in_threads(work: Callable[[int, int], None], most: int) -> None:
+    """Call `work(part, parts)` for each of at most that many parts, as threads are free."""
     if (parts := min(torch.get_num_threads(), most)) > 1:
-        _in_torch_threads(one_part, parts)
+        _in_torch_threads(work, parts)
     elif lanes := idle_lanes.get():
-        lanes.share(one_part, most)
+        lanes.share(work, most)
     else:
-        one_part(0, 1)
+        work(0, 1)
 
 
 def _in_torch_threads(work: Callable[[int, int], None], parts: int) -> None:

@@ -1,6 +1,7 @@
 """A trained `text-lm`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 import regex
@@ -8,41 +9,141 @@ import torch
 from torch import Tensor
 
 from seqloom.data.layout import Indices, offsets_of
-from seqloom.data.tokenizers import BytePairs
+from seqloom.data.tokenizers.byte_pairs import require_text
+from seqloom.errors import InputError, first_few, log, refuse
+from seqloom.formats.chats import Chat, as_prompt
+from seqloom.search.sampling import Sampling
 from seqloom.tasks.language.loaded import Draw, LanguageModel
 from seqloom.tasks.language.settings import TextSettings
-from seqloom.tasks.language.text_lm.model import CachedReader, TextModel, TextTask
+from seqloom.tasks.language.text_lm.answering import Answerer
+from seqloom.tasks.language.text_lm.model import TextModel
+from seqloom.tasks.language.text_lm.published.tokenizer import PublishedTokenizer
+from seqloom.tasks.language.text_lm.reading import CachedReader, Stack, stack_of
+from seqloom.tasks.language.text_lm.task import TextTask
+from seqloom.tasks.language.text_lm.tokenizer import TextTokenizer
 from seqloom.tasks.language.text_lm.windows import Windows
-from seqloom.tasks.loaded import inference, map_batched
+from seqloom.tasks.loaded import map_batched
 
 _CONTROL = regex.compile(rb"[\x00-\x08\x0b-\x1f\x7f]")
+_LONGEST_ANSWER = 512
+_SCORED_POSITIONS = 4096
 
 
 class TextLanguageModel(LanguageModel):
-    """A language model of raw text. It takes any character, and lines of any length."""
+    """A language model of raw text or of chats. It takes any character, and lines of any length."""
 
     _settings: TextSettings
-    _assets: BytePairs
+    _assets: TextTokenizer
     _model: TextModel
     _default_length = 200
     _counts_bytes = True
     _longest_line = None
 
+    def _length(self, given: int | None) -> int:
+        return super()._length(
+            _LONGEST_ANSWER if given is None and self._assets.chat.answers else given
+        )
+
+    def _encode(self, lines: list[str], first_line: int) -> list[list[int]]:
+        """The last token of a line, which its score counts too, is added in scoring it."""
+        if not isinstance(self._assets, PublishedTokenizer):
+            return super()._encode(lines, first_line)
+        return self._assets.encode(lines)
+
     def _log_probabilities(self, encoded: list[list[int]]) -> list[float]:
-        end = self._assets.end_id
+        tokenizer, context = self._assets, self._model.context
+        end = tokenizer.line_end_id
         ids = np.fromiter((token for line in encoded for token in (*line, end)), np.int32)
         lines = offsets_of([len(line) + 1 for line in encoded])
-        windows = Windows.overlapping(lines, self._model.context)
-        task = TextTask(self._model)
+        windows = Windows.overlapping(lines, context, tokenizer.overlap(context))
+        task = TextTask(self._model, self._settings)
 
         def run(items: Indices) -> list[float]:
-            batch = windows.batch(items, ids)
+            batch = windows.batch(items, ids, tokenizer.start_id)
             losses = task.cross_entropy(self._model(batch), batch).per_row
             return np.bincount(batch.layout.rows[batch.scored], losses.cpu().numpy()).tolist()
 
-        with inference(self._model) as lanes:
-            losses = map_batched(run, windows.lengths, self._settings.batch.eval_size, lanes)
+        size = self._settings.batch.eval_size
+        with self._decoding(self._settings.decode) as lanes:
+            losses = map_batched(run, windows.lengths, size, lanes, _SCORED_POSITIONS)
         return (-np.bincount(windows.documents, losses)).tolist()
+
+    def _generate(
+        self, prompt: str, length: int, sampling: Sampling, add: Callable[[str], None]
+    ) -> None:
+        if not self._stops:
+            return super()._generate(prompt, length, sampling, add)
+        require_text([prompt])
+        chat = as_prompt(prompt, "the prompt")
+        (ids,) = self._prompts([chat], ["the prompt"])
+        add("" if self._is_answered(chat) else prompt)
+        said = ""
+
+        def show(answer: list[int], is_whole: bool = False) -> None:
+            nonlocal said
+            text = self._text_of(chat, ids, answer)
+            if is_whole or not text.endswith("\ufffd"):  # the rest of a character may follow
+                add(text[len(said) :])
+                said = text
+
+        with self._decoding(self._settings.decode, divide=False):
+            (answer,) = self._answerer(sampling).answer([ids], [length], show)
+        return show(answer.ids, is_whole=True)
+
+    def _complete(
+        self, chats: list[Chat], names: Sequence[str], length: int, sampling: Sampling
+    ) -> list[str]:
+        if not self._stops:
+            return super()._complete(chats, names, length, sampling)
+        prompts, size = self._prompts(chats, names), self._settings.batch.eval_size
+        with self._decoding(self._settings.decode, divide=False) as lanes:
+            answerer = self._answerer(sampling)
+            answers = answerer.answer_all(prompts, [length] * len(prompts), size, lanes)
+        rows = list(zip(chats, prompts, answers, names, strict=True))
+        if cut := [
+            name for chat, _, x, name in rows if self._is_answered(chat) and not x.has_ended
+        ]:
+            log.warning("%d answers were cut before their end (%s)", len(cut), first_few(cut))
+        return [self._text_of(chat, prompt, answer.ids) for chat, prompt, answer, _ in rows]
+
+    @property
+    def _stops(self) -> bool:
+        """A model from nothing that has learned only text has no token for an end."""
+        return self._assets.chat.answers or isinstance(self._assets, PublishedTokenizer)
+
+    def _is_answered(self, chat: Chat) -> bool:
+        return self._assets.chat.answers or len(chat) > 1
+
+    def _prompts(self, chats: list[Chat], names: Sequence[str]) -> list[list[int]]:
+        tokenizer = self._assets
+        prompts, problems = [], []
+        for chat, name in zip(chats, names, strict=True):
+            try:
+                is_chat = self._is_answered(chat)
+                ids = (
+                    tokenizer.encode_prompt(chat)
+                    if is_chat
+                    else tokenizer.encode_start(chat[0].content)
+                )
+                if not 0 < len(ids) <= tokenizer.longest:
+                    raise InputError(
+                        f"the model reads from 1 to {tokenizer.longest:,} tokens; shorten it"
+                    )
+                prompts.append(ids)
+            except InputError as error:
+                problems.append(f"{name}: {error}")
+        refuse(problems)
+        return prompts
+
+    def _text_of(self, chat: Chat, prompt: list[int], ids: list[int]) -> str:
+        return self._assets.continuation([] if self._is_answered(chat) else prompt, ids)
+
+    def _answerer(self, sampling: Sampling) -> Answerer:
+        return Answerer(self._model, self._stack, self._assets, sampling)
+
+    @cached_property
+    def _stack(self) -> Stack:
+        return stack_of(self._model, self._arithmetic_for(self._settings.decode).precision)
 
     def _continue(self, prompt: str, draw: Draw) -> Iterator[str]:
         """A space belongs to the piece after it. So one that ends the prompt is not read, but
@@ -51,7 +152,7 @@ class TextLanguageModel(LanguageModel):
         space = " " if prompt.endswith(" ") else ""
         is_control = torch.tensor([bool(_CONTROL.search(piece)) for piece in pieces])
         cannot_begin = torch.tensor([not piece.startswith(space.encode()) for piece in pieces])
-        reader, end = CachedReader(self._model), self._assets.end_id
+        reader, end = CachedReader(self._model, self._stack), self._assets.end_id
 
         def step(tokens: Sequence[int], banned: Tensor) -> tuple[Tensor, Tensor]:
             if self._settings.decode.lines_apart is True and end in tokens:

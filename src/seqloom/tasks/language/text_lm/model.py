@@ -1,19 +1,14 @@
-"""The causal Transformer of `text-lm`, and its loss."""
+"""The causal Transformer of `text-lm`."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
-from typing import Any
 
-import numpy as np
 from torch import Tensor, nn
 
-from seqloom.data.layout import Ids, RowMajor
+from seqloom.data.layout import Ids, Indices, RowMajor
 from seqloom.kernels.cpu.dropout import dropout
-from seqloom.kernels.devices import take
-from seqloom.kernels.loss import Loss
+from seqloom.kernels.cpu.rotation import wavelengths_of
 from seqloom.nn.layers import Embedding, OutputProjection, normal_matrix
-from seqloom.nn.stages import Stage, Stages, State
+from seqloom.nn.stages import Stage, Stages
 from seqloom.nn.transformer_blocks import (
     BlockShape,
     FeedForward,
@@ -21,13 +16,8 @@ from seqloom.nn.transformer_blocks import (
     start_as_identity,
     through_layers,
 )
-from seqloom.parallel.lanes import Lanes
-from seqloom.parallel.micro_batches import Sums
-from seqloom.settings.schema import Flat
 from seqloom.tasks.language.settings import TextModelSettings
-from seqloom.tasks.language.text import unigram_loss
-from seqloom.tasks.language.text_lm.windows import PackedText, WindowBatch
-from seqloom.training.task import Metrics, Task, bits, perplexity
+from seqloom.tasks.language.text_lm.windows import WindowBatch
 
 
 class TextModel(nn.Module):
@@ -37,6 +27,8 @@ class TextModel(nn.Module):
         super().__init__()
         self.shape = shape = BlockShape.of(settings, pre_norm=True, rotary=True)
         self.context = settings.context
+        self.key_heads, self.wavelengths = shape.heads, wavelengths_of(shape.width // shape.heads)
+        self.activation = "relu"
         self.embedding_scale = shape.width**0.5
         vectors = normal_matrix(tokens, shape.width, 1 / self.embedding_scale)
         self.embedding = Embedding(vectors)
@@ -47,18 +39,27 @@ class TextModel(nn.Module):
 
     def forward(self, batch: WindowBatch) -> Tensor:
         """Return what `output` predicts each next token from, as (positions, width)."""
-        return self.norm(through_layers(self.layers, self.embed(batch.inputs), batch.layout))
+        x = self.embed(batch.inputs, batch.layout.times)
+        return self.norm(through_layers(self.layers, x, batch.layout))
 
-    def embed(self, ids: Ids) -> Tensor:
+    def embed(self, ids: Ids, times: Indices) -> Tensor:
         x = self.embedding(ids) * self.embedding_scale
         return dropout(x, self.shape.dropout, self.training)
+
+    @property
+    def kept_width(self) -> int:
+        """How many numbers a token's keys and values have in a layer."""
+        return 4 * self.key_heads * len(self.wavelengths)
+
+    def first_modules(self) -> list[nn.Module]:
+        return [self.embedding]
 
     def stages(self) -> Stages:
         def run(layer: nn.Module, batch: WindowBatch, x: Tensor) -> Tensor:
             return layer(x, batch.layout)
 
         return Stages(
-            first=Stage([self.embedding], lambda batch: self.embed(batch.inputs)),
+            first=Stage(self.first_modules(), lambda x: self.embed(x.inputs, x.layout.times)),
             layers=[Stage([layer], partial(run, layer)) for layer in self.layers],
             last=Stage([self.norm, self.output], lambda _, x: self.norm(x)),
             width=self.shape.width,
@@ -73,71 +74,5 @@ class CausalLayer(nn.Module):
         self.attention = SelfAttention(shape)
         self.feed_forward = FeedForward(shape)
 
-    def forward(self, x: Tensor, layout: RowMajor, cache: Tensor | None = None) -> Tensor:
-        return self.feed_forward(self.attention(x, layout, causal=True, cache=cache))
-
-
-class CachedReader:
-    """Reads one text bit by bit, and keeps each layer's keys and values.
-
-    When the context is full, it starts again from the last half of it.
-    """
-
-    def __init__(self, model: TextModel) -> None:
-        self.model = model
-        self.tokens: list[int] = []
-        size = model.context, 2 * model.shape.width
-        self.caches = [model.output.weight.new_empty(size) for _ in model.layers]
-
-    def read(self, tokens: Sequence[int]) -> Tensor:
-        """Return the (vocabulary,) logits of the token after these."""
-        model = self.model
-        layers: list[Any] = list(model.layers)
-        self.tokens += tokens
-        if len(tokens) == 1 and len(self.tokens) <= model.context:
-            places = np.arange(len(self.tokens))[None]
-            x = model.embed(np.array(tokens))
-            for layer, cache in zip(layers, self.caches, strict=True):
-                x = layer.feed_forward(layer.attention.step(x, cache, places))
-        else:
-            if len(self.tokens) > model.context:
-                del self.tokens[: -(model.context // 2)]
-            layout = RowMajor([len(self.tokens)])
-            x = model.embed(np.array(self.tokens))
-            for layer, cache in zip(layers, self.caches, strict=True):
-                x = layer(x, layout, cache)
-        return model.output(model.norm(x[-1:]))[0]
-
-
-class TextTask(Task[TextModel]):
-    """Predicts each next token."""
-
-    def __init__(self, model: TextModel, lines_apart: bool | str = False) -> None:
-        super().__init__(model)
-        self._lines_apart = lines_apart
-
-    def calibrate(self, valid: PackedText, lanes: Lanes) -> Flat:
-        whole = replace(valid.text, examples=valid.text.corpora.index)
-        has_single_lines = 1 < len(whole.first_lines_of_documents()) == len(whole.examples.items)
-        return (
-            {"decode.lines_apart": True} if has_single_lines and self._lines_apart == "auto" else {}
-        )
-
-    def loss(self, batch: WindowBatch, state: State) -> tuple[Sums, State]:
-        return self.criterion(self.model(batch), batch), {}
-
-    def criterion(self, output: Tensor, batch: WindowBatch) -> Sums:
-        return {"loss": self.cross_entropy(output, batch).total}
-
-    def cross_entropy(self, output: Tensor, batch: WindowBatch) -> Loss:
-        scored = output if len(batch.scored) == len(output) else take(output, batch.scored)
-        return self.model.output.cross_entropy(scored, batch.targets)
-
-    def metrics(self, sums: Mapping[str, float]) -> Metrics:
-        return super().metrics(sums) | {
-            "perplexity": perplexity(sums["loss"] / sums["tokens"]),
-            "bits_per_byte": bits(sums["loss"] / sums["bytes"]),
-        }
-
-    def baselines(self, train: PackedText, valid: PackedText) -> Metrics:
-        return {"unigram_loss": unigram_loss(train.text, valid.text)}
+    def forward(self, x: Tensor, layout: RowMajor) -> Tensor:
+        return self.feed_forward(self.attention(x, layout, causal=True))

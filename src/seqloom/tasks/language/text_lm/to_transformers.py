@@ -1,4 +1,4 @@
-"""`text-lm` as a GPT-NeoX, for Hugging Face's transformers."""
+"""`text-lm` for Hugging Face's transformers. One that was trained from nothing is a GPT-NeoX."""
 
 from pathlib import Path
 from typing import Any
@@ -7,9 +7,13 @@ from torch import Tensor
 
 from seqloom.data.tokenizers.exporting import export_tokenizer
 from seqloom.files import write_json
+from seqloom.pretrained.adapters import merged
 from seqloom.runs.weights import Weights, to_bytes
 from seqloom.tasks.builder import Bundle
 from seqloom.tasks.language.text_lm.model import TextModel
+from seqloom.tasks.language.text_lm.published.to_transformers import write_published
+from seqloom.tasks.language.text_lm.published.tokenizer import PublishedTokenizer
+from seqloom.tasks.language.text_lm.tokenizer import TextTokenizer
 
 _LAYER_NAMES = {
     "attention.norm": "input_layernorm",
@@ -22,6 +26,25 @@ _LAYER_NAMES = {
 
 
 def write(bundle: Bundle, folder: Path) -> None:
+    tokenizer: TextTokenizer = bundle.assets
+    chat, is_published = tokenizer.chat, isinstance(tokenizer, PublishedTokenizer)
+    (write_published if is_published else _write_own)(bundle, folder)
+    end = tokenizer.answer_end_id
+    generation = {"eos_token_id": [end, *sorted(tokenizer.stop_ids - {end})], "pad_token_id": end}
+    write_json(folder / "generation_config.json", generation | {"bos_token_id": tokenizer.start_id})
+    options = {
+        "bos_token": chat.bos_token or None,
+        **dict.fromkeys(["eos_token", "pad_token"], tokenizer.symbols[end]),
+        "model_max_length": tokenizer.longest if is_published else bundle.model.context,
+        "model_input_names": ["input_ids", "attention_mask"],
+        "clean_up_tokenization_spaces": False,
+    }
+    if is_published or chat.answers:
+        options["chat_template"] = chat.template
+    export_tokenizer(tokenizer.backend, folder, options, as_read=not is_published)
+
+
+def _write_own(bundle: Bundle, folder: Path) -> None:
     model = bundle.model
     tokenizer = bundle.assets
     shape = model.shape
@@ -45,19 +68,9 @@ def write(bundle: Bundle, folder: Path) -> None:
         "hidden_dropout": shape.dropout,
         "attention_dropout": shape.attention_dropout,
         "bos_token_id": tokenizer.end_id,
-        "eos_token_id": tokenizer.end_id,
+        "eos_token_id": tokenizer.answer_end_id,
     }
     write_json(folder / "config.json", config)
-
-    options = {
-        "bos_token": "\n",
-        "eos_token": "\n",
-        "pad_token": "\n",
-        "model_max_length": model.context,
-        "model_input_names": ["input_ids", "attention_mask"],
-        "clean_up_tokenization_spaces": False,
-    }
-    export_tokenizer(tokenizer.backend, folder, options)
 
 
 def _weights(model: TextModel) -> Weights:
@@ -66,7 +79,7 @@ def _weights(model: TextModel) -> Weights:
     scale = model.embedding_scale
     weights = {"embed_in.weight": model.embedding.weight * scale}
     weights |= {f"final_layer_norm.{kind}": x / scale for kind, x in model.norm.named_parameters()}
-    for name, weight in model.layers.state_dict().items():
+    for name, weight in merged(model.layers.state_dict()).items():
         layer, _, rest = name.partition(".")
         module, _, kind = rest.rpartition(".")
         value = _by_head(weight, model.shape.heads) if module == "attention.qkv" else weight

@@ -4,7 +4,7 @@ A window never reaches into another document, and a batch has no padding.
 """
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from seqloom.data.layout import Ids, Indices, Ints, Lengths, Offsets, RowMajor, 
 from seqloom.data.plans import ITEM
 from seqloom.settings.data import BatchSettings
 from seqloom.tasks.language.text import EncodedText
+from seqloom.tasks.language.text_lm.tokenizer import TextTokenizer
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,9 @@ class Windows:
         return cls(owners, firsts, firsts, ends)
 
     @classmethod
-    def overlapping(cls, documents: Offsets, context: int) -> Self:
-        """Cut them so that a token is predicted from at least half a context, if it has one."""
-        stride = context // 2
+    def overlapping(cls, documents: Offsets, context: int, overlap: int = 0) -> Self:
+        """Cut them so that a token is predicted from that many, or by default half a context."""
+        stride = context - overlap if overlap else context // 2
         owners, firsts, ends = _cut(documents, np.full(len(documents) - 1, context), stride)
         return cls(owners, np.maximum(firsts + stride - context, documents[owners]), firsts, ends)
 
@@ -57,12 +58,16 @@ class Windows:
     def lengths(self) -> Lengths:
         return self.ends - self.starts
 
-    def batch(self, items: Indices, ids: NDArray[Any], bytes_per_token: float = 0) -> WindowBatch:
-        """Make the batch of some windows. The ids are a ring that ends in an end marker."""
+    def batch(
+        self, items: Indices, ids: NDArray[Any], start_id: int, bytes_per_token: float = 0
+    ) -> WindowBatch:
+        """Make the batch of some windows. `start_id` is read before a document's first token."""
         layout = RowMajor(self.ends[items] - self.starts[items])
         places = self.starts[items][layout.rows] + layout.times
         scored = np.flatnonzero(places >= self.firsts[items][layout.rows])
         inputs = ids[places - 1].astype(np.int64)
+        begins = (items == 0) | (self.documents[items] != self.documents[items - 1])
+        inputs[layout.offsets[:-1][begins]] = start_id
         targets = ids[places[scored]].astype(np.int64)
         counts = {
             "tokens": len(scored),
@@ -81,6 +86,7 @@ class PackedText(Dataset):
         super().__init__(batch, seed, text.corpora.sources, text.examples)
         self.text = text
         self.context = context
+        self._tokenizer = cast(TextTokenizer, text.tokenizer)
         self._first_lines = text.first_lines_of_documents()
         self._latest: tuple[int, Windows] | None = None
 
@@ -94,8 +100,8 @@ class PackedText(Dataset):
         return self.examples.corpora[self._first_lines[self._windows(epoch).documents]]
 
     def collate(self, rows: Rows, epoch: int) -> WindowBatch:
-        text = self.text
-        return self._windows(epoch).batch(rows[:, ITEM], text.lines.values, text.bytes_per_token)
+        ids, start_id = self.text.lines.values, self._tokenizer.start_id
+        return self._windows(epoch).batch(rows[:, ITEM], ids, start_id, self.text.bytes_per_token)
 
     def facts(self) -> dict[str, Any]:
         return {"documents": len(self._first_lines), "bytes_per_token": self.text.bytes_per_token}
@@ -105,7 +111,9 @@ class PackedText(Dataset):
         if latest is None or latest[0] != epoch:
             documents = self.text.lines.offsets[np.append(self._first_lines, -1)]
             if self.seed is None:
-                windows = Windows.overlapping(documents, self.context)
+                windows = Windows.overlapping(
+                    documents, self.context, self._tokenizer.overlap(self.context)
+                )
             else:
                 random = np.random.default_rng([self.seed, epoch, 1])  # not the plan's numbers
                 windows = Windows.adjoining(documents, self.context, random)
