@@ -53,6 +53,7 @@ with atheris.instrument_imports(include=INSTRUMENTED, enable_loader_override=Fal
     from seqloom.formats.audio import samples as audio
     from seqloom.formats.audio.segments import RECORDING, TRANSCRIPT, ClipColumns
     from seqloom.formats.catalogues import open_catalogue, read_pairs
+    from seqloom.formats.chats import holds_chats, read_chats, read_prompts
     from seqloom.formats.conll import ConllFile, entities, mark_entities
     from seqloom.formats.documents import detect_layout, read_sentences
     from seqloom.formats.kaldi import locations
@@ -409,6 +410,20 @@ def arpa_cases():
     return cases_of(lambda name: list(read_arpa(read_lines(name), name)), {"a.arpa": text})
 
 
+def chat_cases():
+    turns = [
+        {"role": "user", "content": [{"type": "text", "text": "a"}]},
+        {"from": "gpt", "value": 1},
+    ]
+    records = {"messages": turns, "system": "b"}, {"instruction": "a", "input": "b", "output": "c"}
+    files = {"a.jsonl": "\n".join(map(json.dumps, records)), "a.csv": "prompt,system,answer\na,b,c"}
+
+    def read(name):
+        return holds_chats(name, "utf-8"), *read_prompts(name, "utf-8"), *read_chats(name, "utf-8")
+
+    return cases_of(read, files)
+
+
 def recipe_cases():
     text = (
         'task = "transformer"\nmodel.width = 8\n[data]\ntrain = ["a", "b"]\nsource = "en"\n'
@@ -485,6 +500,7 @@ TARGETS = {
     "arpa": arpa_cases,
     "catalogues": catalogue_cases,
     "cfg": cfg_cases,
+    "chats": chat_cases,
     "conll": conll_cases,
     "documents": document_cases,
     "filling": filling_cases,

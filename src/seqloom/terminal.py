@@ -52,11 +52,13 @@ def guarded(stream: IO[bytes]) -> Any:
 
 @contextmanager
 def guarding_standard_output() -> Iterator[None]:
-    stream = sys.stdout
-    if stream.isatty():
-        buffer = guarded(stream.buffer)
-        stream = io.TextIOWrapper(buffer, "utf-8", "surrogateescape", "\n", write_through=True)
-    with redirect_stdout(stream):
+    if not sys.stdout.isatty():
+        yield
+        return
+    buffer = guarded(sys.stdout.buffer)
+    stream = io.TextIOWrapper(buffer, "utf-8", "surrogateescape", "\n", write_through=True)
+    # It is closed, as Numba's colorama would otherwise reset the colours through it at the exit.
+    with stream, redirect_stdout(stream):
         yield
 
 

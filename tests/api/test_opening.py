@@ -20,9 +20,9 @@ from seqloom.runs.weights import to_bytes
 pytestmark = pytest.mark.quick
 
 VERBS = {
-    "word-lm": {"score", "score_with_counts", "generate"},
-    "text-lm": {"score", "score_with_counts", "generate"},
-    "char-lm": {"score", "score_with_counts", "generate", "segment"},
+    "word-lm": {"score", "score_with_counts", "generate", "complete"},
+    "text-lm": {"score", "score_with_counts", "generate", "complete"},
+    "char-lm": {"score", "score_with_counts", "generate", "complete", "segment"},
     "transformer": {"translate", "translate_file", "nbest", "score", "score_with_counts"},
     "gnmt": {"translate", "translate_file", "nbest", "score", "score_with_counts"},
     "acoustic": {"forward", "log_likelihoods"},
@@ -107,21 +107,20 @@ def test_the_version_is_printed(cli):
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    """A hub on which every name is a GPT-2. It lists the files that it was asked for."""
+    """A hub on which every name has an unknown architecture. It lists what it was asked for."""
     asked = []
 
     def download(name, allow_patterns, **_):
         asked.extend(allow_patterns)
-        return write_lines(tmp_path / "config.json", [json.dumps({"model_type": "gpt2"})]).parent
+        return write_lines(tmp_path / "config.json", [json.dumps({"model_type": "mamba"})]).parent
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
     monkeypatch.chdir(tmp_path)
     return asked
 
 
-@pytest.mark.parametrize("command", ["generate", "segment"])
-def test_a_command_that_cannot_use_a_published_model_never_asks_the_hub(command, hub, cli):
-    assert "runs/de is not a run folder" in cli(command, "runs/de", status=2).err
+def test_a_command_that_cannot_use_a_published_model_never_asks_the_hub(hub, cli):
+    assert "runs/de is not a run folder" in cli("segment", "runs/de", status=2).err
     assert not hub
 
 
@@ -132,7 +131,7 @@ def test_nor_does_fine_tuning_another_task(hub, data):
 
 
 def test_a_models_configuration_is_checked_before_its_weights_are_fetched(hub, cli):
-    assert "gpt2" in cli("fill-mask", "someone/model", status=2).err
+    assert "mamba" in cli("fill-mask", "someone/model", status=2).err
     assert hub == ["config.json"]
 
 

@@ -14,6 +14,7 @@ from corpora import RATE, TINY, sentences, tiny, tones, write_lines
 from hypothesis import given
 from hypothesis import strategies as st
 from own_models import fit_named
+from published_language import publish_language_model, records, write_records
 from stored_runs import FIXTURES
 from support import needs_posix, opened
 
@@ -81,7 +82,8 @@ def test_nothing_that_is_shared_has_a_sentence_or_a_path(task, changes, private,
     (shared := tmp_path / "shared").mkdir()
     cli("report", first, second, "--out", shared / "both.html")
     cli("average", second, "--last", 1, "--out", shared / "average")
-    for runtime in ["onnx"] if task == "ctc" else find_builder(task).exports:
+    from_nothing = {"ctc": ["onnx"], "text-lm": ["transformers"]}
+    for runtime in from_nothing.get(task, find_builder(task).exports):
         cli("export", first, "--to", runtime, "--out", shared / runtime)
     own = [run / name for run in (first, second) for name in ("model", "report.html")]
     assert_fit_to_share([shared, *own], tmp_path, Path(seqloom.__file__).parent)
@@ -90,6 +92,17 @@ def test_nothing_that_is_shared_has_a_sentence_or_a_path(task, changes, private,
     assert "This page quotes the data" in page
     if task in ("transformer", "gnmt", "ctc", "whisper", "classify", "tag", "embed"):
         assert RARE in as_words(page.encode())
+
+
+def test_nor_has_a_published_language_model_that_was_tuned_on_chats(tmp_path, cli):
+    start = publish_language_model(tmp_path / FOLDER / "start", "llama")
+    chats = [{"prompt": RARE, "completion": RARE}, *records(8, 0)]
+    file = write_records(tmp_path / FOLDER / "chats.jsonl", chats)
+    given = {"data.train": file, "data.valid": file, "train.init_from": start, "train.steps": 2}
+    run = seqloom.train("text-lm", tmp_path / FOLDER / "run", given | {"train.tune": "lora"}).path
+    for runtime in find_builder("text-lm").exports:
+        cli("export", run, "--to", runtime, "--out", tmp_path / "shared" / runtime)
+    assert_fit_to_share([tmp_path / "shared", run / "model", run / "report.html"], tmp_path)
 
 
 def test_a_model_of_ones_own_has_no_path_either(tmp_path):

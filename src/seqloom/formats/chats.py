@@ -99,7 +99,7 @@ def _records(path: str, encoding: str, is_answered: bool = True) -> Iterator[tup
 
 def _chat_in(record: Any, where: str, is_answered: bool) -> Chat:
     given = record if isinstance(record, Mapping) else {"prompt": record}
-    fields = {key: x for key, x in flatten_record(given, where).items() if x is not None}
+    fields = {str(key).strip().casefold(): x for key, x in given.items() if x is not None}
 
     def take(keys: tuple[str, ...]) -> Any:
         return next((fields.pop(key) for key in keys if key in fields), None)

@@ -46,7 +46,11 @@ class Shape:
 
 
 def tuning_for(
-    shape: Shape, chosen: Flat, large_batch: int = 768, data_bytes: float = math.inf
+    shape: Shape,
+    chosen: Flat,
+    large_batch: int = 768,
+    data_bytes: float = math.inf,
+    gain: float = 1,
 ) -> Flat:
     """A trained model wants a gentle rate, and the gentler the larger it is.
 
@@ -60,7 +64,7 @@ def tuning_for(
         fits = 4 * shape.words + _BYTES_TO_TUNE * shape.body < 0.6 * memory
         tune = "all" if fits and shape.body <= max(data_bytes, _LARGE_BODY) else "lora"
     lr = _RATE_TIMES_SIZE / (shape.layers * shape.width) * (_LORA_GAIN if tune == "lora" else 1)
-    lr = float(f"{min(lr, HIGHEST_RATE):.2g}")
+    lr = float(f"{min(lr * gain, HIGHEST_RATE):.2g}")
     batch: Flat = {"batch.tokens": large_batch} if shape.body > _LARGE_BODY else {}
     return batch | {
         "train.tune": tune,

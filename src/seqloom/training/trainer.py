@@ -287,13 +287,15 @@ class Trainer:
         assign(weights, final_weights(state, weights, self.settings, self.run))
         self.logger.announce("saving and scoring the final model")
         validator, chosen = self.validator.calibrated()
+        summed = None if chosen else self._summed_for_final_weights()
+        figures = validator.evaluate(valid, "valid", summed, final=True) if to_beat else {}
         verdict: Flat = {}
         if to_beat:
-            figures = validator.evaluate(valid, "valid", final=True)
             verdict = to_beat.judge(figures, self.task)
             if verdict["kept"] == "start":
                 assign(weights, read_weights(self.run.start))
                 validator, chosen = self.validator.calibrated()
+                figures, summed = {}, None
 
         def save() -> None:
             return_freed_memory()  # frozen weights are now read in whole
@@ -304,14 +306,19 @@ class Trainer:
         with self.engine.gathered():
             self.world.on_main(save)
         evaluate = validator.evaluate
-        if verdict.get("kept") != "trained":
-            figures = evaluate(valid, "valid", final=True)
-        self.logger.log("final", progress, figures)
+        self.logger.log("final", progress, figures or evaluate(valid, "valid", summed, final=True))
         if self.splits.test:
             self.logger.log("test", progress, evaluate(self.splits.test, "test", final=True))
         summary = {"minutes": progress.elapsed / 60, "precision": self.engine.precision.meaning}
         baselines = self.task.baselines(self.splits.train, valid)
         self.logger.log("end", progress, summary | chosen | baselines | verdict)
+
+    def _summed_for_final_weights(self) -> Metrics | None:
+        """The last validation need not be repeated, if it was of the very weights that are kept."""
+        progress = self.state.progress
+        step, summed = self.validator.summed or (None, None)
+        is_same = self.settings.train.final in ("best", "last") and not progress.bad_validations
+        return summed if is_same and step == progress.step else None
 
     def _open_run(self, to_beat: ToBeat | None) -> None:
         progress = self.state.progress

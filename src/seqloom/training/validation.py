@@ -100,6 +100,8 @@ class Validator:
         self._splits = splits
         self._settings = settings
         self._run = run
+        self.summed: tuple[int, Metrics] | None = None
+        """The step of the last validation, and those of its metrics that needed no decoding."""
 
     def validate(self, state: TrainState) -> tuple[Metrics, float]:
         """Return the validation metrics and their score, of which less is better.
@@ -107,7 +109,9 @@ class Validator:
         The score is not finite if the loss or the weights are not.
         """
         progress = state.progress
-        metrics = self.evaluate(self._splits.valid, step_name(progress.step), final=False)
+        summed = summed_metrics(self._task, self._engine, self._splits.valid)
+        self.summed = progress.step, summed
+        metrics = self.evaluate(self._splits.valid, step_name(progress.step), summed, final=False)
         self._task.after_validation(metrics)
         score = self._score(metrics)
         progress.validated_step = progress.step
@@ -118,7 +122,9 @@ class Validator:
             state.best = copy_of(self._engine.changing_weights())
         return metrics, score
 
-    def evaluate(self, dataset: Dataset, name: str, final: bool) -> Metrics:
+    def evaluate(
+        self, dataset: Dataset, name: str, summed: Metrics | None = None, *, final: bool
+    ) -> Metrics:
         """Take the metrics on a data set. What is decoded is written under that name, if any."""
 
         def decode() -> Metrics:
@@ -128,7 +134,7 @@ class Validator:
                 self._run.write_output(f"{name}.txt", text)
             return decoded.metrics
 
-        metrics = summed_metrics(self._task, self._engine, dataset)
+        metrics = summed or summed_metrics(self._task, self._engine, dataset)
         if not math.isfinite(float(metrics.get("loss", 0))):
             return metrics
         with self._engine.gathered(), torch.no_grad():

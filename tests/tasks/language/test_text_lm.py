@@ -18,7 +18,8 @@ import seqloom
 from seqloom import InputError
 from seqloom.data.layout import offsets_of
 from seqloom.data.tokenizers import BytePairs
-from seqloom.tasks.language.text_lm.model import CachedReader
+from seqloom.kernels.cpu.products import Precision
+from seqloom.tasks.language.text_lm.reading import CachedReader, stack_of
 from seqloom.tasks.language.text_lm.windows import Windows
 
 pytestmark = pytest.mark.quick
@@ -59,7 +60,8 @@ def run(data, tmp_path_factory):
 def logits_after(model, tokens):
     """One plain pass over the tokens."""
     whole = Windows(*np.array([[0], [1], [1], [len(tokens) + 1]]))
-    return model.output(model.eval()(whole.batch(np.array([0]), np.array([*tokens, 0]))))
+    batch = whole.batch(np.array([0]), np.array([*tokens, 0]), tokens[0])
+    return model.output(model.eval()(batch))
 
 
 @given(st.text(st.characters(codec="utf-8")))
@@ -87,7 +89,7 @@ def test_windows_predict_each_token_once_and_stay_in_their_document(lengths, con
     else:
         windows = Windows.overlapping(documents, context)
     ids = np.arange(documents[-1])
-    assert windows.batch(np.arange(len(windows.starts)), ids).targets.tolist() == ids.tolist()
+    assert windows.batch(np.arange(len(windows.starts)), ids, 0).targets.tolist() == ids.tolist()
     assert 1 <= windows.lengths.min() <= windows.lengths.max() <= context
     own_starts = documents[windows.documents]
     assert (own_starts <= windows.starts).all()
@@ -158,7 +160,7 @@ def test_a_long_line_is_scored_whole(run, caplog):
 def test_cached_keys_and_values_give_the_logits_of_a_plain_pass(run):
     model = opened(run)[1].model.eval()
     tokens = np.random.default_rng(0).integers(276, size=40).tolist()
-    reader = CachedReader(model)
+    reader = CachedReader(model, stack_of(model, Precision.FLOAT32))
     with torch.no_grad():
         assert_close(reader.read(tokens[:5]), logits_after(model, tokens[:5])[-1])
         for end in range(6, 41):

@@ -66,7 +66,7 @@ class _Ragged(torch.autograd.Function):
         weights = inputs[0].new_empty(weight_count if differentiate or rate else 0)
         dropout_mask = dropout(torch.ones_like(weights), rate) if rate else weights[:0]
         ctx.layouts = queries, keys
-        ctx.heads = heads
+        ctx.heads, ctx.causal = heads, causal
         ctx.save_for_backward(weights, dropout_mask, *inputs)
         out = weights.new_empty(q.shape)
         arrays = out.numpy(), q, k, v, *_arrays(weights, dropout_mask)
@@ -86,7 +86,7 @@ class _Ragged(torch.autograd.Function):
             *_arrays(weights, dropout_mask),
         )
         queries, keys = ctx.layouts
-        _kernels().backward(*arrays, *_arrangement(d_out, queries, keys, ctx.heads))
+        _kernels().backward(*arrays, *_arrangement(d_out, queries, keys, ctx.heads), ctx.causal)
         return *[None] * 7, *d_inputs
 
 

@@ -21,6 +21,10 @@ from seqloom.kernels.cpu.products.tiles import multiply
 from seqloom.kernels.cpu.simd import VECTOR_WIDTH, fetch, horizontal_sum, transpose
 from seqloom.kernels.numba_internals import jit
 
+_CAUSAL_BAND = 48
+"""So many queries are taken together. What lies past their last key in `p` is never touched."""
+_WHOLE = 2**40
+
 _MATRIX = f"{MATRIX}, "
 _SPACE = "Tuple((f4[:, ::1], f4[::1], f4[:, ::1], i8[:, ::1]))"
 _REST = f"f4[::1], f4[::1], i8[::1], i8[::1], i8, i8, {_SPACE}"
@@ -78,9 +82,17 @@ def _product(out: Any, x: Any, y: Any, kernel: int, space: Any) -> None:
 
 
 @helper
-def _product_by_transpose(out: Any, x: Any, y: Any, kernel: int, space: Any) -> None:
-    transpose(space[0], y)
-    _product(out, x, space[0], kernel, space)
+def _by_keys(out: Any, p: Any, x: Any, band: int, kernel: int, space: Any) -> None:
+    """Set `out` to `p @ x`."""
+    for first in range(0, len(out), band):
+        _product(out[first : first + band], p[first:], x[: first + band], kernel, space)
+
+
+@helper
+def _by_queries(out: Any, p: Any, x: Any, band: int, kernel: int, space: Any) -> None:
+    """Set `out` to `p.T @ x`."""
+    for first in range(0, len(out), band):
+        _product(out[first : first + band], p[first:, first:].T, x[first:], kernel, space)
 
 
 @helper
@@ -136,6 +148,7 @@ def forward(
     biases: Any,
 ) -> None:
     """Write attention's result to `out`, and each `p` to `weights` unless that is empty."""
+    band = _CAUSAL_BAND if causal else _WHOLE
     head_size = q.shape[1] // heads
     scale = head_size**-0.5
     buffers = space[2]
@@ -149,18 +162,24 @@ def forward(
             columns = slice(head * head_size, (head + 1) * head_size)
             p = _matrix(weights[offset:] if len(weights) else buffers[0], query_count, key_count)
             _fetch_next(k, k_offsets, sequence, head, heads)
-            _product_by_transpose(p, q[queries, columns], k[keys, columns], kernel, space)
+            transpose(space[0], k[keys, columns])
+            for first in range(0, query_count, band):
+                seen = min(first + band, key_count)
+                part = p[first : first + band, : padded(seen)]
+                own = q[queries, columns][first:]
+                _product(part, own, space[0], kernel, space)
+                for r in range(len(part)):
+                    _add_biases(part, r, biases, head, first + r)
+                    visible = _first_keys(space, first + r + 1 if causal else key_count)
+                    _softmax_row(part, r, visible, scale)
             _fetch_next(v, k_offsets, sequence, head, heads)
-            for r in range(query_count):
-                _add_biases(p, r, biases, head, r)
-                _softmax_row(p, r, _first_keys(space, r + 1 if causal else key_count), scale)
             p_dropped = _dropped(p, dropout_mask[offset:], buffers[1])
             _fetch_next(q, q_offsets, sequence, head, heads)
-            _product(out[queries, columns], p_dropped, v[keys, columns], kernel, space)
+            _by_keys(out[queries, columns], p_dropped, v[keys, columns], band, kernel, space)
             offset += p.size
 
 
-@jit(f"void({_MATRIX * 7}{_REST})", counts_references=False)
+@jit(f"void({_MATRIX * 7}{_REST}, b1)", counts_references=False)
 def backward(
     d_q: Any,
     d_k: Any,
@@ -176,8 +195,10 @@ def backward(
     heads: int,
     kernel: int,
     space: Any,
+    causal: bool,
 ) -> None:
     """Write the gradients to `d_q`, `d_k` and `d_v`, given the weights that `forward` kept."""
+    band = _CAUSAL_BAND if causal else _WHOLE
     head_size = q.shape[1] // heads
     scale = head_size**-0.5
     buffers = space[2]
@@ -191,22 +212,26 @@ def backward(
             p = _matrix(weights[offset:], query_count, key_count)
             p_dropped = _dropped(p, dropout_mask[offset:], buffers[1])
             _fetch_next(d_out, q_offsets, sequence, head, heads)
-            _product(d_v[keys, columns], p_dropped.T, d_head, kernel, space)
+            _by_queries(d_v[keys, columns], p_dropped, d_head, band, kernel, space)
             d_scores = _matrix(buffers[0], query_count, key_count)
-            _product_by_transpose(d_scores, d_head, v[keys, columns], kernel, space)
+            transpose(space[0], v[keys, columns])
             _fetch_next(v, k_offsets, sequence, head, heads)
-            for r in range(query_count):  # back through the dropout and the softmax
-                mean: Any = 0.0
-                for u in each_block(d_scores):
-                    d_scores[r, u] *= p_dropped[r, u]
-                    mean = mean + d_scores[r, u]
-                mean = total(mean)
-                for u in each_block(d_scores):
-                    d_scores[r, u] = (d_scores[r, u] - p[r, u] * mean) * scale
+            for first in range(0, query_count, band):
+                seen = min(first + band, key_count)
+                part = d_scores[first : first + band, : padded(seen)]
+                _product(part, d_head[first:], space[0], kernel, space)
+                for r in range(first, first + len(part)):  # back through dropout and softmax
+                    mean: Any = 0.0
+                    for u in each_block(part):
+                        d_scores[r, u] *= p_dropped[r, u]
+                        mean = mean + d_scores[r, u]
+                    mean = total(mean)
+                    for u in each_block(part):
+                        d_scores[r, u] = (d_scores[r, u] - p[r, u] * mean) * scale
             _fetch_next(k, k_offsets, sequence, head, heads)
-            _product(d_q[queries, columns], d_scores, k[keys, columns], kernel, space)
+            _by_keys(d_q[queries, columns], d_scores, k[keys, columns], band, kernel, space)
             _fetch_next(q, q_offsets, sequence, head, heads)
-            _product(d_k[keys, columns], d_scores.T, q[queries, columns], kernel, space)
+            _by_queries(d_k[keys, columns], d_scores, q[queries, columns], band, kernel, space)
             offset += p.size
 
 

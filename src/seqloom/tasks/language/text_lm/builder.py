@@ -1,11 +1,13 @@
 """Building a `text-lm`: from nothing or from a published model, for text or for chats."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import ValidationError
 
 from seqloom.data.corpora import TextCorpora
 from seqloom.data.dataset import Dataset
@@ -21,14 +23,14 @@ from seqloom.settings.data import as_paths
 from seqloom.settings.schema import Flat
 from seqloom.tasks.builder import Bundle, WithoutFilling
 from seqloom.tasks.language.builder import LanguageBuilder
-from seqloom.tasks.language.settings import TEXT_SIZES, TextSettings
+from seqloom.tasks.language.settings import TEXT_SIZES, TextDataSettings, TextSettings
 from seqloom.tasks.language.text import EncodedText
 from seqloom.tasks.language.text_lm.chats import ChatCorpora, Chats, EncodedChats
 from seqloom.tasks.language.text_lm.loaded import TextLanguageModel
 from seqloom.tasks.language.text_lm.model import TextModel
 from seqloom.tasks.language.text_lm.published.model import PublishedModel
 from seqloom.tasks.language.text_lm.published.tokenizer import PublishedTokenizer
-from seqloom.tasks.language.text_lm.published.tuning import implied_by_published, is_large
+from seqloom.tasks.language.text_lm.published.tuning import CONTEXT, implied_by_published, is_large
 from seqloom.tasks.language.text_lm.task import TextTask
 from seqloom.tasks.language.text_lm.tokenizer import TextTokenizer
 from seqloom.tasks.language.text_lm.windows import PackedText
@@ -39,7 +41,6 @@ from seqloom.tasks.sizing import CorpusSize
 _HELD_OUT_CHATS = HoldingOut("records", most=200)
 _SHOWN_CHATS = 8
 _SHOWN_CHARACTERS = 600
-_CONTEXT_FOR_CHATS = 1024
 
 
 class TextLMBuilder(LanguageBuilder[TextSettings]):
@@ -57,20 +58,19 @@ class TextLMBuilder(LanguageBuilder[TextSettings]):
 
     @classmethod
     def implied_by(cls, source: Bundle, chosen: Flat) -> Flat:
-        implied: Flat = {"model.context": source.settings.model.context}
+        files = [file for path in as_paths(chosen.get("data.train")) for file in find_files(path)]
+        has_chats = any(_is_read_as_chats(file, chosen) for file in files[:1])
+        implied: Flat = {"model.context": max(source.settings.model.context, CONTEXT * has_chats)}
         if rank := rank_of(weights_of(source.model)):
             implied["lora.rank"] = rank
         if not isinstance(source.assets, PublishedTokenizer):
             return implied
-        files = [file for path in as_paths(chosen.get("data.train")) for file in find_files(path)]
-        encoding = chosen.get("data.encoding", "utf-8")
-        has_chats = any(holds_chats(file, encoding) for file in files[:1])
         size = sum(Path(file).stat().st_size for file in files)
         return implied | implied_by_published(source.assets.architecture, chosen, has_chats, size)
 
     def choose_size(self, corpus: CorpusSize, ranks: int) -> Flat:
         size = super().choose_size(corpus, ranks)
-        return size | {"model.context": _CONTEXT_FOR_CHATS} if self._has_chats else size
+        return size | {"model.context": CONTEXT} if self._has_chats else size
 
     def suggest_start(self) -> str:
         if not is_english(self._training_lines()):
@@ -97,10 +97,8 @@ class TextLMBuilder(LanguageBuilder[TextSettings]):
         return (PublishedTokenizer if Origin.find(folder) else TextTokenizer).load(folder)
 
     def open(self, paths: Sequence[str]) -> TextCorpora[Any]:
-        data = self.settings.data
-        files = (file for path in paths for file in find_files(path))
-        takes_chats = data.chats and data.field == "text"
-        kinds = {takes_chats and holds_chats(file, data.encoding): file for file in files}
+        data, flat = self.settings.data, self.settings.flat()
+        kinds = {_is_read_as_chats(file, flat): file for x in paths for file in find_files(x)}
         if len(kinds) > 1:
             raise InputError(
                 f"{kinds[True]} has prompts with answers, and {kinds[False]} has not; "
@@ -222,3 +220,12 @@ class TextLMBuilder(LanguageBuilder[TextSettings]):
         chats: Iterator[Any] = self.training_text.examples(self.training_items)
         texts = (TextTokenizer.chat.render(chat, asks=False) for chat in chats)
         return (line for text in texts for line in text.split("\n"))
+
+
+def _is_read_as_chats(file: str, chosen: Flat) -> bool:
+    """A faulty setting is named later, when all are checked."""
+    with suppress(ValidationError):
+        keys = "chats", "field", "encoding"
+        data = TextDataSettings(**{x: chosen[f"data.{x}"] for x in keys if f"data.{x}" in chosen})
+        return data.chats and data.field == "text" and holds_chats(file, data.encoding)
+    return False

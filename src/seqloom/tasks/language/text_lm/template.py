@@ -86,18 +86,20 @@ def _metered(context: Context, value: Any) -> Any:
 
 
 class _Metering(NodeTransformer):
-    """Charges for each value that is made, and for each list that is gone through."""
+    """Charges for each value that is made, and for each that is written or gone through."""
 
     def visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> Any:
-        call = getattr(node, "call", None) or getattr(node, "filter", None)
+        call = getattr(node, "call", None)
         node = self.generic_visit(node)
-        if call:  # a block's own call or filter must stay what it is
-            setattr(node, "call" if isinstance(node, nodes.CallBlock) else "filter", call)
+        if call and isinstance(node, nodes.CallBlock):  # that must stay a call
+            node.call = call
         if isinstance(node, nodes.For):
             node.iter = self._charged(node.iter)
+        elif isinstance(node, nodes.Output):
+            node.nodes = list(map(self._charged, node.nodes))
         return self._charged(node) if isinstance(node, _COSTLY) else node
 
-    def _charged(self, node: nodes.Node) -> nodes.Node:
+    def _charged(self, node: nodes.Node) -> nodes.Filter:
         return nodes.Filter(node, "metered", [], [], None, None, lineno=node.lineno)
 
 

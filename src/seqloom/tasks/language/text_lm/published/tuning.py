@@ -7,6 +7,7 @@ from seqloom.tasks.language.text_lm.published.architecture import Architecture
 CONTEXT = 1024
 
 _WINDOW = 512  # of raw text. Attention costs a third of the products there
+_GAIN = 5  # over the rate of an encoder
 _LARGE = 500_000_000
 
 
@@ -18,7 +19,7 @@ def is_large(architecture: Architecture) -> bool:
 def implied_by_published(
     architecture: Architecture, chosen: Flat, has_chats: bool, data_bytes: int
 ) -> Flat:
-    implied = tuning_for(architecture.shape, chosen, data_bytes=data_bytes) | {
+    implied = tuning_for(architecture.shape, chosen, data_bytes=data_bytes, gain=_GAIN) | {
         "model.context": min(CONTEXT if has_chats else _WINDOW, architecture.positions),
         "model.dropout": 0,
         "batch.tokens": 1024,
