@@ -248,6 +248,8 @@ def test_a_logit_that_is_not_finite_shows_in_the_loss():
         ([3, 17, 1], [3, 17, 1], True),
         ([2, 0, 20], [33, 4, 16], False),
         ([5, 5], [5, 5], True),
+        ([48, 130, 49], [48, 130, 49], True),
+        ([1500], [1500], True),  # too many weights to keep for the gradient
         ([4, 4], [9, 2], False),
         ([1, 6], [7, 7], False),
     ],

@@ -48,5 +48,5 @@ def merged(weights: Mapping[str, Tensor]) -> Weights:
     for name in weights:
         if (layer := name.removesuffix(".lora_a")) != name:
             change = weights[f"{layer}.lora_b"] @ weights[name]
-            plain[f"{layer}.weight"] = weights[f"{layer}.weight"] + change
+            plain[f"{layer}.weight"] = change.add_(weights[f"{layer}.weight"])
     return plain

@@ -12,6 +12,9 @@ from seqloom.kernels.cpu.dropout import dropout
 from seqloom.kernels.cpu.products.instructions import Precision
 from seqloom.kernels.cpu.products.tiles import micro_kernel
 
+_MOST_KEPT = 2**22
+"""Of a layer's weights of attention. More are computed again for the gradient."""
+
 
 def attend_ragged(
     inputs: Sequence[Tensor],
@@ -63,14 +66,15 @@ class _Ragged(torch.autograd.Function):
         inputs = tuple(x if x.stride(1) == 1 else x.contiguous() for x in inputs)
         q, k, v = _separated(_arrays(*inputs))
         weight_count = heads * int(queries.lengths @ kernels.padded(keys.lengths))
-        weights = inputs[0].new_empty(weight_count if differentiate or rate else 0)
+        is_kept = rate or (differentiate and weight_count <= _MOST_KEPT)
+        weights = inputs[0].new_empty(weight_count if is_kept else 0)
         dropout_mask = dropout(torch.ones_like(weights), rate) if rate else weights[:0]
-        ctx.layouts = queries, keys
-        ctx.heads, ctx.causal = heads, causal
         ctx.save_for_backward(weights, dropout_mask, *inputs)
         out = weights.new_empty(q.shape)
         arrays = out.numpy(), q, k, v, *_arrays(weights, dropout_mask)
         by_distance = unscaled(biases, q.shape[1] // heads)
+        ctx.layouts, ctx.heads, ctx.causal = (queries, keys), heads, causal
+        ctx.by_distance, ctx.weight_count = by_distance, weight_count
         kernels.forward(*arrays, *_arrangement(q, queries, keys, heads), causal, by_distance)
         return out
 
@@ -78,6 +82,12 @@ class _Ragged(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
         weights, dropout_mask, *inputs = ctx.saved_tensors
+        queries, keys = ctx.layouts
+        rest = *_arrangement(d_out, queries, keys, ctx.heads), ctx.causal
+        if len(weights) < ctx.weight_count:
+            weights, out = d_out.new_empty(ctx.weight_count), d_out.new_empty(d_out.shape)
+            again = out.numpy(), *_separated(_arrays(*inputs)), *_arrays(weights, dropout_mask)
+            _kernels().forward(*again, *rest, ctx.by_distance)
         d_inputs = [x.new_empty(x.shape) for x in inputs]
         arrays = (
             *_separated(_arrays(*d_inputs)),
@@ -85,8 +95,7 @@ class _Ragged(torch.autograd.Function):
             *_separated(_arrays(*inputs)),
             *_arrays(weights, dropout_mask),
         )
-        queries, keys = ctx.layouts
-        _kernels().backward(*arrays, *_arrangement(d_out, queries, keys, ctx.heads), ctx.causal)
+        _kernels().backward(*arrays, *rest)
         return *[None] * 7, *d_inputs
 
 

@@ -6,6 +6,7 @@ no bit depends on how many there are, or on the other rows.
 """
 
 from collections.abc import Iterable
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,7 +40,7 @@ _WEIGHTS_OF_A_TASK = 2**18
 class LayerWeights(NamedTuple):
     """A layer in float32. Each norm is what `normalise` takes."""
 
-    matrices: list[Any]
+    matrices: Iterable[Any]
     """Of the queries with the keys and values, of attention's output, and of the feed-forward
     block's two layers."""
     biases: list[Any]
@@ -84,11 +85,12 @@ class CompiledStack:
     ) -> None:
         stacks: list[Any] = []
         for number, layer in enumerate(layers):
-            panels = [pack_columns(matrix, precision).panels for matrix in layer.matrices]
-            arrays = [*panels, *(bias[None] for bias in layer.biases), *layer[2:]]
-            stacks = stacks or [_aligned((count, *array.shape)) for array in arrays]
-            for stack, array in zip(stacks, arrays, strict=True):
-                stack[number] = array
+            panels = (x.panels for x in map(pack_columns, layer.matrices, repeat(precision)))
+            arrays = chain(panels, (bias[None] for bias in layer.biases), layer[2:])
+            for kind, array in enumerate(arrays):
+                if not number:
+                    stacks.append(_aligned((count, *array.shape)))
+                stacks[kind][number] = array
         self._shape = shape
         self._panels, self._biases = tuple(stacks[:4]), tuple(stacks[4:8])
         self._norms = tuple(stacks[8:])

@@ -226,8 +226,11 @@ class TextDataSettings(LanguageDataSettings):
 
 
 class TextTrainSettings(TrainSettings):
-    metric: Annotated[Literal["loss", "perplexity", "exact_match"], WHEN_FINE_TUNING] = "loss"
-    """What picks the best model, and what patience and the schedule watch."""
+    metric: Annotated[
+        Literal["loss", "perplexity", "token_accuracy", "exact_match"], WHEN_FINE_TUNING
+    ] = "loss"
+    """What picks the best model, and what patience and the schedule watch. The last two are for
+    chats, and `token_accuracy` is the default for those of a published model."""
     tune: Annotated[Tune, when("train.init_from")] = "auto"
     """What is trained of the start: its own weights, or LoRA's adapters of its linear layers."""
     freeze_words: Annotated[bool, when("train.init_from"), WHEN_FINE_TUNING, LOCAL] = False

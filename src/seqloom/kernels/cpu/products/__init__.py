@@ -112,8 +112,9 @@ def by_weight(x: Tensor, weight: Tensor, bias: Tensor | None, rectify: bool = Fa
     """
     is_frozen = _is_packed_once(x, weight)
     if not is_frozen and weight.itemsize < x.itemsize:
-        strips = (by_weight(x, strip.to(x.dtype), None) for strip in _strips(weight))
-        out = torch.cat(list(strips), dim=1)
+        out, strips = x.new_empty((len(x), len(weight))), _strips(weight)
+        for some, strip in zip(out.split(len(strips[0]), dim=1), strips, strict=True):
+            some.copy_(by_weight(x, strip.to(x.dtype), None))
         out = out if bias is None else out.add_(bias)
         return out.relu_() if rectify else out
     if not is_frozen and not _suits_micro_kernel(x.shape[0], x, weight):
@@ -231,7 +232,17 @@ def _by_kept(out: Tensor, addend: Any, x: Tensor, columns: Tensor, rectify: bool
 
 
 def _packed(columns: Tensor) -> Packed:
-    return pack_columns(_as_array(columns.float()), _current.get().precision)
+    precision = _current.get().precision
+    if columns.dtype == torch.float32:
+        return pack_columns(_as_array(columns), precision)
+    first, panels = 0, None
+    for strip in _strips(columns):
+        packed = pack_columns(_as_array(strip.float()), precision)
+        if panels is None:
+            panels = torch.empty(-(-len(columns) // PANEL_WIDTH), *packed.panels.shape[1:]).numpy()
+        panels[first : first + len(packed.panels)] = packed.panels
+        first += len(packed.panels)
+    return packed._replace(panels=panels)
 
 
 def _kept(columns: Tensor) -> Packed:

@@ -31,7 +31,7 @@ from seqloom.tasks.language.text_lm.model import TextModel
 from seqloom.tasks.language.text_lm.published.model import PublishedModel
 from seqloom.tasks.language.text_lm.published.tokenizer import PublishedTokenizer
 from seqloom.tasks.language.text_lm.published.tuning import CONTEXT, implied_by_published, is_large
-from seqloom.tasks.language.text_lm.task import TextTask
+from seqloom.tasks.language.text_lm.task import OF_CHATS, TextTask
 from seqloom.tasks.language.text_lm.tokenizer import TextTokenizer
 from seqloom.tasks.language.text_lm.windows import PackedText
 from seqloom.tasks.loaded import inference
@@ -118,11 +118,10 @@ class TextLMBuilder(LanguageBuilder[TextSettings]):
 
     def read_training(self, assets: Any) -> tuple[Dataset, Dataset | None]:
         corpora, settings = self.training_text, self.settings
-        is_decoded = isinstance(
-            self.open(as_paths(settings.data.valid) or corpora.paths), ChatCorpora
-        )
-        if settings.train.metric == "exact_match" and not is_decoded:
-            raise InputError("train.metric=exact_match needs prompts with answers to validate on")
+        if (metric := settings.train.metric) in OF_CHATS:
+            judged = self.open(as_paths(settings.data.valid)) if settings.data.valid else corpora
+            if not isinstance(judged, ChatCorpora):
+                raise InputError(f"train.metric={metric} needs prompts with answers to validate on")
         if not isinstance(corpora, ChatCorpora):
             return super().read_training(assets)
         encoded = EncodedChats(corpora, assets, settings.model.context)

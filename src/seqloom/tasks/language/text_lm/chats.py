@@ -116,7 +116,7 @@ class Chats(Dataset):
         inputs = tokens.values[places, _ID].astype(np.int64)
         targets = tokens.values[places[scored] + 1, _ID].astype(np.int64)
         size = int(self.encoded.facts[items, _BYTES].sum())
-        counts = {"tokens": len(scored), "examples": len(items), "bytes": size}
+        counts = {"tokens": len(scored), "examples": len(items), "chats": len(items), "bytes": size}
         return WindowBatch(counts, len(places), layout, inputs, scored, targets)
 
     def facts(self) -> dict[str, Any]:

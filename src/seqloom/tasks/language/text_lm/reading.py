@@ -1,6 +1,6 @@
 """Reading texts bit by bit, with each layer's keys and values kept."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from seqloom.kernels.cpu.products import Precision
 from seqloom.kernels.cpu.rotation import factors_for, length_for
 from seqloom.kernels.devices import pad, take, to_device, unpad
 from seqloom.nn.positions import turned
+from seqloom.parallel.machine import return_freed_memory
 from seqloom.pretrained.adapters import merged
 from seqloom.tasks.language.text_lm.model import TextModel
 
@@ -69,13 +70,19 @@ def stack_of(model: TextModel, precision: Precision) -> Stack:
     block, activation = model.shape, ACTIVATIONS.index(model.activation)
     sizes = block.heads, model.key_heads, 2 * len(model.wavelengths), block.ffn
     shape = Shape(*sizes, activation, not block.rms, block.epsilon)
-    return CompiledStack(map(_weights_of, model.layers), len(model.layers), shape, precision)
+
+    def layers() -> Iterator[LayerWeights]:
+        for layer in model.layers:
+            yield _weights_of(layer)
+            return_freed_memory()  # its wide copies have left holes in the heap
+
+    return CompiledStack(layers(), len(model.layers), shape, precision)
 
 
 def _weights_of(layer: Any) -> LayerWeights:
     attention, block = layer.attention, layer.feed_forward
     linears = attention.qkv, attention.out, block.inner, block.out
-    matrices = [merged(x.state_dict(prefix="."))[".weight"].float().numpy() for x in linears]
+    matrices = (merged(x.state_dict(prefix="."))[".weight"].float().numpy() for x in linears)
     head_norms = [gain_and_shift(norm) for norm in getattr(attention, "head_norms", ())]
     return LayerWeights(
         matrices,

@@ -10,6 +10,7 @@ from seqloom.kernels.devices import take
 from seqloom.kernels.loss import Loss
 from seqloom.nn.stages import State
 from seqloom.parallel.lanes import Lanes
+from seqloom.parallel.machine import return_freed_memory
 from seqloom.parallel.micro_batches import Sums
 from seqloom.search.sampling import Sampling
 from seqloom.settings.schema import Flat
@@ -18,10 +19,14 @@ from seqloom.tasks.language.text import loss_by_counts, unigram_loss
 from seqloom.tasks.language.text_lm.answering import Answerer
 from seqloom.tasks.language.text_lm.chats import Chats
 from seqloom.tasks.language.text_lm.model import TextModel
+from seqloom.tasks.language.text_lm.published.tuning import LARGE
 from seqloom.tasks.language.text_lm.reading import stack_of
 from seqloom.tasks.language.text_lm.windows import PackedText, WindowBatch
 from seqloom.tasks.loaded import decoding_arithmetic
 from seqloom.training.task import Decoded, Metrics, Task, bits, perplexity
+
+OF_CHATS = ("token_accuracy", "exact_match")
+"""The metrics that text lacks."""
 
 _SPARE_TOKENS = 16  # by which an answer may be longer than its reference, before it is cut
 
@@ -29,12 +34,18 @@ _SPARE_TOKENS = 16  # by which an answer may be longer than its reference, befor
 class TextTask(Task[TextModel]):
     """Predicts each next token of a text, or of the answers in a chat."""
 
-    higher_is_better = ("exact_match",)
+    higher_is_better = OF_CHATS
     later_wins_ties = True
 
     def __init__(self, model: TextModel, settings: TextSettings) -> None:
         super().__init__(model)
         self._settings = settings
+        self._is_large = sum(map(Tensor.numel, model.parameters())) > LARGE
+
+    def after_update(self) -> None:
+        """Holes in the heap would grow to gigabytes, and mapping memory anew costs little here."""
+        if self._is_large:
+            return_freed_memory()
 
     def calibrate(self, valid: PackedText | Chats, lanes: Lanes) -> Flat:
         if isinstance(valid, Chats) or self._settings.decode.lines_apart != "auto":
@@ -47,17 +58,21 @@ class TextTask(Task[TextModel]):
         return self.criterion(self.model(batch), batch), {}
 
     def criterion(self, output: Tensor, batch: WindowBatch) -> Sums:
-        return {"loss": self.cross_entropy(output, batch).total}
+        loss = self.cross_entropy(output, batch)
+        return {"loss": loss.total, "correct": loss.correct.sum()}
 
     def cross_entropy(self, output: Tensor, batch: WindowBatch) -> Loss:
         scored = output if len(batch.scored) == len(output) else take(output, batch.scored)
         return self.model.output.cross_entropy(scored, batch.targets)
 
     def metrics(self, sums: Mapping[str, float]) -> Metrics:
-        return super().metrics(sums) | {
+        metrics = super().metrics(sums) | {
             "perplexity": perplexity(sums["loss"] / sums["tokens"]),
             "bits_per_byte": bits(sums["loss"] / sums["bytes"]),
         }
+        if "chats" in sums:
+            metrics["token_accuracy"] = sums["correct"] / sums["tokens"]
+        return metrics
 
     def decode(self, dataset: PackedText | Chats, lanes: Lanes, final: bool) -> Decoded:
         is_wanted = final or self._settings.train.metric == "exact_match"

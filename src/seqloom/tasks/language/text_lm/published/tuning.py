@@ -5,15 +5,15 @@ from seqloom.settings.schema import Flat
 from seqloom.tasks.language.text_lm.published.architecture import Architecture
 
 CONTEXT = 1024
+LARGE = 500_000_000
+"""A model of more weights needs sparing use of the memory."""
 
 _WINDOW = 512  # of raw text. Attention costs a third of the products there
 _GAIN = 5  # over the rate of an encoder
-_LARGE = 500_000_000
 
 
 def is_large(architecture: Architecture) -> bool:
-    """Tell whether it needs sparing use of the memory."""
-    return architecture.shape.body + architecture.shape.words > _LARGE
+    return architecture.shape.body + architecture.shape.words > LARGE
 
 
 def implied_by_published(
@@ -28,6 +28,8 @@ def implied_by_published(
         "train.log_every": 10,
         "checkpoint.every": 100,
     }
+    if has_chats:  # the loss rises as a model grows sure, while its answers still get better
+        implied["train.metric"] = "token_accuracy"
     if is_large(architecture):
         implied |= {"batch.tokens": _WINDOW, "batch.eval_size": 4, "decode.precision": "bfloat16"}
     return implied
