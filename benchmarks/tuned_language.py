@@ -1,7 +1,8 @@
 """SmolLM2 on WikiSQL's questions, beside PEFT, transformers and llama.cpp.
 
 `tune` times LoRA, and `memory` trains a Llama of a billion random weights. `generate` answers with
-a tuned run and with its exports, and needs llama.cpp's programs on the path.
+a tuned run and with its exports, and needs llama.cpp's programs on the path. Build those for the
+CPU at hand, since a package for any x86 may have no vector instructions.
 """
 
 import argparse

@@ -4,7 +4,16 @@ import json
 
 import torch
 from corpora import sentences
-from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+from tokenizers import (
+    Regex,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
 
 FAMILIES = ["gpt2", "llama", "qwen2", "qwen3"]
 CHATML = (
@@ -66,6 +75,21 @@ def _tokenizer(family, template, end):
         chat_template=template,
         model_input_names=["input_ids", "attention_mask"],
     )
+
+
+def sentencepieces():
+    """A tokenizer in the manner of Llama 2's."""
+    backend = Tokenizer(models.BPE(byte_fallback=True))
+    spaces = [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+    backend.normalizer = normalizers.Sequence(spaces)
+    bytes_ = [f"<0x{byte:02X}>" for byte in range(256)]
+    trainer = trainers.BpeTrainer(
+        vocab_size=300, special_tokens=MARKERS + bytes_, show_progress=False
+    )
+    backend.train_from_iterator(sentences(30, 0), trainer)
+    described = json.loads(backend.to_str())
+    del described["added_tokens"][len(MARKERS) :]
+    return Tokenizer.from_str(json.dumps(described))
 
 
 def publish_language_model(folder, family, template=CHATML, end=MARKERS[2], dtype=None, **changes):

@@ -18,6 +18,8 @@ LAYOUTS = [
     {"question": ASKED, "answer": ANSWER, "context": None},
     {"input": ASKED, "output": ANSWER},
     {"instruction": 'Add, "please":', "input": "1 + 2", "output": ANSWER, "text": "all of it"},
+    {"instruction": 'Add, "please":', "question": "1 + 2", "answer": ANSWER},
+    {"instruction": 'Add, "please":', "input": "", "context": "1 + 2", "answer": ANSWER},
     {"instruction": ASKED, "context": "", "response": ANSWER},
     {"messages": [USER, ASSISTANT]},
     {"messages": [USER, ASSISTANT, USER], "prompt": ASKED},
@@ -46,6 +48,8 @@ def test_documents_and_tables_hold_chats_too(tmp_path):
     (tmp_path / "a.json").write_text(json.dumps(LAYOUTS[:1], indent=2))
     (tmp_path / "a.csv").write_text('id;Answer;Question\n1;3;"Add, ""please"":\n\n1 + 2"\n')
     (tmp_path / "b.csv").write_text('input,output\n"Add, ""please"":\n\n1 + 2",3\n')
+    (tmp_path / "c.csv").write_text('input,context,output\n"Add, ""please"":",1 + 2,3\n')
+    (tmp_path / "b.json").write_text(json.dumps({"messages": [USER, ASSISTANT]}))
     parquet.write_table(pyarrow.table({"messages": [[USER, ASSISTANT]]}), tmp_path / "a.parquet")
     for path in map(str, tmp_path.iterdir()):
         assert holds_chats(path, "utf-8")
@@ -62,6 +66,8 @@ def test_text_is_not_taken_for_chats(tmp_path):
 def test_a_system_prompt_comes_first(tmp_path):
     path = written(tmp_path, LAYOUTS[0] | {"system": "Be brief."})
     assert next(read_chats(path, "utf-8"))[1] == (("system", "Be brief."), *CHAT)
+    (table := tmp_path / "a.csv").write_text("system_prompt,question,response\nBe brief.,a,b\n")
+    assert next(read_chats(str(table), "utf-8"))[1][0] == ("system", "Be brief.")
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from published_language import (
     MARKERS,
     publish_language_model,
     records,
+    sentencepieces,
     stock_language_model,
     write_records,
 )
@@ -41,6 +42,7 @@ SEQUENCES = [[5, 6, 7, 8, 9, 10], [5, 6, 7, 20], [30], [5, 6, 7, 20], list(range
 PROMPTS = sentences(6, 5)
 CASES = [("gpt2", "lora"), ("llama", "lora"), ("qwen2", "all"), ("qwen3", "lora")]
 
+needs_llama_cpp = pytest.mark.skipif(not shutil.which("llama-completion"), reason="no llama.cpp")
 every_family = pytest.mark.parametrize("family", FAMILIES)
 every_case = pytest.mark.parametrize(("family", "way"), CASES)
 
@@ -93,6 +95,11 @@ def our_logits(model, sequences=SEQUENCES):
 
 def stock_logits(model, sequences=SEQUENCES):
     return torch.cat([model(torch.tensor([ids])).logits[0] for ids in sequences])
+
+
+def llama(folder, program, *options):
+    words = [f"llama-{program}", "-m", folder / "out/model.gguf", "--no-escape", *options]
+    return subprocess.run(list(map(str, words)), capture_output=True, check=True).stdout
 
 
 def as_chat(prompt):
@@ -191,19 +198,23 @@ def test_a_sampled_answer_does_not_depend_on_its_neighbours(start):
 
 @pytest.mark.parametrize("family", ["gpt2", "llama"])
 def test_a_base_model_goes_on_with_a_text_and_scores_it(family, tmp_path):
-    folder = publish_language_model(tmp_path, family, None, MARKERS[0])
+    folder = publish_language_model(tmp_path / "start", family, None, MARKERS[0])
     (stock, tokenizer), model = stock_language_model(folder), seqloom.load(folder)
     inputs = tokenizer("the red fox", return_tensors="pt")
     ids = stock.generate(**inputs, max_new_tokens=6, do_sample=False)[0]
     wanted = tokenizer.decode(ids, skip_special_tokens=True)
     assert model.generate("the red fox", length=6, temperature=0) == wanted
-    assert model.complete(["the red fox"], length=6, temperature=0) == [wanted[11:]]
+    export_model(folder, "transformers", tmp_path / "out")
+    for same in model, seqloom.load(tmp_path / "out"):
+        assert same.complete(["the red fox"], length=6, temperature=0) == [wanted[11:]]
+    with pytest.raises(InputError, match="model.context must be at most 128"):
+        seqloom.load(folder, "cpu", {"model.context": 129})
 
-    ids = [0, *tokenizer("the red fox\n", add_special_tokens=False)["input_ids"]]
+    ids = [0, *tokenizer("the red fox.\n", add_special_tokens=False)["input_ids"]]
     chances = stock_logits(stock, [ids[:-1]]).log_softmax(1)[range(len(ids) - 1), ids[1:]]
-    assert model.score(["the red fox"]) == pytest.approx([chances.sum().item()], rel=1e-4)
-    lower = seqloom.load(folder, "cpu", {"decode.precision": "bfloat16"}).score(["the red fox"])
-    assert model.score(["the red fox"]) != lower == pytest.approx([chances.sum().item()], rel=0.02)
+    assert model.score(["the red fox."]) == pytest.approx([chances.sum().item()], rel=1e-4)
+    lower = seqloom.load(folder, "cpu", {"decode.precision": "bfloat16"}).score(["the red fox."])
+    assert model.score(["the red fox."]) != lower == pytest.approx([chances.sum().item()], rel=0.02)
 
 
 @pytest.mark.quick
@@ -261,6 +272,29 @@ def test_a_base_model_with_a_template_that_it_never_learned_has_plain_chats(tmp_
     ids, learned, _ = tokenizer.encode_chat((Message("user", "a"), Message("assistant", "b")), 99)
     assert not {1, 2} & {*ids} and ids[-1] == 0 and learned.sum() == 2
     assert tokenizer.decode(ids) == "User:\na\nAssistant:\nb"
+
+
+@pytest.mark.quick
+def test_a_template_asks_as_it_was_trained_or_the_record_is_refused(tmp_path):
+    """It writes the last answer after its reasoning, as Qwen3's does, and has a date."""
+    template = (
+        "{{ date_string if date_string is defined else strftime_now('%Y') }}"
+        "{% for m in messages %}{{ m.role }}:"
+        "{% if loop.last and m.role == 'assistant' and m.content[0] != '(' %}(){% endif %}"
+        "{{ m.content }}<|im_end|>{% endfor %}{% if add_generation_prompt %}assistant:"
+        "{% if enable_thinking is false %}(){% endif %}{% endif %}"
+    )
+    export_model(
+        publish_language_model(tmp_path / "a", "qwen3", template), "transformers", tmp_path / "b"
+    )
+    ours, (_, theirs) = open_model(tmp_path / "a").assets, stock_language_model(tmp_path / "b")
+    chat = Message("user", "a"), Message("assistant", "b"), Message("user", "c")
+    asked = theirs.apply_chat_template([x._asdict() for x in chat], add_generation_prompt=True)
+    assert ours.encode_prompt(chat) == asked["input_ids"]
+    ids, learned, _ = ours.encode_chat((*chat, Message("assistant", "d")), 127)
+    assert ours.decode(np.array(ids)[learned].tolist()) == "bd"
+    with pytest.raises(InputError, match="would never give it"):
+        ours.encode_chat((*chat, Message("assistant", "(hm) d")), 127)
 
 
 @every_case
@@ -374,28 +408,37 @@ def test_gguf_has_the_tokens_the_template_and_all_the_weights(family, way, tuned
     assert count == sum(x.numel() for x in merged(weights_of(bundle.model)).values())
 
 
-@pytest.mark.skipif(not shutil.which("llama-completion"), reason="llama.cpp is not installed")
+@needs_llama_cpp
 @every_case
 def test_llama_cpp_reads_the_same_tokens_and_answers_alike(family, way, tuned, tmp_path):
-    def llama(program, *options):
-        words = [f"llama-{program}", "-m", tmp_path / "out/model.gguf", "--no-escape", *options]
-        return subprocess.run(list(map(str, words)), capture_output=True, check=True).stdout
-
     run = tuned(family, way)
     export_model(run.path, "gguf", tmp_path / "out")
     tokenizer = open_model(run.path).assets
     chat = (Message("user", "the dog's 12345  trees.\n\nÉ 汉"),)
     text = tokenizer.chat.render(chat, asks=True)
     assert json.loads(
-        llama("tokenize", "--ids", "--no-bos", "-p", text)
+        llama(tmp_path, "tokenize", "--ids", "--no-bos", "-p", text)
     ) == tokenizer.encode_prompt(chat)
     text = text.removeprefix(MARKERS[0])  # it begins a text itself
-    said = llama("completion", "-no-cnv", "--no-display-prompt", "--temp", 0, "-n", 6, "-p", text)
+    said = llama(
+        tmp_path, "completion", "-no-cnv", "--no-display-prompt", "--temp", 0, "-n", 6, "-p", text
+    )
     wanted = seqloom.load(run).generate(chat[0].content, length=6, temperature=0)
     assert (
         said.decode(errors="replace").removesuffix("\n").replace(" [end of text]\n", "").strip()
         == wanted.strip()
     )
+
+
+@needs_llama_cpp
+def test_llama_cpp_reads_sentencepieces_alike(tmp_path):
+    start = publish_language_model(tmp_path / "start", "llama")
+    sentencepieces().save(str(start / "tokenizer.json"))
+    export_model(start, "gguf", tmp_path / "out")
+    tokenizer = open_model(start).assets
+    chat = (Message("user", "the dog sleeps  near 12 trees.\n\nÉ 汉"),)
+    ids = llama(tmp_path, "tokenize", "--ids", "--no-bos", "-p", tokenizer.chat.render(chat, True))
+    assert json.loads(ids) == tokenizer.encode_prompt(chat)
 
 
 @pytest.mark.quick
@@ -418,3 +461,18 @@ def test_a_faulty_configuration_is_refused(changes, message, start, tmp_path):
     config.write_text(json.dumps(json.loads(config.read_text()) | changes))
     with pytest.raises(InputError, match=message):
         seqloom.load(tmp_path / "m")
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"])
+def test_a_real_model_writes_what_transformers_does(name):
+    stock, tokenizer = stock_language_model(name)
+    prompt = text = "The capital of France"
+    if tokenizer.chat_template:
+        text = tokenizer.apply_chat_template(
+            as_chat(prompt), tokenize=False, add_generation_prompt=True
+        )
+    inputs = tokenizer(text, return_tensors="pt")
+    ids = stock.generate(**inputs, max_new_tokens=20, do_sample=False)
+    wanted = tokenizer.decode(ids[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
+    assert seqloom.load(name).complete([prompt], length=20, temperature=0) == [wanted]

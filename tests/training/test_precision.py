@@ -103,3 +103,14 @@ def test_int8_samples_and_transcribes_alike(task, trained, data):
     exact, lowered = in_both_precisions(trained(task))
     assert answer(lowered) == answer(exact)
     assert {packed.precision for packed in lowered._arithmetic.packed.values()} == {Precision.INT8}
+
+
+@pytest.mark.parametrize("task", ["word-lm", "text-lm", "transformer", "acoustic"])
+def test_int8_scores_nearly_alike(task, trained, data):
+    def scores(model):
+        if task == "acoustic":
+            return next(iter(model.log_likelihoods(str(data / "valid-kaldi"))))[1].ravel().tolist()
+        return model.score(["the red fox\tTHE RED FOX", "a dog\tA DOG"])
+
+    exact, lowered = map(scores, in_both_precisions(trained(task)))
+    assert exact != lowered == pytest.approx(exact, rel=0.02, abs=0.05)

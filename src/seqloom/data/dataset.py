@@ -9,7 +9,15 @@ import numpy as np
 
 from seqloom.data.corpora import ExampleIndex
 from seqloom.data.layout import Ints, Lengths, Rows, TimeMajor
-from seqloom.data.plans import ITEM, LENGTH, Plan, draw_examples, evaluation_plan, training_plan
+from seqloom.data.plans import (
+    ITEM,
+    LENGTH,
+    POSITIONS,
+    Plan,
+    draw_examples,
+    evaluation_plan,
+    training_plan,
+)
 from seqloom.settings.data import BatchSettings
 
 _HISTOGRAM_BINS = 60
@@ -54,6 +62,9 @@ class Dataset(ABC):
     fewest_rows = 1
     """A batch is never divided into micro-batches of fewer examples than this."""
 
+    most_positions = POSITIONS
+    """Of a batch of evaluation."""
+
     def __init__(
         self,
         batch: BatchSettings,
@@ -81,7 +92,7 @@ class Dataset(ABC):
 
     def plan(self, epoch: int = 0) -> Plan:
         if self.seed is None:
-            return evaluation_plan(self.lengths(0), self.batch)
+            return evaluation_plan(self.lengths(0), self.batch, self.most_positions)
         if not self.weights:
             return training_plan(self.lengths(epoch), self.batch, self.seed, epoch)
         drawn = draw_examples(self.corpora(epoch), self.weights, epoch, self.seed)

@@ -68,12 +68,12 @@ def training_plan(lengths: Lengths, batch: BatchSettings, seed: int, epoch: int)
     return plan_of(lengths, [batches[index] for index in random.permutation(len(batches))])
 
 
-def evaluation_plan(lengths: Lengths, batch: BatchSettings) -> Plan:
+def evaluation_plan(lengths: Lengths, batch: BatchSettings, positions: int = POSITIONS) -> Plan:
     """Plan one pass over every example, with nothing shuffled."""
     order = np.arange(len(lengths))
     if isinstance(batch, StreamSettings) and batch.window:
         return _stream_plan(lengths[:, -1], order, batch.eval_size, batch.window)
-    return plan_of(lengths, similar_lengths(lengths, batch.eval_size))
+    return plan_of(lengths, similar_lengths(lengths, batch.eval_size, positions))
 
 
 def similar_lengths(lengths: Any, size: int, positions: int = POSITIONS) -> list[Indices]:

@@ -17,16 +17,17 @@ SYSTEM, USER, ASSISTANT = "system", "user", "assistant"
 _CHATS = ("messages", "conversations", "conversation")
 _PROMPTS = ("prompt", "instruction", "question", "input")
 _COMPLETIONS = ("completion", "response", "output", "answer")
-_CONTEXTS = ("input", "context")
-"""What follows the prompt, as in Alpaca and Dolly."""
-_SYSTEM_PROMPTS = (SYSTEM, "system_prompt")
+_FOLLOWING = ("instruction", "question", "input", "context")
+"""Those that are not the prompt follow it, as in Alpaca and Dolly."""
+_SYSTEM_PROMPTS = (SYSTEM, "system_prompt", "system prompt")
 _ROLES = {
     **dict.fromkeys([SYSTEM, "developer"], SYSTEM),
     **dict.fromkeys([USER, "human"], USER),
     **dict.fromkeys([ASSISTANT, "gpt", "model", "bot"], ASSISTANT),
 }
-_FURTHER = _CONTEXTS, _SYSTEM_PROMPTS
+_FURTHER = *((name,) for name in _FOLLOWING), _SYSTEM_PROMPTS
 _MOST_PROBLEMS = 10_000
+_SHORTEST_PART = 20  # characters, which a prompt does not contain by chance
 
 
 class Message(NamedTuple):
@@ -46,7 +47,7 @@ def holds_chats(path: str, encoding: str) -> bool:
     with suppress(InputError), saying_things_once(silent=True):  # the file's reader will say why
         for _, record in _records(path, encoding):
             if isinstance(record, list):
-                return bool(record) and isinstance(record[0], dict) and "role" in record[0]
+                return any(map(_is_message, record))
             keys = set(flatten_record(record, path) if isinstance(record, dict) else ())
             return bool(keys & {*_CHATS} or (keys & {*_PROMPTS} and keys & {*_COMPLETIONS}))
     return False
@@ -87,7 +88,11 @@ def _records(path: str, encoding: str, is_answered: bool = True) -> Iterator[tup
     if kind_of(path) == Kind.PARQUET:
         yield from read_parquet(path)
     elif kind_of(path) != Kind.WORKBOOK and holds_json(path, encoding):
-        yield from read_records(path, encoding, str)
+        records = read_records(path, encoding, str)
+        for number, record in records:
+            if number == 1 and _is_message(record):  # a document of one chat has been unwrapped
+                record = [record, *(message for _, message in records)]
+            yield number, record
     elif kind_of(path) in TABLES:
         roles = {"prompt": _PROMPTS} | ({"completion": _COMPLETIONS} if is_answered else {})
         columns, layout = Columns(roles, _FURTHER), Layout()
@@ -95,6 +100,10 @@ def _records(path: str, encoding: str, is_answered: bool = True) -> Iterator[tup
             if not columns.locate(layout.names):
                 raise InputError(f"{path} has no header that names {columns}")
             yield line, dict(zip([*roles, *(x[0] for x in _FURTHER)], cells, strict=True))
+
+
+def _is_message(record: Any) -> bool:
+    return isinstance(record, dict) and record.keys() in ({"role", "content"}, {"from", "value"})
 
 
 def _chat_in(record: Any, where: str, is_answered: bool) -> Chat:
@@ -109,9 +118,12 @@ def _chat_in(record: Any, where: str, is_answered: bool) -> Chat:
         messages = _messages(chat, "", where)
     elif (prompt := take(_PROMPTS if is_answered else (*_PROMPTS, "text"))) is not None:
         messages = _messages(prompt, USER, where)
-        context = _text(take(_CONTEXTS) or "")
-        if messages and context.strip() and context != messages[-1].content:
-            messages[-1] = Message(USER, f"{messages[-1].content}\n\n{context}")
+        for key in _FOLLOWING if messages else ():
+            more, asked = _text(fields.get(key, "")), messages[-1].content
+            # A set may keep the parts that its `prompt` was put together from.
+            is_part = more == prompt if len(more) < _SHORTEST_PART else more in asked
+            if more.strip() and not is_part:
+                messages[-1] = Message(USER, f"{asked}\n\n{more}")
         if (completion := take(_COMPLETIONS)) is not None and is_answered:
             messages += _messages(completion, ASSISTANT, where)
     else:

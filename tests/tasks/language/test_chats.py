@@ -94,10 +94,20 @@ def test_text_and_chats_are_not_mixed(data, tmp_path):
 def test_a_model_of_text_is_tuned_on_chats(trained, data, tmp_path):
     given = chats(data, tmp_path, records(30, 0), {"train.init_from": trained("text-lm").path})
     given = {key: x for key, x in given.items() if not key.startswith(("model.", "vocab."))}
-    for way in "all", "lora":
-        run = seqloom.train("text-lm", tmp_path / way, given | {"train.tune": way})
-        assert run.valid["loss"] < run.start["loss"]
-        assert not seqloom.load(run).generate("a dog", length=3).startswith("a dog")
+    with pytest.raises(InputError, match="has chats, and this model learns only text"):
+        seqloom.load(trained("text-lm")).evaluate(given["data.train"])
+    with pytest.raises(InputError, match="no token that ends an answer"):
+        seqloom.train("text-lm", tmp_path / "lora", given | {"train.tune": "lora"})
+    run = seqloom.train("text-lm", tmp_path / "all", given | {"train.steps": 150})
+    assert run.valid["loss"] < run.start["loss"]
+    assert len(seqloom.load(run).generate("a dog", temperature=0)) < 20
+
+
+def test_a_model_of_chats_is_tuned_with_lora(run, data, tmp_path):
+    given = chats(data, tmp_path, records(60, 4), {"train.init_from": run.path})
+    given = {key: x for key, x in given.items() if not key.startswith(("model.", "vocab."))}
+    tuned = seqloom.train("text-lm", tmp_path / "lora", given | {"train.tune": "lora"})
+    assert seqloom.load(tuned).evaluate(given["data.train"])["exact_match"] > 0.5
 
 
 @pytest.mark.parametrize("task", ["word-lm", "text-lm"])

@@ -25,7 +25,6 @@ from seqloom.tasks.language.text import size_in_bytes
 from seqloom.tasks.loaded import (
     LoadedModel,
     Score,
-    inference,
     map_batched,
     normalise_lines,
     score_of,
@@ -46,7 +45,7 @@ class LanguageModel(LoadedModel[LanguageSettings, Tokenizer, Any]):
 
     _default_length = 100
     _counts_bytes = False
-    _longest_line: int | None = 20_000
+    _longest_line = 20_000
     """The most tokens of a line that are scored or segmented."""
     _has_warned = False
 
@@ -196,7 +195,7 @@ class LanguageModel(LoadedModel[LanguageSettings, Tokenizer, Any]):
         for place, line in enumerate(lines):
             if "\n" in line:
                 encoded[place] = self._context(line)[1:]
-        return truncate(encoded, self._longest_line, first_line) if self._longest_line else encoded
+        return truncate(encoded, self._longest_line, first_line)
 
     def _warn_if_much_is_unknown(self, share: float) -> None:
         if share > MUCH_UNKNOWN and not self._has_warned:
@@ -252,7 +251,7 @@ class CharacterLanguageModel(LanguageModel):
             )
         lines = self._tidy(lines)
         segmentations = []
-        with inference(self._model):
+        with self._decoding(self._settings.decode):
             for line, ids in zip(lines, self._encode(lines, first_line), strict=True):
                 batch = batch_reading([self._assets.end_id, *ids], self._assets)
                 _, boundaries, _ = self._model.with_boundaries(batch)

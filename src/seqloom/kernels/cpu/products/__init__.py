@@ -42,7 +42,7 @@ __all__ = [
 
 _FEWEST_ROWS = 8  # with fewer, packing the other matrix costs more than it saves
 _STRIP_WEIGHTS = 2**21
-_MOST_FIXED = 500_000_000  # each would be packed both ways, beside itself
+_MOST_FIXED = 550_000_000  # each would be packed both ways, beside itself
 
 
 class Arithmetic:

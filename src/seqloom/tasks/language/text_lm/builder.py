@@ -58,7 +58,9 @@ class TextLMBuilder(LanguageBuilder[TextSettings]):
 
     @classmethod
     def implied_by(cls, source: Bundle, chosen: Flat) -> Flat:
-        files = [file for path in as_paths(chosen.get("data.train")) for file in find_files(path)]
+        files: list[str] = []
+        with suppress(ValueError):  # its fault is named where the data is read
+            files = [file for x in as_paths(chosen.get("data.train")) for file in find_files(x)]
         has_chats = any(_is_read_as_chats(file, chosen) for file in files[:1])
         implied: Flat = {"model.context": max(source.settings.model.context, CONTEXT * has_chats)}
         if rank := rank_of(weights_of(source.model)):
@@ -86,11 +88,15 @@ class TextLMBuilder(LanguageBuilder[TextSettings]):
 
     def assets_from(self, source: Bundle) -> TextTokenizer:
         assets = self.adapt_assets(source.assets)
-        if isinstance(assets, PublishedTokenizer):
-            if self.settings.model.context > assets.longest:
-                raise InputError(f"model.context must be at most {assets.longest:,} for this start")
-            if not self._keeps_adapters_of(source) or self.settings.train.tune != "lora":
-                assets.forget_base()
+        train = self.settings.train
+        if len(assets) > len(source.assets) and (train.tune == "lora" or train.freeze_words):
+            raise InputError(
+                "the start has no token that ends an answer, and could not learn one with frozen "
+                "embeddings; set train.tune=all and train.freeze_words=false"
+            )
+        keeps_base = train.tune == "lora" and self._keeps_adapters_of(source)
+        if isinstance(assets, PublishedTokenizer) and not keeps_base:
+            assets.forget_base()
         return assets
 
     def load_assets(self, folder: Path) -> TextTokenizer:
@@ -113,6 +119,8 @@ class TextLMBuilder(LanguageBuilder[TextSettings]):
         corpora = self.open(paths)
         if not isinstance(corpora, ChatCorpora):
             return self._read_text(corpora, assets)
+        if assets.chat == TextTokenizer.chat:
+            raise InputError(f"{corpora.name} has chats, and this model learns only text")
         encoded = EncodedChats(corpora, assets, assets.longest)
         return Chats(encoded, encoded.require_whole(), self.settings.batch, seed=None)
 
@@ -145,6 +153,8 @@ class TextLMBuilder(LanguageBuilder[TextSettings]):
     def make_model(self, assets: Any) -> TextModel:
         if not isinstance(assets, PublishedTokenizer):
             return TextModel(len(assets), self.settings.model)
+        if self.settings.model.context > assets.longest:
+            raise InputError(f"model.context must be at most {assets.longest:,} for this model")
         with WithoutFilling():
             return PublishedModel(assets.architecture, self.settings.model).requires_grad_(False)
 

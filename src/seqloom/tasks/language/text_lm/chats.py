@@ -104,6 +104,7 @@ class Chats(Dataset):
         super().__init__(batch, seed, encoded.corpora.sources, encoded.corpora.index.select(items))
         self.encoded = encoded
         self.items = items
+        self.most_positions = encoded.tokenizer.most_positions
 
     def lengths(self, epoch: int) -> Lengths:
         return self.encoded.tokens.lengths[self.items, None] - 1  # the last token is not read

@@ -1,7 +1,8 @@
 """A trained `text-lm`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import regex
@@ -15,6 +16,7 @@ from seqloom.formats.chats import Chat, as_prompt
 from seqloom.search.sampling import Sampling
 from seqloom.tasks.language.loaded import Draw, LanguageModel
 from seqloom.tasks.language.settings import TextSettings
+from seqloom.tasks.language.text import size_in_bytes
 from seqloom.tasks.language.text_lm.answering import Answerer
 from seqloom.tasks.language.text_lm.model import TextModel
 from seqloom.tasks.language.text_lm.published.tokenizer import PublishedTokenizer
@@ -22,11 +24,11 @@ from seqloom.tasks.language.text_lm.reading import CachedReader, Stack, stack_of
 from seqloom.tasks.language.text_lm.task import TextTask
 from seqloom.tasks.language.text_lm.tokenizer import TextTokenizer
 from seqloom.tasks.language.text_lm.windows import Windows
-from seqloom.tasks.loaded import map_batched
+from seqloom.tasks.loaded import Score, map_batched
+from seqloom.training.task import bits
 
 _CONTROL = regex.compile(rb"[\x00-\x08\x0b-\x1f\x7f]")
 _LONGEST_ANSWER = 512
-_SCORED_POSITIONS = 4096
 
 
 class TextLanguageModel(LanguageModel):
@@ -36,25 +38,30 @@ class TextLanguageModel(LanguageModel):
     _assets: TextTokenizer
     _model: TextModel
     _default_length = 200
-    _counts_bytes = True
-    _longest_line = None
 
     def _length(self, given: int | None) -> int:
         return super()._length(
             _LONGEST_ANSWER if given is None and self._assets.chat.answers else given
         )
 
-    def _encode(self, lines: list[str], first_line: int) -> list[list[int]]:
-        """The last token of a line, which its score counts too, is added in scoring it."""
-        if not isinstance(self._assets, PublishedTokenizer):
-            return super()._encode(lines, first_line)
-        return self._assets.encode(lines)
+    def score_with_counts(self, lines: Iterable[str], *, first_line: int = 1) -> list[Score]:
+        """Score each line, and count its tokens. A token may have both its end and more."""
+        lines = self._tidy(lines)
+        encoded = self._assets.encode([line.replace("\r\n", "\n") + "\n" for line in lines])
+        return [
+            Score(
+                log_probability=value,
+                tokens=len(ids),
+                unknown=0,
+                bits_per_byte=bits(-value / size_in_bytes(line)),
+            )
+            for line, ids, value in zip(lines, encoded, self._score_ids(encoded), strict=True)
+        ]
 
-    def _log_probabilities(self, encoded: list[list[int]]) -> list[float]:
+    def _score_ids(self, encoded: list[list[int]]) -> list[float]:
         tokenizer, context = self._assets, self._model.context
-        end = tokenizer.line_end_id
-        ids = np.fromiter((token for line in encoded for token in (*line, end)), np.int32)
-        lines = offsets_of([len(line) + 1 for line in encoded])
+        ids = np.fromiter(chain.from_iterable(encoded), np.int32)
+        lines = offsets_of(list(map(len, encoded)))
         windows = Windows.overlapping(lines, context, tokenizer.overlap(context))
         task = TextTask(self._model, self._settings)
 
@@ -65,7 +72,7 @@ class TextLanguageModel(LanguageModel):
 
         size = self._settings.batch.eval_size
         with self._decoding(self._settings.decode) as lanes:
-            losses = map_batched(run, windows.lengths, size, lanes, _SCORED_POSITIONS)
+            losses = map_batched(run, windows.lengths, size, lanes, tokenizer.most_positions)
         return (-np.bincount(windows.documents, losses)).tolist()
 
     def _generate(

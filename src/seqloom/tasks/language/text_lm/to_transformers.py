@@ -39,8 +39,8 @@ def write(bundle: Bundle, folder: Path) -> None:
         "model_input_names": ["input_ids", "attention_mask"],
         "clean_up_tokenization_spaces": False,
     }
-    if is_published or chat.answers:
-        options["chat_template"] = chat.template
+    if template := tokenizer.template_to_share:
+        options["chat_template"] = template
     export_tokenizer(tokenizer.backend, folder, options, as_read=not is_published)
 
 

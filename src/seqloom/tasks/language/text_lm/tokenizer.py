@@ -12,7 +12,9 @@ import tokenizers
 from numpy.typing import NDArray
 from rapidfuzz.distance import Prefix
 
+from seqloom.data.plans import POSITIONS
 from seqloom.data.tokenizers import BytePairs
+from seqloom.errors import InputError
 from seqloom.formats.chats import ASSISTANT, Chat
 from seqloom.tasks.language.text_lm.template import PLAIN, ChatFormat
 
@@ -34,6 +36,8 @@ class TextTokenizer(BytePairs):
     chat = ChatFormat(PLAIN, "\n", "\n")
     longest = 8192
     """The most tokens that the model can read."""
+    most_positions = POSITIONS
+    """The most that a batch should have outside training, for the memory that they take."""
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -70,6 +74,11 @@ class TextTokenizer(BytePairs):
         found = self.backend.token_to_id(self.chat.eos_token)
         return self.end_id if found is None else found
 
+    @property
+    def template_to_share(self) -> str | None:
+        """Other programs take a model that has one for a model of chats."""
+        return self.chat.template if self.chat.answers or self.chat.template != PLAIN else None
+
     def encode_prompt(self, chat: Chat) -> list[int]:
         """Return the ids after which the answer comes. Past `longest`, they may be cut."""
         text = self.chat.render(self._as_text(chat), asks=True)
@@ -89,7 +98,13 @@ class TextTokenizer(BytePairs):
         for turn, message in enumerate(chat):
             if message.role == ASSISTANT and turn:
                 # A template may write the beginning of an earlier answer otherwise than the last's.
-                asked = Prefix.similarity(self.chat.render(chat[:turn], asks=True), text)
+                prompt = self.chat.render(chat[:turn], asks=True)
+                asked = Prefix.similarity(prompt, text)
+                if turn == len(chat) - 1 and asked < min(len(prompt.rstrip()), len(text)):
+                    raise InputError(
+                        f"the chat template asks with {prompt[asked:][:40]!r} where it writes this "
+                        f"answer as {text[asked:][:40]!r}, so the model would never give it"
+                    )
                 first = max(int(np.searchsorted(ends, asked, side="right")), end, 1)
                 if not len(later := stops[stops >= first]):
                     return EncodedChat(ids[:end], learned[:end], False)
@@ -128,10 +143,6 @@ class TextTokenizer(BytePairs):
     @property
     def start_id(self) -> int:
         """What the model reads before a document's first token."""
-        return self.end_id
-
-    @property
-    def line_end_id(self) -> int:
         return self.end_id
 
     def encode_start(self, text: str) -> list[int]:

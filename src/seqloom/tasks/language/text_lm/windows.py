@@ -87,6 +87,7 @@ class PackedText(Dataset):
         self.text = text
         self.context = context
         self._tokenizer = cast(TextTokenizer, text.tokenizer)
+        self.most_positions = self._tokenizer.most_positions
         self._first_lines = text.first_lines_of_documents()
         self._latest: tuple[int, Windows] | None = None
 

@@ -8,6 +8,7 @@ from seqloom.data.layout import Ids
 from seqloom.errors import InputError, log
 from seqloom.formats.kaldi.locations import Locator
 from seqloom.formats.kaldi.writer import write_matrices
+from seqloom.kernels.cpu.products import Arithmetic
 from seqloom.tasks.builder import Bundle
 from seqloom.tasks.loaded import LoadedModel, inference
 from seqloom.tasks.samples import Picture, Samples
@@ -83,18 +84,22 @@ class AcousticModel(LoadedModel[AcousticSettings, AcousticAssets, SpeechModel]):
     def _score(self, utterances: Utterances) -> Utterances:
         log_priors = self._assets.log_priors
         for group in group_by_frames(utterances):
-            results = frame_log_posteriors(self._model, self._settings, [x for _, x in group])
+            arithmetic, frames = self._arithmetic_for(self._settings.decode), [x for _, x in group]
+            results = frame_log_posteriors(self._model, self._settings, frames, arithmetic)
             for (key, _), result in zip(group, results, strict=True):
                 yield key, result - log_priors
 
 
 def frame_log_posteriors(
-    model: SpeechModel, settings: AcousticSettings, utterances: list[Features]
+    model: SpeechModel,
+    settings: AcousticSettings,
+    utterances: list[Features],
+    arithmetic: Arithmetic | None = None,
 ) -> list[Features]:
     """Return each utterance's log-posteriors as (frames, pdfs), with the delay undone."""
     delay = settings.model.delay
     extended = [np.pad(frames, ((0, delay), (0, 0)), "edge") for frames in utterances]
-    with inference(model) as lanes:
+    with inference(model, arithmetic) as lanes:
         results = log_posteriors(model, extended, settings.batch.eval_size, lanes)
     return [result[delay:] for result in results]
 

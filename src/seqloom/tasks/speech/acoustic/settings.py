@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from seqloom.settings.data import StreamSettings
-from seqloom.settings.recipe import OptionalWidth, RecipeSettings
+from seqloom.settings.recipe import DecodeSettings, OptionalWidth, RecipeSettings
 from seqloom.settings.schema import AT_INFERENCE, TRAINING_ONLY, WHEN_FINE_TUNING, Section, Whole
 from seqloom.settings.trainer import TrainSettings
 from seqloom.tasks.speech.model import SpeechDataSettings, SpeechModelSettings
@@ -44,6 +44,7 @@ class AcousticSettings(RecipeSettings):
     model: AcousticModelSettings = AcousticModelSettings()
     batch: StreamSettings
     train: AcousticTrainSettings
+    decode: DecodeSettings = DecodeSettings()
 
     defaults = {
         "model.projection": 128,

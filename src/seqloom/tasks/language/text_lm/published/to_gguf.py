@@ -85,6 +85,8 @@ def _add_shape(writer: Any, architecture: Architecture) -> None:
     writer.add_rope_dimension_count(architecture.head_size)
     writer.add_rope_freq_base(rotation.rope_theta)
     if rotation.kind != "default":
+        if architecture.family != "llama":
+            raise InputError("only a Llama's scaled rotation can be exported to GGUF")
         plain = wavelengths_of(architecture.head_size, rotation.rope_theta)
         writer.add_tensor(
             "rope_freqs.weight", np.array([*map(rotation.stretch, plain)], np.float32)
@@ -121,13 +123,16 @@ def _add_tokenizer(writer: Any, tokenizer: PublishedTokenizer, kinds: Any) -> No
     )
     writer.add_add_bos_token(bool(tokenizer.leading_ids))
     writer.add_eos_token_id(tokenizer.answer_end_id)
-    writer.add_chat_template(chat.template)
+    if template := tokenizer.template_to_share:
+        writer.add_chat_template(template)
 
 
 def _pre_tokenizer(described: dict[str, Any], name: str) -> str:
     whole = described["pre_tokenizer"] or {}
     steps = tuple(
         step.get("pattern", {}).get("Regex") or step.get("type")
+        if not step.get("add_prefix_space") and step.get("individual_digits", True)
+        else None
         for step in whole.get("pretokenizers", [whole])
     )
     if described["model"]["type"] != "BPE" or steps not in _PRE_TOKENIZERS:

@@ -33,9 +33,10 @@ FILES = (
 
 _ENDS_OF_TEXT = "<|endoftext|>", "<|end_of_text|>"
 _OVERLAP = 128
-_WITHOUT_THINKING = (
-    "{%- if enable_thinking is not defined %}{%- set enable_thinking = false %}{%- endif %}"
-)
+_MOST_UNITS = 2**23
+_SETTLED = {"enable_thinking": "false", "date_string": "'26 Jul 2024'"}
+"""Options of a template that are written into it, so that exports ask as training did. The date is
+the one that Llama 3's falls back on."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class PublishedTokenizer(TextTokenizer):
         self.backend, self.chat, self.origin, self.lineage = backend, chat, origin, lineage
         self.architecture = Architecture.of(origin.config or {}, origin.name)
         self.longest = self.architecture.positions
+        self.most_positions = _MOST_UNITS // self.architecture.ffn
         entries = backend.get_vocab()
         count = max(entries.values(), default=0) + 1
         if count > self.architecture.tokens:
@@ -116,10 +118,6 @@ class PublishedTokenizer(TextTokenizer):
     def start_id(self) -> int:
         return [self.end_id, *self.leading_ids][-1]
 
-    @cached_property
-    def line_end_id(self) -> int:
-        return [self.end_id, *self.encode(["\n"])[0]][-1]
-
     def encode_start(self, text: str) -> list[int]:
         return [*self.leading_ids, *self.encode([text])[0]] or [self.start_id]
 
@@ -173,7 +171,11 @@ def _chat_format(published: Published, backend: tokenizers.Tokenizer) -> ChatFor
     if not (template := _template_of(folder, options.get("chat_template"))):
         return plain
     own = replace(plain, template=template, answers=True)
-    trial = own.render((Message(USER, "Who?"), Message(ASSISTANT, "Nobody")), asks=False)
+    try:
+        trial = own.render((Message(USER, "Who?"), Message(ASSISTANT, "Nobody")), asks=False)
+    except InputError as error:  # text needs no template, so only chats will be refused
+        log.warning("%s: %s", published.name, error)
+        return own
     after = trial.rpartition("Nobody")[2].lstrip()
     if ending := next((x for x in stops if after.startswith(x)), None):
         return replace(own, eos_token=ending)
@@ -189,8 +191,10 @@ def _template_of(folder: Path, stated: Any) -> str:
         stated = next(named, {}).get("template")
     if not isinstance(stated, str):
         return ""
-    if "enable_thinking" in stated and not stated.startswith(_WITHOUT_THINKING):
-        stated = _WITHOUT_THINKING + stated
+    for name, value in _SETTLED.items():
+        setting = f"{{%- if {name} is not defined %}}{{%- set {name} = {value} %}}{{%- endif %}}"
+        if name in stated and setting not in stated:
+            stated = setting + stated
     if len(stated) > LONGEST_TEMPLATE:
         raise InputError(f"the chat template in {folder} has over {LONGEST_TEMPLATE:,} characters")
     return stated

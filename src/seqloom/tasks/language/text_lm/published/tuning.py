@@ -5,7 +5,7 @@ from seqloom.settings.schema import Flat
 from seqloom.tasks.language.text_lm.published.architecture import Architecture
 
 CONTEXT = 1024
-LARGE = 500_000_000
+LARGE = 550_000_000
 """A model of more weights needs sparing use of the memory."""
 
 _WINDOW = 512  # of raw text. Attention costs a third of the products there
@@ -23,7 +23,6 @@ def implied_by_published(
         "model.context": min(CONTEXT if has_chats else _WINDOW, architecture.positions),
         "model.dropout": 0,
         "batch.tokens": 1024,
-        "batch.eval_size": 16,
         "train.epochs": 3 if has_chats else 1,
         "train.log_every": 10,
         "checkpoint.every": 100,
@@ -31,5 +30,5 @@ def implied_by_published(
     if has_chats:  # the loss rises as a model grows sure, while its answers still get better
         implied["train.metric"] = "token_accuracy"
     if is_large(architecture):
-        implied |= {"batch.tokens": _WINDOW, "batch.eval_size": 4, "decode.precision": "bfloat16"}
+        implied |= {"batch.tokens": _WINDOW, "decode.precision": "bfloat16"}
     return implied
