@@ -93,8 +93,10 @@ def generate(folder: Path, run: Path) -> None:
     print("| Weights | Side | Tokens a second | The file's seconds | Same answers | Right |")
     wanted = None
     for precision, gguf in files.items():
-        sides = {"seqloom": [run_side("generate_with_seqloom", run, file, precision)]}
-        sides["llama.cpp"] = [run_side("generate_with_llama_cpp", gguf, file, n) for n in (8, 32)]
+        sides = {"seqloom": [], "llama.cpp": []}
+        for slots in 8, 32:
+            sides["seqloom"].append(run_side("generate_with_seqloom", run, file, precision))
+            sides["llama.cpp"].append(run_side("generate_with_llama_cpp", gguf, file, slots))
         if precision != "int8":
             job = "generate_with_transformers", folder / "transformers", file, precision
             sides["transformers"] = [run_side(*job, lever) for lever in (16, 50, "compile")]

@@ -16,12 +16,12 @@ from numba.extending import intrinsic
 from torch import Tensor
 
 from seqloom.data.layout import Indices
-from seqloom.kernels.cpu import attention_loops, simd
+from seqloom.kernels.cpu import attention_loops
 from seqloom.kernels.cpu.gating import gate
 from seqloom.kernels.cpu.kernel import each_block, helper, tanh
 from seqloom.kernels.cpu.norm import normalise
 from seqloom.kernels.cpu.products import Precision
-from seqloom.kernels.cpu.products.blocks import by_packed, pack_columns
+from seqloom.kernels.cpu.products.blocks import by_packed, in_huge_pages, pack_columns
 from seqloom.kernels.cpu.products.instructions import PANEL_WIDTH
 from seqloom.kernels.cpu.products.threads import in_threads
 from seqloom.kernels.cpu.products.tiles import micro_kernel
@@ -89,7 +89,7 @@ class CompiledStack:
             arrays = chain(panels, (bias[None] for bias in layer.biases), layer[2:])
             for kind, array in enumerate(arrays):
                 if not number:
-                    stacks.append(_aligned((count, *array.shape)))
+                    stacks.append(in_huge_pages((count, *array.shape)))
                 stacks[kind][number] = array
         self._shape = shape
         self._panels, self._biases = tuple(stacks[:4]), tuple(stacks[4:8])
@@ -122,13 +122,6 @@ class CompiledStack:
 
         in_threads(run, max(len(x) * width * inner // _WEIGHTS_OF_A_TASK, 1))
         return x
-
-
-def _aligned(shape: tuple[int, ...]) -> Any:
-    """NumPy asks for huge pages, which PyTorch does not, but starts off a cache line."""
-    size = int(np.prod(shape))
-    memory = np.empty(size + simd.VECTOR_WIDTH, np.float32)
-    return memory[-memory.ctypes.data // 4 % simd.VECTOR_WIDTH :][:size].reshape(shape)
 
 
 def _counter(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:

@@ -16,7 +16,7 @@ from numba.extending import overload
 from torch import Tensor
 
 from seqloom.kernels.cpu.kernel import compiles
-from seqloom.kernels.cpu.products.blocks import Packed, by_packed, pack_columns
+from seqloom.kernels.cpu.products.blocks import Packed, by_packed, in_huge_pages, pack_columns
 from seqloom.kernels.cpu.products.instructions import (
     FEATURES,
     PANEL_WIDTH,
@@ -239,7 +239,7 @@ def _packed(columns: Tensor) -> Packed:
     for strip in _strips(columns):
         packed = pack_columns(_as_array(strip.float()), precision)
         if panels is None:
-            panels = torch.empty(-(-len(columns) // PANEL_WIDTH), *packed.panels.shape[1:]).numpy()
+            panels = in_huge_pages((-(-len(columns) // PANEL_WIDTH), *packed.panels.shape[1:]))
         panels[first : first + len(packed.panels)] = packed.panels
         first += len(packed.panels)
     return packed._replace(panels=panels)

@@ -1,5 +1,8 @@
 """Whole products, cut into blocks that stay in the caches while the micro-kernel works on them."""
 
+import math
+import mmap
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,6 +45,15 @@ class Packed(NamedTuple):
     panels: Any
     precision: int
     kernel: int
+
+
+def in_huge_pages(shape: tuple[int, ...]) -> Any:
+    """Allocate words outside the heap, for weights that stream from memory at every token."""
+    size = math.prod(shape)
+    memory = mmap.mmap(-1, max(4 * size, 1), access=mmap.ACCESS_COPY)
+    with suppress(AttributeError, OSError):  # only Linux takes the advice
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, np.float32, size).reshape(shape)
 
 
 def pack_columns(columns: Any, precision: Precision) -> Packed:
