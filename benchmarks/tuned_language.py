@@ -52,7 +52,7 @@ def tune(folder: Path) -> None:
     )
     lower = ["bfloat16"] * (fastest_precision() == Precision.BFLOAT16)
     for _ in range(ROUNDS):
-        settings = "train.tune=lora", f"train.minutes={SECONDS / 60}", "train.log_every=4"
+        settings = "train.tune=lora", f"train.minutes={(SECONDS + 5) / 60}", "train.log_every=4"
         ours, _ = run_side("tune_with_seqloom", START, file, valid, folder / "run", *settings)
         print(f"seqloom: {ours:.0f} of the answers' tokens a second", flush=True)
         for levers in lower, [*lower, "compile"]:
@@ -70,7 +70,7 @@ def memory(folder: Path) -> None:
     hf.AutoTokenizer.from_pretrained(START).save_pretrained(folder / "1b")
     file = first_lines("sotu/valid.txt", 200, folder / "train.txt")
     valid = first_lines("sotu/test.txt", 20, folder / "valid.txt")
-    settings = "model.context=512", "train.steps=5", "train.log_every=1"
+    settings = "model.context=512", "train.steps=6", "train.log_every=1"
     rate, peak = run_side(
         "tune_with_seqloom", folder / "1b", file, valid, folder / "run", *settings
     )

@@ -37,7 +37,7 @@ def tune_with_seqloom(name: str, file: str, valid: str, out: str, *settings: str
     given |= dict(setting.split("=") for setting in settings)
     run = seqloom.train("text-lm", out, given, overwrite=True)
     events = map(json.loads, Path(run, "metrics.jsonl").read_text().splitlines())
-    first, *_, last = (event for event in events if event["event"] == "train")
+    first, *_, last = (x for x in events if x["event"] == "train" and x["step"] >= WARM_UP_UPDATES)
     peak = re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[0]
     rate = (last["tokens"] - first["tokens"]) / (last["seconds"] - first["seconds"])
     return [rate, int(peak) * 1024]

@@ -40,9 +40,9 @@ class TextLanguageModel(LanguageModel):
     _default_length = 200
 
     def _length(self, given: int | None) -> int:
-        return super()._length(
-            _LONGEST_ANSWER if given is None and self._assets.chat.answers else given
-        )
+        if given is None and self._assets.chat.answers:
+            return _LONGEST_ANSWER
+        return super()._length(given)
 
     def score_with_counts(self, lines: Iterable[str], *, first_line: int = 1) -> list[Score]:
         """Score each line, and count its tokens. A token may have both its end and more."""
@@ -107,10 +107,9 @@ class TextLanguageModel(LanguageModel):
             answerer = self._answerer(sampling)
             answers = answerer.answer_all(prompts, [length] * len(prompts), size, lanes)
         rows = list(zip(chats, prompts, answers, names, strict=True))
-        if cut := [
-            name for chat, _, x, name in rows if self._is_answered(chat) and not x.has_ended
-        ]:
-            log.warning("%d answers were cut before their end (%s)", len(cut), first_few(cut))
+        cut = [name for chat, _, x, name in rows if self._is_answered(chat) and not x.has_ended]
+        if cut:
+            log.warning("answers that were cut before their end: %d (%s)", len(cut), first_few(cut))
         return [self._text_of(chat, prompt, answer.ids) for chat, prompt, answer, _ in rows]
 
     @property
@@ -122,25 +121,24 @@ class TextLanguageModel(LanguageModel):
         return self._assets.chat.answers or len(chat) > 1
 
     def _prompts(self, chats: list[Chat], names: Sequence[str]) -> list[list[int]]:
-        tokenizer = self._assets
         prompts, problems = [], []
         for chat, name in zip(chats, names, strict=True):
             try:
-                is_chat = self._is_answered(chat)
-                ids = (
-                    tokenizer.encode_prompt(chat)
-                    if is_chat
-                    else tokenizer.encode_start(chat[0].content)
-                )
-                if not 0 < len(ids) <= tokenizer.longest:
-                    raise InputError(
-                        f"the model reads from 1 to {tokenizer.longest:,} tokens; shorten it"
-                    )
-                prompts.append(ids)
+                prompts.append(self._prompt(chat))
             except InputError as error:
                 problems.append(f"{name}: {error}")
         refuse(problems)
         return prompts
+
+    def _prompt(self, chat: Chat) -> list[int]:
+        tokenizer = self._assets
+        if self._is_answered(chat):
+            ids = tokenizer.encode_prompt(chat)
+        else:
+            ids = tokenizer.encode_start(chat[0].content)
+        if not 0 < len(ids) <= tokenizer.longest:
+            raise InputError(f"the model reads from 1 to {tokenizer.longest:,} tokens; shorten it")
+        return ids
 
     def _text_of(self, chat: Chat, prompt: list[int], ids: list[int]) -> str:
         return self._assets.continuation([] if self._is_answered(chat) else prompt, ids)
