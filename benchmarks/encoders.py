@@ -17,8 +17,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-from jobs import ALLOCATOR
-from places import HERE, data, python_for
+from common.jobs import ALLOCATOR
+from common.places import HERE, data, python_for
 from sides.encoders import read
 from speed import ratio
 

@@ -6,6 +6,7 @@ With `--device cpu` the CPU takes the GPU's paths. That checks them, but its tim
 import argparse
 import logging
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -22,10 +23,11 @@ from typing import Any
 
 import fit_overhead
 import torch
+from common.setups import BATCHES, TASKS, Setup, full_size, tiny, write_all, write_full_size
+from common.starts import STARTS
 from safetensors.torch import load_file
-from setups import BATCHES, TASKS, Setup, full_size, tiny, write_all, write_full_size
 from speed import hardware, ratio, take_turns
-from stock import attention, convolutional, recurrent, updating
+from stock import attention, convolutional, published, recurrent, updating
 
 import seqloom
 from seqloom.errors import log
@@ -48,6 +50,11 @@ PEERS = {
     "classify": ("transformers", attention.Bert),
     "tag": ("transformers", attention.Bert),
     "embed": ("transformers", attention.Bert),
+}
+PEERS_OF_STARTS = {
+    "ctc": published.Wav2Vec2,
+    "transformer": published.Translator,
+    "text-lm": published.Causal,
 }
 TOLERANCES = {"float32": 0.005, "bfloat16": 0.2, "float16": 0.05}
 """The largest error of a loss or of a whole gradient, as a share of it. cuDNN may use TF32."""
@@ -136,10 +143,10 @@ def timed(update: Callable[[], int], updates: int, device: str) -> Callable[[], 
     return run
 
 
-def race(setup: Setup, device: str, precision: str, is_small: bool) -> list[list[float]]:
+def race(setup: Setup, peer: Any, device: str, precision: str, is_small: bool) -> list[list[float]]:
     """Return the speeds of seqloom and of its peer, which get the same batches."""
     settings = setup.builder.settings
-    model = PEERS[settings.task][1](setup.builder, setup.assets)
+    model = peer(setup.builder, setup.assets)
     dtype = None if precision == "float32" else getattr(torch, precision)
     theirs, batches = updating(model, settings, device, dtype), setup.batches()
     # The HM-LSTM's batches are all alike, and its peer takes most of a second for one.
@@ -200,26 +207,37 @@ def check_all(sizes: dict[str, Any], data: Path, device: str, killed: Sequence[s
     return all(verdicts)
 
 
-def cases(sizes: dict[str, Any], is_small: bool) -> Iterator[tuple[str, Setup]]:
-    """Yield each task, and then each published architecture as a classifier with random weights."""
+def cases(sizes: dict[str, Any], data: Path, is_small: bool) -> Iterator[tuple[Any, ...]]:
+    """Yield each task, and then each published architecture with random weights, with its peer."""
     for task in TASKS:
-        yield task, Setup.of(task, sizes[task])
+        yield task, Setup.of(task, sizes[task]), *PEERS[task]
     classifier = Setup.of("classify", sizes["classify"] | ({} if is_small else BERT_BASE))
-    yield "bert-base", classifier
+    yield "bert-base", classifier, *PEERS["classify"]
     for name in ARCHITECTURES:
-        yield name, classifier.as_published(name, TINY_STOCK if is_small else {})
+        yield (
+            name,
+            classifier.as_published(name, TINY_STOCK if is_small else {}),
+            *PEERS["classify"],
+        )
+    for split in "train", "valid":  # a published model must know the language
+        shutil.copy(data / f"{split}.xx", data / f"{split}.de")
+    for name, start in STARTS.items():
+        with TemporaryDirectory() as folder:
+            stored = start.publish(Path(folder, name), is_small)
+            setup = Setup.tuning(start.task, data, stored, is_small)
+            yield name, setup, "transformers", PEERS_OF_STARTS[start.task]
 
 
-def race_all(sizes: dict[str, Any], device: str, is_small: bool) -> bool:
+def race_all(sizes: dict[str, Any], data: Path, device: str, is_small: bool) -> bool:
     slow = []
     print_headings(
         "Task", "Peer", "Tokens a second in bfloat16", *(f"Ratio in {x}" for x in TOLERANCES)
     )
-    for name, setup in cases(sizes, is_small):
+    for name, setup, peers_name, peer in cases(sizes, data, is_small):
         task = setup.builder.settings.task
-        speeds = {precision: race(setup, device, precision, is_small) for precision in TOLERANCES}
+        speeds = {kind: race(setup, peer, device, kind, is_small) for kind in TOLERANCES}
         ratios = (ratio(*sides) for sides in speeds.values())
-        print_row(f"`{name}`", PEERS[task][0], f"{median(speeds['bfloat16'][0]):,.0f}", *ratios)
+        print_row(f"`{name}`", peers_name, f"{median(speeds['bfloat16'][0]):,.0f}", *ratios)
         for precision, sides in speeds.items():
             if median(map(truediv, *sides)) < LEAST_RATIOS.get(task, 1):
                 slow.append(f"{name} in {precision}")
@@ -237,7 +255,7 @@ def main(device: str, is_small: bool, folder: Path) -> bool:
     size, files = (tiny, data) if is_small else (full_size, write_full_size(large))
     sizes = {task: size(task, files) for task in TASKS}
     is_right = check_all(sizes, data, device, KILLED_WHEN_SMALL if is_small else TASKS)
-    has_passed = race_all(sizes, device, is_small) and is_right
+    has_passed = race_all(sizes, files, device, is_small) and is_right
     print()
     fit_overhead.compare(device, sentences=64 if is_small else 1600, rounds=1 if is_small else 3)
     print(f"\n{'Passed' if has_passed else 'FAILED'} in {time.monotonic() - begun:.0f} s.")

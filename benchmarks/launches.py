@@ -19,8 +19,8 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
+from common.setups import TASKS, Setup, tiny, write_all
 from gpu import print_headings, print_row
-from setups import TASKS, Setup, tiny, write_all
 from torch import Tensor
 from torch._inductor import config
 from torch._inductor.compile_fx import compile_fx, compile_fx_inner

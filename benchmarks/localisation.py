@@ -12,8 +12,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import polib
+from common.places import data
 from lxml import etree
-from places import data
 
 import seqloom
 

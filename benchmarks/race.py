@@ -11,8 +11,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from common.places import HERE, KEPT, data, multi30k, python_for
 from matplotlib.figure import Figure
-from places import HERE, KEPT, data, multi30k, python_for
 from sides import eole_files
 from start_up import SEQLOOM
 

@@ -16,8 +16,8 @@ from tempfile import TemporaryDirectory
 import jiwer
 import numpy as np
 import soundfile
+from common.places import data, python_for
 from encoders import side
-from places import data, python_for
 
 import seqloom
 from seqloom.api.loading import export_model

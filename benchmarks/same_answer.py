@@ -19,11 +19,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from commits import WORKING_TREE, checkout, importing_from
-from safetensors.torch import load_file
-
-sys.path.insert(0, str(WORKING_TREE / "tests"))
+from common.commits import WORKING_TREE, checkout, importing_from
 from corpora import TINY, VARIANTS, tiny, write_all
+from safetensors.torch import load_file
 
 UPDATES = 40
 FLOAT64_TOLERANCE = 1e-6

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from places import data
+from common.places import data
 from start_up import first_update
 
 from seqloom.runs.events import read_events

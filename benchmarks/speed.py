@@ -15,10 +15,10 @@ from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import torch
-from arithmetic import operations_per_token, product_rate
-from jobs import DECODING, JOBS, RECIPES, Side, Training
+from common.arithmetic import operations_per_token, product_rate
+from common.jobs import DECODING, JOBS, RECIPES, Side, Training
+from common.places import DATA, HERE, MissingData, python_for
 from llvmlite.binding import get_host_cpu_name
-from places import DATA, HERE, MissingData, python_for
 
 from seqloom.kernels.cpu.products import fastest_precision, instruction_set
 from seqloom.parallel.machine import usable_threads

@@ -11,7 +11,7 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 import psutil
-from places import HERE, multi30k
+from common.places import HERE, multi30k
 from speed import take_turns
 
 SEQLOOM = [sys.executable, "-m", "seqloom"]

@@ -16,8 +16,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from jobs import ALLOCATOR
-from places import data
+from common.jobs import ALLOCATOR
+from common.places import data
 from stock import places
 from stock.attention import GPT
 from torch.nn import functional as F

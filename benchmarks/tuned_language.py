@@ -13,8 +13,8 @@ from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from common.places import data
 from encoders import side
-from places import data
 from sides.causal import records_in
 
 from seqloom.api.loading import export_model, open_model

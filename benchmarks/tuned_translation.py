@@ -13,8 +13,8 @@ from collections import Counter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from common.places import data
 from encoders import side
-from places import data
 
 import seqloom
 from seqloom.api.loading import export_model, open_model

@@ -11,8 +11,8 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
+from common.places import data
 from encoders import ROUNDS, side
-from places import data
 from speed import ratio
 
 import seqloom

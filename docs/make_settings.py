@@ -14,8 +14,8 @@ Generated from the settings classes by `make docs`. [Training](training.md#recip
 default gives way to what is implied, to the recipe and to the command line.
 
 Under *Tasks*, "recipes" is every task that has a recipe, and "all" is those and
-[`fit`](your-own-model.md). *May change* says when a key may differ from what a run or a model was
-stored with: when fine-tuning it (T), in a resume (R), and at inference (I)."""
+[`fit`](tasks/your-own-model.md). *May change* says when a key may differ from what a run or a
+model was stored with: when fine-tuning it (T), in a resume (R), and at inference (I)."""
 
 OCCASIONS = {WHEN_FINE_TUNING: "T", ON_RESUME: "R", AT_INFERENCE: "I"}
 

@@ -1,6 +1,6 @@
 """A job's model in stock PyTorch, an update at a time."""
 
-from jobs import JOBS
+from common.jobs import JOBS
 from stock import attention, convolutional, recurrent, updating
 
 from sides import brief, take_turns

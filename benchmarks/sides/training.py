@@ -1,6 +1,6 @@
 """seqloom's trainer, an update at a time."""
 
-from jobs import JOBS
+from common.jobs import JOBS
 
 from sides import brief, take_turns
 

@@ -23,7 +23,7 @@ from seqloom.kernels.cpu.products import (
     weight_gradient,
 )
 from seqloom.kernels.cpu.products.blocks import by_matrix
-from seqloom.kernels.cpu.products.instructions import FEATURES, INT8_INPUT_LIMIT, INT8_WEIGHT_LIMIT
+from seqloom.kernels.cpu.products.instructions import FEATURES, INT8_WEIGHT_LIMIT
 from seqloom.kernels.cpu.simd import FLOATS
 from seqloom.parallel.lanes import Lanes
 
@@ -33,17 +33,19 @@ SHAPES = [(1, 1, 1), (3, 5, 2), (9, 1, 17), (13, 33, 70), (101, 811, 65), (200, 
 X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 
 
-def rounded(x, precision, limit=None):
+def rounded(x, precision, are_weights=False):
     if precision == INT8:
-        peak = x.abs().amax(1, keepdim=True)
-        return (x * (limit / peak)).round().double() * peak / limit
+        above, below = (y.amax(1, keepdim=True).clamp(min=0) for y in (x, -x))
+        step = above.maximum(below) / INT8_WEIGHT_LIMIT if are_weights else (above + below) / 254
+        return (x / step).round().double() * step
     return (x.bfloat16() if precision == BFLOAT16 else x).double()
 
 
-def drawn(rows, columns, limit):
+def drawn(rows, columns, are_weights):
     """Random numbers, of which none lies halfway between two steps of int8."""
     x = torch.randn(rows, columns)
-    return x.lerp(rounded(x, INT8, limit).float(), 0.1)
+    is_end = (x == x.amax(1, keepdim=True)) | (x == x.amin(1, keepdim=True))
+    return x.where(is_end, x.lerp(rounded(x, INT8, are_weights).float(), 0.1))
 
 
 def assert_product(found, wanted, precision):
@@ -85,11 +87,9 @@ def test_products_are_exact_for_any_shape_and_layout(rows, depth, columns, preci
 )
 @pytest.mark.parametrize(("rows", "depth", "columns"), SHAPES)
 def test_products_by_weights_are_exact(rows, depth, columns, precision, frozen):
-    x, weight = drawn(rows, depth, INT8_INPUT_LIMIT), drawn(columns, depth, INT8_WEIGHT_LIMIT)
+    x, weight = drawn(rows, depth, False), drawn(columns, depth, True)
     bias = torch.randn(columns)
-    wanted = (
-        rounded(x, precision, INT8_INPUT_LIMIT) @ rounded(weight, precision, INT8_WEIGHT_LIMIT).T
-    )
+    wanted = rounded(x, precision) @ rounded(weight, precision, True).T
     with Arithmetic(precision, frozen).in_use():
         assert_product(by_weight(x, weight, None), wanted, precision)
         assert_product(by_weight(x, weight, bias, rectify=True), (wanted + bias).relu(), precision)
@@ -225,7 +225,7 @@ def test_each_cpu_gets_its_instruction_and_the_same_sums(
         return
     x, weights = np.random.default_rng(0).integers(-63, 64, (2, 16, precision))
     if precision == INT8:
-        x = 2 * x + instructions.INT8_OFFSET
+        x = 2 * x + 128 + instructions.INT8_LOWEST_INPUT
     kind = {FLOAT32: torch.float32, BFLOAT16: torch.bfloat16, INT8: torch.int8}[precision]
     sums = torch.ones(16, dtype=torch.int32 if precision == INT8 else torch.float32)
     operands = sums, torch.tensor(x).to(kind), torch.tensor(weights).to(kind)

@@ -334,7 +334,7 @@ def test_ranks_and_stages_give_the_model_of_one_process(settings, tune, tmp_path
 def test_weights_of_16_bits_train_on_a_gpus_paths_and_without_being_packed(tune, monkeypatch):
     changes = {"train.precision": "float32", "optimizer.name": "sgd", "optimizer.lr": 0.05}
     packed = tune("llama", "lora", changes)
-    monkeypatch.setattr("seqloom.kernels.cpu.products._MOST_FIXED", 0)
+    monkeypatch.setattr("seqloom.kernels.cpu.products.LARGE", 0)
     monkeypatch.setattr("seqloom.kernels.cpu.products._STRIP_WEIGHTS", 1)
     assert_close(weights(tune("llama", "lora", changes, "strips")), weights(packed))
     monkeypatch.setattr(Fused, "_compiled", property(lambda fused: fused.plain))

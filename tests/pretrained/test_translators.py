@@ -6,11 +6,14 @@ from functools import cache
 
 import pytest
 from corpora import sentences, write_lines
+from pretend import pretend_devices
 from published_translation import KINDS, LANGUAGES, publish_translator, stock_scores
-from support import assert_same_run, opened, stop_at
+from support import EXACT, assert_same_run, opened, stop_at
 
 import seqloom
 from seqloom import InputError
+from seqloom.kernels.devices import cpu_as_gpu
+from seqloom.kernels.gpu.fusion import Fused
 
 LINES = sentences(6, 7)
 PAIRS = [(line, line[::-1]) for line in [*LINES, " ".join(LINES)]]
@@ -95,6 +98,15 @@ def test_a_resume_gives_the_same_bits_with_the_start_gone(kind, way, tune, start
     shutil.rmtree(copy)
     assert_same_run(seqloom.resume(tmp_path / "stopped"), whole)
     assert whole.valid["loss"] < whole.start["loss"]
+
+
+@pytest.mark.parametrize("kind", ["t5", "marian", "nllb"])
+def test_another_device_gives_the_same_run(kind, tune, monkeypatch):
+    changes = EXACT | {"train.steps": 2}
+    monkeypatch.setattr(Fused, "_compiled", property(lambda fused: fused.plain))
+    with pretend_devices(), cpu_as_gpu():
+        there = tune(kind, changes | {"train.device": "cpu:1"}, "there")
+    assert_same_run(there, tune(kind, changes), 1e-6)
 
 
 @every_kind

@@ -40,7 +40,9 @@ def test_each_tasks_first_commands_run(page, data, tmp_path, monkeypatch, cli):
     for name, stand_in in STAND_INS.items():
         (shutil.copytree if Path(stand_in).is_dir() else shutil.copy)(stand_in, name)
     write_lines(Path("masked.txt"), ["the [MASK] runs"])
-    block = re.search(r"```sh\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)[1]
+    block = re.search(r"```sh\n(.*?)```", (ROOT / f"docs/tasks/{page}.md").read_text(), re.DOTALL)[
+        1
+    ]
     block = re.sub(r" train.init_from=\S+ \\\n", "", block)  # that would download a model
     block = block.replace("train whisper", "train whisper train.init_from=whisper")
     for line in filter(
@@ -89,7 +91,7 @@ def test_the_reference_of_settings_is_current():
 
 
 @pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda page: page.name
 )
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^):#]+)(?:#([^)]+))?\)", page.read_text()):

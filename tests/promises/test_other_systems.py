@@ -109,6 +109,7 @@ def test_training_needs_nothing_that_only_linux_has(train, trained, monkeypatch,
     monkeypatch.setattr(machine, "_CGROUP", tmp_path / "nothing")
     monkeypatch.setattr(platform, "libc_ver", lambda: ("", ""))
     machine.keep_freed_memory.__wrapped__()
+    assert machine._quota_of_cores.__wrapped__() >= os.cpu_count()
     assert machine.usable_threads() == 1
     assert machine.memory_of(torch.device("cpu")) == psutil.virtual_memory().total
     assert_same_run(train("word-lm"), wanted)

@@ -102,7 +102,7 @@ def test_int8_samples_and_transcribes_alike(task, trained, data):
 
     exact, lowered = in_both_precisions(trained(task))
     assert answer(lowered) == answer(exact)
-    assert {packed.precision for packed in lowered._arithmetic.packed.values()} == {Precision.INT8}
+    assert {packed.precision for packed in lowered._arithmetic.kept.values()} == {Precision.INT8}
 
 
 @pytest.mark.parametrize("task", ["word-lm", "text-lm", "transformer", "acoustic"])

@@ -114,7 +114,6 @@ class PrefixTree:
     """
 
     def __init__(self, ids: Ids, layout: RowMajor) -> None:
-        self.layout = layout
         self.nodes = np.empty(len(ids), np.int64)
         sequences = np.split(ids, layout.offsets[1:-1])
         numbers = np.split(self.nodes, layout.offsets[1:-1])

@@ -65,6 +65,7 @@ class Embedding(nn.Module):
     def forward(self, ids: Ids) -> Tensor:
         """Map (positions,) to (positions, width)."""
         vectors = F.embedding(to_device(ids, self.weight.device), self.weight)
+        vectors = vectors.float() if vectors.itemsize == 2 else vectors  # frozen ones may be so
         return dropout(vectors, self.dropout, self.training)
 
 

@@ -4,11 +4,11 @@ Sharing every small operation among threads gains little, and collapses when ano
 takes a core, since all of them wait for the slowest. Lanes meet only a few times in an update.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextvars import copy_context
 from itertools import count
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import torch
 
@@ -63,3 +63,10 @@ class Lanes:
         futures = [self._pool.submit(copy_context().run, run, item) for item in items]
         wait(futures)
         return [future.result() for future in futures]
+
+    def map_batches(self, run: Callable[[Any], Iterable[R]], batches: Sequence[Any]) -> list[R]:
+        """Run batches of the numbers from 0 up, and return each number's result in that order."""
+        results: dict[int, R] = {}
+        for items, found in zip(batches, self.map(run, batches), strict=True):
+            results.update(zip(items, found, strict=True))
+        return [results[item] for item in range(len(results))]

@@ -4,6 +4,7 @@ import ctypes
 import math
 import os
 import platform
+import sys
 from collections.abc import Collection
 from contextlib import AbstractContextManager, suppress
 from functools import cache
@@ -59,13 +60,18 @@ def usable_threads() -> int:
     """Count this rank's share of the cores that affinity, a container and PyTorch allow."""
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    return max(min(min(cores, _quota_of_cores()) // local_ranks(), torch.get_num_threads()), 1)
+
+
+@cache
+def _quota_of_cores() -> int:
     for files in ("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"):
         with suppress(OSError, ValueError):
             text = " ".join((_CGROUP / file).read_text() for file in files)
             quota, period = map(int, text.split())
             if quota > 0:
-                cores = min(cores, math.ceil(quota / period))
-    return max(min(cores // local_ranks(), torch.get_num_threads()), 1)
+                return math.ceil(quota / period)
+    return sys.maxsize
 
 
 def memory_of(device: torch.device) -> int:

@@ -10,7 +10,9 @@ import torch
 from torch import nn
 
 from seqloom.errors import InputError
+from seqloom.nn.layers import Embedding
 from seqloom.parallel.machine import memory_of
+from seqloom.pretrained.adapters import LoRA
 from seqloom.settings.schema import Flat
 
 _RATE_TIMES_SIZE = 0.4
@@ -19,7 +21,7 @@ _LORA_GAIN = 10
 HIGHEST_RATE = 0.004
 """It suits weights that start from nothing, such as a new output layer."""
 
-_LARGE_EMBEDDING = 4_000_000
+_MANY_WEIGHTS = 4_000_000
 _LARGE_BODY = 30_000_000
 _BYTES_TO_TUNE = 32
 """For each weight: itself, a gradient in each lane, two moments, and the best so far."""
@@ -68,11 +70,19 @@ def tuning_for(
     batch: Flat = {"batch.tokens": large_batch} if shape.body > _LARGE_BODY else {}
     return batch | {
         "train.tune": tune,
-        "train.freeze_words": shape.words > _LARGE_EMBEDDING,
+        "train.freeze_words": shape.words > _MANY_WEIGHTS,
         "optimizer.name": "adamw",
         "optimizer.lr": lr,
         "optimizer.weight_decay": 0.01,
     }
+
+
+def narrow_frozen(model: nn.Module) -> None:
+    """Round to 16 bits the frozen weights of our own layers, if they are many."""
+    layers = [x for x in model.modules() if isinstance(x, Embedding | LoRA)]
+    frozen = [layer.weight for layer in layers if not layer.weight.requires_grad]
+    for weight in frozen if sum(x.numel() for x in frozen) > _MANY_WEIGHTS else ():
+        weight.data = weight.data.half()
 
 
 def require_room_to_tune(model: nn.Module) -> None:

@@ -227,8 +227,9 @@ class Builder(ABC, Generic[S, A, M]):
 
     @property
     def training_copies(self) -> int:
-        """Training holds the weights, their gradients and two moments."""
-        return 4
+        """Training holds the weights, their gradients and two moments. Where `train.tune` says
+        what is trained, `add_adapters` counts those."""
+        return 4 if getattr(self.settings.train, "tune", "auto") == "auto" else 1
 
     @property
     def training_paths(self) -> list[str]:

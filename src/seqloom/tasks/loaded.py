@@ -51,7 +51,8 @@ def inference(
     model: nn.Module, arithmetic: Arithmetic | None = None, divide: bool = True
 ) -> Iterator[Lanes]:
     """Turn off dropout and gradients, and yield the lanes to run the model in."""
-    model.eval()
+    if model.training:  # going through its modules takes a tenth of a short text's time
+        model.eval()
     lanes = Lanes(divide=divide and next(model.parameters()).is_cpu, most=_MOST_LANES)
     with torch.no_grad(), lanes, (arithmetic or Arithmetic()).in_use():
         yield lanes
@@ -82,11 +83,7 @@ def map_batched(
     `run` is given the numbers of a batch's examples, and returns their results.
     """
     one_lanes_share = -(-len(lengths) // lanes.count)
-    batches = similar_lengths(lengths, min(size, one_lanes_share), positions)
-    results: dict[int, R] = {}
-    for items, batch_results in zip(batches, lanes.map(run, batches), strict=True):
-        results.update(zip(items, batch_results, strict=True))
-    return [results[item] for item in range(len(lengths))]
+    return lanes.map_batches(run, similar_lengths(lengths, min(size, one_lanes_share), positions))
 
 
 def normalise_lines(lines: Iterable[str]) -> list[str]:

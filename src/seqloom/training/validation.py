@@ -134,7 +134,7 @@ class Validator:
                 self._run.write_output(f"{name}.txt", text)
             return decoded.metrics
 
-        metrics = summed or summed_metrics(self._task, self._engine, dataset)
+        metrics = summed_metrics(self._task, self._engine, dataset) if summed is None else summed
         if not math.isfinite(float(metrics.get("loss", 0))):
             return metrics
         with self._engine.gathered(), torch.no_grad():

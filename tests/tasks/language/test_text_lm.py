@@ -87,7 +87,7 @@ def test_windows_predict_each_token_once_and_stay_in_their_document(lengths, con
     if training:
         windows = Windows.adjoining(documents, context, np.random.default_rng(0))
     else:
-        windows = Windows.overlapping(documents, context)
+        windows = Windows.overlapping(documents, context, 0)
     ids = np.arange(documents[-1])
     assert windows.batch(np.arange(len(windows.starts)), ids, 0).targets.tolist() == ids.tolist()
     assert 1 <= windows.lengths.min() <= windows.lengths.max() <= context

@@ -21,7 +21,7 @@ from seqloom.kernels.cpu.gating import gate
 from seqloom.kernels.cpu.kernel import each_block, helper, tanh
 from seqloom.kernels.cpu.norm import normalise
 from seqloom.kernels.cpu.products import Precision
-from seqloom.kernels.cpu.products.blocks import by_packed, in_huge_pages, pack_columns
+from seqloom.kernels.cpu.products.blocks import add_bias, by_packed, in_huge_pages, pack_columns
 from seqloom.kernels.cpu.products.instructions import PANEL_WIDTH
 from seqloom.kernels.cpu.products.threads import in_threads
 from seqloom.kernels.cpu.products.tiles import micro_kernel
@@ -172,13 +172,6 @@ def _multiply(
     by_packed(out[rows, columns], added, x[rows], panels[some], precision, kernel, rectify, False)
 
 
-@helper
-def _add_bias(x: Any, bias: Any) -> None:
-    for r in range(len(x)):
-        for u in each_block(x):
-            x[r, u] += bias[0, u]
-
-
 @jit(counts_references=False)
 def _keep(shape: Any, head_norms: Any, work: Any, cache: Any, rows: slice) -> None:
     """Turn the queries and the keys, and write the keys and the values to the cache."""
@@ -245,7 +238,7 @@ def _claim_tasks(
             second = int(phase == _SECOND_NORM)
             norm = norms[0][layer, second]
             normalise(work.normalised[rows], x[rows], norm, shape.centres, shape.epsilon)
-            _add_bias(x[rows], biases[1 + 2 * second][layer])
+            add_bias(x[rows], biases[1 + 2 * second][layer])
         elif phase in (_QKV, _INNER):
             kind, out = (0, work.qkv) if phase == _QKV else (2, work.inner)
             bias, weights = biases[kind][layer], panels[kind][layer]

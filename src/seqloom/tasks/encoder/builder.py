@@ -8,7 +8,13 @@ import torch
 
 from seqloom.pretrained.adapters import add_lora
 from seqloom.pretrained.stock import runs_packed
-from seqloom.pretrained.tuning import Shape, is_english, require_room_to_tune, tuning_for
+from seqloom.pretrained.tuning import (
+    Shape,
+    is_english,
+    narrow_frozen,
+    require_room_to_tune,
+    tuning_for,
+)
 from seqloom.runs.weights import inherit, weights_of
 from seqloom.settings.schema import Flat
 from seqloom.tasks.builder import Bundle, C, TextBuilder, extend_tokenizer
@@ -76,11 +82,9 @@ class EncoderBuilder(TextBuilder[S, A, M, C], Generic[S, A, M, C]):
         settings = self.settings
         for part in model.parts if settings.train.tune == "lora" else ():
             add_lora(model.get_submodule(part), settings.lora.rank, settings.train.seed)
+        if settings.train.precision not in ("float32", "float64"):
+            narrow_frozen(model)
         require_room_to_tune(model)
-
-    @property
-    def training_copies(self) -> int:
-        return 1 if self.settings.train.init_from else super().training_copies
 
     def suggest_start(self) -> str:
         """A large start is behind a small one until it has had enough updates."""

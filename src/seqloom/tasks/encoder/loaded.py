@@ -1,6 +1,7 @@
 """What every loaded model with an encoder can do: turn texts into vectors."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from seqloom.errors import first_few, log
 from seqloom.kernels.cpu.products import Arithmetic
 from seqloom.tasks.builder import A, Bundle, M, S
 from seqloom.tasks.encoder.model import SequenceBatch, marked, shortened
+from seqloom.tasks.encoder.pooling import Pooling
 from seqloom.tasks.loaded import LoadedModel, inference, map_batched, normalise_lines
 
 R = TypeVar("R")
@@ -22,7 +24,7 @@ class LoadedEncoder(LoadedModel[S, A, M]):
     def embed(self, lines: Iterable[str], *, first_line: int = 1) -> NDArray[np.float32]:
         """Return a vector of length 1 for each line, as (lines, width)."""
         bundle: Bundle = self._bundle
-        pooling = bundle.assets.pooling()
+        pooling = self._pooling
         prompt = pooling.prompt_named(bundle.settings.decode.prompt)
         texts = [[pooling.prompted(prompt, line)] for line in normalise_lines(lines)]
         skipped = pooling.skipped(prompt, bundle.assets.tokenizer)
@@ -38,6 +40,11 @@ class LoadedEncoder(LoadedModel[S, A, M]):
         return np.array(vectors, np.float32).reshape(
             len(texts), min(pooling.dimensions or width, width)
         )
+
+    @cached_property
+    def _pooling(self) -> Pooling:
+        bundle: Bundle = self._bundle
+        return bundle.assets.pooling()
 
     def _answering(self) -> Arithmetic:
         bundle: Bundle = self._bundle
@@ -71,5 +78,5 @@ def run_encoder(
         return read(SequenceBatch.of([sequences[item] for item in items]))
 
     lengths = list(map(len, sequences))
-    with inference(bundle.model, arithmetic) as lanes:
+    with inference(bundle.model, arithmetic, divide=len(sequences) > 1) as lanes:
         return map_batched(run, lengths, bundle.settings.batch.eval_size, lanes, _POSITIONS)

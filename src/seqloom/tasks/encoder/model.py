@@ -1,6 +1,6 @@
 """BERT's encoder (Devlin et al., 2019), which every task of this family puts its heads on."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -13,6 +13,9 @@ from torch.nn import functional as F
 from seqloom.data.dataset import Batch
 from seqloom.data.layout import Ids, Indices, RowMajor
 from seqloom.kernels.cpu.dropout import dropout
+from seqloom.kernels.cpu.kernel import compiles
+from seqloom.kernels.cpu.products import is_frozen, made_once
+from seqloom.kernels.cpu.simd import VECTOR_WIDTH
 from seqloom.kernels.devices import take
 from seqloom.nn.layers import Embedding, initialise, normal_matrix
 from seqloom.nn.positions import sinusoids
@@ -96,14 +99,27 @@ class BertEncoder(nn.Module):
 
     def forward(self, batch: SequenceBatch) -> Tensor:
         """Return the last layer's output, as (positions, width)."""
-        return through_layers(self.encoder, self.embeddings(batch), batch.layout)
+        x = self.embeddings(batch)
+        if compiled := self._compiled(x):
+            return compiled(x, batch.layout, None)
+        return through_layers(self.encoder, x, batch.layout)
 
     def output_at(self, batch: SequenceBatch, places: Indices) -> Tensor:
         """Return those rows of what `forward` gives. The last block works on no others."""
+        x = self.embeddings(batch)
+        if compiled := self._compiled(x):
+            return compiled(x, batch.layout, places)
         layers: list[Any] = list(self.encoder)
-        before = [*layers[:-1], layers[-1].attention]
-        x = through_layers(before, self.embeddings(batch), batch.layout)
+        x = through_layers([*layers[:-1], layers[-1].attention], x, batch.layout)
         return layers[-1].feed_forward(take(x, places))
+
+    def _compiled(self, x: Tensor) -> Callable[..., Tensor] | None:
+        heads = self.shape.heads
+        if not (is_frozen() and compiles(x)) or x.shape[1] // heads % VECTOR_WIDTH:
+            return None
+        from seqloom.kernels.cpu.encoder_stack import CompiledEncoder  # importing it compiles it
+
+        return made_once(self, lambda: CompiledEncoder(self.encoder, heads))
 
     def stages(self) -> Stages:
         def encode(layer: nn.Module, batch: SequenceBatch, x: Tensor) -> Tensor:

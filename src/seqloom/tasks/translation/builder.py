@@ -171,10 +171,6 @@ class TranslationBuilder(
                 layer.requires_grad_(False)
         require_room_to_tune(model)
 
-    @property
-    def training_copies(self) -> int:
-        return 1 if self.settings.train.init_from else super().training_copies
-
     @cached_property
     def split(self) -> Split | None:
         """Every correction is to be learned."""

@@ -4,11 +4,11 @@ The choice follows from the device, the instruction set and the shape, and never
 results repeat. No flag of PyTorch's is read or changed, but for autocast.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from threading import Lock
-from typing import Any
+from threading import RLock
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -26,6 +26,7 @@ from seqloom.kernels.cpu.products.instructions import (
 from seqloom.kernels.cpu.products.threads import multiply, multiply_by_packed, multiply_stacks
 
 __all__ = [
+    "LARGE",
     "Arithmetic",
     "Packed",
     "Precision",
@@ -34,15 +35,20 @@ __all__ = [
     "fastest_precision",
     "input_gradient",
     "instruction_set",
+    "is_frozen",
+    "made_once",
     "matmul",
     "matmul_stacks",
     "pack",
     "weight_gradient",
 ]
 
+T = TypeVar("T")
+
 _FEWEST_ROWS = 8  # with fewer, packing the other matrix costs more than it saves
 _STRIP_WEIGHTS = 2**21
-_MOST_FIXED = 550_000_000  # each would be packed both ways, beside itself
+LARGE = 550_000_000
+"""A model of more weights must spare the memory, and cannot keep them packed both ways."""
 
 
 class Arithmetic:
@@ -61,8 +67,8 @@ class Arithmetic:
     ) -> None:
         self.precision = precision
         self.frozen = frozen
-        self.fixed = set(fixed if sum(map(Tensor.numel, fixed)) <= _MOST_FIXED else ())
-        self.packed: dict[tuple[Any, ...], Packed] = {}
+        self.fixed = set(fixed if sum(map(Tensor.numel, fixed)) <= LARGE else ())
+        self.kept: dict[Hashable, Any] = {}
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -75,12 +81,25 @@ class Arithmetic:
 
 
 _current = ContextVar("arithmetic", default=Arithmetic())  # noqa: B039 - this one keeps nothing
-_packing = Lock()
+_packing = RLock()
 
 
 def fastest_precision() -> Precision:
     """Return the precision that this CPU trains fastest in."""
     return Precision.BFLOAT16 if "avx512bf16" in FEATURES else Precision.FLOAT32
+
+
+def is_frozen() -> bool:
+    return _current.get().frozen
+
+
+def made_once(key: Hashable, make: Callable[[], T]) -> T:
+    """Keep what is made of weights that do not change, with the arithmetic that is in use."""
+    kept = _current.get().kept
+    with _packing:  # all lanes come to a weight at about the same time
+        if key not in kept:
+            kept[key] = make()
+    return kept[key]
 
 
 def matmul(left: Tensor, right: Tensor) -> Tensor:
@@ -110,19 +129,19 @@ def by_weight(x: Tensor, weight: Tensor, bias: Tensor | None, rectify: bool = Fa
 
     The bias may have a row for each of `x`. A frozen weight may be held in 16 bits.
     """
-    is_frozen = _is_packed_once(x, weight)
-    if not is_frozen and weight.itemsize < x.itemsize:
+    is_kept = _is_packed_once(x, weight)
+    if not is_kept and weight.itemsize < x.itemsize:
         out, strips = x.new_empty((len(x), len(weight))), _strips(weight)
         for some, strip in zip(out.split(len(strips[0]), dim=1), strips, strict=True):
             some.copy_(by_weight(x, strip.to(x.dtype), None))
         out = out if bias is None else out.add_(bias)
         return out.relu_() if rectify else out
-    if not is_frozen and not _suits_micro_kernel(x.shape[0], x, weight):
+    if not is_kept and not _suits_micro_kernel(x.shape[0], x, weight):
         out = _by_library(x, weight.T, bias)
         return out.relu_() if rectify else out
     out = x.new_empty((x.shape[0], weight.shape[0]))
     addend = None if bias is None else np.atleast_2d(bias.numpy(force=True))
-    if is_frozen:
+    if is_kept:
         _by_kept(out, addend, x, weight, rectify)
     else:
         factors = _as_array(x), _as_array(weight)
@@ -167,7 +186,7 @@ def pack(weight: Tensor) -> Any:
     """
     if not compiles(weight):
         return weight
-    return _kept(weight.T) if _current.get().frozen else _packed(weight.T)
+    return _kept(weight.T) if is_frozen() else _packed(weight.T)
 
 
 def add_product(out: Tensor, x: Tensor, weight: Any, step: int) -> None:
@@ -246,12 +265,8 @@ def _packed(columns: Tensor) -> Packed:
 
 
 def _kept(columns: Tensor) -> Packed:
-    arithmetic = _current.get()
     key = (columns.data_ptr(), columns.shape, columns.stride())
-    with _packing:  # all lanes come to a weight at about the same time
-        if key not in arithmetic.packed:
-            arithmetic.packed[key] = _packed(columns)
-    return arithmetic.packed[key]
+    return made_once(key, lambda: _packed(columns))
 
 
 def _unpacked_precision() -> Precision:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from seqloom.kernels.cpu.kernel import helper
+from seqloom.kernels.cpu.kernel import each_block, helper
 from seqloom.kernels.cpu.products.instructions import PANEL_WIDTH, TILE_BLOCKS, Precision
 from seqloom.kernels.cpu.products.lookahead import aim, idle_cursors
 from seqloom.kernels.cpu.products.packing import (
@@ -124,7 +124,21 @@ def by_packed(
 
 
 @helper
-def _even_step(total: int, most: int, unit: int) -> int:
+def by_weights(out: Any, addend: Any, x: Any, weight: Any, rectify: bool) -> None:
+    """Compute `by_packed` for a `Packed`."""
+    by_packed(out, addend, x, weight.panels, weight.precision, weight.kernel, rectify, False)
+
+
+@helper
+def add_bias(x: Any, bias: Any) -> None:
+    """Add one row to all, for a product that is to be added to `x` and so has no bias itself."""
+    for r in range(len(x)):
+        for u in each_block(x):
+            x[r, u] += bias[0, u]
+
+
+@helper
+def even_step(total: int, most: int, unit: int) -> int:
     """Return the multiple of `unit` that cuts `total` into the fewest, most even parts."""
     return divide_up(divide_up(total, divide_up(total, most)), unit) * unit
 
@@ -145,10 +159,10 @@ def by_matrix(
 ) -> None:
     """Set `out` to `addend + x @ columns.T`, packing each block of weights just before its use."""
     rows, depth = x.shape
-    depth_step = _even_step(depth, _BLOCK_DEPTH * precision, 16 * precision)
+    depth_step = even_step(depth, _BLOCK_DEPTH * precision, 16 * precision)
     words = depth_step // precision
     most_columns = _BLOCK_WORDS // words // PANEL_WIDTH * PANEL_WIDTH
-    width_step = _even_step(len(columns), most_columns, PANEL_WIDTH)
+    width_step = even_step(len(columns), most_columns, PANEL_WIDTH)
     weight_words, weight_panels = aligned(width_step * words), aligned(width_step * words)
     input_words = aligned(_BAND_ROWS * words)
     input_rows = aligned(_BAND_ROWS * (words + 16)).reshape(_BAND_ROWS, words + 16)

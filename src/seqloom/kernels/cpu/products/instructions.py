@@ -41,9 +41,8 @@ TILE_ROWS = 6
 TILE_BLOCKS = 4 if "avx512f" in FEATURES else 1
 PANEL_WIDTH = TILE_BLOCKS * VECTOR_WIDTH
 
-INT8_OFFSET = 0 if IS_ARM else 128
-"""What is added to each int8 input. x86 multiplies unsigned inputs, and Arm signed ones."""
-INT8_INPUT_LIMIT = 127
+INT8_LOWEST_INPUT = -128 if IS_ARM else 0
+"""x86 multiplies unsigned inputs, and Arm signed ones."""
 INT8_WEIGHT_LIMIT = 63
 """Weights have seven bits, since AVX2 adds two products in 16. So all CPUs get the same sums."""
 
@@ -87,7 +86,7 @@ def _int8(builder: ir.IRBuilder, *words: ir.Value) -> ir.Value:
     if "dotprod" in FEATURES:
         return _in_parts(builder, _neon, 4, words)
     sums, x, weights = words
-    widen_input = builder.lshr if INT8_OFFSET else builder.ashr
+    widen_input = builder.ashr if INT8_LOWEST_INPUT else builder.lshr
     for shift in 0, 8, 16, 24:
         input_byte = widen_input(builder.shl(x, simd.integers(shift)), simd.integers(24))
         weight_byte = builder.ashr(builder.shl(weights, simd.integers(shift)), simd.integers(24))

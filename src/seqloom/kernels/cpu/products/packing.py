@@ -3,8 +3,9 @@
 A row of n words takes its numbers from places k, n + k, 2n + k and so on, rather than from
 neighbours, so that making them moves nothing between elements. Words are kept in float32 arrays.
 
-In int8 each row of inputs has a scale of its own, which follows its words. So does each column of
-weights, which is followed by what its sums start from and then by its scale.
+In int8 the integers of a row of inputs span that row's own range. Its words are followed by the
+integer that stands for 0, and by its scale. A column of weights is symmetric about 0. It is
+followed by minus its sum, and by its scale.
 """
 
 from typing import Any
@@ -16,8 +17,7 @@ from numba.extending import intrinsic
 from seqloom.kernels.cpu import simd
 from seqloom.kernels.cpu.kernel import each_block, helper, highest, larger
 from seqloom.kernels.cpu.products.instructions import (
-    INT8_INPUT_LIMIT,
-    INT8_OFFSET,
+    INT8_LOWEST_INPUT,
     INT8_WEIGHT_LIMIT,
     PANEL_WIDTH,
 )
@@ -26,6 +26,7 @@ from seqloom.kernels.numba_internals import jit
 
 MATRIX = "f4[:, :]"
 """In a signature, this takes any strides, so that one compilation serves all."""
+_STEPS = 254  # of a byte's 255, since rounding the zero to an integer may take one
 
 
 @helper
@@ -95,38 +96,41 @@ def as_bfloat16(memory: Any, x: Any) -> Any:
     return words.T
 
 
-@jit(f"void({MATRIX}, {MATRIX}, i8, i8)")
-def as_int8(words: Any, x: Any, limit: int, offset: int) -> None:
-    """Write each contiguous row of `x` as words of integers up to `limit`, and its scale last."""
+@jit(f"void({MATRIX}, {MATRIX}, b1)", error_model="numpy", counts_references=False)
+def _as_int8(words: Any, x: Any, are_weights: bool) -> None:
+    """Write each contiguous row of `x` as words of integers, and then its zero and its scale."""
     count = divide_up(x.shape[1], 4)
     quarters = x[:, :count], x[:, count : 2 * count], x[:, 2 * count : 3 * count], x[:, 3 * count :]
     integers = words[:, :count]
     for r in range(len(x)):
-        peak: Any = 1e-30
+        highs: Any = 1e-30
+        lows: Any = 0.0
         for u in each_block(x):
-            peak = larger(larger(x[r, u], 0 - x[r, u]), peak)
-        peak = highest(peak)
-        factor = limit / peak
+            highs, lows = larger(x[r, u], highs), larger(0 - x[r, u], lows)
+        above, below = first_element(highest(highs)), first_element(highest(lows))
+        scale = max(above, below) / INT8_WEIGHT_LIMIT if are_weights else (above + below) / _STEPS
+        zero = 0.0 if are_weights else np.ceil(below / scale) + INT8_LOWEST_INPUT
+        factor = 1 / scale
         for u in each_block(integers):
             word: Any = 0.0
             for quarter in quarters:
-                word = _shift_in_byte(word, quarter[r, u] * factor + offset)
+                word = _shift_in_byte(word, quarter[r, u] * factor + zero)
             integers[r, u] = word
-        words[r, -1] = first_element(peak) / limit
+        words[r, -2], words[r, -1] = zero, scale
 
 
 @helper
 def int8_inputs(x: Any) -> Any:
-    words = np.empty((len(x), divide_up(x.shape[1], 4) + 1), np.float32)
-    as_int8(words, x, INT8_INPUT_LIMIT, INT8_OFFSET)
+    words = np.empty((len(x), divide_up(x.shape[1], 4) + 2), np.float32)
+    _as_int8(words, x, False)
     return words
 
 
 def int8_weights(columns: Any) -> Any:
     """Return each column of weights, given as a contiguous row, as words."""
     words = np.empty((len(columns), -(-columns.shape[1] // 4) + 2), np.float32)
-    as_int8(words, columns, INT8_WEIGHT_LIMIT, 0)
-    words.view(np.int32)[:, -2] = -INT8_OFFSET * words.view(np.int8)[:, :-8].sum(axis=1)
+    _as_int8(words, columns, True)
+    words.view(np.int32)[:, -2] = -words.view(np.int8)[:, :-8].sum(axis=1)
     return words
 
 

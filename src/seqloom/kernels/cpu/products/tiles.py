@@ -190,10 +190,21 @@ class _Tile:
 
         is_int8 = self.precision == Precision.INT8  # `packing` tells what follows its words
         weights_end = self._moved(weights, given.depth, given.weight_step)
-        starts = weights_at(weights_end) if is_int8 else [simd.constant(0.0)] * blocks
+        input_ends = [self._moved(start, given.depth, given.x_step) for start in inputs]
+
+        def starts_of(input_end: ir.Value) -> list[ir.Value]:
+            if not is_int8:
+                return [simd.constant(0.0)] * blocks
+            zero = builder.fptosi(input_at(input_end), INTEGERS)
+            minus_sums = (builder.bitcast(x, INTEGERS) for x in weights_at(weights_end))
+            return [builder.bitcast(builder.mul(zero, x), FLOATS) for x in minus_sums]
+
         next_weights = cgutils.alloca_once_value(builder, weights)
         next_offset = cgutils.alloca_once_value(builder, _INDEX(0))
-        sums = [[cgutils.alloca_once_value(builder, start) for start in starts] for _ in inputs]
+        sums = [
+            [cgutils.alloca_once_value(builder, start) for start in starts_of(x)]
+            for x in input_ends
+        ]
         stretches = cgutils.for_range_slice(builder, _INDEX(0), given.depth, _INDEX(_STRETCH))
         with stretches as (first, number):
             # Ask for the tile's own place a few rows at a time, and for what the caller needs next.
@@ -217,7 +228,7 @@ class _Tile:
             return builder.fmul(builder.fmul(number, row_scale), column_scale)
 
         column_scales = weights_at(builder.add(weights_end, given.weight_step))
-        offset = builder.load(next_offset)
+        offset = builder.add(builder.load(next_offset), given.x_step)
         return [
             [
                 scaled(total, input_at(builder.add(start, offset)), scale)

@@ -39,11 +39,7 @@ class Answerer:
             return self.answer([prompts[x] for x in items], [limits[x] for x in items])
 
         size = min(size, -(-len(prompts) // lanes.count))
-        batches = list(self._batches(prompts, limits, size))
-        answers: dict[int, Answer] = {}
-        for items, found in zip(batches, lanes.map(run, batches), strict=True):
-            answers.update(zip(items, found, strict=True))
-        return [answers[item] for item in range(len(prompts))]
+        return lanes.map_batches(run, list(self._batches(prompts, limits, size)))
 
     def answer(
         self,

@@ -161,10 +161,6 @@ class TextLMBuilder(LanguageBuilder[TextSettings]):
     def make_task(self, model: TextModel, assets: Any) -> TextTask:
         return TextTask(model, self.settings)
 
-    @property
-    def training_copies(self) -> int:
-        return 1 if self.settings.train.init_from else super().training_copies
-
     def inherit(self, bundle: Bundle, source: Bundle) -> None:
         if isinstance(source.assets, PublishedTokenizer) and self.settings.train.tune == "lora":
             for weight in source.model.parameters() if is_large(source.assets.architecture) else ():

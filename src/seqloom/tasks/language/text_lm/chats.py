@@ -13,7 +13,7 @@ from seqloom.data.corpora import FilePart, TextCorpora
 from seqloom.data.dataset import Dataset
 from seqloom.data.layout import Indices, Ints, Lengths, RowMajor, Rows
 from seqloom.data.plans import ITEM
-from seqloom.data.sequences import Sequences, chunks, open_writer, with_progress
+from seqloom.data.sequences import Sequences, open_writer, with_progress
 from seqloom.errors import InputError, log, refuse
 from seqloom.formats.chats import ASSISTANT, Chat, read_chats
 from seqloom.formats.folders import find_files
@@ -82,18 +82,17 @@ class EncodedChats:
         chats = enumerate(with_progress(self.corpora.examples(), f"Reading {self.corpora.label}"))
         problems = []
         with open_writer(folder / "tokens") as tokens, open_writer(folder / "facts") as facts:
-            for chunk in chunks(chats):
-                for item, chat in chunk:
-                    try:
-                        ids, learned, is_whole = self.tokenizer.encode_chat(chat, self.limit)
-                    except InputError as error:
-                        problems.append(f"{self.corpora.index.name(item)}: {error}")
-                        refuse(problems if len(problems) > 20 else ())
-                        continue
-                    answers = [x.content for x in chat[1:] if x.role == ASSISTANT]
-                    kept = answers[: np.count_nonzero(np.diff(learned.astype(int)) == 1)]
-                    tokens.append(np.column_stack([ids, learned]))
-                    facts.extend([[is_whole, sum(len(x.encode()) + 1 for x in kept)]])
+            for item, chat in chats:
+                try:
+                    ids, learned, is_whole = self.tokenizer.encode_chat(chat, self.limit)
+                except InputError as error:
+                    problems.append(f"{self.corpora.index.name(item)}: {error}")
+                    refuse(problems if len(problems) > 20 else ())
+                    continue
+                answers = [x.content for x in chat[1:] if x.role == ASSISTANT]
+                kept = answers[: np.count_nonzero(np.diff(learned.astype(int)) == 1)]
+                tokens.append(np.column_stack([ids, learned]))
+                facts.extend([[is_whole, sum(len(x.encode()) + 1 for x in kept)]])
         refuse(problems)
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from torch import Tensor
 
 from seqloom.files import json_line
+from seqloom.kernels.cpu.products import LARGE
 from seqloom.kernels.devices import take
 from seqloom.kernels.loss import Loss
 from seqloom.nn.stages import State
@@ -19,7 +20,6 @@ from seqloom.tasks.language.text import loss_by_counts, unigram_loss
 from seqloom.tasks.language.text_lm.answering import Answerer
 from seqloom.tasks.language.text_lm.chats import Chats
 from seqloom.tasks.language.text_lm.model import TextModel
-from seqloom.tasks.language.text_lm.published.tuning import LARGE
 from seqloom.tasks.language.text_lm.reading import stack_of
 from seqloom.tasks.language.text_lm.windows import PackedText, WindowBatch
 from seqloom.tasks.loaded import decoding_arithmetic

@@ -48,8 +48,8 @@ class Windows:
         return cls(owners, firsts, firsts, ends)
 
     @classmethod
-    def overlapping(cls, documents: Offsets, context: int, overlap: int = 0) -> Self:
-        """Cut them so that a token is predicted from that many, or by default half a context."""
+    def overlapping(cls, documents: Offsets, context: int, overlap: int) -> Self:
+        """Cut them so that a token is predicted from that many, or with 0 from half a context."""
         stride = context - overlap if overlap else context // 2
         owners, firsts, ends = _cut(documents, np.full(len(documents) - 1, context), stride)
         return cls(owners, np.maximum(firsts + stride - context, documents[owners]), firsts, ends)

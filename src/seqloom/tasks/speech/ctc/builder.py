@@ -178,10 +178,6 @@ class CTCBuilder(RecognitionBuilder[CTCSettings, CTCAssets, CTCModel]):
             return _START
         return "openai/whisper-small in the recipe whisper"
 
-    @property
-    def training_copies(self) -> int:
-        return 1 if self.settings.model.encoder == "wav2vec2" else super().training_copies
-
     def _transcripts(self, corpus: TranscribedCorpus) -> list[str]:
         return [corpus.clips[item].text for item in self.training_items]
 

@@ -51,8 +51,7 @@ class WhisperBuilder(RecognitionBuilder[WhisperSettings, WhisperAssets, Whisper]
     @classmethod
     def implied_by(cls, source: Bundle, chosen: Flat) -> Flat:
         shape = shape_of(source.settings.model, source.assets.generation.tokens)
-        implied = tuning_for(shape, chosen, large_batch=3000)
-        return implied | {"optimizer.lr": implied["optimizer.lr"] / 2}  # or it forgets too much
+        return tuning_for(shape, chosen, large_batch=3000, gain=0.5)  # or it forgets too much
 
     def learn_assets(self) -> WhisperAssets:
         raise InputError("whisper needs a start, such as train.init_from=openai/whisper-tiny")
@@ -137,10 +136,6 @@ class WhisperBuilder(RecognitionBuilder[WhisperSettings, WhisperAssets, Whisper]
         if self.settings.train.tune == "lora":
             add_lora(model, self.settings.lora.rank, self.settings.train.seed)
         require_room_to_tune(model)
-
-    @property
-    def training_copies(self) -> int:
-        return 1
 
     def _detect_language(self, source: Bundle) -> str:
         """Listen to a few windows, each of utterances from all through the corpus."""

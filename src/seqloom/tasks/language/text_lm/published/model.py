@@ -7,6 +7,7 @@ the weights to those of transformers, whose modules are the reference.
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -59,8 +60,7 @@ class PublishedModel(TextModel):
         return take(self.norm(x), tree.nodes)
 
     def embed(self, ids: Ids, times: Indices) -> Tensor:
-        exact = next(self.norm.parameters()).dtype
-        x = self.embedding(ids).to(exact)
+        x = self.embedding(ids)
         x = x + self.positions(times) if self.positions else x
         return dropout(x, self.shape.dropout, self.training)
 
@@ -104,7 +104,7 @@ class GroupedAttention(Attention):
         return torch.cat([q, k, v], dim=1)
 
     def forward(self, x: Tensor, layout: RowMajor, tree: PrefixTree | None) -> Tensor:
-        places = tree.nodes if tree else layout.offsets[layout.rows] + layout.times
+        places = tree.nodes if tree else np.arange(len(x))
         qkv = spread(self.projected(x), places, layout.times, self.shape.heads, self.wavelengths)
         mixed = self.attend([qkv], layout, layout, causal=True)
         return self.add_branch(x, take(mixed, tree.firsts) if tree else mixed)

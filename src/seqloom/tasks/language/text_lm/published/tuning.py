@@ -1,12 +1,11 @@
 """How a published language model is fine-tuned."""
 
+from seqloom.kernels.cpu.products import LARGE
 from seqloom.pretrained.tuning import tuning_for
 from seqloom.settings.schema import Flat
 from seqloom.tasks.language.text_lm.published.architecture import Architecture
 
 CONTEXT = 1024
-LARGE = 550_000_000
-"""A model of more weights needs sparing use of the memory."""
 
 _WINDOW = 512  # of raw text. Attention costs a third of the products there
 _GAIN = 5  # over the rate of an encoder

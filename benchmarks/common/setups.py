@@ -12,21 +12,20 @@ from typing import Any, Self
 
 import numpy as np
 import soundfile
+from corpora import RATE, TINY, tiny, write_all, write_kaldi_folder, write_lines
+from published_speech import publish_whisper
 
 from seqloom.api.configuring import NewRun, read_recipe
+from seqloom.api.starting import FineTuning
 from seqloom.data.dataset import Splits
 from seqloom.parallel.world import World
 from seqloom.pretrained.published import Origin
 from seqloom.pretrained.stock import complete_config, library
 from seqloom.runs.folder import RunFolder
-from seqloom.tasks.builder import Builder
+from seqloom.tasks.builder import Builder, Bundle
 from seqloom.training.launch import open_engine
 from seqloom.training.task import Task
 from seqloom.training.trainer import Trainer
-
-sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
-from corpora import RATE, TINY, tiny, write_all, write_kaldi_folder, write_lines
-from published_speech import publish_whisper
 
 __all__ = ["TASKS", "Setup", "full_size", "tiny", "write_all", "write_full_size"]
 
@@ -61,14 +60,19 @@ _FULL_SIZE = {
     "tag": _ENCODER,
     "embed": _ENCODER,
 }
+_TUNED_BATCHES = {"ctc": 12_000, "transformer": 4096, "text-lm": 4096}
+_LANGUAGES = {"data.source": "en", "data.target": "de", "batch.mixed": False}
 
 
 def full_size(task: str, data: Path) -> dict[str, Any]:
     """Overrides for the task's own recipe, on what `write_full_size` has written."""
-    pattern, _ = TINY[task]
-    paths = {f"data.{split}": str(data / pattern.format(split)) for split in ("train", "valid")}
     start = {"train.init_from": str(data / "whisper")} if task == "whisper" else {}
-    return _FULL_SIZE[task] | paths | start
+    return _FULL_SIZE[task] | _paths(task, data) | start
+
+
+def _paths(task: str, data: Path) -> dict[str, str]:
+    pattern, _ = TINY[task]
+    return {f"data.{split}": str(data / pattern.format(split)) for split in ("train", "valid")}
 
 
 def write_full_size(folder: Path) -> Path:
@@ -110,6 +114,7 @@ class Setup:
     builder: Builder
     assets: Any
     splits: Splits
+    source: Bundle | None = None
     most_batches: int = sys.maxsize
 
     @classmethod
@@ -117,7 +122,7 @@ class Setup:
         new = NewRun(read_recipe(recipe), overrides)
         builder = new.builder({})
         assets = new.assets(builder)
-        return cls(builder, assets, builder.read_splits(assets))
+        return cls(builder, assets, builder.read_splits(assets), new.take_source())
 
     @classmethod
     def of(cls, task: str, overrides: dict[str, Any]) -> Self:
@@ -125,6 +130,13 @@ class Setup:
         shared = {"optimizer.name": "adamw", "optimizer.lr": 0.0003, "train.threads": 1}
         setup = cls.read(task, overrides | shared | {"train.steps": 10**9})
         return replace(setup, most_batches=BATCHES)
+
+    @classmethod
+    def tuning(cls, task: str, data: Path, start: Path, is_small: bool) -> Self:
+        """Train all of a published model, which has its own shape and vocabulary."""
+        given = {"train.init_from": str(start), "train.tune": "all"} | _paths(task, data)
+        given |= _LANGUAGES if task == "transformer" else {}
+        return cls.of(task, given | ({} if is_small else {"batch.tokens": _TUNED_BATCHES[task]}))
 
     def as_published(self, architecture: str, changes: dict[str, Any]) -> Self:
         """Take the stock module of that architecture, at its base size but for those changes."""
@@ -138,7 +150,9 @@ class Setup:
 
     def task(self) -> Task:
         bundle = self.builder.build(self.assets)
-        if getattr(self.assets, "config", None):  # a stock module's weights are left unset
+        if self.source:
+            FineTuning(bundle, self.source)
+        elif getattr(self.assets, "config", None):  # a stock module's weights are left unset
             for name, weight in bundle.model.body.named_parameters():
                 if weight.dim() > 1:
                     weight.data.normal_(std=0.02)

@@ -6,10 +6,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
-from places import KEPT, data, multi30k
-from setups import Setup
-
 import seqloom
+from common.places import KEPT, data, multi30k
+from common.setups import Setup
 from seqloom.api.loading import export_model
 from seqloom.kernels.cpu.products import Precision, fastest_precision
 from seqloom.parallel.machine import usable_threads

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
+HERE = Path(__file__).resolve().parents[1]
 KEPT = HERE / ".peers"
 DATA = Path(os.environ.get("SEQLOOM_DATA", "data")).resolve()
 

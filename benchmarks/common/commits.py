@@ -5,7 +5,7 @@ import subprocess
 import tarfile
 from pathlib import Path
 
-from places import HERE, KEPT
+from common.places import HERE, KEPT
 
 WORKING_TREE = HERE.parent
 
