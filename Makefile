@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test quick lint wheel oldest bench race gpu-proof docs
+.PHONY: demo test quick slow lint wheel oldest bench race gpu-proof docs
 
 demo: .venv/.core
 	$(BIN)/seqloom demo
 
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow and not hub"
+
+slow: .venv/.dev
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "slow and not hub"
 
 quick: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "quick and not hub"
@@ -28,7 +31,7 @@ oldest:
 
 bench: .venv/.dev
 	$(BIN)/python benchmarks/speed.py
-	$(BIN)/python benchmarks/start_up.py
+	$(BIN)/python benchmarks/commands.py
 
 race: .venv/.dev
 	$(BIN)/python benchmarks/race.py

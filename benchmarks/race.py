@@ -11,10 +11,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from common.places import HERE, KEPT, data, multi30k, python_for
+from common.places import HERE, KEPT, SEQLOOM, data, multi30k, python_for
 from matplotlib.figure import Figure
 from sides import eole_files
-from start_up import SEQLOOM
 
 import seqloom
 from seqloom.data.tokenizers import Subwords

@@ -6,13 +6,15 @@
 """
 
 import argparse
+import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from common.places import data
-from start_up import first_update
+import psutil
+from common.places import SEQLOOM, data
 
 from seqloom.runs.events import read_events
 from seqloom.runs.folder import RunFolder
@@ -25,6 +27,28 @@ WAYS = {
     "Two stages": (TORCHRUN, ["train.threads=1", "parallel.stages=2"]),
 }
 WARM_UP, STEPS = 5, 25
+
+
+def first_update(recipe: str, settings: dict[str, object], folder: Path) -> tuple[float, float]:
+    """Return the seconds until the first update is done, and the peak of the MiB that are not
+    mapped from files. The cache of prepared data is kept in `folder`."""
+    environment = os.environ | {"SEQLOOM_CACHE": str(folder / "cache")}
+    peak = 0
+    with TemporaryDirectory() as run:
+        given = (f"{key}={value}" for key, value in settings.items())
+        command = [*SEQLOOM, "train", recipe, *given, "--out", run]
+        metrics = Path(run, "metrics.jsonl")
+        begun = time.perf_counter()
+        with psutil.Popen(command, env=environment, stderr=subprocess.DEVNULL) as process:
+            while not (metrics.exists() and metrics.stat().st_size):
+                if process.poll() is not None:
+                    raise RuntimeError(f"this failed: {' '.join(command)}")
+                memory = process.memory_info()
+                peak = max(peak, memory.rss - memory.shared)
+                time.sleep(0.02)
+            seconds = time.perf_counter() - begun
+            process.kill()
+    return seconds, peak / 2**20
 
 
 def throughput(launcher: list[str], settings: list[str], folder: Path) -> float:

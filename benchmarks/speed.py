@@ -16,7 +16,7 @@ from typing import Any, Self
 
 import torch
 from common.arithmetic import operations_per_token, product_rate
-from common.jobs import DECODING, JOBS, RECIPES, Side, Training
+from common.jobs import DECODING, ENCODING, JOBS, RECIPES, Side, Training
 from common.places import DATA, HERE, MissingData, python_for
 from llvmlite.binding import get_host_cpu_name
 
@@ -179,4 +179,4 @@ if __name__ == "__main__":
     given = parser.parse_args()
     if unknown := set(given.jobs) - set(JOBS):
         parser.error(f"no such job: {', '.join(unknown)}")
-    print_table(given.jobs or [*RECIPES, *DECODING], given.rounds)
+    print_table(given.jobs or [*RECIPES, *DECODING, *ENCODING], given.rounds)

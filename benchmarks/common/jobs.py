@@ -1,13 +1,17 @@
 """What is timed, and against whom."""
 
 import json
+import shutil
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
+from sides.onnx_runtime import fuse_and_quantise
+
 import seqloom
-from common.places import KEPT, data, multi30k
+from common.models import lines_of, long_texts, trained
+from common.places import KEPT, data
 from common.setups import Setup
 from seqloom.api.loading import export_model
 from seqloom.kernels.cpu.products import Precision, fastest_precision
@@ -116,19 +120,51 @@ class Decoding:
         return [_ctranslate2(self.precision)]
 
     def prepare(self, folder: Path, rounds: int) -> None:
-        """The model is trained once, for long enough that its sentences end as real ones do."""
-        run = RunFolder(KEPT / "transformer")
-        if not run.holds_run:
-            brief = {"model.size": "standard", "train.steps": 400, "train.report": False}
-            seqloom.train("transformer", run.path, multi30k() | brief)
-        elif not run.model.is_dir():
-            seqloom.resume(run.path)
+        run = RunFolder(trained("transformer"))
         (folder / "model").symlink_to(run.model)
         (folder / "source").symlink_to(data("multi30k/test_2016_flickr.en"))
         export_model(run.path, "ctranslate2", folder / "exported")
         # This fills Numba's cache, since compiling would count towards the peak of memory.
         model = seqloom.load(run.model, "cpu", {"decode.precision": self.precision})
         model.translate(["A dog runs."])
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """A round has MiniLM answer some texts, which it counts. They come at once, or one by one."""
+
+    verb: str
+    texts: str
+    precision: str
+    updates = 1
+
+    @property
+    def ours(self) -> Side:
+        return Side("encoding", {"verb": self.verb, "precision": self.precision})
+
+    @property
+    def peers(self) -> list[Peer]:
+        """Its session has all the threads, or is run by a worker on each."""
+        plain = Side("onnx_runtime", self.ours.options | {"workers": 1, "positions": 2048})
+        ways = {"none": plain}
+        if self.texts == "one":
+            ways["one thread"] = plain.plus({"threads": 1})
+        for positions in (256, 1024) if self.texts != "one" else ():
+            options = {"workers": usable_threads(), "positions": positions}
+            ways[f"workers, {positions:,} positions"] = plain.plus(options)
+        return [Peer(f"ONNX Runtime {self.precision}", ways)]
+
+    def prepare(self, folder: Path, rounds: int) -> None:
+        run, exported = trained(self.verb), KEPT / "onnx" / self.verb
+        if not (exported / "int8.onnx").is_file():
+            shutil.rmtree(exported, ignore_errors=True)
+            export_model(run, "onnx", exported)
+            fuse_and_quantise(exported)
+        (folder / "model").symlink_to(RunFolder(run).model)
+        (folder / "exported").symlink_to(exported)
+        short = lines_of("banking77/test.tsv")
+        calls = {"short": [short[::2]], "long": [long_texts(80)], "one": [[x] for x in short[::10]]}
+        (folder / "calls.json").write_text(json.dumps(calls[self.texts]))
 
 
 _PTB, _PLAYS, _PAIRS = "ptb/ptb.train.txt", "shakespeare/input.txt", "multi30k/train"
@@ -157,6 +193,12 @@ RECIPES: dict[str, Training] = {
 """Each task's own recipe, at its standard size."""
 
 DECODING = {"beam-5": Decoding("float32"), "beam-5-int8": Decoding("int8")}
+_TEXTS = "short", "long", "one"
+ENCODING = {f"embed-{texts}": Encoding("embed", texts, "float32") for texts in _TEXTS} | {
+    f"{verb}-{texts}-int8": Encoding(verb, texts, "int8")
+    for verb in ("embed", "classify", "tag")
+    for texts in _TEXTS
+}
 
 _AS_EOLE = _GERMAN | _UNGUIDED
 _AS_EOLE |= {"data.protect": "none", "vocab.size": 8000, "vocab.bytes": False, "model.width": 256}
@@ -183,4 +225,4 @@ LARGER: dict[str, Training] = {
 }
 """Published set-ups, and shapes that Eole has too. These run only when they are named."""
 
-JOBS: dict[str, Training | Decoding] = RECIPES | DECODING | LARGER
+JOBS: dict[str, Training | Decoding | Encoding] = RECIPES | DECODING | ENCODING | LARGER

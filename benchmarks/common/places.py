@@ -8,6 +8,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parents[1]
 KEPT = HERE / ".peers"
 DATA = Path(os.environ.get("SEQLOOM_DATA", "data")).resolve()
+SEQLOOM = [sys.executable, "-m", "seqloom"]
 
 REQUIREMENTS = {
     "eole": ["eole==0.6.4", "aiohttp", "torch==2.13.0"],

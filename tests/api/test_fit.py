@@ -145,6 +145,7 @@ def test_a_signal_saves_and_says_how_to_go_on(fit, tmp_path, caplog):
     assert_same_run(fit(), fit(name="alone"))
 
 
+@pytest.mark.slow
 def test_two_ranks_train_as_one_and_resume_to_the_same_bits(tmp_path):
     """A batch of one example leaves the second rank without any."""
     constant = {"schedule.name": "constant", "train.final": "last"}

@@ -205,6 +205,7 @@ def test_the_recordings_that_could_be_read_are_a_result(command):
 
 
 @needs_posix
+@pytest.mark.slow
 def test_what_the_shell_has_opened_is_added_to_and_never_read_back(work, trained):
     def translate(*words, **streams):
         words = [*SEQLOOM, "translate", trained("gnmt").path, *words]

@@ -268,6 +268,7 @@ def test_too_little_data_is_found_only_for_a_start_from_nothing(task, data, trai
         ("ctc", "an4/train.tsv an4/test.tsv", ""),
     ],
 )
+@pytest.mark.slow
 def test_sound_corpora_have_no_findings(name, files, languages, real):
     paths = (real / file for file in files.split())
     given = dict(zip(("data.train", "data.valid", "data.test"), paths, strict=False))

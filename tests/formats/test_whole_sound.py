@@ -85,6 +85,7 @@ def assert_whole(path, pitches, chance):
 
 @needs_ffmpeg
 @pytest.mark.parametrize("way", BY_FFMPEG)
+@pytest.mark.slow
 def test_what_ffmpeg_pipes_or_saves_is_whole_alone_and_joined(way, tmp_path):
     chance = random.Random(way)
     content, pitches = b"", []

@@ -70,6 +70,7 @@ def warnings_in(caplog):
     return [x.message for x in caplog.records if "graph does not work" in x.message]
 
 
+@pytest.mark.slow
 def test_replaying_changes_no_result(task, device, train, replays, monkeypatch, caplog):
     changes = EXACT | {"model.dropout": 0.2, "train.steps": 14, "train.device": device}
     changes |= {"train.accumulate": 2}

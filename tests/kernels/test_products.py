@@ -237,6 +237,7 @@ def test_each_cpu_gets_its_instruction_and_the_same_sums(
 
 
 @pytest.mark.skipif("avx512f" not in FEATURES, reason="the other tests have used the narrow tile")
+@pytest.mark.slow
 def test_the_narrow_tile_of_avx2_and_arm_is_exact_too(tmp_path):
     avx2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
     environment = os.environ | avx2 | {"NUMBA_CACHE_DIR": str(tmp_path)}

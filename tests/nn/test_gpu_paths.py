@@ -90,6 +90,7 @@ def norm(layout):
 
 
 @pytest.mark.parametrize("make", [lstm, hmlstm, gnmt, loss, rotation, norm])
+@pytest.mark.slow
 def test_compiled_paths_match_their_references_and_serve_other_batches(make, monkeypatch):
     scan._fused.cache_clear()  # other tests may have compiled the same steps, or the same loss
     monkeypatch.setattr("seqloom.kernels.loss._fused_softmax", Fused(_fused_softmax.plain))
@@ -331,12 +332,14 @@ def printed_by(script, *words):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_fusing_leaves_a_small_share_of_the_launches():
     rows = re.findall(r"\| (\d+) \| (\d+) \|", printed_by("launches.py", "--steps-only"))
     for (plain, fused), most in zip(rows, [61, 12, 17, 8], strict=True):
         assert 0 < int(fused) <= most < int(plain) / 2
 
 
+@pytest.mark.slow
 def test_the_script_for_a_gpu_runs_to_its_end(monkeypatch):
     monkeypatch.setenv("TORCH_COMPILE_DISABLE", "1")  # compiling it all would take many minutes
     printed = printed_by("gpu.py", "--device", "cpu", "--small")

@@ -18,6 +18,7 @@ from seqloom.kernels.loss import linear_cross_entropy
 from seqloom.nn.attention import attend, attend_at, attend_padded
 from seqloom.nn.lstm import LSTMLayer
 from seqloom.nn.positions import rotated, rotated_reference
+from seqloom.tasks.translation.models.gnmt_attention import AttentionLayer
 
 pytestmark = pytest.mark.quick
 
@@ -356,3 +357,18 @@ def test_depthwise_convolution_keeps_within_each_sequence(taps):
     layout = RowMajor(LENGTHS)
     inputs = [torch.randn(rows, 19, requires_grad=True) for rows in (sum(LENGTHS), taps)]
     assert_same([depthwise(*inputs, layout)], [depthwise_padded(*inputs, layout)], inputs)
+
+
+@pytest.mark.parametrize("width", [13, 32])
+@pytest.mark.parametrize("lengths", [[4, 4], [3, 9, 1, 9, 6, 2, 5]])
+def test_gnmts_compiled_attention_matches_its_steps(width, lengths):
+    layer = randomised(AttentionLayer(width), "cpu", torch.float32)
+    targets = TimeMajor(lengths)
+    sources = TimeMajor(targets.lengths[::-1] * 4 - 3)
+    y, encoded = leaf(len(targets.rows), width), leaf(len(sources.rows), width)
+    state = leaf(len(lengths), 2 * width)
+    fast, plain = (
+        run(y, state, layer.memory_of(encoded, sources, targets.order), targets)
+        for run in (layer.run_compiled, layer.run_steps)
+    )
+    assert_same(fast, plain, [y, encoded, state, *layer.parameters()])

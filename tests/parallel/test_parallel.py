@@ -33,6 +33,7 @@ UNEVEN = EXACT | {"batch.size": 5, "batch.eval_size": 3, "checkpoint.every": 2}
     [(2, 1, TINY), (2, 2, TINY), (4, 2, ["word-lm", "transformer"])],
     ids=["2x1", "1x2", "2x2"],
 )
+@pytest.mark.slow
 def test_ranks_and_stages_give_the_model_of_one_process(
     ranks, stages, tasks, data, train, tmp_path
 ):
@@ -68,6 +69,7 @@ def test_a_resume_on_three_ranks_gives_the_same_bits(data, tmp_path):
     assert_same_run(parted, whole)
 
 
+@pytest.mark.slow
 def test_a_job_restarts_by_itself_when_a_rank_is_killed(data, train, tmp_path):
     changes = UNEVEN | {
         "train.steps": 120,
@@ -101,6 +103,7 @@ main(sys.argv[2:])
 """
 
 
+@pytest.mark.slow
 def test_a_job_restarts_when_a_rank_dies_before_it_joins(data, train, tmp_path):
     script = write_lines(tmp_path / "job.py", [DIES_AT_FIRST_START])
     command = (
@@ -140,6 +143,7 @@ def two_hosts():
             ip(f"netns delete {host}", check=False)
 
 
+@pytest.mark.slow
 def test_two_nodes_give_the_model_of_one_process(two_hosts, data, train, tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "wire")
     job = [

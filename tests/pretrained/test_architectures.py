@@ -142,6 +142,7 @@ def test_an_export_gives_our_answers_in_its_runtime(
 @pytest.mark.parametrize(
     ("architecture", "task"), list(zip(ARCHITECTURES, 2 * list(HEADS), strict=True))
 )
+@pytest.mark.slow
 def test_onnx_runtime_gives_our_outputs(architecture, task, published, tmp_path, cli):
     import onnxruntime
     from transformers import AutoTokenizer

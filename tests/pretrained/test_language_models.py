@@ -319,6 +319,7 @@ def test_lanes_and_devices_change_only_rounding(family, way, tune, monkeypatch):
     assert_same_run(there, whole, 1e-6)
 
 
+@pytest.mark.slow
 def test_ranks_and_stages_give_the_model_of_one_process(settings, tune, tmp_path):
     layouts = {"ranks": {}, "stages": {"parallel.stages": 2}}
     calls = [

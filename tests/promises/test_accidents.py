@@ -58,6 +58,7 @@ def test_a_hang_up_that_is_ignored_stays_ignored(train, trained, hang_up):
     "fate", ["closed", "unread", "hung up", pytest.param("full", marks=needs_full_device)]
 )
 @needs_posix
+@pytest.mark.slow
 def test_a_lost_standard_error_does_not_stop_training(fate, data, trained, tmp_path):
     command = [*SEQLOOM, "train", "word-lm", *arguments(tiny("word-lm", data)), "--out", tmp_path]
     reading_end, writing_end = os.openpty() if fate == "hung up" else os.pipe()
@@ -145,6 +146,7 @@ def test_a_batch_size_beyond_the_data_takes_no_memory(data, tmp_path):
 
 
 @needs_linux
+@pytest.mark.slow
 def test_what_a_model_cuts_off_a_long_line_takes_little_memory(trained, tmp_path):
     line = write_lines(tmp_path / "line", ["[MASK] " + "a . " * 2_490_000])
     run_in_two_gigabytes("fill-mask", trained("bert").path, "--input", line)
@@ -174,6 +176,7 @@ print(dropout(torch.ones(64), 0.5).max().item())
 """
 
 
+@pytest.mark.slow
 def test_the_kernels_cache_may_be_outdated_damaged_or_unwritable(tmp_path):
     def run(**environment):
         environment |= {"PYTHONPATH": str(tmp_path), "NUMBA_CACHE_DIR": ""}

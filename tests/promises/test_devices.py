@@ -53,6 +53,7 @@ def test_a_pretend_device_finds_a_tensor_that_was_left_behind():
             weight.detach().numpy()
 
 
+@pytest.mark.slow
 def test_a_task_trains_resumes_and_works_on_another_device(task, train, data, monkeypatch):
     monkeypatch.setattr(Fused, "has_compiler", True)
     monkeypatch.setattr(Fused, "_compiled", property(lambda fused: fused.plain))
@@ -65,6 +66,7 @@ def test_a_task_trains_resumes_and_works_on_another_device(task, train, data, mo
     assert uses == pytest.approx(uses_of(task, seqloom.load(run), data), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_spreading_layers_over_devices_changes_only_rounding(task, train):
     changes = EXACT | ({"model.cell": "lstm"} if task == "char-lm" else {})
     with pretend_devices():

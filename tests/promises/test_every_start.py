@@ -5,6 +5,7 @@ from itertools import cycle
 from pathlib import Path
 
 import pytest
+import torch
 from corpora import sentences, tiny, write_lines
 from pretend import pretend_devices
 from published import ARCHITECTURES, HEADS, publish, tuning
@@ -67,6 +68,7 @@ def test_splitting_a_batch_changes_only_rounding(architecture, task, way, tune):
         )
 
 
+@pytest.mark.slow
 def test_ranks_give_the_model_of_one_process(data, published, tune, tmp_path):
     calls = [
         (
@@ -126,6 +128,26 @@ def test_frozen_weights_are_stored_once(tune, tmp_path, cli):
     flip_a_bit(run.path / "start.safetensors")
     with pytest.raises(InputError, match="start.safetensors is damaged"):
         seqloom.resume(run, {"train.steps": 9})
+
+
+@pytest.mark.parametrize(("architecture", "way"), [("bert", "lora"), ("xlm-roberta", "all")])
+def test_many_frozen_weights_have_16_bits_unless_the_precision_is_set(
+    architecture, way, tune, monkeypatch, tmp_path
+):
+    monkeypatch.setattr("seqloom.pretrained.tuning._MANY_WEIGHTS", 100)
+    exact = tune(architecture, "tag", WAYS[way] | {"train.precision": "float32"}, "exact")
+    changes = WAYS[way] | {"train.precision": "auto"}
+    whole = tune(architecture, "tag", changes, "whole")
+    wide, narrow = (load_file(run.path / "start.safetensors") for run in (exact, whole))
+    assert {x.dtype for x in wide.values()} == {torch.float32}
+    halved = [name for name, x in narrow.items() if x.dtype == torch.float16]
+    assert len(halved) == (1 if way == "all" else 3 + 4 * 2)  # embeddings, and two layers' products
+    assert all(torch.equal(narrow[name], wide[name].half()) for name in halved)
+    assert whole.valid["loss"] == pytest.approx(exact.valid["loss"], rel=0.01)
+    assert seqloom.load(whole).evaluate() == pytest.approx(whole.valid, abs=1e-4)
+    with stop_at(3):
+        tune(architecture, "tag", changes, "stopped")
+    assert_same_run(seqloom.resume(tmp_path / "stopped"), whole)
 
 
 def test_a_run_that_does_not_beat_its_start_ends_as_that(task, train, trained, data, tmp_path):

@@ -74,6 +74,7 @@ def private(data, tmp_path):
 @pytest.mark.parametrize(
     ("task", "changes"), [*((task, {}) for task in TINY), ("transformer", {"vocab.kind": "words"})]
 )
+@pytest.mark.slow
 def test_nothing_that_is_shared_has_a_sentence_or_a_path(task, changes, private, tmp_path, cli):
     changes = changes | {"train.report": True, "train.steps": 2}
     first = seqloom.train(task, private.parent / "a/run", tiny(task, private, changes)).path

@@ -41,6 +41,7 @@ def test_a_printed_recipe_and_its_resolved_form_are_recipes(name, cli, tmp_path)
         "bert-base",
     ],
 )
+@pytest.mark.slow
 def test_published_set_ups_train_at_full_size(name, data, tmp_path):
     task = read_recipe(name)["task"]
     overrides = {
@@ -198,6 +199,7 @@ def test_a_missing_extra_gives_the_install_command(trained, cli, monkeypatch, da
 
 @pytest.mark.parametrize("fault", ["model", "line"])
 @needs_linux
+@pytest.mark.slow
 def test_what_is_too_large_is_refused_under_a_cap_on_memory(fault, data, tmp_path):
     import resource
 

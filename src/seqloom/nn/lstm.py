@@ -88,7 +88,7 @@ class LSTMLayer(nn.Module):
         output, cell = self._split(take(state, layout.order))
         peepholes = None if self.peepholes is None else self.peepholes.view(3, -1)
         with torch.autocast(x.device.type, enabled=False):
-            outputs, cells = recur(
+            return recur(
                 x,
                 output,
                 cell,
@@ -99,8 +99,6 @@ class LSTMLayer(nn.Module):
                 peepholes,
                 layout,
             )
-        final = torch.cat([take(outputs, layout.final), take(cells, layout.final)], dim=1)
-        return outputs[len(state) :], final
 
     def run_cudnn(self, x: Tensor, layout: TimeMajor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Run forwards in time through PyTorch's own operator, which knows no peepholes."""

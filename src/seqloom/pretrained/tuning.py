@@ -5,14 +5,17 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 
 import torch
 from torch import nn
 
 from seqloom.errors import InputError
+from seqloom.formats.folders import find_files
 from seqloom.nn.layers import Embedding
 from seqloom.parallel.machine import memory_of
 from seqloom.pretrained.adapters import LoRA
+from seqloom.settings.data import as_paths
 from seqloom.settings.schema import Flat
 
 _RATE_TIMES_SIZE = 0.4
@@ -75,6 +78,17 @@ def tuning_for(
         "optimizer.lr": lr,
         "optimizer.weight_decay": 0.01,
     }
+
+
+def training_files(chosen: Flat) -> list[str]:
+    try:
+        return [file for path in as_paths(chosen.get("data.train")) for file in find_files(path)]
+    except ValueError:  # its fault is named where the data is read
+        return []
+
+
+def bytes_of_data(chosen: Flat) -> int:
+    return sum(Path(file).stat().st_size for file in training_files(chosen))
 
 
 def narrow_frozen(model: nn.Module) -> None:

@@ -97,6 +97,7 @@ def test_a_list_of_words_is_taken_as_it_is(tagger):
     assert empty["entities"] == []
 
 
+@pytest.mark.slow
 def test_a_long_line_takes_little_more_memory_than_its_answer(tagger, monkeypatch):
     from seqloom.data.sequences import chunks
     from seqloom.tasks.encoder.labels import tagger as module

@@ -8,11 +8,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from seqloom.data.layout import Ints, Offsets, TimeMajor
 from seqloom.kernels.cpu.kernel import Kernel, each_block, each_row, helper, sigmoid, tanh
 from seqloom.kernels.cpu.products import add_product, by_weight, matmul, pack, weight_gradient
-from seqloom.kernels.devices import take
+from seqloom.kernels.devices import Tensors, take, to_device
 
 
 @helper
@@ -39,6 +40,54 @@ def step_slices(starts: Offsets, sizes: Ints, t: int) -> tuple[slice, slice, sli
     )
 
 
+@helper
+def advance_cells(
+    gates: Tensor, c_old: Tensor, c_new: Tensor, h: Tensor, peepholes: Tensor | None
+) -> None:
+    """Turn one step's `gates` into their activations, and write its cells and its outputs."""
+    i, f, g, o = split_gates(gates, c_new.shape[1])
+    for r in each_row(c_new):
+        for u in each_block(c_new):
+            if peepholes is not None:
+                i[r, u] += peepholes[0, u] * c_old[r, u]
+                f[r, u] += peepholes[1, u] * c_old[r, u]
+            i[r, u] = sigmoid(i[r, u])
+            f[r, u] = sigmoid(f[r, u])
+            g[r, u] = tanh(g[r, u])
+            c_new[r, u] = f[r, u] * c_old[r, u] + i[r, u] * g[r, u]
+        for u in each_block(c_new):
+            if peepholes is not None:
+                o[r, u] += peepholes[2, u] * c_new[r, u]
+            o[r, u] = sigmoid(o[r, u])
+            h[r, u] = o[r, u] * tanh(c_new[r, u])
+
+
+@helper
+def retreat_cells(
+    gradients: Tensors, gates: Tensor, c_old: Tensor, c_new: Tensor, peepholes: Tensor | None
+) -> None:
+    """Fill the gradient of one step's gates, and add to that of the cells before it."""
+    d_gates, d_c_old, d_c_new, d_h = gradients
+    i, f, g, o = split_gates(gates, c_new.shape[1])
+    d_i, d_f, d_g, d_o = split_gates(d_gates, c_new.shape[1])
+    for r in each_row(c_new):
+        for u in each_block(c_new):
+            tanh_c = tanh(c_new[r, u])
+            d_tanh_c = d_h[r, u] * o[r, u]
+            d_o[r, u] = d_tanh_c * tanh_c * (1 - o[r, u])
+            d_cell = d_c_new[r, u] + d_tanh_c * (1 - tanh_c * tanh_c)
+            if peepholes is not None:
+                d_cell += d_o[r, u] * peepholes[2, u]
+            d_candidate = d_cell * i[r, u]
+            d_previous = d_cell * f[r, u]
+            d_i[r, u] = d_candidate * g[r, u] * (1 - i[r, u])
+            d_f[r, u] = d_previous * c_old[r, u] * (1 - f[r, u])
+            d_g[r, u] = d_candidate * (1 - g[r, u] * g[r, u])
+            if peepholes is not None:
+                d_previous += d_i[r, u] * peepholes[0, u] + d_f[r, u] * peepholes[1, u]
+            d_c_old[r, u] += d_previous
+
+
 @Kernel
 def _forward(
     gates: Tensor,
@@ -58,26 +107,9 @@ def _forward(
     for t in range(len(sizes)):
         before, now, positions = step_slices(starts, sizes, t)
         add_product(gates[positions], outputs[before], recurrent, t)
-        i, f, g, o = split_gates(gates[positions], cells.shape[1])
-        c_old = cells[before]
-        c_new = cells[now]
-        h = hidden[positions]
-        for r in each_row(c_new):
-            for u in each_block(c_new):
-                if peepholes is not None:
-                    i[r, u] += peepholes[0, u] * c_old[r, u]
-                    f[r, u] += peepholes[1, u] * c_old[r, u]
-                i[r, u] = sigmoid(i[r, u])
-                f[r, u] = sigmoid(f[r, u])
-                g[r, u] = tanh(g[r, u])
-                c_new[r, u] = f[r, u] * c_old[r, u] + i[r, u] * g[r, u]
-            for u in each_block(c_new):
-                if peepholes is not None:
-                    o[r, u] += peepholes[2, u] * c_new[r, u]
-                o[r, u] = sigmoid(o[r, u])
-                h[r, u] = o[r, u] * tanh(c_new[r, u])
+        advance_cells(gates[positions], cells[before], cells[now], hidden[positions], peepholes)
         if projection is not None:
-            add_product(outputs[now], h, projection, t)
+            add_product(outputs[now], hidden[positions], projection, t)
 
 
 @Kernel
@@ -97,41 +129,26 @@ def _backward(
     """Carry `d_cells` and `d_outputs` back through time, and fill `d_gates`."""
     for t in range(len(sizes) - 1, -1, -1):
         before, now, positions = step_slices(starts, sizes, t)
-        d_c_old = d_cells[before]
-        d_c_new = d_cells[now]
-        d_h = d_hidden[positions]
         if projection is not None:
-            add_product(d_h, d_outputs[now], projection, t)
-        i, f, g, o = split_gates(gates[positions], cells.shape[1])
-        d_i, d_f, d_g, d_o = split_gates(d_gates[positions], cells.shape[1])
-        c_old = cells[before]
-        c_new = cells[now]
-        for r in each_row(c_new):
-            for u in each_block(c_new):
-                tanh_c = tanh(c_new[r, u])
-                d_tanh_c = d_h[r, u] * o[r, u]
-                d_o[r, u] = d_tanh_c * tanh_c * (1 - o[r, u])
-                d_cell = d_c_new[r, u] + d_tanh_c * (1 - tanh_c * tanh_c)
-                if peepholes is not None:
-                    d_cell += d_o[r, u] * peepholes[2, u]
-                d_candidate = d_cell * i[r, u]
-                d_previous = d_cell * f[r, u]
-                d_i[r, u] = d_candidate * g[r, u] * (1 - i[r, u])
-                d_f[r, u] = d_previous * c_old[r, u] * (1 - f[r, u])
-                d_g[r, u] = d_candidate * (1 - g[r, u] * g[r, u])
-                if peepholes is not None:
-                    d_previous += d_i[r, u] * peepholes[0, u] + d_f[r, u] * peepholes[1, u]
-                d_c_old[r, u] += d_previous
+            add_product(d_hidden[positions], d_outputs[now], projection, t)
+        d_step = d_gates[positions], d_cells[before], d_cells[now], d_hidden[positions]
+        retreat_cells(d_step, gates[positions], cells[before], cells[now], peepholes)
         add_product(d_outputs[before], d_gates[positions], recurrent, t)
 
 
 def history(initial: Tensor, positions: int) -> Tensor:
     """Allocate a (sequences + positions, width) history: the initial state, followed by zeros."""
-    return torch.cat([initial, initial.new_zeros(positions, initial.shape[1])])
+    return F.pad(initial, (0, 0, 0, positions))
+
+
+def before_each(history: Tensor, layout: TimeMajor) -> Tensor:
+    """Return, for each position, the row of a history that came before it."""
+    is_even = layout.lengths.min() == layout.longest
+    return history[: -len(layout.lengths)] if is_even else take(history, layout.previous)
 
 
 class Recurrence(torch.autograd.Function):
-    """Runs one layer over time, and returns the histories of its output and its cell.
+    """Runs one layer over time, and returns its outputs and the final state.
 
     `x` is (positions, input_size). The initial `output` and `cell` have a row for each sequence,
     the longest first.
@@ -171,18 +188,22 @@ class Recurrence(torch.autograd.Function):
         ctx.save_for_backward(
             x, gates, cells, unprojected, outputs, incoming, recurrent, projection, peepholes
         )
-        return outputs, cells
+        final = torch.cat([take(outputs, layout.final), take(cells, layout.final)], dim=1)
+        return outputs[sequences:], final
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, d_outputs: Tensor, d_cells: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, d_y: Tensor, d_final: Tensor) -> tuple[Tensor | None, ...]:
         x, gates, cells, hidden, outputs, incoming, recurrent, projection, peepholes = (
             ctx.saved_tensors
         )
         layout = ctx.layout
         sequences = len(layout.lengths)
-        d_outputs = d_outputs.clone(memory_format=torch.contiguous_format)
-        d_cells = d_cells.clone(memory_format=torch.contiguous_format)
+        d_outputs = torch.cat([torch.zeros_like(outputs[:sequences]), d_y])
+        d_cells = torch.zeros_like(cells)
+        d_ends = d_final.tensor_split([outputs.shape[1]], dim=1)
+        for d_history, d_end in zip((d_outputs, d_cells), d_ends, strict=True):
+            d_history.index_add_(0, to_device(layout.final, x.device), d_end)
         d_gates = torch.empty_like(gates)
         d_hidden = d_outputs[sequences:] if projection is None else torch.zeros_like(hidden)
         _backward(
@@ -201,7 +222,7 @@ class Recurrence(torch.autograd.Function):
         d_peepholes = None
         if peepholes is not None:
             d_i, d_f, _, d_o = d_gates.chunk(4, dim=1)
-            c_old = take(cells, layout.previous)
+            c_old = before_each(cells, layout)
             c_new = cells[sequences:]
             d_peepholes = torch.stack(
                 [(d_i * c_old).sum(0), (d_f * c_old).sum(0), (d_o * c_new).sum(0)]
@@ -210,7 +231,7 @@ class Recurrence(torch.autograd.Function):
         d_output = d_outputs[:sequences]
         d_cell = d_cells[:sequences]
         d_incoming = weight_gradient(d_gates, x)
-        d_recurrent = weight_gradient(d_gates, take(outputs, layout.previous))
+        d_recurrent = weight_gradient(d_gates, before_each(outputs, layout))
         d_bias = d_gates.sum(0)
         d_projection = (
             None if projection is None else weight_gradient(d_outputs[sequences:], hidden)

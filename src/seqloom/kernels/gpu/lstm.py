@@ -100,12 +100,13 @@ def fused_recurrence(
     gates = F.linear(x, incoming, bias)
     shared = () if peepholes is None else tuple(row.expand_as(cell) for row in peepholes)
     if projection is None:
-        return scan(
-            _step_of(advance), layout, gates, (output, cell), [Link(recurrent, 0)], shared=shared
-        )
-    active = int(layout.sizes[0])  # the sequences that are not empty
-    gates[:active] += F.linear(output[:active], recurrent)
-    link = Link(recurrent @ projection, 0)
-    initial = torch.zeros_like(cell), cell
-    hidden, cells = scan(_step_of(advance), layout, gates, initial, [link], shared=shared)
-    return torch.cat([output, F.linear(hidden[len(cell) :], projection)]), cells
+        initial, link = (output, cell), Link(recurrent, 0)
+    else:
+        active = int(layout.sizes[0])  # the sequences that are not empty
+        gates[:active] += F.linear(output[:active], recurrent)
+        initial, link = (torch.zeros_like(cell), cell), Link(recurrent @ projection, 0)
+    outputs, cells = scan(_step_of(advance), layout, gates, initial, [link], shared=shared)
+    if projection is not None:
+        outputs = torch.cat([output, F.linear(outputs[len(cell) :], projection)])
+    final = torch.cat([take(outputs, layout.final), take(cells, layout.final)], dim=1)
+    return outputs[len(cell) :], final

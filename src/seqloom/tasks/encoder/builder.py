@@ -10,6 +10,7 @@ from seqloom.pretrained.adapters import add_lora
 from seqloom.pretrained.stock import runs_packed
 from seqloom.pretrained.tuning import (
     Shape,
+    bytes_of_data,
     is_english,
     narrow_frozen,
     require_room_to_tune,
@@ -45,7 +46,7 @@ class EncoderBuilder(TextBuilder[S, A, M, C], Generic[S, A, M, C]):
     def implied_by(cls, source: Bundle, chosen: Flat) -> Flat:
         model, config = source.settings.model, source.assets.config
         shape = Shape(model.layers, model.width, model.ffn, len(source.assets.tokenizer))
-        implied = tuning_for(shape, chosen)
+        implied = tuning_for(shape, chosen, data_bytes=bytes_of_data(chosen))
         return implied | ({} if not config or runs_packed(config) else {"batch.mixed": False})
 
     @abstractmethod

@@ -16,6 +16,7 @@ from seqloom.errors import InputError, log, require_within
 from seqloom.files import PathLike
 from seqloom.formats.chats import Chat, as_prompt
 from seqloom.formats.text import normalise_text
+from seqloom.kernels.devices import pad
 from seqloom.nn.stages import State
 from seqloom.search.sampling import Sampling, sample
 from seqloom.settings.data import StreamSettings
@@ -250,14 +251,18 @@ class CharacterLanguageModel(LanguageModel):
                 "only model.cell=hmlstm with two or more layers has boundaries to show"
             )
         lines = self._tidy(lines)
-        segmentations = []
-        with self._decoding(self._settings.decode):
-            for line, ids in zip(lines, self._encode(lines, first_line), strict=True):
-                batch = batch_reading([self._assets.end_id, *ids], self._assets)
-                _, boundaries, _ = self._model.with_boundaries(batch)
-                by_layer = boundaries[1:].T.bool().tolist()  # the first step reads no character
-                segmentations.append(Segmentation(line[: len(ids)], by_layer))
-        return segmentations
+        encoded = self._encode(lines, first_line)
+
+        def run(items: Indices) -> Iterable[Segmentation]:
+            batch = batch_predicting([encoded[item] for item in items], self._assets)
+            _, boundaries, _ = self._model.with_boundaries(batch)
+            grid = pad(boundaries, batch.layout).bool().cpu()[:, 1:]  # the first reads no character
+            sizes = [len(encoded[item]) for item in items]
+            found = zip(items, sizes, grid, strict=True)
+            return [Segmentation(lines[x][:size], own[:size].T.tolist()) for x, size, own in found]
+
+        with self._decoding(self._settings.decode) as lanes:
+            return map_batched(run, list(map(len, encoded)), self._settings.batch.eval_size, lanes)
 
     def _tidy(self, lines: Iterable[str]) -> list[str]:
         lines = normalise_lines(lines)

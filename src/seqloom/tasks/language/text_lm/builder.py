@@ -17,7 +17,7 @@ from seqloom.formats.chats import holds_chats
 from seqloom.formats.folders import find_files
 from seqloom.pretrained.adapters import add_lora, merged, rank_of
 from seqloom.pretrained.published import Origin
-from seqloom.pretrained.tuning import is_english, require_room_to_tune
+from seqloom.pretrained.tuning import is_english, require_room_to_tune, training_files
 from seqloom.runs.weights import Weights, assign, inherit, weights_of
 from seqloom.settings.data import as_paths
 from seqloom.settings.schema import Flat
@@ -58,17 +58,13 @@ class TextLMBuilder(LanguageBuilder[TextSettings]):
 
     @classmethod
     def implied_by(cls, source: Bundle, chosen: Flat) -> Flat:
-        files: list[str] = []
-        with suppress(ValueError):  # its fault is named where the data is read
-            files = [file for x in as_paths(chosen.get("data.train")) for file in find_files(x)]
-        has_chats = any(_is_read_as_chats(file, chosen) for file in files[:1])
+        has_chats = any(_is_read_as_chats(file, chosen) for file in training_files(chosen)[:1])
         implied: Flat = {"model.context": max(source.settings.model.context, CONTEXT * has_chats)}
         if rank := rank_of(weights_of(source.model)):
             implied["lora.rank"] = rank
         if not isinstance(source.assets, PublishedTokenizer):
             return implied
-        size = sum(Path(file).stat().st_size for file in files)
-        return implied | implied_by_published(source.assets.architecture, chosen, has_chats, size)
+        return implied | implied_by_published(source.assets.architecture, chosen, has_chats)
 
     def choose_size(self, corpus: CorpusSize, ranks: int) -> Flat:
         size = super().choose_size(corpus, ranks)

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from seqloom.data.layout import Indices, RowMajor, TimeMajor
+from seqloom.kernels.cpu.attending_lstm import AttendingRecurrence
+from seqloom.kernels.cpu.kernel import compiles
 from seqloom.kernels.cpu.linear import linear
 from seqloom.kernels.devices import Tensors, on_gpu, pad, take, to_device
 from seqloom.kernels.gpu.graphs import may_replay, rounded
@@ -42,6 +44,8 @@ class AttentionLayer(nn.Module):
         targets = batch.target_layout
         memory = self.memory_of(encoded, batch.source_layout, targets.order)
         run = self.run_fused if on_gpu(y) else self.run_steps
+        if compiles(y) and not torch.is_autocast_enabled("cpu"):
+            run = self.run_compiled
         outputs, contexts = run(y, take(state, targets.order), memory, targets)
         if batch.alignment is None:
             return outputs, contexts
@@ -63,6 +67,23 @@ class AttentionLayer(nn.Module):
             outputs.append(output)
             contexts.append(context)
         return torch.cat(outputs), torch.cat(contexts)
+
+    def run_compiled(
+        self, y: Tensor, state: Tensor, memory: Memory, targets: TimeMajor
+    ) -> tuple[Tensor, Tensor]:
+        """Do the same in one compiled loop, with the product of the tokens taken before it."""
+        lstm = self.lstm
+        of_token, of_context = lstm.incoming.chunk(2, dim=1)
+        contexts, outputs = AttendingRecurrence.apply(
+            linear(y, of_token, lstm.bias),
+            state,
+            torch.cat([of_context, lstm.recurrent], dim=1),
+            memory.keys / lstm.hidden_size**0.5,
+            memory.values,
+            memory.layout,
+            targets,
+        ).chunk(2, dim=1)
+        return outputs, contexts
 
     def run_fused(
         self, y: Tensor, state: Tensor, memory: Memory, targets: TimeMajor

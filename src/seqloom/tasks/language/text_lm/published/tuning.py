@@ -1,7 +1,7 @@
 """How a published language model is fine-tuned."""
 
 from seqloom.kernels.cpu.products import LARGE
-from seqloom.pretrained.tuning import tuning_for
+from seqloom.pretrained.tuning import bytes_of_data, tuning_for
 from seqloom.settings.schema import Flat
 from seqloom.tasks.language.text_lm.published.architecture import Architecture
 
@@ -15,9 +15,8 @@ def is_large(architecture: Architecture) -> bool:
     return architecture.shape.body + architecture.shape.words > LARGE
 
 
-def implied_by_published(
-    architecture: Architecture, chosen: Flat, has_chats: bool, data_bytes: int
-) -> Flat:
+def implied_by_published(architecture: Architecture, chosen: Flat, has_chats: bool) -> Flat:
+    data_bytes = bytes_of_data(chosen)
     implied = tuning_for(architecture.shape, chosen, data_bytes=data_bytes, gain=_GAIN) | {
         "model.context": min(CONTEXT if has_chats else _WINDOW, architecture.positions),
         "model.dropout": 0,
