@@ -7,8 +7,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
-from sides.onnx_runtime import fuse_and_quantise
-
 import seqloom
 from common.models import lines_of, long_texts, trained
 from common.places import KEPT, data
@@ -145,21 +143,24 @@ class Encoding:
     @property
     def peers(self) -> list[Peer]:
         """Its session has all the threads, or is run by a worker on each."""
-        plain = Side("onnx_runtime", self.ours.options | {"workers": 1, "positions": 2048})
+        options = {"graph": "traced", "workers": 1, "positions": 2048}
+        plain = Side("onnx_runtime", self.ours.options | options)
         ways = {"none": plain}
         if self.texts == "one":
             ways["one thread"] = plain.plus({"threads": 1})
-        for positions in (256, 1024) if self.texts != "one" else ():
+        for positions in (128, 512) if self.texts != "one" else ():
             options = {"workers": usable_threads(), "positions": positions}
             ways[f"workers, {positions:,} positions"] = plain.plus(options)
+        ways |= {f"{name}, fused": way.plus({"graph": "fused"}) for name, way in ways.items()}
         return [Peer(f"ONNX Runtime {self.precision}", ways)]
 
     def prepare(self, folder: Path, rounds: int) -> None:
         run, exported = trained(self.verb), KEPT / "onnx" / self.verb
-        if not (exported / "int8.onnx").is_file():
+        if not (exported / "fused-int8.onnx").is_file():
+            from stock.onnx_graphs import write_graphs  # the other sides import this file too
+
             shutil.rmtree(exported, ignore_errors=True)
-            export_model(run, "onnx", exported)
-            fuse_and_quantise(exported)
+            write_graphs(run, self.verb, exported)
         (folder / "model").symlink_to(RunFolder(run).model)
         (folder / "exported").symlink_to(exported)
         short = lines_of("banking77/test.tsv")

@@ -1,4 +1,4 @@
-"""ONNX Runtime on our export of the same encoder, from strings to answers."""
+"""ONNX Runtime on a graph of the same encoder, from strings to answers."""
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -6,31 +6,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnxruntime
 from tokenizers import Tokenizer
 
 from sides import brief, prepared, take_turns
 
 
-def fuse_and_quantise(folder: Path) -> None:
-    """Write `float32.onnx` and `int8.onnx` with the runtime's own tools."""
-    import onnx
-    from onnxruntime.quantization import quantize_dynamic
-    from onnxruntime.transformers.optimizer import optimize_model
-
-    fused = optimize_model(str(folder / "model.onnx"), "bert")
-    fused.save_model_to_file(str(folder / "float32.onnx"))
-    options = {"DefaultTensorType": onnx.TensorProto.FLOAT}
-    quantize_dynamic(folder / "float32.onnx", folder / "int8.onnx", extra_options=options)
-
-
 class Encoder:
     def __init__(self, told: Any) -> None:
-        import onnxruntime
-
         exported = Path(told.folder, "exported")
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = max(told.threads // told.workers, 1)
-        self.session = onnxruntime.InferenceSession(exported / f"{told.precision}.onnx", options)
+        graph = exported / f"{told.graph}-{told.precision}.onnx"
+        self.session = onnxruntime.InferenceSession(graph, options)
+        self.integers = np.int32 if told.graph == "fused" else np.int64
         self.tokenizer = Tokenizer.from_file(str(exported / "tokenizer.json"))
         self.tokenizer.enable_truncation(256)
         self.verb, self.positions = told.verb, told.positions
@@ -41,7 +30,10 @@ class Encoder:
         are_words = self.verb == "tag"
         inputs: Any = [text.split() for text in texts] if are_words else texts
         encode = self.tokenizer.encode_batch if are_words else self.tokenizer.encode_batch_fast
-        encoded = encode(inputs, is_pretokenized=are_words)
+        if len(texts) > 1:
+            encoded = encode(inputs, is_pretokenized=are_words)
+        else:  # which leaves the library's threads asleep
+            encoded = [self.tokenizer.encode(inputs[0], is_pretokenized=are_words)]
         order, batches = np.argsort([-len(x) for x in encoded]), []
         while len(order):
             count = max(self.positions // len(encoded[order[0]]), 1)
@@ -56,7 +48,7 @@ class Encoder:
         return answers
 
     def run(self, encoded: list[Any], items: Any) -> Any:
-        ids, mask, types = np.zeros((3, len(items), len(encoded[items[0]])), np.int64)
+        ids, mask, types = np.zeros((3, len(items), len(encoded[items[0]])), self.integers)
         for row, item in enumerate(items):
             ids[row, : len(encoded[item])], mask[row, : len(encoded[item])] = encoded[item].ids, 1
         inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": types}

@@ -44,12 +44,14 @@ def test_outputs_are_those_of_the_modules(model, lengths, precision, error):
 
 
 @pytest.mark.parametrize("precision", Precision)
-def test_no_bit_depends_on_the_threads_or_on_the_other_texts(model, precision):
+@pytest.mark.parametrize("lengths", [[2], [5, 3], [300, 200, 5]])
+def test_no_bit_depends_on_the_threads_or_the_other_texts(model, lengths, precision, monkeypatch):
+    monkeypatch.setattr("seqloom.kernels.cpu.phases._WEIGHTS_OF_A_TASK", 1)
     with Arithmetic(precision, frozen=True).in_use():
-        alone = model(batch_of([300]))
+        alone = model(batch_of(lengths[:1]))
         torch.set_num_threads(3)
         try:
-            assert torch.equal(model(batch_of([300, 200, 5]))[:300], alone)
+            assert torch.equal(model(batch_of(lengths))[: lengths[0]], alone)
         finally:
             torch.set_num_threads(1)
 

@@ -35,11 +35,13 @@ class Lanes:
         self._threads_before = torch.get_num_threads()
         share = self.threads // self.count
         torch.set_num_threads(share)
-        self._pool = ThreadPoolExecutor(self.count, "lane", torch.set_num_threads, (share,))
+        if self.count > 1:
+            self._pool = ThreadPoolExecutor(self.count, "lane", torch.set_num_threads, (share,))
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        if self.count > 1:
+            self._pool.shutdown(cancel_futures=True)
         torch.set_num_threads(self._threads_before)
 
     def map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:

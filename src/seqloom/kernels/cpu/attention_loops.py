@@ -26,8 +26,8 @@ _CAUSAL_BAND = 48
 _WHOLE = 2**40
 
 _MATRIX = f"{MATRIX}, "
-SPACE = "Tuple((f4[:, ::1], f4[::1], f4[:, ::1], i8[:, ::1]))"
-_REST = f"f4[::1], f4[::1], i8[::1], i8[::1], i8, i8, {SPACE}"
+_SPACE = "Tuple((f4[:, ::1], f4[::1], f4[:, ::1], i8[:, ::1]))"
+_REST = f"f4[::1], f4[::1], i8[::1], i8[::1], i8, i8, {_SPACE}"
 
 
 def workspace(head_size: int, most_queries: int, most_keys: int) -> tuple[Any, ...]:
@@ -235,7 +235,7 @@ def backward(
             offset += p.size
 
 
-@jit(f"void({_MATRIX * 4}i8[:, :], i8, {SPACE}, f4[:, ::1])", counts_references=False)
+@jit(f"void({_MATRIX * 4}i8[:, :], i8, {_SPACE}, f4[:, ::1])", counts_references=False)
 def at_places(
     out: Any, q: Any, k: Any, v: Any, places: Any, heads: int, space: Any, biases: Any
 ) -> None:

@@ -1,30 +1,32 @@
-"""Some more tokens through all the layers of a causal model, as one compiled call on each thread.
-
-A layer is a series of *phases*, and a phase has a *task* for each thread. A thread claims the next
-task, and waits only for the tasks of earlier phases. So any number of threads finish the work, and
-no bit depends on how many there are, or on the other rows.
-"""
+"""Some more tokens through all the layers of a causal model, in `phases`."""
 
 from collections.abc import Iterable
-from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 from torch import Tensor
 
 from seqloom.data.layout import Indices
 from seqloom.kernels.cpu import attention_loops
 from seqloom.kernels.cpu.gating import gate
-from seqloom.kernels.cpu.kernel import each_block, helper, tanh
+from seqloom.kernels.cpu.kernel import each_block, tanh
 from seqloom.kernels.cpu.norm import normalise
+from seqloom.kernels.cpu.phases import (
+    INNER,
+    OUT,
+    OUTER,
+    QKV,
+    LayerWeights,
+    claim,
+    finish,
+    multiply_share,
+    new_counters,
+    share,
+    stacked,
+)
 from seqloom.kernels.cpu.products import Precision
-from seqloom.kernels.cpu.products.blocks import add_bias, by_packed, in_huge_pages, pack_columns
-from seqloom.kernels.cpu.products.instructions import PANEL_WIDTH
+from seqloom.kernels.cpu.products.blocks import add_bias
 from seqloom.kernels.cpu.products.threads import in_threads
-from seqloom.kernels.cpu.products.tiles import micro_kernel
 from seqloom.kernels.cpu.rotation import turn
 from seqloom.kernels.numba_internals import jit
 
@@ -32,22 +34,6 @@ ACTIVATIONS = ("relu", "gelu_new", "swiglu")
 
 _RELU, _GELU, _SWIGLU = range(len(ACTIVATIONS))
 _NORM, _QKV, _KEEP, _ATTEND, _OUT, _SECOND_NORM, _INNER, _ACTIVATE, _OUTER, _PHASES = range(10)
-_CLAIMED, _DONE, _COUNTERS = 0, 16, 32  # each has a cache line of its own
-_ROWS_OF_A_TASK = 24  # with fewer, a product is divided by its columns
-_WEIGHTS_OF_A_TASK = 2**18
-
-
-class LayerWeights(NamedTuple):
-    """A layer in float32. Each norm is what `normalise` takes."""
-
-    matrices: Iterable[Any]
-    """Of the queries with the keys and values, of attention's output, and of the feed-forward
-    block's two layers."""
-    biases: list[Any]
-    norms: Any
-    """Those before attention and before the feed-forward block."""
-    head_norms: Any
-    """Those of each query and each key, or none."""
 
 
 class Shape(NamedTuple):
@@ -78,23 +64,13 @@ class _Work(NamedTuple):
 
 
 class CompiledStack:
-    """Pre-norm layers whose weights are packed once. Each kind of weight is one array for all."""
+    """Pre-norm layers whose weights are packed once."""
 
     def __init__(
         self, layers: Iterable[LayerWeights], count: int, shape: Shape, precision: Precision
     ) -> None:
-        stacks: list[Any] = []
-        for number, layer in enumerate(layers):
-            panels = (x.panels for x in map(pack_columns, layer.matrices, repeat(precision)))
-            arrays = chain(panels, (bias[None] for bias in layer.biases), layer[2:])
-            for kind, array in enumerate(arrays):
-                if not number:
-                    stacks.append(in_huge_pages((count, *array.shape)))
-                stacks[kind][number] = array
         self._shape = shape
-        self._panels, self._biases = tuple(stacks[:4]), tuple(stacks[4:8])
-        self._norms = tuple(stacks[8:])
-        self._product = int(precision), micro_kernel(precision).address
+        self._weights = stacked(layers, count, precision)
 
     def step(
         self,
@@ -107,69 +83,20 @@ class CompiledStack:
     ) -> Tensor:
         """Take `x` through the layers in place. `PlainStack.step` is the reference."""
         shape = self._shape
-        qkv, width, inner, _ = (bias.shape[2] for bias in self._biases)
+        qkv, width, inner, _ = (bias.shape[2] for bias in self._weights.biases)
         widths = width, qkv, shape.heads * shape.head_size, inner, shape.ffn
         buffers = [np.empty((len(x), size), np.float32) for size in widths]
-        counters = np.zeros(_COUNTERS, np.int64)
+        counters = new_counters()
         work = _Work._make(
             [x.numpy(), *buffers, cache.numpy(), places, sequences, times, factors, counters]
         )
 
         def run(_: int, threads: int) -> None:
             space = attention_loops.workspace(0, 1, int(times.max()) + 1)
-            weights = self._panels, self._biases, self._norms, self._product
-            _claim_tasks(shape, *weights, work, space, threads)
+            _claim_tasks(shape, self._weights, work, space, threads)
 
-        in_threads(run, max(len(x) * width * inner // _WEIGHTS_OF_A_TASK, 1))
+        in_threads(run, self._weights.most_threads(work.x))
         return x
-
-
-def _counter(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-    counters = context.make_array(signature.args[0])(context, builder, args[0])
-    return builder.gep(counters.data, [args[1]])
-
-
-@intrinsic
-def _count_up(_: Any, counters: Any, index: Any) -> Any:
-    """Add one, after all earlier writes, and return the count before that."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> ir.Value:
-        counter = _counter(context, builder, signature, args)
-        return builder.atomic_rmw("add", counter, ir.IntType(64)(1), "acq_rel")
-
-    return types.int64(counters, types.int64), generate
-
-
-@intrinsic
-def _count_of(_: Any, counters: Any, index: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> ir.Value:
-        return builder.load_atomic(_counter(context, builder, signature, args), "acquire", 8)
-
-    return types.int64(counters, types.int64), generate
-
-
-@helper
-def _wait_for(counters: Any, tasks: int) -> None:
-    while _count_of(counters, _DONE) < tasks:
-        pass
-
-
-@helper
-def _share(size: int, part: int, parts: int) -> slice:
-    return slice(size * part // parts, size * (part + 1) // parts)
-
-
-@jit()
-def _multiply(
-    out: Any, addend: Any, x: Any, panels: Any, product: Any, rectify: bool, part: int, parts: int
-) -> None:
-    by_rows = len(x) >= _ROWS_OF_A_TASK * parts
-    rows = _share(len(x), part if by_rows else 0, parts if by_rows else 1)
-    some = _share(len(panels), 0 if by_rows else part, 1 if by_rows else parts)
-    columns = slice(some.start * PANEL_WIDTH, some.stop * PANEL_WIDTH)
-    added = (addend[rows] if len(addend) == len(x) else addend)[:, columns]
-    precision, kernel = product
-    by_packed(out[rows, columns], added, x[rows], panels[some], precision, kernel, rectify, False)
 
 
 @jit(counts_references=False)
@@ -215,45 +142,35 @@ def _gelu(x: Any) -> None:
 
 
 @jit()
-def _claim_tasks(
-    shape: Any,
-    panels: Any,
-    biases: Any,
-    norms: Any,
-    product: Any,
-    work: Any,
-    space: Any,
-    parts: int,
-) -> None:
-    x = work.x
+def _claim_tasks(shape: Any, stack: Any, work: Any, space: Any, parts: int) -> None:
+    x, panels, biases, product = work.x, stack.panels, stack.biases, (stack.precision, stack.kernel)
     activated = work.activated if shape.activation == _SWIGLU else work.inner
-    task = _count_up(work.counters, _CLAIMED)
-    while task < len(work.cache) * _PHASES * parts:
-        part = task % parts
-        layer, phase = divmod(task // parts, _PHASES)
-        rows = _share(len(x), part, parts)
-        _wait_for(work.counters, task - part)
+    while True:
+        number, part = claim(work.counters, len(work.cache) * _PHASES, parts)
+        if number < 0:
+            return
+        layer, phase = divmod(number, _PHASES)
+        rows = share(len(x), part, parts)
         if phase in (_NORM, _SECOND_NORM):
             # The branch's input is taken, so the bias of its end can join the residual already.
             second = int(phase == _SECOND_NORM)
-            norm = norms[0][layer, second]
+            norm = stack.norms[layer, second]
             normalise(work.normalised[rows], x[rows], norm, shape.centres, shape.epsilon)
-            add_bias(x[rows], biases[1 + 2 * second][layer])
+            add_bias(x[rows], biases[OUTER if second else OUT][layer])
         elif phase in (_QKV, _INNER):
-            kind, out = (0, work.qkv) if phase == _QKV else (2, work.inner)
+            kind, out = (QKV, work.qkv) if phase == _QKV else (INNER, work.inner)
             bias, weights = biases[kind][layer], panels[kind][layer]
             rectify = phase == _INNER and shape.activation == _RELU
-            _multiply(out, bias, work.normalised, weights, product, rectify, part, parts)
+            multiply_share(out, bias, work.normalised, weights, product, rectify, part, parts)
         elif phase in (_OUT, _OUTER):
-            kind, branch = (1, work.mixed) if phase == _OUT else (3, activated)
-            _multiply(x, x, branch, panels[kind][layer], product, False, part, parts)
+            kind, branch = (OUT, work.mixed) if phase == _OUT else (OUTER, activated)
+            multiply_share(x, x, branch, panels[kind][layer], product, False, part, parts)
         elif phase == _KEEP:
-            _keep(shape, norms[1][layer], work, work.cache[layer], rows)
+            _keep(shape, stack.head_norms[layer], work, work.cache[layer], rows)
         elif phase == _ATTEND:
             _attend(shape, work, work.cache[layer], space, part, parts)
         elif shape.activation == _SWIGLU:
             gate(activated[rows], work.inner[rows])
         elif shape.activation == _GELU:
             _gelu(activated[rows])
-        _count_up(work.counters, _DONE)
-        task = _count_up(work.counters, _CLAIMED)
+        finish(work.counters)

@@ -15,7 +15,7 @@ from seqloom.kernels.cpu.attention import unscaled
 from seqloom.kernels.cpu.kernel import each_block, helper
 from seqloom.kernels.cpu.norm import bias_of, gain_and_shift, normalise
 from seqloom.kernels.cpu.products import Packed, Precision, pack
-from seqloom.kernels.cpu.products.blocks import add_bias, by_weights
+from seqloom.kernels.cpu.products.blocks import add_bias, by_packed
 from seqloom.kernels.cpu.products.tiles import micro_kernel
 from seqloom.kernels.cpu.rotation import rotate, rotation_factors
 from seqloom.kernels.numba_internals import jit
@@ -83,6 +83,11 @@ class CompiledLayer:
 
 
 @helper
+def _linear(out: Any, addend: Any, x: Any, weight: Any, rectify: bool) -> None:
+    by_packed(out, addend, x, weight.panels, weight.precision, weight.kernel, rectify, False)
+
+
+@helper
 def _branch_input(layer: Any, sublayer: int, y: Any, buffer: Any) -> Any:
     if not layer.pre_norm:
         return y
@@ -92,7 +97,7 @@ def _branch_input(layer: Any, sublayer: int, y: Any, buffer: Any) -> Any:
 
 @helper
 def _add_branch(layer: Any, sublayer: int, y: Any, branch: Any, weight: Any) -> None:
-    by_weights(y, y, branch, weight, False)
+    _linear(y, y, branch, weight, False)
     if not layer.pre_norm:
         normalise(y, y, layer.norms[sublayer], layer.centres, layer.epsilon)
 
@@ -118,7 +123,7 @@ def _step(
     buffer = np.empty_like(y)
 
     qkv = np.empty((rows, 3 * width), np.float32)
-    by_weights(qkv, zeros, _branch_input(layer, 0, y, buffer), layer.qkv, False)
+    _linear(qkv, zeros, _branch_input(layer, 0, y, buffer), layer.qkv, False)
     if layer.rotary:
         rotate(qkv, qkv, rotation[0], rotation[1], 1.0)
     q, keys_values = qkv[:, :width], qkv[:, width:]
@@ -129,7 +134,7 @@ def _step(
     attention_loops.at_places(buffer, q, k, v, places, heads, space, biases)
     _add_branch(layer, 0, y, buffer, layer.self_out)
 
-    by_weights(q, zeros, _branch_input(layer, 1, y, buffer), layer.query, False)
+    _linear(q, zeros, _branch_input(layer, 1, y, buffer), layer.query, False)
     k, v = memory[:, :width], memory[:, width:]
     attention_loops.forward(
         buffer,
@@ -149,6 +154,6 @@ def _step(
     _add_branch(layer, 1, y, buffer, layer.cross_out)
 
     inner = np.empty((rows, layer.inner_bias.shape[1]), np.float32)
-    by_weights(inner, layer.inner_bias, _branch_input(layer, 2, y, buffer), layer.inner, True)
+    _linear(inner, layer.inner_bias, _branch_input(layer, 2, y, buffer), layer.inner, True)
     add_bias(y, layer.outer_bias)
     _add_branch(layer, 2, y, inner, layer.outer)

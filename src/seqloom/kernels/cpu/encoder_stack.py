@@ -1,88 +1,95 @@
-"""BERT's layers when they only answer, in three compiled calls each.
+"""BERT's encoder when it only answers, in `phases`.
 
-All but attention is done for a band of rows at a time, which stays in the cache from one product to
-the next. `EncoderLayer` in `nn/transformer_blocks.py` is the reference.
+With many rows, all that follows attention is done for a band of them at a time, which stays in the
+cache from one product to the next. `BertEncoder`'s own modules are the reference.
 """
 
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from seqloom.data.layout import Indices, RowMajor
+from seqloom.data.layout import Ids, Indices, RowMajor
 from seqloom.kernels.cpu import attention_loops
-from seqloom.kernels.cpu.kernel import each_block, exp, helper, larger
+from seqloom.kernels.cpu.kernel import each_block, exp, larger
 from seqloom.kernels.cpu.norm import gain_and_shift, normalise
-from seqloom.kernels.cpu.products import Packed, Precision, pack
-from seqloom.kernels.cpu.products.blocks import add_bias, by_weights, even_step
-from seqloom.kernels.cpu.products.threads import in_parts
+from seqloom.kernels.cpu.phases import (
+    INNER,
+    OUT,
+    OUTER,
+    QKV,
+    LayerWeights,
+    claim,
+    finish,
+    multiply_share,
+    new_counters,
+    share,
+    stacked,
+)
+from seqloom.kernels.cpu.products import Precision
+from seqloom.kernels.cpu.products.blocks import add_bias, even_step
+from seqloom.kernels.cpu.products.threads import in_threads
 from seqloom.kernels.cpu.products.tiles import micro_kernel
 from seqloom.kernels.numba_internals import jit
 
+_QKV, _ATTEND, _OUT, _NORM, _INNER, _OUTER, _SECOND_NORM, _PHASES = range(8)
 _BAND_ROWS = 96
-_ROWS_OF_A_THREAD = 24  # with fewer, reading all the weights once more costs what it saves
+_FEWEST_ROWS = 16
+"""A thread that has as many rows, or a quarter of that in int8, reads all the weights itself. That
+costs less than handing its columns to the others after each product."""
 
 
-class _Linear(NamedTuple):
-    weight: Packed
-    bias: Any
+class _Work(NamedTuple):
+    """What the threads share, for a range of the phases of all the layers."""
 
-
-class _Layer(NamedTuple):
-    qkv: _Linear
-    out: _Linear
-    inner: _Linear
-    outer: _Linear
-    norms: Any  # (sublayers, gain and shift, width)
-    epsilon: float
+    x: Any
+    mixed: Any
+    qkv: Any
+    offsets: Any
+    first: int
+    end: int
+    counters: Any
+    inner: Any
+    """Each thread uses only a band's worth of its own rows."""
 
 
 class CompiledEncoder:
-    """Post-norm layers with biases and GELU, whose heads are whole blocks."""
+    """Embeddings, and post-norm layers with GELU whose heads are whole blocks."""
 
-    def __init__(self, layers: Iterable[Any], heads: int) -> None:
-        self._layers = list(map(_packed, layers))
-        self._heads = heads
+    def __init__(self, embeddings: Any, layers: Sequence[Any], precision: Precision) -> None:
+        shape = layers[0].attention.shape
+        self._shape = shape.heads, shape.epsilon, micro_kernel(Precision.FLOAT32).address
+        tables = embeddings.words, embeddings.segments, embeddings.positions
+        self._tables = tuple(table.weight.numpy(force=True) for table in tables)
+        self._first_norm = gain_and_shift(embeddings.norm), shape.epsilon
+        self._weights = stacked(map(LayerWeights.of, layers), len(layers), precision)
 
-    def __call__(self, inputs: Tensor, layout: RowMajor, places: Indices | None) -> Tensor:
-        """Overwrite (positions, width) with the output, or return only its rows at `places`."""
-        x = inputs.numpy()
-        qkv, mixed = np.empty((len(x), 3 * x.shape[1]), np.float32), np.empty_like(x)
-        cost = 2 * x.size * layout.longest
-        for layer in self._layers:
-            _by_rows(_project, layer, qkv, x)
-            in_parts(partial(self._attend, mixed, qkv, layout), self._heads, 1, cost)
-            if places is not None and layer is self._layers[-1]:
-                x, mixed = x[places], mixed[places]
-            _by_rows(_finish, layer, x, mixed)
+    def __call__(self, ids: Ids, segments: Ids, layout: RowMajor, places: Indices | None) -> Tensor:
+        """Return the last layer's output as (positions, width), or only its rows at `places`."""
+        words, of_segments, of_times = self._tables
+        x = words[ids] + of_segments[segments] + of_times[layout.times]
+        normalise(x, x, self._first_norm[0], True, self._first_norm[1])
+        end = len(self._weights.norms) * _PHASES
+        mixed, qkv = np.empty_like(x), np.empty((len(x), 3 * x.shape[1]), np.float32)
+        cut = end if places is None else end - _PHASES + _OUT
+        self._run(layout, x, mixed, qkv, layout.offsets, 0, cut)
+        if places is not None:
+            x = x[places]
+            self._run(layout, x, mixed[places], qkv, layout.offsets, cut, end)
         return torch.from_numpy(x)
 
-    def _attend(self, mixed: Any, qkv: Any, layout: RowMajor, heads: slice) -> None:
-        size = mixed.shape[1] // self._heads
-        columns = slice(heads.start * size, heads.stop * size)
-        q, k, v = qkv.reshape(len(qkv), 3, -1)[:, :, columns].swapaxes(0, 1)
-        space = attention_loops.workspace(size, layout.longest, layout.longest)
-        kernel = micro_kernel(Precision.FLOAT32).address
-        offsets = layout.offsets
-        _attend(mixed[:, columns], q, k, v, offsets, heads.stop - heads.start, kernel, space)
+    def _run(self, layout: RowMajor, x: Any, *rest: Any) -> None:
+        inner = np.empty((len(x), self._weights.biases[INNER].shape[2]), np.float32)
+        work = _Work._make([x, *rest, new_counters(), inner])
+        sizes = x.shape[1] // self._shape[0], layout.longest, layout.longest
 
+        def run(_: int, threads: int) -> None:
+            space = attention_loops.workspace(*sizes)
+            _claim_tasks(self._shape, self._weights, work, space, threads)
 
-def _packed(layer: Any) -> _Layer:
-    attention, block = layer.attention, layer.feed_forward
-    qkv, out, inner, outer = (
-        _Linear(pack(x.weight.T), x.bias.numpy(force=True)[None])
-        for x in (attention.qkv, attention.out, block.inner, block.out)
-    )
-    norms = np.stack([gain_and_shift(attention.norm), gain_and_shift(block.norm)])
-    return _Layer(qkv, out, inner, outer, norms, attention.shape.epsilon)
-
-
-def _by_rows(kernel: Callable[..., None], layer: _Layer, out: Any, x: Any) -> None:
-    cost = x.size * layer.inner.bias.size
-    in_parts(lambda rows: kernel(layer, out[rows], x[rows]), len(x), _ROWS_OF_A_THREAD, cost)
+        in_threads(run, self._weights.most_threads(x))
 
 
 @jit(error_model="numpy", counts_references=False)
@@ -98,40 +105,58 @@ def _gelu(x: Any) -> None:
             x[r, u] = larger(x[r, u], 0) - size * tail
 
 
-@helper
-def _add_branch(x: Any, branch: Any, linear: Any, norm: Any, epsilon: float) -> None:
-    add_bias(x, linear.bias)
-    by_weights(x, x, branch, linear.weight, False)
-    normalise(x, x, norm, True, epsilon)
-
-
 @jit()
-def _project(layer: Any, qkv: Any, x: Any) -> None:
-    step = even_step(len(x), _BAND_ROWS, 1)
-    for first in range(0, len(x), step):
-        band = slice(first, first + step)
-        by_weights(qkv[band], layer.qkv.bias, x[band], layer.qkv.weight, False)
-
-
-@jit(f"void({'f4[:, :], ' * 4}i8[::1], i8, i8, {attention_loops.SPACE})")
-def _attend(
-    mixed: Any, q: Any, k: Any, v: Any, offsets: Any, heads: int, kernel: int, space: Any
-) -> None:
+def _attend(shape: Any, work: Any, space: Any, rows: slice) -> None:
+    """Let the queries of those rows attend to their whole sequences."""
+    heads, _, kernel = shape
+    width, keys = work.x.shape[1], work.offsets
+    q, k, v = work.qkv[:, :width], work.qkv[:, width:-width], work.qkv[:, -width:]
+    queries = np.minimum(np.maximum(keys, rows.start), rows.stop)
     none, no_biases = np.empty(0, np.float32), np.empty((0, 0), np.float32)
     attention_loops.forward(
-        mixed, q, k, v, none, none, offsets, offsets, heads, kernel, space, False, no_biases
+        work.mixed, q, k, v, none, none, queries, keys, heads, kernel, space, False, no_biases
     )
 
 
 @jit()
-def _finish(layer: Any, x: Any, mixed: Any) -> None:
-    """Add what attention has mixed, and then the feed-forward block's branch."""
-    step = even_step(len(x), _BAND_ROWS, 1)
-    buffer = np.empty((step, layer.inner.bias.size), np.float32)
-    for first in range(0, len(x), step):
-        y = x[first : first + step]
-        inner = buffer[: len(y)]
-        _add_branch(y, mixed[first : first + step], layer.out, layer.norms[0], layer.epsilon)
-        by_weights(inner, layer.inner.bias, y, layer.inner.weight, False)
-        _gelu(inner)
-        _add_branch(y, inner, layer.outer, layer.norms[1], layer.epsilon)
+def _by_row(number: int, epsilon: float, stack: Any, arrays: Any, part: int, parts: int) -> None:
+    """Do a part of any phase but attention."""
+    layer, phase = divmod(number, _PHASES)
+    x, mixed, qkv, inner = arrays
+    panels, biases, product = stack.panels, stack.biases, (stack.precision, stack.kernel)
+    if phase in (_NORM, _SECOND_NORM):
+        second, rows = int(phase == _SECOND_NORM), x[share(len(x), part, parts)]
+        add_bias(rows, biases[OUTER if second else OUT][layer])
+        normalise(rows, rows, stack.norms[layer, second], True, epsilon)
+    elif phase in (_OUT, _OUTER):
+        kind, branch = (OUT, mixed) if phase == _OUT else (OUTER, inner)
+        multiply_share(x, x, branch, panels[kind][layer], product, False, part, parts)
+    else:
+        kind, out = (QKV, qkv) if phase == _QKV else (INNER, inner)
+        bias, weights = biases[kind][layer], panels[kind][layer]
+        written = multiply_share(out, bias, x, weights, product, False, part, parts)
+        if phase == _INNER:
+            _gelu(written)
+
+
+@jit()
+def _claim_tasks(shape: Any, stack: Any, work: Any, space: Any, parts: int) -> None:
+    x, mixed, qkv, inner = arrays = work.x, work.mixed, work.qkv, work.inner
+    while True:
+        number, part = claim(work.counters, work.end - work.first, parts)
+        if number < 0:
+            return
+        number += work.first
+        phase, rows = number % _PHASES, share(len(x), part, parts)
+        if phase == _ATTEND:
+            _attend(shape, work, space, rows)
+        elif len(x) * stack.precision < _FEWEST_ROWS * parts:
+            _by_row(number, shape[1], stack, arrays, part, parts)
+        elif phase in (_QKV, _OUT):
+            step = even_step(rows.stop - rows.start, _BAND_ROWS, 1)
+            for first in range(rows.start, rows.stop, step):
+                band = slice(first, min(first + step, rows.stop))
+                own = x[band], mixed[band], qkv[band], inner[rows][: band.stop - first]
+                for later in range(1 if phase == _QKV else _PHASES - _OUT):
+                    _by_row(number + later, shape[1], stack, own, 0, 1)
+        finish(work.counters)

@@ -1,6 +1,6 @@
 """BERT's encoder (Devlin et al., 2019), which every task of this family puts its heads on."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -13,8 +13,9 @@ from torch.nn import functional as F
 from seqloom.data.dataset import Batch
 from seqloom.data.layout import Ids, Indices, RowMajor
 from seqloom.kernels.cpu.dropout import dropout
+from seqloom.kernels.cpu.encoder_stack import CompiledEncoder
 from seqloom.kernels.cpu.kernel import compiles
-from seqloom.kernels.cpu.products import is_frozen, made_once
+from seqloom.kernels.cpu.products import frozen_precision, made_once
 from seqloom.kernels.cpu.simd import VECTOR_WIDTH
 from seqloom.kernels.devices import take
 from seqloom.nn.layers import Embedding, initialise, normal_matrix
@@ -99,27 +100,28 @@ class BertEncoder(nn.Module):
 
     def forward(self, batch: SequenceBatch) -> Tensor:
         """Return the last layer's output, as (positions, width)."""
-        x = self.embeddings(batch)
-        if compiled := self._compiled(x):
-            return compiled(x, batch.layout, None)
-        return through_layers(self.encoder, x, batch.layout)
+        if compiled := self._compiled():
+            return compiled(batch.ids, batch.segments, batch.layout, None)
+        return through_layers(self.encoder, self.embeddings(batch), batch.layout)
 
     def output_at(self, batch: SequenceBatch, places: Indices) -> Tensor:
         """Return those rows of what `forward` gives. The last block works on no others."""
-        x = self.embeddings(batch)
-        if compiled := self._compiled(x):
-            return compiled(x, batch.layout, places)
+        if compiled := self._compiled():
+            return compiled(batch.ids, batch.segments, batch.layout, places)
         layers: list[Any] = list(self.encoder)
-        x = through_layers([*layers[:-1], layers[-1].attention], x, batch.layout)
+        before = [*layers[:-1], layers[-1].attention]
+        x = through_layers(before, self.embeddings(batch), batch.layout)
         return layers[-1].feed_forward(take(x, places))
 
-    def _compiled(self, x: Tensor) -> Callable[..., Tensor] | None:
-        heads = self.shape.heads
-        if not (is_frozen() and compiles(x)) or x.shape[1] // heads % VECTOR_WIDTH:
+    def _compiled(self) -> CompiledEncoder | None:
+        def make() -> CompiledEncoder | None:
+            fits = self.shape.width // self.shape.heads % VECTOR_WIDTH == 0
+            if precision and fits and all(map(compiles, self.parameters())):
+                return CompiledEncoder(self.embeddings, list(self.encoder), precision)
             return None
-        from seqloom.kernels.cpu.encoder_stack import CompiledEncoder  # importing it compiles it
 
-        return made_once(self, lambda: CompiledEncoder(self.encoder, heads))
+        precision = frozen_precision()
+        return made_once(self, make) if precision else None
 
     def stages(self) -> Stages:
         def encode(layer: nn.Module, batch: SequenceBatch, x: Tensor) -> Tensor:

@@ -29,6 +29,9 @@ _SENTENCEPIECE_MARKERS = ("<pad>", "<unk>", "<s>", "</s>", "<mask>")  # of multi
 _MARKER_ROLES = ("pad_token", "unk_token", "cls_token", "sep_token", "mask_token")
 _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
+_FEW_TEXTS, _FEW_CHARACTERS = 64, 1000
+"""So little is encoded on this thread. The library's own would go on spinning beside the model."""
+
 _OPTIONS = {
     "do_lower_case": "lowercase",
     "strip_accents": "strip_accents",
@@ -160,6 +163,8 @@ class WordPieces(Tokenizer):
         return hashlib.sha256(self.backend.to_str().encode()).hexdigest()
 
     def _encode(self, texts: list[str]) -> list[list[int]]:
+        if len(texts) <= _FEW_TEXTS and sum(map(len, texts)) <= _FEW_CHARACTERS:
+            return [self.backend.encode(text, add_special_tokens=False).ids for text in texts]
         return [x.ids for x in self.backend.encode_batch_fast(texts, add_special_tokens=False)]
 
 

@@ -33,9 +33,9 @@ __all__ = [
     "add_product",
     "by_weight",
     "fastest_precision",
+    "frozen_precision",
     "input_gradient",
     "instruction_set",
-    "is_frozen",
     "made_once",
     "matmul",
     "matmul_stacks",
@@ -89,8 +89,10 @@ def fastest_precision() -> Precision:
     return Precision.BFLOAT16 if "avx512bf16" in FEATURES else Precision.FLOAT32
 
 
-def is_frozen() -> bool:
-    return _current.get().frozen
+def frozen_precision() -> Precision | None:
+    """Return the precision that is in use, if no weight changes meanwhile."""
+    arithmetic = _current.get()
+    return arithmetic.precision if arithmetic.frozen else None
 
 
 def made_once(key: Hashable, make: Callable[[], T]) -> T:
@@ -186,7 +188,7 @@ def pack(weight: Tensor) -> Any:
     """
     if not compiles(weight):
         return weight
-    return _kept(weight.T) if is_frozen() else _packed(weight.T)
+    return _kept(weight.T) if frozen_precision() else _packed(weight.T)
 
 
 def add_product(out: Tensor, x: Tensor, weight: Any, step: int) -> None:

@@ -124,12 +124,6 @@ def by_packed(
 
 
 @helper
-def by_weights(out: Any, addend: Any, x: Any, weight: Any, rectify: bool) -> None:
-    """Compute `by_packed` for a `Packed`."""
-    by_packed(out, addend, x, weight.panels, weight.precision, weight.kernel, rectify, False)
-
-
-@helper
 def add_bias(x: Any, bias: Any) -> None:
     """Add one row to all, for a product that is to be added to `x` and so has no bias itself."""
     for r in range(len(x)):

@@ -60,9 +60,9 @@ def multiply(
 
     cost = out.size * x.shape[-1]
     if len(x) > len(columns):
-        in_parts(some_rows, len(x), 1, cost)
+        _in_parts(some_rows, len(x), 1, cost)
     else:
-        in_parts(some_columns, len(columns), PANEL_WIDTH, cost)
+        _in_parts(some_columns, len(columns), PANEL_WIDTH, cost)
 
 
 def multiply_stacks(out: Any, x: Any, columns: Any, precision: Precision, symmetric: bool) -> None:
@@ -73,7 +73,7 @@ def multiply_stacks(out: Any, x: Any, columns: Any, precision: Precision, symmet
     def some_matrices(some: slice) -> None:
         by_matrices(out[some], zeros, x[some], columns[some], *options)
 
-    in_parts(some_matrices, len(x), 1, out.size * x.shape[-1])
+    _in_parts(some_matrices, len(x), 1, out.size * x.shape[-1])
 
 
 def multiply_by_packed(out: Any, addend: Any, x: Any, weight: Packed, rectify: bool) -> None:
@@ -84,14 +84,14 @@ def multiply_by_packed(out: Any, addend: Any, x: Any, weight: Packed, rectify: b
         panels = weight.panels[some.start // PANEL_WIDTH :]
         by_packed(out[:, some], addend[:, some], x, panels, *weight[1:], rectify, False)
 
-    in_parts(some_columns, out.shape[1], PANEL_WIDTH, out.size * x.shape[1])
+    _in_parts(some_columns, out.shape[1], PANEL_WIDTH, out.size * x.shape[1])
 
 
 def _or_zeros(addend: Any, out: Any) -> Any:
     return np.zeros((1, out.shape[-1]), np.float32) if addend is None else addend
 
 
-def in_parts(work: Callable[[slice], None], size: int, unit: int, cost: int) -> None:
+def _in_parts(work: Callable[[slice], None], size: int, unit: int, cost: int) -> None:
     """Give each thread a slice of whole units, of an axis of that size."""
     units = -(-size // unit)
     most = max(min(units, cost // _SMALLEST_SHARE), 1)

@@ -35,6 +35,8 @@ def write(bundle: Bundle, folder: Path) -> None:
     (architecture,) = read_json_object(folder / "config.json")["architectures"]
     names = read_json_object(folder / "tokenizer_config.json")["model_input_names"]
     kind = getattr(transformers, architecture if has_head else "AutoModel")
+    transformers.logging.set_verbosity_error()  # it would list a pooler that no output uses
+    transformers.logging.disable_progress_bar()
     stock = kind.from_pretrained(folder, attn_implementation="eager")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists the libraries that it lacks
     with warnings.catch_warnings(action="ignore"):

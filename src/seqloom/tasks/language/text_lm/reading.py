@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from seqloom.data.layout import Ids, Indices, PrefixTree, RowMajor
-from seqloom.kernels.cpu.causal_step import ACTIVATIONS, CompiledStack, LayerWeights, Shape
+from seqloom.kernels.cpu.causal_step import ACTIVATIONS, CompiledStack, Shape
 from seqloom.kernels.cpu.kernel import compiles
-from seqloom.kernels.cpu.norm import bias_of, gain_and_shift
+from seqloom.kernels.cpu.phases import LayerWeights
 from seqloom.kernels.cpu.products import Precision
 from seqloom.kernels.cpu.rotation import factors_for, length_for
 from seqloom.kernels.devices import pad, take, to_device, unpad
@@ -73,23 +73,14 @@ def stack_of(model: TextModel, precision: Precision) -> Stack:
 
     def layers() -> Iterator[LayerWeights]:
         for layer in model.layers:
-            yield _weights_of(layer)
+            yield LayerWeights.of(layer, _matrix_of)
             return_freed_memory()  # its wide copies have left holes in the heap
 
     return CompiledStack(layers(), len(model.layers), shape, precision)
 
 
-def _weights_of(layer: Any) -> LayerWeights:
-    attention, block = layer.attention, layer.feed_forward
-    linears = attention.qkv, attention.out, block.inner, block.out
-    matrices = (merged(x.state_dict(prefix="."))[".weight"].float().numpy() for x in linears)
-    head_norms = [gain_and_shift(norm) for norm in getattr(attention, "head_norms", ())]
-    return LayerWeights(
-        matrices,
-        [bias_of(linear).numpy(force=True) for linear in linears],
-        np.stack([gain_and_shift(attention.norm), gain_and_shift(block.norm)]),
-        np.stack(head_norms) if head_norms else np.empty((0, 2, 0), np.float32),
-    )
+def _matrix_of(linear: Any) -> Tensor:
+    return merged(linear.state_dict(prefix="."))[".weight"].float()
 
 
 class Texts:
