@@ -1,12 +1,13 @@
 """Fine-tuning published encoders: what the defaults reach, and their speed beside the Trainer.
 
 `speed` trains each side for the same seconds on Banking77, in a process of its own, and counts the
-real tokens of its updates after the first few. `turns` repeats the closest contest. The other jobs
-are named after their data.
+real tokens of its updates after the first few. `turns-all` and `turns-lora` repeat the closest
+contests. The other jobs are named after their data.
 """
 
 import argparse
 import sys
+from functools import partial
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -29,11 +30,15 @@ RUNS = {
 }
 SECONDS = {MINILM: 15, XLM_R: 25}
 SIDES = {
-    "seqloom": ("tune_with_seqloom",),
+    "seqloom": ("tune_with_seqloom", "all"),
     "Trainer, with its defaults": ("tune_with_peer",),
     "Trainer, with its levers": ("tune_with_peer", "levers"),
     "Trainer, with its levers and bfloat16": ("tune_with_peer", "levers", "bf16"),
     "Trainer, with those and compiled": ("tune_with_peer", "levers", "bf16", "compile"),
+}
+BEST_LEVERS = {
+    "all": [("bf16", "32"), ("bf16", "48")],
+    "lora": [("lora",), ("lora", "compile")],
 }
 
 
@@ -63,13 +68,14 @@ def speed(folder: Path) -> None:
             print(f"| {start} | {name} | {tokens:,.0f} | {peak / 1e9:.2f} |", flush=True)
 
 
-def turns(folder: Path) -> None:
-    """In each round the Trainer has the better of two batches, for its speed and for its memory."""
+def turns(folder: Path, way: str) -> None:
+    """In each round the Trainer has the better of two set-ups, for its speed and for its memory."""
     ours, theirs = [], []
     for _ in range(ROUNDS):
-        ours.append(timed(folder, XLM_R, "tune_with_seqloom"))
-        both = [timed(folder, XLM_R, "tune_with_peer", "levers", "bf16", x) for x in ("32", "48")]
+        ours.append(timed(folder, XLM_R, "tune_with_seqloom", way))
+        both = [timed(folder, XLM_R, "tune_with_peer", "levers", *x) for x in BEST_LEVERS[way]]
         theirs.append([max(tokens for tokens, _ in both), min(peak for _, peak in both)])
+        print(ours[-1], *both, file=sys.stderr)
     for name, rounds in ("seqloom", ours), ("Trainer", theirs):
         tokens, peak = map(median, zip(*rounds, strict=True))
         print(f"{name}: {tokens:,.0f} tokens a second, in {peak / 1e9:.2f} GB")
@@ -77,7 +83,7 @@ def turns(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    timings = {"speed": speed, "turns": turns}
+    timings = {"speed": speed} | {f"turns-{x}": partial(turns, way=x) for x in BEST_LEVERS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=[*timings, *RUNS])
     job = parser.parse_args().job

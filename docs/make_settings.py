@@ -4,9 +4,8 @@ import json
 from collections import defaultdict
 from typing import Literal, get_args, get_origin
 
-from seqloom.settings.schema import AT_INFERENCE, ON_RESUME, WHEN_FINE_TUNING, Setting
+from seqloom.settings.schema import AT_INFERENCE, ON_RESUME, WHEN_FINE_TUNING, Section, Setting
 from seqloom.tasks import FIT, TASKS, find_builder
-from seqloom.tasks.custom.settings import RECIPE, FitSettings
 
 HEAD = """# Settings
 
@@ -45,6 +44,10 @@ def default_cell(defaults: dict[str, object]) -> str:
 
 
 def reference() -> str:
+    # Reading the sections' source would slow every command, so it is asked for only here.
+    Section.model_config["use_attribute_docstrings"] = True
+    from seqloom.tasks.custom.settings import RECIPE, FitSettings
+
     schemas = {task: find_builder(task).settings_class for task in TASKS} | {FIT: FitSettings}
     sections = defaultdict(lambda: defaultdict(dict))
     for task, schema in schemas.items():

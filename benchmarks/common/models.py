@@ -20,7 +20,7 @@ _RUNS: dict[str, tuple[str, str, int, dict[str, Any]]] = {
     "char-lm": ("char-lm", "shakespeare/input.txt", 20, {"model.cell": "hmlstm"}),
     "text-lm": ("text-lm", "shakespeare/input.txt", 20, _STANDARD),
     "acoustic": ("acoustic", "kaldi/fsdd/train", 20, {}),
-    "ctc": ("ctc", "an4/train.tsv", 200, _STANDARD),
+    "ctc": ("ctc", "an4/train.tsv", 800, _STANDARD),
     "bert": ("bert", "wikitext2/valid.txt", 20, _STANDARD),
     "classify": ("classify", "banking77/train.tsv", 300, _TUNED),
     "tag": ("tag", "wnut17/train.conll", 150, _TUNED),

@@ -173,9 +173,10 @@ class Setup:
         train = settings.train.model_copy(update={"device": device, "precision": precision})
         settings = settings.model_copy(update={"train": train})
         task = self.task()
+        frozen = [name for name, x in task.model.named_parameters() if not x.requires_grad]
         with (
             TemporaryDirectory() as folder,
-            open_engine(task, World(), train, settings.parallel) as engine,
+            open_engine(task, World(), train, settings.parallel, frozen) as engine,
         ):
             trainer = Trainer(task, self.splits, engine, settings, RunFolder(folder))
             progress = trainer.state.progress

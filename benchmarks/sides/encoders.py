@@ -117,11 +117,14 @@ def peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
-def tune_with_seqloom(name: str, table: str, seconds: str, out: str) -> list[float]:
+def tune_with_seqloom(
+    name: str, table: str, seconds: str, out: str, tune: str = "auto"
+) -> list[float]:
     """Return the tokens a second, and the peak memory of the whole run."""
     import seqloom
 
     given = {"data.train": table, "data.valid": few_rows(table, out), "train.init_from": name}
+    given["train.tune"] = tune
     given |= {"train.minutes": float(seconds) / 60, "train.log_every": WARM_UP_UPDATES}
     run = seqloom.train("classify", Path(out, "run"), given)
     events = map(json.loads, Path(run, "metrics.jsonl").read_text().splitlines())
@@ -137,8 +140,8 @@ def few_rows(table: str, out: str) -> Path:
 
 def tune_with_peer(name: str, table: str, seconds: str, out: str, *options: str) -> list[float]:
     """Its `levers` are batches as large as ours and sorted by length, frozen word embeddings, the
-    fused optimiser and no dropout of attention. A number is another batch. It saves its model, as
-    seqloom does."""
+    fused optimiser and no dropout of attention. A number is another batch, and `lora` is PEFT's on
+    weights in bfloat16. It saves its model, as seqloom does."""
     import transformers as hf
 
     texts, labels = read(table)
@@ -152,6 +155,12 @@ def tune_with_peer(name: str, table: str, seconds: str, out: str, *options: str)
         name, num_labels=len(names), **changes
     )
     model.get_input_embeddings().requires_grad_(not has_levers)
+    layers = model.base_model.encoder.layer
+    if "lora" in options:
+        import peft
+
+        config = peft.LoraConfig(task_type="SEQ_CLS", r=16, target_modules="all-linear")
+        model = peft.get_peft_model(model.bfloat16(), config, autocast_adapter_dtype=False)
     batch = next(filter(str.isdigit, options), 32 if model.config.hidden_size < 512 else 48)
     levers = {
         "per_device_train_batch_size": int(batch),
@@ -160,7 +169,7 @@ def tune_with_peer(name: str, table: str, seconds: str, out: str, *options: str)
         "bf16": "bf16" in options,
     }
     if "compile" in options:  # a layer at a time and for any shape, so that it compiles once
-        for layer in model.base_model.encoder.layer:
+        for layer in layers:
             layer.compile(dynamic=True)
     warm_up = WARM_UP_UPDATES * (4 if "compile" in options else 1)
     ends: list[float] = []

@@ -24,7 +24,7 @@ from seqloom.settings.recipe import RecipeSettings
 from seqloom.settings.schema import Flat, Overrides
 from seqloom.settings.toml import read_toml
 from seqloom.tasks import find_builder
-from seqloom.tasks.builder import Assets, Builder, Bundle
+from seqloom.tasks.builder import Assets, Builder, Bundle, WithoutFilling
 
 
 class StoredRun:
@@ -151,7 +151,8 @@ def _restore(
     else:
         builder = kind(settings)
         assets = builder.load_assets(assets_folder)
-    bundle = builder.build(assets)
+    with WithoutFilling():
+        bundle = builder.build(assets)
     builder.restore(bundle.model, weights, origin)
     if run:
         return replace(bundle, folder=run.folder.path, described_data=run.described_data)

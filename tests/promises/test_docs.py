@@ -1,9 +1,10 @@
 """The manual is true."""
 
 import re
-import runpy
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -84,10 +85,8 @@ def test_the_tutorial_works_as_printed(data, tmp_path, monkeypatch, cli, capfd):
 
 
 def test_the_reference_of_settings_is_current():
-    assert (
-        runpy.run_path(str(ROOT / "docs/make_settings.py"))["reference"]()
-        == (ROOT / "docs/settings.md").read_text()
-    ), "run make docs"
+    made = subprocess.check_output([sys.executable, ROOT / "docs/make_settings.py"], text=True)
+    assert made == (ROOT / "docs/settings.md").read_text(), "run make docs"
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The command line: parse, call the API, print. Each command imports what it needs when it runs."""
 
+import atexit
 import errno
 import gc
 import logging
@@ -79,6 +80,7 @@ class _ToStandardError(logging.Handler):
 def main(arguments: list[str] | None = None) -> None:
     # Importing PyTorch and Numba would set off many full collections, which find nothing.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)  # and so would leaving, for half a second
     _open_closed_streams()
     handler = _ToStandardError()
     log.addHandler(handler)

@@ -70,7 +70,12 @@ def sample(
     while True:
         logits, state = step(tokens, state)
         candidates = 1 if temperature == 0 else min(top_k or len(logits), len(logits))
-        top_logits, top_ids = logits.cpu().double().topk(candidates)
+        logits = logits.cpu().double()
+        if candidates < len(logits):
+            top_ids = logits.topk(candidates).indices
+        else:  # NumPy sorts several times as fast
+            top_ids = torch.from_numpy(np.argsort(-logits.numpy(force=True)))
+        top_logits = logits[top_ids]
         weights = ((top_logits - top_logits[0]) / (temperature or 1)).exp()
         if top_p < 1:
             weights[1:][weights.cumsum(0)[:-1] >= top_p * weights.sum()] = 0

@@ -114,13 +114,7 @@ class Section(BaseModel):
     """A task's own defaults, by dotted key: for the keys that it shares with other tasks, and for
     those that act only under a condition, whose field has the value for when they do not."""
 
-    model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        allow_inf_nan=False,
-        use_attribute_docstrings=True,
-        defer_build=True,
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod

@@ -369,7 +369,7 @@ def extend_tokenizer(tokenizer: T, lines: Iterable[str], size: int) -> T:
 
 
 class WithoutFilling(TorchFunctionMode):
-    """Skips drawing initial values, which for tensors without storage loads much of PyTorch."""
+    """Skips drawing initial values, for weights that are only counted or will be overwritten."""
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(function, "__name__", "") in ("normal_", "uniform_", "kaiming_uniform_"):
