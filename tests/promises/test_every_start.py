@@ -15,6 +15,7 @@ from torch.testing import assert_close
 
 import seqloom
 from seqloom import InputError
+from seqloom.api.configuring import NewRun
 from seqloom.kernels.devices import cpu_as_gpu
 from seqloom.kernels.gpu.fusion import Fused
 from seqloom.pretrained.tuning import Shape, tuning_for
@@ -196,6 +197,18 @@ def test_a_model_keeps_the_name_and_the_licence_of_its_start(tune, tmp_path, cli
     cli("export", second.path, "--to", "transformers", "--out", tmp_path / "out")
     card = "---\nbase_model: 'tiny-bert'\nlicense: 'cc-by-nc-4.0'\n---\n"
     assert (tmp_path / "out/README.md").read_text() == card
+
+
+@pytest.mark.quick
+def test_a_large_encoder_is_tuned_with_lora_until_the_data_outweighs_it(
+    data, published, monkeypatch, tmp_path
+):
+    monkeypatch.setattr("seqloom.pretrained.tuning._LARGE_BODY", 0)
+    rows = (data / "train-labels.tsv").read_text().splitlines()
+    for copies, way in (1, "lora"), (100, "all"):
+        table = write_lines(tmp_path / f"{way}.tsv", rows * copies)
+        given = tuning("classify", data, published("roberta"), {"data.train": table})
+        assert NewRun({"task": "classify"}, given).builder({}).settings.train.tune == way
 
 
 @pytest.mark.quick

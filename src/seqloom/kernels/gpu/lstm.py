@@ -91,7 +91,7 @@ def fused_recurrence(
     projection: Tensor | None,
     peepholes: Tensor | None,
     layout: TimeMajor,
-) -> Tensors:
+) -> tuple[Tensor, Tensor]:
     """Compute what `Recurrence` does, from the equations in `advance`.
 
     A projection is folded into the recurrent weight, which saves a launch in each direction of
