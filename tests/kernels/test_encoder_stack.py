@@ -8,6 +8,7 @@ from torch.testing import assert_close
 
 from seqloom.kernels.cpu.encoder_stack import CompiledEncoder, _gelu
 from seqloom.kernels.cpu.products import Arithmetic, Precision
+from seqloom.pretrained.adapters import add_lora
 from seqloom.tasks.encoder.model import BertEncoder, SequenceBatch
 from seqloom.tasks.encoder.settings import BertModelSettings
 
@@ -39,6 +40,7 @@ def test_outputs_are_those_of_the_modules(model, lengths, precision, error):
     with arithmetic.in_use():
         found = model(batch)
         assert torch.equal(model.output_at(batch, firsts), found[firsts])
+        assert model.output_at(batch, firsts[:0]).shape == (0, 96)
     assert isinstance(arithmetic.kept[model], CompiledEncoder)
     assert_close(found, wanted, rtol=0, atol=error)
 
@@ -54,6 +56,15 @@ def test_no_bit_depends_on_the_threads_or_the_other_texts(model, lengths, precis
             assert torch.equal(model(batch_of(lengths))[: lengths[0]], alone)
         finally:
             torch.set_num_threads(1)
+
+
+def test_adapters_that_are_not_merged_still_count(model):
+    add_lora(model.encoder, rank=2, seed=0)
+    for weight in model.requires_grad_(False).parameters():
+        weight += 0.05 * torch.randn_like(weight)
+    wanted = model(batch_of([9]))
+    with Arithmetic(frozen=True).in_use():
+        assert_close(model(batch_of([9])), wanted, rtol=0, atol=2e-5)
 
 
 def test_gelu_is_exact_near_and_far():

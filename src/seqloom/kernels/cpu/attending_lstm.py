@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from seqloom.data.layout import RowMajor, TimeMajor
-from seqloom.kernels.cpu.kernel import each_block, exp, helper, highest, larger, total
+from seqloom.kernels.cpu.kernel import as_arrays, each_block, exp, helper, highest, larger, total
 from seqloom.kernels.cpu.lstm import advance_cells, before_each, history, retreat_cells, step_slices
 from seqloom.kernels.cpu.products import add_product, pack, weight_gradient
 from seqloom.kernels.cpu.simd import VECTOR_WIDTH, horizontal_sum
@@ -115,8 +115,8 @@ class AttendingRecurrence(torch.autograd.Function):
         found = history(torch.cat([torch.zeros_like(output), output], dim=1), len(gates))
         longest = -(-sources.longest // VECTOR_WIDTH) * VECTOR_WIDTH
         saved = gates, cells, found, gates.new_full((len(gates), longest), _UNSEEN)
-        memory = *_arrays(keys, values), sources.offsets
-        _forward(*_arrays(*saved), pack(weights.T), memory, (targets.starts, targets.sizes))
+        memory = as_arrays((keys, values, sources.offsets))
+        _forward(*as_arrays(saved), pack(weights.T), memory, (targets.starts, targets.sizes))
         ctx.save_for_backward(*saved, weights, keys, values)
         ctx.layouts = sources, targets
         return found[len(state) :]
@@ -128,18 +128,12 @@ class AttendingRecurrence(torch.autograd.Function):
         gates, cells, found, _ = saved
         sources, targets = ctx.layouts
         rows, width = len(targets.lengths), cells.shape[1]
-        d_gates, d_found = (
-            torch.empty_like(gates),
-            torch.cat([torch.zeros_like(found[:rows]), d_out]),
-        )
+        d_gates = torch.empty_like(gates)
+        d_found = torch.cat([torch.zeros_like(found[:rows]), d_out])
         d_cells, d_keys, d_values = map(torch.zeros_like, (cells, keys, values))
-        gradients = _arrays(d_gates, d_cells, d_found, d_keys, d_values)
-        memory, times = (*_arrays(keys, values), sources.offsets), (targets.starts, targets.sizes)
-        _backward(gradients, _arrays(*saved), pack(weights), memory, times)
+        arrays = as_arrays(((d_gates, d_cells, d_found, d_keys, d_values), tuple(saved)))
+        memory = as_arrays((keys, values, sources.offsets))
+        _backward(*arrays, pack(weights), memory, (targets.starts, targets.sizes))
         d_state = torch.cat([d_found[:rows, width:], d_cells[:rows]], dim=1)
         d_weights = weight_gradient(d_gates, before_each(found, targets))
         return d_gates, d_state, d_weights, d_keys, d_values, None, None
-
-
-def _arrays(*tensors: Tensor) -> tuple[Any, ...]:
-    return tuple(tensor.numpy(force=True) for tensor in tensors)

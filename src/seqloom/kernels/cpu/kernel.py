@@ -40,14 +40,15 @@ class Kernel:
 
     def __call__(self, first: Tensor, *rest: Any) -> None:
         if compiles(first):
-            self.compiled(*_as_arrays((first, *rest)))
+            self.compiled(*as_arrays((first, *rest)))
         else:
             self.plain(first, *rest)
 
 
-def _as_arrays(value: Any) -> Any:
+def as_arrays(value: Any) -> Any:
+    """View as an array a tensor, or each of those in some tuples."""
     if type(value) is tuple:
-        return tuple(map(_as_arrays, value))
+        return tuple(map(as_arrays, value))
     return value.numpy(force=True) if isinstance(value, Tensor) else value
 
 

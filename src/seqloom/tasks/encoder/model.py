@@ -22,6 +22,7 @@ from seqloom.nn.layers import Embedding, initialise, normal_matrix
 from seqloom.nn.positions import sinusoids
 from seqloom.nn.stages import Stage, Stages
 from seqloom.nn.transformer_blocks import BlockShape, EncoderLayer, through_layers
+from seqloom.pretrained.adapters import rank_of
 from seqloom.tasks.encoder.settings import BertModelSettings
 from seqloom.tasks.encoder.wordpiece import WordPieces
 
@@ -116,7 +117,8 @@ class BertEncoder(nn.Module):
     def _compiled(self) -> CompiledEncoder | None:
         def make() -> CompiledEncoder | None:
             fits = self.shape.width // self.shape.heads % VECTOR_WIDTH == 0
-            if precision and fits and all(map(compiles, self.parameters())):
+            weights = dict(self.named_parameters())
+            if precision and fits and all(map(compiles, weights.values())) and not rank_of(weights):
                 return CompiledEncoder(self.embeddings, list(self.encoder), precision)
             return None
 

@@ -7,7 +7,7 @@ results repeat. No flag of PyTorch's is read or changed, but for autocast.
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from threading import RLock
+from threading import Lock
 from typing import Any, TypeVar
 
 import numpy as np
@@ -81,7 +81,7 @@ class Arithmetic:
 
 
 _current = ContextVar("arithmetic", default=Arithmetic())  # noqa: B039 - this one keeps nothing
-_packing = RLock()
+_packing = Lock()
 
 
 def fastest_precision() -> Precision:
