@@ -6,8 +6,8 @@ import torch
 from torch.testing import assert_close
 
 from seqloom.data.layout import RowMajor
-from seqloom.kernels.cpu.decoder_step import CompiledLayer
 from seqloom.kernels.cpu.products import Arithmetic, Precision
+from seqloom.kernels.cpu.stacks.decoder_step import CompiledLayer
 from seqloom.nn.transformer import CachedDecoder
 from seqloom.parallel.lanes import Lanes
 from seqloom.tasks.translation.models.transformer import Transformer

@@ -6,8 +6,8 @@ import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from seqloom.kernels.cpu.encoder_stack import CompiledEncoder, _gelu
 from seqloom.kernels.cpu.products import Arithmetic, Precision
+from seqloom.kernels.cpu.stacks.encoder_stack import CompiledEncoder, _gelu
 from seqloom.pretrained.adapters import add_lora
 from seqloom.tasks.encoder.model import BertEncoder, SequenceBatch
 from seqloom.tasks.encoder.settings import BertModelSettings
@@ -48,7 +48,7 @@ def test_outputs_are_those_of_the_modules(model, lengths, precision, error):
 @pytest.mark.parametrize("precision", Precision)
 @pytest.mark.parametrize("lengths", [[2], [5, 3], [300, 200, 5]])
 def test_no_bit_depends_on_the_threads_or_the_other_texts(model, lengths, precision, monkeypatch):
-    monkeypatch.setattr("seqloom.kernels.cpu.phases._WEIGHTS_OF_A_TASK", 1)
+    monkeypatch.setattr("seqloom.kernels.cpu.stacks.phases._WEIGHTS_OF_A_TASK", 1)
     with Arithmetic(precision, frozen=True).in_use():
         alone = model(batch_of(lengths[:1]))
         torch.set_num_threads(3)

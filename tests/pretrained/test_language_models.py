@@ -165,7 +165,7 @@ def test_reading_bit_by_bit_gives_the_logits_of_one_pass(family, is_compiled, st
 
 @pytest.mark.parametrize("precision", list(Precision))
 def test_no_bit_of_a_text_depends_on_its_neighbours_or_the_threads(precision, start, monkeypatch):
-    monkeypatch.setattr("seqloom.kernels.cpu.phases._WEIGHTS_OF_A_TASK", 1)
+    monkeypatch.setattr("seqloom.kernels.cpu.stacks.phases._WEIGHTS_OF_A_TASK", 1)
     loaded = seqloom.load(start("qwen3"), "cpu", {"decode.precision": precision.name})
     with loaded._decoding(loaded._settings.decode, divide=False):
         alone = [Texts(loaded._model, loaded._stack, [ids], [0]).logits for ids in SEQUENCES]

@@ -81,7 +81,7 @@ class DecoderLayer(nn.Module):
         )
         if not (compiles(y) and has_whole_blocks and is_plain and torch.get_num_threads() == 1):
             return self
-        from seqloom.kernels.cpu.decoder_step import CompiledLayer  # slow to import
+        from seqloom.kernels.cpu.stacks.decoder_step import CompiledLayer  # slow to import
 
         return CompiledLayer(self.self_attention, self.cross_attention, self.feed_forward)
 

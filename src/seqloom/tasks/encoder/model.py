@@ -13,10 +13,10 @@ from torch.nn import functional as F
 from seqloom.data.dataset import Batch
 from seqloom.data.layout import Ids, Indices, RowMajor
 from seqloom.kernels.cpu.dropout import dropout
-from seqloom.kernels.cpu.encoder_stack import CompiledEncoder
 from seqloom.kernels.cpu.kernel import compiles
 from seqloom.kernels.cpu.products import frozen_precision, made_once
 from seqloom.kernels.cpu.simd import VECTOR_WIDTH
+from seqloom.kernels.cpu.stacks.encoder_stack import CompiledEncoder
 from seqloom.kernels.devices import take
 from seqloom.nn.layers import Embedding, initialise, normal_matrix
 from seqloom.nn.positions import sinusoids

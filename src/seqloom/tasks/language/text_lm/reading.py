@@ -9,11 +9,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from seqloom.data.layout import Ids, Indices, PrefixTree, RowMajor
-from seqloom.kernels.cpu.causal_step import ACTIVATIONS, CompiledStack, Shape
 from seqloom.kernels.cpu.kernel import compiles
-from seqloom.kernels.cpu.phases import LayerWeights
 from seqloom.kernels.cpu.products import Precision
 from seqloom.kernels.cpu.rotation import factors_for, length_for
+from seqloom.kernels.cpu.stacks.causal_step import ACTIVATIONS, CompiledStack, Shape
+from seqloom.kernels.cpu.stacks.phases import LayerWeights
 from seqloom.kernels.devices import pad, take, to_device, unpad
 from seqloom.nn.positions import turned
 from seqloom.parallel.machine import return_freed_memory

@@ -11,7 +11,11 @@ from seqloom.kernels.cpu import attention_loops
 from seqloom.kernels.cpu.gating import gate
 from seqloom.kernels.cpu.kernel import each_block, tanh
 from seqloom.kernels.cpu.norm import normalise
-from seqloom.kernels.cpu.phases import (
+from seqloom.kernels.cpu.products import Precision
+from seqloom.kernels.cpu.products.blocks import add_bias
+from seqloom.kernels.cpu.products.threads import in_threads
+from seqloom.kernels.cpu.rotation import turn
+from seqloom.kernels.cpu.stacks.phases import (
     INNER,
     OUT,
     OUTER,
@@ -24,10 +28,6 @@ from seqloom.kernels.cpu.phases import (
     share,
     stacked,
 )
-from seqloom.kernels.cpu.products import Precision
-from seqloom.kernels.cpu.products.blocks import add_bias
-from seqloom.kernels.cpu.products.threads import in_threads
-from seqloom.kernels.cpu.rotation import turn
 from seqloom.kernels.numba_internals import jit
 
 ACTIVATIONS = ("relu", "gelu_new", "swiglu")

@@ -15,7 +15,11 @@ from seqloom.data.layout import Ids, Indices, RowMajor
 from seqloom.kernels.cpu import attention_loops
 from seqloom.kernels.cpu.kernel import each_block, exp, larger
 from seqloom.kernels.cpu.norm import gain_and_shift, normalise
-from seqloom.kernels.cpu.phases import (
+from seqloom.kernels.cpu.products import Precision
+from seqloom.kernels.cpu.products.blocks import add_bias, even_step
+from seqloom.kernels.cpu.products.threads import in_threads
+from seqloom.kernels.cpu.products.tiles import micro_kernel
+from seqloom.kernels.cpu.stacks.phases import (
     INNER,
     OUT,
     OUTER,
@@ -28,10 +32,6 @@ from seqloom.kernels.cpu.phases import (
     share,
     stacked,
 )
-from seqloom.kernels.cpu.products import Precision
-from seqloom.kernels.cpu.products.blocks import add_bias, even_step
-from seqloom.kernels.cpu.products.threads import in_threads
-from seqloom.kernels.cpu.products.tiles import micro_kernel
 from seqloom.kernels.numba_internals import jit
 
 _QKV, _ATTEND, _OUT, _NORM, _INNER, _OUTER, _SECOND_NORM, _PHASES = range(8)

@@ -1,0 +1,1 @@
+"""Whole layers as single compiled calls, for models that only answer."""
