@@ -12,13 +12,13 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
+from common.models import MINILM
 from common.places import data
 from encoders import ROUNDS, side
 from speed import ratio
 
 import seqloom
 
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 XLM_R = "FacebookAI/xlm-roberta-base"
 RUNS = {
     "goemotions": ("classify", MINILM, 5, "goemotions/{}.jsonl.gz", "dev"),
@@ -30,11 +30,12 @@ RUNS = {
 }
 SECONDS = {MINILM: 15, XLM_R: 25}
 SIDES = {
-    "seqloom": ("tune_with_seqloom", "all"),
+    "seqloom": ("tune_with_seqloom",),
     "Trainer, with its defaults": ("tune_with_peer",),
     "Trainer, with its levers": ("tune_with_peer", "levers"),
     "Trainer, with its levers and bfloat16": ("tune_with_peer", "levers", "bf16"),
     "Trainer, with those and compiled": ("tune_with_peer", "levers", "bf16", "compile"),
+    "Trainer, with its levers and LoRA": ("tune_with_peer", "levers", "lora"),
 }
 BEST_LEVERS = {
     "all": [("bf16", "32"), ("bf16", "48")],
