@@ -2,6 +2,8 @@
 
 import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -26,20 +28,30 @@ class _FirstOutput(nn.Module):
         return self.stock(**dict(zip(self._names, inputs, strict=True)))[0]
 
 
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The libraries would draw a bar, and list unused weights and the packages that they lack."""
+    bars = library().logging
+    with ExitStack() as stack, warnings.catch_warnings(action="ignore"):
+        for logger in map(logging.getLogger, ("transformers", "torch.onnx")):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+        if bars.is_progress_bar_enabled():
+            stack.callback(bars.enable_progress_bar)
+            bars.disable_progress_bar()
+        yield
+
+
 def write(bundle: Bundle, folder: Path) -> None:
     """Write what an export to transformers has, with `model.onnx` in place of its weights."""
     import_extra("onnxscript", "onnx")
-    transformers = library()
     to_transformers.write(bundle, folder)
     has_head = isinstance(bundle.assets, LabelAssets)
     (architecture,) = read_json_object(folder / "config.json")["architectures"]
     names = read_json_object(folder / "tokenizer_config.json")["model_input_names"]
-    kind = getattr(transformers, architecture if has_head else "AutoModel")
-    transformers.logging.set_verbosity_error()  # it would list a pooler that no output uses
-    transformers.logging.disable_progress_bar()
-    stock = kind.from_pretrained(folder, attn_implementation="eager")
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists the libraries that it lacks
-    with warnings.catch_warnings(action="ignore"):
+    kind = getattr(library(), architecture if has_head else "AutoModel")
+    with _quietly():
+        stock = kind.from_pretrained(folder, attn_implementation="eager")
         program: Any = torch.onnx.export(
             _FirstOutput(stock, names).eval(),
             ([torch.zeros(2, 3, dtype=torch.int64) for _ in names],),
