@@ -1,5 +1,7 @@
 """The Transformer's search steps, held to its own modules and to the whole forward pass."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -7,8 +9,8 @@ from torch.testing import assert_close
 
 from seqloom.data.layout import RowMajor
 from seqloom.kernels.cpu.products import Arithmetic, Precision
-from seqloom.kernels.cpu.stacks.decoder_step import CompiledLayer
-from seqloom.nn.transformer import CachedDecoder
+from seqloom.kernels.cpu.stacks.decoder_step import CompiledDecoder
+from seqloom.nn.transformer import CachedDecoder, Decoder
 from seqloom.parallel.lanes import Lanes
 from seqloom.tasks.translation.models.transformer import Transformer
 from seqloom.tasks.translation.settings import TransformerModelSettings
@@ -41,7 +43,7 @@ def random_steps(count):
 @pytest.mark.parametrize("precision", [Precision.FLOAT32, Precision.INT8])
 @pytest.mark.parametrize("positions", ["rotary", "paper"])
 @pytest.mark.parametrize("norm", ["pre", "post"])
-def test_the_compiled_layer_steps_as_its_modules_do(norm, positions, precision):
+def test_the_compiled_decoder_steps_as_its_modules_do(norm, positions, precision):
     model, memory = random_model(norm=norm, positions=positions), torch.randn(25, WIDTH)
     # In int8, an input that differs in its last bit can be rounded a whole step apart.
     tolerance = 1e-4 if precision == Precision.FLOAT32 else 0.1
@@ -49,10 +51,25 @@ def test_the_compiled_layer_steps_as_its_modules_do(norm, positions, precision):
         compiled, plain = (
             CachedDecoder(model.target_embedding, model.decoder, memory, SOURCES) for _ in range(2)
         )
-        plain.layers = list(model.decoder.layers)
-        assert all(isinstance(layer, CompiledLayer) for layer in compiled.layers)
+        plain.step = model.decoder.step
+        assert isinstance(compiled.step.__self__, CompiledDecoder)
         for step in random_steps(20):
             assert_close(compiled(*step), plain(*step), rtol=0, atol=tolerance)
+
+
+def test_the_compiled_decoder_has_the_biases_of_attention():
+    model, memory = random_model(), torch.randn(25, WIDTH)
+    decoder = Decoder(replace(model.shape, attention_bias=True), 2).eval().requires_grad_(False)
+    for weight in decoder.parameters():
+        weight.add_(0.1 * torch.randn_like(weight))
+    with torch.no_grad(), Lanes(False, threads=1), Arithmetic(frozen=True).in_use():
+        compiled, plain = (
+            CachedDecoder(model.target_embedding, decoder, memory, SOURCES) for _ in range(2)
+        )
+        plain.step = decoder.step
+        assert isinstance(compiled.step.__self__, CompiledDecoder)
+        for step in random_steps(6):
+            assert_close(compiled(*step), plain(*step), rtol=0, atol=1e-4)
 
 
 @torch.no_grad()

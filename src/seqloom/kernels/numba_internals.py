@@ -32,14 +32,15 @@ def jit(
     """Make a decorator that compiles a function to run without the interpreter lock.
 
     With a signature it is compiled at once, and for that alone. A function that allocates nothing
-    need not count the references of its views.
+    need not count the references of its views. A brief one keeps the lock, with `nogil=False`,
+    since a lane that lets go of it must wait to be woken.
     """
     with suppress(AttributeError):
         if not counts_references and numba.core.cpu.CPUTargetOptions._nrt:
             options["_nrt"] = False
 
     def decorate(function: Any) -> Any:
-        compiled = numba.njit(nogil=True, **options)(function)
+        compiled = numba.njit(**{"nogil": True} | options)(function)
         _cache_on_disk(compiled, function)
         if signature:
             compiled.compile(signature)

@@ -9,7 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from seqloom.data.layout import Ids, Indices, RowMajor
+from seqloom.kernels.cpu.beams import next_places
 from seqloom.kernels.cpu.kernel import compiles
+from seqloom.kernels.cpu.products import frozen_precision, made_once
 from seqloom.kernels.cpu.simd import VECTOR_WIDTH
 from seqloom.nn.layers import Linear
 from seqloom.nn.transformer_blocks import (
@@ -56,35 +58,6 @@ class DecoderLayer(nn.Module):
         output = self.feed_forward(self.cross_attention(*inputs))
         return output, self.cross_attention.weights(*inputs, heads=heads)
 
-    def step(
-        self,
-        y: Tensor,
-        cache: Tensor,
-        places: Indices,
-        memory: Tensor,
-        targets: RowMajor,
-        sources: RowMajor,
-    ) -> Tensor:
-        """Take one new position of each hypothesis. `memory` is the source's keys and values."""
-        y = self.self_attention.step(y, cache, places)
-        return self.feed_forward(self.cross_attention(y, memory, targets, sources))
-
-    def for_search(self, y: Tensor) -> Any:
-        """Return what takes `step` fastest. The compiled layer works on only one thread."""
-        shape = self.feed_forward.shape
-        has_whole_blocks = shape.width // shape.heads % VECTOR_WIDTH == 0
-        is_plain = (
-            shape.activation is F.relu
-            and not (shape.attention_bias or shape.gated)
-            and shape.attention_width == shape.width
-            and isinstance(self.feed_forward.inner, Linear)  # and has no adapter
-        )
-        if not (compiles(y) and has_whole_blocks and is_plain and torch.get_num_threads() == 1):
-            return self
-        from seqloom.kernels.cpu.stacks.decoder_step import CompiledLayer  # slow to import
-
-        return CompiledLayer(self.self_attention, self.cross_attention, self.feed_forward)
-
 
 class Decoder(nn.Module):
     """A stack of decoder layers, which ends in a norm if they begin with theirs."""
@@ -96,6 +69,43 @@ class Decoder(nn.Module):
 
     def forward(self, y: Tensor, targets: RowMajor, memory: Tensor, sources: RowMajor) -> Tensor:
         return self.norm(through_layers(self.layers, y, targets, memory, sources))
+
+    def step(
+        self,
+        y: Tensor,
+        caches: Tensor,
+        places: Indices,
+        memories: Tensor,
+        targets: RowMajor,
+        sources: RowMajor,
+    ) -> Tensor:
+        """Take one new position of each hypothesis.
+
+        `caches` has the targets' keys and values, and `memories` those of the sources. Both are
+        (layers, places, 2 x width).
+        """
+        layers: list[Any] = list(self.layers)
+        for layer, cache, memory in zip(layers, caches, memories, strict=True):
+            y = layer.self_attention.step(y, cache, places)
+            y = layer.feed_forward(layer.cross_attention(y, memory, targets, sources))
+        return self.norm(y)
+
+    def for_search(self, y: Tensor) -> Any:
+        """Return what takes `step` fastest."""
+        block: Any = self.layers[0].feed_forward
+        shape, precision = block.shape, frozen_precision()
+        fits = (
+            shape.width // shape.heads % VECTOR_WIDTH == 0
+            and shape.attention_width == shape.width
+            and shape.activation is F.relu
+            and not shape.gated
+            and isinstance(block.inner, Linear)  # and has no adapter
+        )
+        if not (precision and fits and compiles(y) and torch.get_num_threads() == 1):
+            return self
+        from seqloom.kernels.cpu.stacks.decoder_step import CompiledDecoder  # slow to import
+
+        return made_once(self, lambda: CompiledDecoder(self, precision))
 
 
 class CachedDecoder:
@@ -114,32 +124,22 @@ class CachedDecoder:
     ) -> None:
         """`embed` takes tokens and their places in their sequences."""
         self.embed = embed
-        self.norm = decoder.norm
         self.sources = sources
+        self.step = decoder.for_search(memory).step
         layers: list[Any] = list(decoder.layers)
-        self.layers = [layer.for_search(memory) for layer in layers]
-        self.memories = [layer.cross_attention.key_value(memory) for layer in layers]
-        self.caches = [memory.new_empty(0, own.shape[1]) for own in self.memories]
-        """Each layer's keys and values of self-attention, as (places, 2 x width)."""
+        width = len(layers[0].cross_attention.key_value.weight)
+        self.memories = memory.new_empty(len(layers), len(memory), width)
+        for own, layer in zip(self.memories, layers, strict=True):
+            own.copy_(layer.cross_attention.key_value(memory))
+        self.caches = memory.new_empty(len(layers), 0, width)
         self.places = np.empty((len(sources.lengths), 0), np.int64)
         """Each hypothesis's places in the caches, as (hypotheses, length)."""
 
     def __call__(self, tokens: Ids, parents: Indices, owners: Indices) -> Tensor:
         y = self.embed(tokens, np.full(len(tokens), self.places.shape[1]))
-        earlier = self.places[parents]
-        self.places = np.column_stack([earlier, self._free_places(earlier)])
+        size = self.caches.shape[1]
+        self.places = next_places(self.places, parents, size)
+        if self.places[-1, -1] >= size:
+            self.caches = F.pad(self.caches, (0, 0, 0, size // 8 + len(tokens)))
         by_sentence = RowMajor(np.bincount(owners, minlength=len(self.sources.lengths)))
-        for layer, cache, memory in zip(self.layers, self.caches, self.memories, strict=True):
-            y = layer.step(y, cache, self.places, memory, by_sentence, self.sources)
-        return self.norm(y)
-
-    def _free_places(self, taken: Indices) -> Indices:
-        """Find a place for each row of `taken` that no row lists. The caches grow if need be."""
-        size = len(self.caches[0])
-        is_free = np.ones(size + len(taken), dtype=bool)
-        is_free[taken] = False
-        places = np.flatnonzero(is_free)[: len(taken)]
-        if places[-1] >= size:
-            for layer, cache in enumerate(self.caches):
-                self.caches[layer] = F.pad(cache, (0, 0, 0, size // 8 + len(taken)))
-        return places
+        return self.step(y, self.caches, self.places, self.memories, by_sentence, self.sources)

@@ -1,6 +1,6 @@
 """Beam search over a batch of sentences. Only live hypotheses are ever given to the model."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from seqloom.data.layout import Ids, Indices
+from seqloom.kernels.cpu.beams import first_beams, next_beams
 from seqloom.search.constraints import Constraints
 
 
@@ -49,50 +50,20 @@ def beam_search(
     A hypothesis scores its log-probability over the length penalty. Finished ones keep their slot
     and their score, until better ones push them out.
     """
-    end_id = constraints.end_id
-    limits = constraints.limits
-    count = len(limits)
-    sentences = np.arange(count)[:, None]
-    # These are all (sentence, slot), and the history is (sentence, slot, time).
-    scores = np.full((count, beam), -np.inf)
-    log_probabilities = np.zeros((count, beam))
-    parents = np.repeat(sentences, beam, axis=1)
-    live = np.zeros((count, beam), dtype=bool)
-    live[:, 0] = True
-    history = np.full((count, beam, 1), end_id)
-    while live.any():
-        owners, slots = np.nonzero(live)
-        length = history.shape[2]
-        states = step(history[owners, slots, -1], parents[owners, slots], owners)
-        gains, tokens = constraints.extensions(output, states, history[owners, slots], owners, beam)
-        extended = log_probabilities[owners, slots, None] + gains
-
-        # A live slot's candidates are its best extensions. A finished one has only itself, with
-        # another end marker.
-        shape = (count, beam, gains.shape[1])
-        candidate_scores = np.full(shape, -np.inf)
-        candidate_scores[:, :, 0] = scores
-        candidate_scores[owners, slots] = extended / length_penalty(length, alpha, k)
-        candidate_log_probabilities = np.zeros(shape)
-        candidate_log_probabilities[owners, slots] = extended
-        candidate_tokens = np.full(shape, end_id)
-        candidate_tokens[owners, slots] = tokens
-
-        best = np.argsort(-candidate_scores.reshape(count, -1), axis=1, kind="stable")[:, :beam]
-        origins, choices = np.divmod(best, shape[2])
-        parents[owners, slots] = np.arange(len(owners))
-        parents = parents[sentences, origins]
-        scores = candidate_scores[sentences, origins, choices]
-        log_probabilities = candidate_log_probabilities[sentences, origins, choices]
-        newest = candidate_tokens[sentences, origins, choices]
-        history = np.concatenate([history[sentences, origins], newest[..., None]], axis=2)
-        live = (newest != end_id) & np.isfinite(scores) & (length < limits[:, None])
-    return [_hypotheses(*sentence, end_id) for sentence in zip(history, scores, strict=True)]
-
-
-def _hypotheses(history: Ids, scores: Iterable[float], end_id: int) -> list[Hypothesis]:
+    end_id, limits = constraints.end_id, np.asarray(constraints.limits)
+    slots, live = first_beams(len(limits), beam, end_id)
+    while len(live.owners):
+        states = step(live.history[:, -1], live.parents, live.owners)
+        found = constraints.extensions(output, states, live.history, live.owners, beam)
+        penalty = float(length_penalty(live.history.shape[1], alpha, k))
+        slots, live = next_beams(slots, live.log_probabilities, *found, penalty, limits, end_id)
+    lengths = (slots.history != end_id).sum(2)
+    sentences = zip(slots.history.tolist(), lengths.tolist(), slots.scores.tolist(), strict=True)
     return [
-        Hypothesis(ids[ids != end_id].tolist(), float(score))
-        for ids, score in zip(history, scores, strict=True)
-        if score > -np.inf
+        [
+            Hypothesis(ids[1 : 1 + length], score)
+            for ids, length, score in zip(*sentence, strict=True)
+            if score > -np.inf
+        ]
+        for sentence in sentences
     ]

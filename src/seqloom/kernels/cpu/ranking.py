@@ -45,7 +45,9 @@ def top_k(
     scores = np.full((len(logits), count + len(wanted)), -np.inf, np.float32)
     classes = np.zeros(scores.shape, np.int64)
     classes[:, count:] = wanted
-    _rank(scores, classes, logits.contiguous().numpy(), count, np.array(banned, np.int64))
+    is_banned = np.zeros(logits.shape[1], bool)
+    is_banned[np.array(banned, np.int64)] = True
+    _rank(scores, classes, logits.contiguous().numpy(), count, is_banned)
     return scores, classes
 
 
@@ -64,7 +66,7 @@ def top_k_reference(
 
 
 @helper
-def _insert(best: Any, best_classes: Any, logit: float, index: int) -> None:
+def insert(best: Any, best_classes: Any, logit: float, index: int) -> None:
     """Put a logit in its place among the best, which drops the last of them."""
     rank = len(best) - 1
     while rank > 0 and logit > best[rank - 1]:
@@ -76,35 +78,27 @@ def _insert(best: Any, best_classes: Any, logit: float, index: int) -> None:
 
 
 @jit(counts_references=False)
-def _rank(scores: Any, classes: Any, logits: Any, count: int, banned: Any) -> None:
+def _rank(scores: Any, classes: Any, logits: Any, count: int, is_banned: Any) -> None:
     """Keep each row's largest logits in order by insertion, then normalise only those."""
     for r in range(len(logits)):
         row = logits[r]
         for column in range(count, scores.shape[1]):
             scores[r, column] = row[classes[r, column]]
 
-        # The banned logits leave the row, and what they weigh is kept apart.
-        banned_peak = np.float32(-np.inf)
-        for index in banned:
-            banned_peak = max(banned_peak, row[index])
-        banned_mass = np.float32(0)
-        for index in banned:
-            banned_mass += np.exp(row[index] - banned_peak)
-            row[index] = -np.inf
-
-        best = scores[r, :count]
+        best, peak = scores[r, :count], np.float32(-np.inf)
         for block, u in enumerate(each_block(row)):
             if any_exceeds(row[u], best[-1]):
                 first = block * VECTOR_WIDTH
                 for index in range(first, min(first + VECTOR_WIDTH, len(row))):
                     if row[index] > best[-1]:
-                        _insert(best, classes[r], row[index], index)
-        peak = max(best[0], banned_peak)
+                        peak = max(peak, row[index])
+                        if not is_banned[index]:
+                            insert(best, classes[r], row[index], index)
         mass: Any = 0.0
         for u in each_block(row):
             fetch_next_row(logits, r, u)
             row[u] = exp(row[u] - peak)
             mass = mass + row[u]  # read back, so that elements past the end add nothing
-        log_mass = np.log(horizontal_sum(mass) + banned_mass * np.exp(banned_peak - peak))
+        log_mass = np.log(horizontal_sum(mass))
         for column in range(scores.shape[1]):
             scores[r, column] = (scores[r, column] - peak) - log_mass

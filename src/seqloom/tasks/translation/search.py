@@ -25,7 +25,6 @@ from seqloom.tasks.translation.text.tokenizer import PairTokenizer
 _SAMPLED_AMONG = 10  # beyond the likeliest few tokens, a smoothed model's tail is noise
 _HYPOTHESIS_POSITIONS = 200_000  # source tokens x beam in one batch, which bounds the caches
 _CANDIDATES = 1 << 25  # hypotheses x their possible extensions in one step
-_LEAST_SHARE = 32  # a lane with fewer sentences would mostly wait for the weights to arrive
 
 
 @dataclass(frozen=True)
@@ -135,9 +134,8 @@ class Search:
             return self._search_batch([passages[items[place]] for place in places])
 
         beam = self.settings.beam
-        share = min(self.batch_size, max(self.batch_size // self.lanes.count, _LEAST_SHARE))
         extensions = max(len(self.tokenizer), 8 * beam)  # it keeps several numbers for the best
-        share = min(share, max(_CANDIDATES // (beam * extensions), 1))
+        share = min(self.batch_size, max(_CANDIDATES // (beam * extensions), 1))
         # Longer sentences come fewer at a time, so that no batch needs more than the usual memory.
         mean_length = int(lengths.sum()) // max(len(items), 1) + 1
         positions = min(share * mean_length, _HYPOTHESIS_POSITIONS // beam)

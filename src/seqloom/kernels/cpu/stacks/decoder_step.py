@@ -1,9 +1,10 @@
-"""One step of search through a Transformer's decoder layer, as a single compiled call.
+"""One step of search through a Transformer's decoder, as a single compiled call on one thread.
 
 A step has few rows, so in tensor operations much of its time would go to the interpreter, which
-all lanes share. `DecoderLayer.step` in `nn/transformer.py` is the reference.
+all lanes share. `Decoder.step` in `nn/transformer.py` is the reference.
 """
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,147 +14,136 @@ from seqloom.data.layout import Indices, RowMajor
 from seqloom.kernels.cpu import attention_loops
 from seqloom.kernels.cpu.attention import unscaled
 from seqloom.kernels.cpu.kernel import each_block, helper
-from seqloom.kernels.cpu.norm import bias_of, gain_and_shift, normalise
-from seqloom.kernels.cpu.products import Packed, Precision, pack
+from seqloom.kernels.cpu.norm import gain_and_shift, normalise
+from seqloom.kernels.cpu.products import Precision
 from seqloom.kernels.cpu.products.blocks import add_bias, by_packed
 from seqloom.kernels.cpu.products.tiles import micro_kernel
-from seqloom.kernels.cpu.rotation import rotate, rotation_factors
+from seqloom.kernels.cpu.rotation import factor_table, length_for, rotate
+from seqloom.kernels.cpu.stacks.phases import (
+    CROSS_OUT,
+    CROSS_QUERY,
+    INNER,
+    OUT,
+    OUTER,
+    QKV,
+    LayerWeights,
+    stacked,
+)
 from seqloom.kernels.numba_internals import jit
 
+_SUBLAYERS = (0, QKV, OUT), (2, CROSS_QUERY, CROSS_OUT), (1, INNER, OUTER)
+"""In the order in which they run, each one's norm, first product and last product."""
 
-class _Layer(NamedTuple):
+
+class _Shape(NamedTuple):
     heads: int
     pre_norm: bool
     rotary: bool
     centres: bool
     epsilon: float
-    norms: Any  # (sublayers, gain and shift, width)
-    qkv: Packed
-    self_out: Packed
-    query: Packed
-    cross_out: Packed
-    inner: Packed
-    outer: Packed
-    inner_bias: Any
-    outer_bias: Any
+    kernel: int
+    last_norm: Any
 
 
-class CompiledLayer:
-    """A decoder layer with a ReLU and no biases in its attention, whose heads are whole blocks."""
+class _Work(NamedTuple):
+    caches: Any
+    places: Any
+    memories: Any
+    targets: Any
+    sources: Any
+    times: Any
+    factors: Any
+    biases: Any
 
-    def __init__(self, own: Any, cross: Any, feed_forward: Any) -> None:
-        shape = own.shape
-        self._biases = own.biases
-        linears = own.qkv, own.out, cross.query, cross.out, feed_forward.inner, feed_forward.out
-        self._layer = _Layer._make(
-            [
-                *(shape.heads, shape.pre_norm, shape.rotary, not shape.rms, shape.epsilon),
-                np.stack([gain_and_shift(part.norm) for part in (own, cross, feed_forward)]),
-                *(pack(linear.weight.T) for linear in linears),
-                *(bias_of(linear).numpy(force=True)[None] for linear in linears[-2:]),
-            ]
+
+class CompiledDecoder:
+    """Layers with a ReLU, whose heads are whole blocks. Their weights are packed once."""
+
+    def __init__(self, decoder: Any, precision: Precision) -> None:
+        attention = decoder.layers[0].self_attention
+        shape = attention.shape
+        head_size = shape.width // shape.heads
+
+        @lru_cache
+        def tables(length: int) -> tuple[Any, Any]:
+            biases = (layer.self_attention.biases(length) for layer in decoder.layers)
+            by_layer = np.array([unscaled(own, head_size) for own in biases])
+            return factor_table(length, head_size), by_layer
+
+        self._tables = tables
+        self._shape = _Shape(
+            *(shape.heads, shape.pre_norm, shape.rotary, not shape.rms, shape.epsilon),
+            micro_kernel(Precision.FLOAT32).address,
+            gain_and_shift(decoder.norm if shape.pre_norm else attention.norm),
         )
+        layers = map(LayerWeights.of, decoder.layers)
+        self._weights = stacked(layers, len(decoder.layers), precision)
 
     def step(
         self,
         y: Tensor,
-        cache: Tensor,
+        caches: Tensor,
         places: Indices,
-        memory: Tensor,
+        memories: Tensor,
         targets: RowMajor,
         sources: RowMajor,
     ) -> Tensor:
-        """Take `y` through the layer in place."""
-        head_size = y.shape[1] // self._layer.heads
-        times = np.full(len(y), places.shape[1] - 1)
-        most_keys = max(sources.longest, places.shape[1])
-        _step(
-            self._layer,
-            y.numpy(),
-            cache.numpy(),
-            places,
-            (times, rotation_factors(times, head_size)),
-            unscaled(self._biases(places.shape[1]), head_size),
-            memory.numpy(),
-            (targets.offsets, sources.offsets),
-            micro_kernel(Precision.FLOAT32).address,
-            attention_loops.workspace(head_size, targets.longest, most_keys),
+        """Take `y` through the layers in place."""
+        rows, length = places.shape
+        head_size = y.shape[1] // self._shape.heads
+        times = np.full(rows, length - 1)
+        work = _Work(
+            *(caches.numpy(), places, memories.numpy(), targets.offsets, sources.offsets, times),
+            *self._tables(length_for(times)),
         )
+        space = attention_loops.workspace(head_size, targets.longest, max(sources.longest, length))
+        _step(self._shape, self._weights, y.numpy(), work, space)
         return y
 
 
 @helper
-def _linear(out: Any, addend: Any, x: Any, weight: Any, rectify: bool) -> None:
-    by_packed(out, addend, x, weight.panels, weight.precision, weight.kernel, rectify, False)
+def _attend_to_target(shape: Any, work: Any, layer: int, qkv: Any, out: Any, space: Any) -> None:
+    width, cache = out.shape[1], work.caches[layer]
+    if shape.rotary:
+        rotate(qkv, qkv, work.times, work.factors, 1.0)
+    keys_values = qkv[:, width:]
+    for r in range(len(qkv)):
+        for u in each_block(cache):
+            cache[work.places[r, -1], u] = keys_values[r, u]
+    q, k, v = qkv[:, :width], cache[:, :width], cache[:, width:]
+    attention_loops.at_places(out, q, k, v, work.places, shape.heads, space, work.biases[layer])
 
 
 @helper
-def _branch_input(layer: Any, sublayer: int, y: Any, buffer: Any) -> Any:
-    if not layer.pre_norm:
-        return y
-    normalise(buffer, y, layer.norms[sublayer], layer.centres, layer.epsilon)
-    return buffer
-
-
-@helper
-def _add_branch(layer: Any, sublayer: int, y: Any, branch: Any, weight: Any) -> None:
-    _linear(y, y, branch, weight, False)
-    if not layer.pre_norm:
-        normalise(y, y, layer.norms[sublayer], layer.centres, layer.epsilon)
+def _attend_to_source(shape: Any, work: Any, layer: int, q: Any, out: Any, space: Any) -> None:
+    width, memory = out.shape[1], work.memories[layer]
+    k, v, heads, kernel = memory[:, :width], memory[:, width:], shape.heads, shape.kernel
+    none, no_biases = np.empty(0, np.float32), np.empty((0, 0), np.float32)
+    attention_loops.forward(
+        out, q, k, v, none, none, work.targets, work.sources, heads, kernel, space, False, no_biases
+    )
 
 
 @jit()
-def _step(
-    layer: Any,
-    y: Any,
-    cache: Any,
-    places: Any,
-    rotation: Any,
-    biases: Any,
-    memory: Any,
-    offsets: Any,
-    kernel: int,
-    space: Any,
-) -> None:
-    rows, width = y.shape
-    heads = layer.heads
-    zeros = np.zeros((1, 3 * width), np.float32)
-    no_biases = np.empty((0, 0), np.float32)
-    nothing = zeros[0, :0]
-    buffer = np.empty_like(y)
-
-    qkv = np.empty((rows, 3 * width), np.float32)
-    _linear(qkv, zeros, _branch_input(layer, 0, y, buffer), layer.qkv, False)
-    if layer.rotary:
-        rotate(qkv, qkv, rotation[0], rotation[1], 1.0)
-    q, keys_values = qkv[:, :width], qkv[:, width:]
-    for r in range(rows):
-        for u in each_block(cache):
-            cache[places[r, -1], u] = keys_values[r, u]
-    k, v = cache[:, :width], cache[:, width:]
-    attention_loops.at_places(buffer, q, k, v, places, heads, space, biases)
-    _add_branch(layer, 0, y, buffer, layer.self_out)
-
-    _linear(q, zeros, _branch_input(layer, 1, y, buffer), layer.query, False)
-    k, v = memory[:, :width], memory[:, width:]
-    attention_loops.forward(
-        buffer,
-        q,
-        k,
-        v,
-        nothing,
-        nothing,
-        offsets[0],
-        offsets[1],
-        heads,
-        kernel,
-        space,
-        False,
-        no_biases,
-    )
-    _add_branch(layer, 1, y, buffer, layer.cross_out)
-
-    inner = np.empty((rows, layer.inner_bias.shape[1]), np.float32)
-    _linear(inner, layer.inner_bias, _branch_input(layer, 2, y, buffer), layer.inner, True)
-    add_bias(y, layer.outer_bias)
-    _add_branch(layer, 2, y, inner, layer.outer)
+def _step(shape: Any, stack: Any, y: Any, work: Any, space: Any) -> None:
+    buffer, precision, kernel = np.empty_like(y), stack.precision, stack.kernel
+    for layer in range(len(work.caches)):
+        for place, first, last in _SUBLAYERS:
+            norm, bias = stack.norms[layer, place], stack.biases[first][layer]
+            x, branch = y, np.empty((len(y), bias.shape[1]), np.float32)
+            if shape.pre_norm:
+                x = buffer
+                normalise(x, y, norm, shape.centres, shape.epsilon)
+            weights = stack.panels[first][layer]
+            by_packed(branch, bias, x, weights, precision, kernel, first == INNER, False)
+            if first == QKV:
+                _attend_to_target(shape, work, layer, branch, buffer, space)
+            elif first == CROSS_QUERY:
+                _attend_to_source(shape, work, layer, branch, buffer, space)
+            add_bias(y, stack.biases[last][layer])
+            x = branch if first == INNER else buffer
+            by_packed(y, y, x, stack.panels[last][layer], precision, kernel, False, False)
+            if not shape.pre_norm:
+                normalise(y, y, norm, shape.centres, shape.epsilon)
+    if shape.pre_norm:
+        normalise(y, y, shape.last_norm, shape.centres, shape.epsilon)

@@ -24,9 +24,9 @@ from seqloom.kernels.cpu.products.instructions import PANEL_WIDTH
 from seqloom.kernels.cpu.products.tiles import micro_kernel
 from seqloom.kernels.numba_internals import jit
 
-QKV, OUT, INNER, OUTER = range(4)
-"""A layer's products: of the queries with the keys and values, of attention's output, and of the
-feed-forward block's two layers."""
+QKV, OUT, INNER, OUTER, CROSS_QUERY, CROSS_OUT = range(6)
+"""A layer's products: of the queries with the keys and values, of attention's output, of the
+feed-forward block's two layers, and in a decoder those of the attention to the source."""
 
 _ROWS_OF_A_TASK = 24  # with fewer, a product is divided by its columns
 _CLAIMED, _DONE, _COUNTERS = 0, 16, 32  # each has a cache line of its own
@@ -39,7 +39,7 @@ class LayerWeights(NamedTuple):
     matrices: Iterable[Any]
     biases: list[Any]
     norms: Any
-    """Those of attention and of the feed-forward block."""
+    """Those of attention, of the feed-forward block, and of any attention to the source."""
     head_norms: Any
     """Those of each query and each key, or none."""
 
@@ -47,13 +47,15 @@ class LayerWeights(NamedTuple):
     def of(
         cls, layer: Any, matrix_of: Callable[[Any], Tensor] = attrgetter("weight")
     ) -> "LayerWeights":
-        attention, block = layer.attention, layer.feed_forward
-        linears = attention.qkv, attention.out, block.inner, block.out
+        """Take them from a layer whose sublayers are in the order in which they run."""
+        attention, *to_source, block = layer.children()
+        linears = [attention.qkv, attention.out, block.inner, block.out]
+        linears += [linear for x in to_source for linear in (x.query, x.out)]
         head_norms = [gain_and_shift(norm) for norm in getattr(attention, "head_norms", ())]
         return cls(
             (matrix_of(linear).numpy(force=True) for linear in linears),
             [bias_of(linear).numpy(force=True) for linear in linears],
-            np.stack([gain_and_shift(attention.norm), gain_and_shift(block.norm)]),
+            np.stack([gain_and_shift(x.norm) for x in (attention, block, *to_source)]),
             np.stack(head_norms) if head_norms else np.empty((0, 2, 0), np.float32),
         )
 
@@ -81,8 +83,8 @@ def stacked(layers: Iterable[LayerWeights], count: int, precision: Precision) ->
             if not number:
                 stacks.append(in_huge_pages((count, *array.shape)))
             stacks[kind][number] = array
-    product = int(precision), micro_kernel(precision).address
-    return Stacked(tuple(stacks[:4]), tuple(stacks[4:8]), stacks[8], stacks[9], *product)
+    kinds, product = len(stacks) // 2 - 1, (int(precision), micro_kernel(precision).address)
+    return Stacked(tuple(stacks[:kinds]), tuple(stacks[kinds:-2]), stacks[-2], stacks[-1], *product)
 
 
 def new_counters() -> Any:

@@ -112,7 +112,7 @@ class CorpusStatistics(Record):
 
 def sentence_ends(text: str, language: str | None) -> list[int]:
     """Find where each sentence ends, after the white space that follows it."""
-    code = regex.split(r"[-_]", (language or "en").lower())[0]
+    code = (language or "en").lower().replace("_", "-").partition("-")[0]
     boundaries = sentencex.get_sentence_boundaries(code, text)
     return sorted({*(boundary["end_index"] for boundary in boundaries), len(text)})
 
