@@ -18,12 +18,12 @@ from seqloom.kernels.cpu.products import (
     by_weight,
     instructions,
     matmul,
-    matmul_stacks,
     threads,
     weight_gradient,
 )
-from seqloom.kernels.cpu.products.blocks import by_matrix
+from seqloom.kernels.cpu.products.blocks import by_matrix, square_product
 from seqloom.kernels.cpu.products.instructions import FEATURES, INT8_WEIGHT_LIMIT
+from seqloom.kernels.cpu.products.tiles import micro_kernel
 from seqloom.kernels.cpu.simd import FLOATS
 from seqloom.parallel.lanes import Lanes
 
@@ -96,11 +96,17 @@ def test_products_by_weights_are_exact(rows, depth, columns, precision, frozen):
 
 
 @pytest.mark.parametrize("rows", [20, 64, 75, 300])
-def test_stacks_and_their_symmetric_products(rows):
-    left, right = torch.randn(3, rows, 9), torch.randn(3, 30, 9).mT
-    assert_close(matmul_stacks(left, right), left @ right)
-    for x in left, left.mT.contiguous().mT:
-        assert_close(matmul_stacks(x, x.mT, symmetric=True), x @ x.mT)
+def test_square_and_symmetric_products(rows):
+    def product(left, right, symmetric):
+        out = torch.empty(rows, rows)
+        kernel = micro_kernel(FLOAT32).address
+        square_product(out.numpy(), left.numpy(), right.numpy(), kernel, symmetric)
+        return out
+
+    left, right = torch.randn(2, rows, 9)
+    assert_close(product(left, right.T, symmetric=False), left @ right.T)
+    for x in left, left.T.contiguous().T:
+        assert_close(product(x, x.T, symmetric=True), x @ x.T)
 
 
 def test_empty_matrices():
@@ -139,7 +145,7 @@ def test_threads_change_no_bit_of_the_micro_kernels_products(rows, columns, froz
 @pytest.mark.parametrize("items", [1, 2, 7])
 def test_idle_lanes_take_parts_of_a_product_and_change_no_bit(items, monkeypatch):
     monkeypatch.setattr(products, "FEATURES", {"avx2"})
-    x, weight = torch.randn(700, 400), torch.randn(90, 400)
+    x, weight = torch.randn(700, 400), torch.randn(400, 400)
     alone, heights = by_weight(x, weight, None), []
 
     def recorded(out, *rest):

@@ -227,7 +227,8 @@ def test_averaging_takes_the_mean_and_keeps_ties(task, train, tmp_path, cli):
         load_file(tmp_path / "mean/model.safetensors"),
         {k: (third[k] + fourth[k]) / 2 for k in third} | frozen,
     )
-    assert len([*model.parameters(), *model.buffers()]) == len(third) + len(frozen)
+    stored_buffers = [x for name, x in model.named_buffers() if name in model.state_dict()]
+    assert len([*model.parameters(), *stored_buffers]) == len(third) + len(frozen)
     assert (
         "has weights from"
         in cli("average", run.path, "--last", 9, "--out", tmp_path / "no", status=2).err

@@ -62,6 +62,9 @@ class Dataset(ABC):
     fewest_rows = 1
     """A batch is never divided into micro-batches of fewer examples than this."""
 
+    fewest_in_lane = 1
+    """A batch gets a lane for each so many of its tokens."""
+
     most_positions = POSITIONS
     """Of a batch of evaluation."""
 

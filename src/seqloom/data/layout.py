@@ -33,7 +33,10 @@ Rows = Ints
 
 def offsets_of(lengths: ArrayLike) -> Offsets:
     """Return where each of several consecutive runs starts, followed by where the last one ends."""
-    return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
+    ends = np.asarray(lengths).cumsum()
+    offsets = np.zeros(len(ends) + 1, np.int64)
+    offsets[1:] = ends
+    return offsets
 
 
 def cut_long(offsets: Offsets, longest: int, piece: int) -> Offsets:
@@ -51,7 +54,7 @@ class RowMajor:
         self.offsets = offsets_of(self.lengths)
         self.longest = max(int(self.lengths.max()), longest)
         """The length that a padded grid gives each sequence."""
-        self.rows = np.repeat(np.arange(len(self.lengths)), self.lengths)
+        self.rows = np.arange(len(self.lengths)).repeat(self.lengths)
         self.times = np.arange(len(self.rows)) - self.offsets[self.rows]
         self.is_even = len(self.rows) == len(self.lengths) * self.longest
         """Whether all have one length, so that the matrix is its own padded grid."""

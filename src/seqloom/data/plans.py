@@ -78,6 +78,8 @@ def evaluation_plan(lengths: Lengths, batch: BatchSettings, positions: int = POS
 
 def similar_lengths(lengths: Any, size: int, positions: int = POSITIONS) -> list[Indices]:
     """Group examples by length, `size` at a time, or fewer if they would pad past `positions`."""
+    if len(lengths) == 1:  # sorting would add a twentieth to a short text's time
+        return [np.zeros(1, np.int64)]
     table = np.asarray(lengths, dtype=np.int64).reshape(len(lengths), -1 if len(lengths) else 1)
     longest = table.max(1)
     order = np.argsort(-longest, kind="stable")

@@ -4,46 +4,82 @@ Each step multiplies a wide X by a polynomial in X X^T. So the steps can run on 
 matrix alone, and their product be applied to X once.
 """
 
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 import torch
 from torch import Tensor
 
-from seqloom.kernels.cpu.kernel import compiles
-from seqloom.kernels.cpu.products import matmul_stacks
+from seqloom.kernels.cpu.kernel import each_block
+from seqloom.kernels.cpu.products import Precision, matmul, suits_micro_kernel
+from seqloom.kernels.cpu.products.blocks import square_product
+from seqloom.kernels.cpu.products.threads import in_parts
+from seqloom.kernels.cpu.products.tiles import micro_kernel
+from seqloom.kernels.numba_internals import jit
 
 _STEPS = 5
 _CONSTANT, _LINEAR, _QUADRATIC = 3.4445, -4.7750, 2.0315
 
 
-def orthogonalise(x: Tensor) -> Tensor:
+def orthogonalise(x: Tensor) -> Sequence[Tensor]:
     """Bring the singular values of (matrices, rows, columns) near 1.
 
     On the micro-kernel it transposes nothing, and takes only half of each symmetric product.
     """
-    is_tall = x.shape[1] > x.shape[2]
-    if not compiles(x):
-        return orthogonalise_wide(x.mT.contiguous()).mT if is_tall else orthogonalise_wide(x)
-
-    def polynomial(gram: Tensor) -> Tensor:
-        square = _symmetric_product(gram, gram)
-        return _plus_constant(square.mul_(_QUADRATIC).add_(gram, alpha=_LINEAR))
-
+    is_tall, size = x.shape[1] > x.shape[2], min(x.shape[1:])
+    if not suits_micro_kernel(size, x, x):
+        found = orthogonalise_wide(x.mT.contiguous()).mT if is_tall else orthogonalise_wide(x)
+        return found.unbind()
     x = _normalised(x)
-    wide = x.mT if is_tall else x
-    gram = _symmetric_product(wide, wide.mT)
-    product = factor = polynomial(gram)
-    for _ in range(_STEPS - 1):
-        gram = _symmetric_product(_symmetric_product(factor, gram), factor)
-        factor = polynomial(gram)
-        # This is symmetric too, but for errors that mirroring would move to where they count.
-        product = matmul_stacks(factor, product)
-    return matmul_stacks(x, product.mT) if is_tall else matmul_stacks(product, x)
+    wide, products = (x.mT if is_tall else x).numpy(), x.new_empty(len(x), size, size)
+    kernel = micro_kernel(Precision.FLOAT32).address
+
+    def some_matrices(some: slice) -> None:
+        _products_of_steps(products.numpy()[some], wide[some], kernel)
+
+    in_parts(some_matrices, len(x), 1, x.numel() * size)
+    pairs = zip(x, products, strict=True)
+    return [matmul(own, product.T) if is_tall else matmul(product, own) for own, product in pairs]
+
+
+@jit()
+def _products_of_steps(out: Any, wide: Any, kernel: int) -> None:
+    size = out.shape[1]
+    gram, factor, half, product = np.empty((4, size, size), np.float32)
+    for number in range(len(out)):
+        # The two take turns to hold the product so far, and the last turn is that of `out`.
+        before, now = (product, out[number]) if _STEPS % 2 else (out[number], product)
+        square_product(gram, wide[number], wide[number].T, kernel, True)
+        _polynomial(now, gram, kernel)
+        for step in range(1, _STEPS):
+            last = now if step == 1 else factor
+            square_product(half, last, gram, kernel, True)
+            square_product(gram, half, last, kernel, True)
+            _polynomial(factor, gram, kernel)
+            before, now = now, before
+            # This is symmetric too, but for errors that mirroring would move to where they count.
+            square_product(now, factor, before, kernel, False)
+
+
+@jit()
+def _polynomial(out: Any, gram: Any, kernel: int) -> None:
+    square_product(out, gram, gram, kernel, True)
+    for r in range(len(out)):
+        for u in each_block(out):
+            out[r, u] *= _QUADRATIC
+        for u in each_block(out):
+            out[r, u] += gram[r, u] * _LINEAR
+        out[r, r] += np.float32(_CONSTANT)
 
 
 def orthogonalise_wide(x: Tensor) -> Tensor:
     """Do the same in PyTorch's products, as the reference and for other devices and types."""
 
     def polynomial(gram: Tensor) -> Tensor:
-        return _plus_constant(torch.baddbmm(gram, gram, gram, beta=_LINEAR, alpha=_QUADRATIC))
+        factor = torch.baddbmm(gram, gram, gram, beta=_LINEAR, alpha=_QUADRATIC)
+        factor.diagonal(dim1=1, dim2=2).add_(_CONSTANT)
+        return factor
 
     x = _normalised(x)
     gram = x @ x.mT
@@ -57,12 +93,3 @@ def orthogonalise_wide(x: Tensor) -> Tensor:
 
 def _normalised(x: Tensor) -> Tensor:
     return x / x.norm(dim=(1, 2), keepdim=True).clamp_min(1e-20)
-
-
-def _symmetric_product(left: Tensor, right: Tensor) -> Tensor:
-    return matmul_stacks(left, right, symmetric=True)
-
-
-def _plus_constant(matrices: Tensor) -> Tensor:
-    matrices.diagonal(dim1=1, dim2=2).add_(_CONSTANT)
-    return matrices

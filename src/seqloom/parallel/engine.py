@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from seqloom.data.dataset import Batch, Dataset
-from seqloom.data.layout import Rows
+from seqloom.data.layout import Indices, Rows
+from seqloom.data.plans import LENGTH
 from seqloom.kernels.cpu.dropout import seeded
 from seqloom.kernels.devices import is_gpu
 from seqloom.kernels.gpu.graphs import Graphs
@@ -76,7 +77,7 @@ class Engine:
         may_record = resources.may_record and is_gpu(self.device) and not placement
         self._in_graphs = Graphs().in_use if may_record else nullcontext
         self._group_size = placement.micro_batches_at_once if placement else 1
-        self._micro_batch_count = resources.accumulate * self.lanes.count * self._group_size
+        self._micro_batch_count = resources.accumulate * self._group_size  # of each lane
 
     def weights(self) -> Weights:
         """Return all the parameters and buffers that this rank holds."""
@@ -89,18 +90,16 @@ class Engine:
         self, dataset: Dataset, rows: Rows, epoch: int, streams: StreamState
     ) -> list[MicroBatch]:
         """Collate this replica's share of a planned batch, as micro-batches."""
-        shards = deal_rows(rows, self.world, self._micro_batch_count, dataset.fewest_rows)
         return [
             MicroBatch(
                 slots, dataset.collate(rows[slots], epoch), streams.initial_state(rows, slots)
             )
-            for slots in shards
+            for slots in self._shards(dataset, rows)
         ]
 
     def can_split_further(self, dataset: Dataset, rows: Rows) -> bool:
         """Tell whether more micro-batches would each have fewer of these rows."""
-        shards = deal_rows(rows, self.world, self._micro_batch_count, dataset.fewest_rows)
-        return any(len(slots) >= 2 * dataset.fewest_rows for slots in shards)
+        return any(len(slots) >= 2 * dataset.fewest_rows for slots in self._shards(dataset, rows))
 
     def forward(self, micro_batch: MicroBatch) -> Sums:
         """Run the model and its loss on a micro-batch, and record the results in it."""
@@ -163,6 +162,10 @@ class Engine:
         yield
         if self._placement:
             self._placement.apply()
+
+    def _shards(self, dataset: Dataset, rows: Rows) -> list[Indices]:
+        lanes = min(max(int(rows[:, LENGTH].sum()) // dataset.fewest_in_lane, 1), self.lanes.count)
+        return deal_rows(rows, self.world, lanes * self._micro_batch_count, dataset.fewest_rows)
 
     def _backward_in_lanes(
         self, objective: Objective, micro_batches: Sequence[MicroBatch], key: Key

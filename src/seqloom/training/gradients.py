@@ -13,6 +13,7 @@ from seqloom.parallel.engine import Engine
 from seqloom.runs.weights import Weights
 
 _CLEAN_UPDATES_TO_DOUBLE = 2000
+_LARGE = 2**16
 
 
 class Gradients:
@@ -70,12 +71,16 @@ class Gradients:
             weight.grad = None
 
 
+def _goes_alone(tensor: Tensor) -> bool:
+    """The CPU takes a large tensor through all the steps while it is in the cache."""
+    return on_cpu(tensor) and tensor.numel() > _LARGE
+
+
 def _groups(tensors: Weights) -> list[Weights]:
-    """The CPU takes one tensor at a time, while it is in the cache. A GPU takes all of its own at
-    once, since a launch for each would cost more than the work."""
+    """Group by device those for which a call each would cost more than the work."""
     groups: dict[object, Weights] = defaultdict(dict)
     for name, tensor in tensors.items():
-        groups[name if on_cpu(tensor) else tensor.device][name] = tensor
+        groups[name if _goes_alone(tensor) else tensor.device][name] = tensor
     return list(groups.values())
 
 
@@ -90,7 +95,7 @@ def _clip_values(gradients: list[Tensor], limit: float) -> Sequence[Tensor]:
 
 
 def _squared_norms(gradients: list[Tensor]) -> list[Tensor]:
-    if on_cpu(gradients[0]):
+    if _goes_alone(gradients[0]):
         return [flat @ flat for flat in map(torch.ravel, gradients)]
     return list(torch.stack(foreach.norm(gradients)).square().unbind())
 

@@ -176,5 +176,5 @@ class Muon(Optimizer):
         foreach.mul_(weights, 1 - group["lr"] * group["weight_decay"])
         for (shape, _), pairs in by_shape.items():
             alike, directions = zip(*pairs, strict=True)
-            updates = orthogonalise(torch.stack(directions)).unbind()
+            updates = orthogonalise(torch.stack(directions))
             foreach.add_(alike, updates, alpha=-group["lr"] * 0.2 * max(shape) ** 0.5)

@@ -13,6 +13,7 @@ from seqloom.data.layout import RowMajor, TimeMajor
 from seqloom.kernels.cpu.kernel import as_arrays, each_block, exp, helper, highest, larger, total
 from seqloom.kernels.cpu.lstm import advance_cells, before_each, history, retreat_cells, step_slices
 from seqloom.kernels.cpu.products import add_product, pack, weight_gradient
+from seqloom.kernels.cpu.products.packing import divide_up
 from seqloom.kernels.cpu.simd import VECTOR_WIDTH, horizontal_sum
 from seqloom.kernels.numba_internals import jit
 
@@ -113,7 +114,7 @@ class AttendingRecurrence(torch.autograd.Function):
         gates, keys, values = gates.clone(), keys.contiguous(), values.contiguous()
         cells = history(cell, len(gates))
         found = history(torch.cat([torch.zeros_like(output), output], dim=1), len(gates))
-        longest = -(-sources.longest // VECTOR_WIDTH) * VECTOR_WIDTH
+        longest = divide_up(sources.longest, VECTOR_WIDTH) * VECTOR_WIDTH
         saved = gates, cells, found, gates.new_full((len(gates), longest), _UNSEEN)
         memory = as_arrays((keys, values, sources.offsets))
         _forward(*as_arrays(saved), pack(weights.T), memory, (targets.starts, targets.sizes))

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from seqloom.data.layout import Indices, RowMajor
 from seqloom.kernels.cpu.dropout import dropout
+from seqloom.kernels.cpu.kernel import as_arrays
 from seqloom.kernels.cpu.products.instructions import Precision
 from seqloom.kernels.cpu.products.tiles import micro_kernel
 
@@ -35,7 +36,7 @@ def attend_at_places(
     out = q.new_empty(q.shape)
     space = _kernels().workspace(0, 1, places.shape[1])
     _kernels().at_places(
-        *_arrays(out, q, k, v), places, heads, space, unscaled(biases, q.shape[1] // heads)
+        *as_arrays((out, q, k, v)), places, heads, space, unscaled(biases, q.shape[1] // heads)
     )
     return out
 
@@ -64,14 +65,14 @@ class _Ragged(torch.autograd.Function):
     ) -> Tensor:
         kernels = _kernels()
         inputs = tuple(x if x.stride(1) == 1 else x.contiguous() for x in inputs)
-        q, k, v = _separated(_arrays(*inputs))
+        q, k, v = _separated(as_arrays(inputs))
         weight_count = heads * int(queries.lengths @ kernels.padded(keys.lengths))
         is_kept = rate or (differentiate and weight_count <= _MOST_KEPT)
         weights = inputs[0].new_empty(weight_count if is_kept else 0)
         dropout_mask = dropout(torch.ones_like(weights), rate) if rate else weights[:0]
         ctx.save_for_backward(weights, dropout_mask, *inputs)
         out = weights.new_empty(q.shape)
-        arrays = out.numpy(), q, k, v, *_arrays(weights, dropout_mask)
+        arrays = out.numpy(), q, k, v, *as_arrays((weights, dropout_mask))
         by_distance = unscaled(biases, q.shape[1] // heads)
         ctx.layouts, ctx.heads, ctx.causal = (queries, keys), heads, causal
         ctx.by_distance, ctx.weight_count = by_distance, weight_count
@@ -82,18 +83,19 @@ class _Ragged(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
         weights, dropout_mask, *inputs = ctx.saved_tensors
+        qkv = _separated(as_arrays(tuple(inputs)))
         queries, keys = ctx.layouts
         rest = *_arrangement(d_out, queries, keys, ctx.heads), ctx.causal
         if len(weights) < ctx.weight_count:
             weights, out = d_out.new_empty(ctx.weight_count), d_out.new_empty(d_out.shape)
-            again = out.numpy(), *_separated(_arrays(*inputs)), *_arrays(weights, dropout_mask)
+            again = out.numpy(), *qkv, *as_arrays((weights, dropout_mask))
             _kernels().forward(*again, *rest, ctx.by_distance)
-        d_inputs = [x.new_empty(x.shape) for x in inputs]
+        d_inputs = tuple(x.new_empty(x.shape) for x in inputs)
         arrays = (
-            *_separated(_arrays(*d_inputs)),
+            *_separated(as_arrays(d_inputs)),
             np.ascontiguousarray(d_out.numpy(force=True)),
-            *_separated(_arrays(*inputs)),
-            *_arrays(weights, dropout_mask),
+            *qkv,
+            *as_arrays((weights, dropout_mask)),
         )
         _kernels().backward(*arrays, *rest)
         return *[None] * 7, *d_inputs
@@ -116,7 +118,3 @@ def _kernels() -> Any:
     from seqloom.kernels.cpu import attention_loops
 
     return attention_loops
-
-
-def _arrays(*tensors: Tensor) -> list[Any]:
-    return [tensor.numpy(force=True) for tensor in tensors]

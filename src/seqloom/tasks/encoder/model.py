@@ -115,15 +115,17 @@ class BertEncoder(nn.Module):
         return layers[-1].feed_forward(take(x, places))
 
     def _compiled(self) -> CompiledEncoder | None:
+        if not (precision := frozen_precision()):
+            return None
+
         def make() -> CompiledEncoder | None:
             fits = self.shape.width // self.shape.heads % VECTOR_WIDTH == 0
             weights = dict(self.named_parameters())
-            if precision and fits and all(map(compiles, weights.values())) and not rank_of(weights):
+            if fits and all(map(compiles, weights.values())) and not rank_of(weights):
                 return CompiledEncoder(self.embeddings, list(self.encoder), precision)
             return None
 
-        precision = frozen_precision()
-        return made_once(self, make) if precision else None
+        return made_once(self, make)
 
     def stages(self) -> Stages:
         def encode(layer: nn.Module, batch: SequenceBatch, x: Tensor) -> Tensor:

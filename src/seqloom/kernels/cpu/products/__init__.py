@@ -23,7 +23,7 @@ from seqloom.kernels.cpu.products.instructions import (
     Precision,
     instruction_set,
 )
-from seqloom.kernels.cpu.products.threads import multiply, multiply_by_packed, multiply_stacks
+from seqloom.kernels.cpu.products.threads import multiply, multiply_by_packed
 
 __all__ = [
     "LARGE",
@@ -38,8 +38,8 @@ __all__ = [
     "instruction_set",
     "made_once",
     "matmul",
-    "matmul_stacks",
     "pack",
+    "suits_micro_kernel",
     "weight_gradient",
 ]
 
@@ -106,23 +106,10 @@ def made_once(key: Hashable, make: Callable[[], T]) -> T:
 
 def matmul(left: Tensor, right: Tensor) -> Tensor:
     """Return `left @ right` for two matrices. This has no gradient."""
-    if not _suits_micro_kernel(left.shape[0], left, right):
+    if not suits_micro_kernel(left.shape[0], left, right):
         return _by_library(left, right)
     out = left.new_empty((left.shape[0], right.shape[1]))
     multiply(out.numpy(), None, _as_array(left), _as_array(right).T, _unpacked_precision())
-    return out
-
-
-def matmul_stacks(left: Tensor, right: Tensor, symmetric: bool = False) -> Tensor:
-    """Return `left @ right` for two stacks of matrices. This has no gradient.
-
-    Results that are known to be `symmetric` take little over half the work.
-    """
-    if not _suits_micro_kernel(left.shape[1], left, right):
-        return _by_library(left, right)
-    out = left.new_empty((*left.shape[:2], right.shape[2]))
-    factors = _as_array(left), _as_array(right).mT
-    multiply_stacks(out.numpy(), *factors, _unpacked_precision(), symmetric)
     return out
 
 
@@ -138,7 +125,7 @@ def by_weight(x: Tensor, weight: Tensor, bias: Tensor | None, rectify: bool = Fa
             some.copy_(by_weight(x, strip.to(x.dtype), None))
         out = out if bias is None else out.add_(bias)
         return out.relu_() if rectify else out
-    if not is_kept and not _suits_micro_kernel(x.shape[0], x, weight):
+    if not is_kept and not suits_micro_kernel(x.shape[0], x, weight):
         out = _by_library(x, weight.T, bias)
         return out.relu_() if rectify else out
     out = x.new_empty((x.shape[0], weight.shape[0]))
@@ -168,7 +155,7 @@ def input_gradient(d_out: Tensor, weight: Tensor, onto: Tensor | None = None) ->
 
 def weight_gradient(d_out: Tensor, x: Tensor, onto: Tensor | None = None) -> Tensor:
     """Return `d_out.T @ x`. Given a contiguous matrix `onto`, add it to that and return the sum."""
-    if _suits_micro_kernel(d_out.shape[1], d_out, x):
+    if suits_micro_kernel(d_out.shape[1], d_out, x):
         out = x.new_empty((d_out.shape[1], x.shape[1])) if onto is None else onto
         addend = None if onto is None else onto.numpy()
         multiply(out.numpy(), addend, _as_array(d_out).T, _as_array(x).T, _unpacked_precision())
@@ -208,7 +195,7 @@ def _compiled_add_product(*kinds: Any) -> Any:
     return add
 
 
-def _suits_micro_kernel(rows: int, left: Tensor, right: Tensor) -> bool:
+def suits_micro_kernel(rows: int, left: Tensor, right: Tensor) -> bool:
     """Choose between our micro-kernel and PyTorch's library, for matrices that are not packed.
 
     On x86 ours is near MKL at its best, and MKL leaves AMD's wide registers unused. Intel's AMX
@@ -239,7 +226,7 @@ def _is_packed_once(x: Tensor, weight: Tensor) -> bool:
     arithmetic = _current.get()
     if arithmetic.frozen:
         return compiles(x)
-    return weight in arithmetic.fixed and _suits_micro_kernel(_FEWEST_ROWS, x, x)
+    return weight in arithmetic.fixed and suits_micro_kernel(_FEWEST_ROWS, x, x)
 
 
 def _strips(weight: Tensor) -> Sequence[Tensor]:

@@ -196,21 +196,18 @@ def by_matrix(
                 )
 
 
-@jit(f"void(f4[:, :, :], {MATRIX}, f4[:, :, :], f4[:, :, :], i8, i8, b1)")
-def by_matrices(
-    out: Any, zeros: Any, x: Any, columns: Any, precision: int, kernel: int, symmetric: bool
-) -> None:
-    """Compute `by_matrix` for each member of three stacks.
+@jit(f"void({MATRIX}, {MATRIX}, {MATRIX}, i8, b1)")
+def square_product(out: Any, left: Any, right: Any, kernel: int, symmetric: bool) -> None:
+    """Set a square `out` to `left @ right`, in float32.
 
     Of a `symmetric` result, each strip of columns is computed down to the diagonal, and mirrored.
     """
-    height, width = out.shape[1:]
-    strip = divide_up(width, _MOST_STRIPS * _NARROWEST_STRIP) * _NARROWEST_STRIP
-    step = strip if symmetric else width
-    for index in range(len(out)):
-        for first in range(0, width, step):
-            some = slice(first, first + step)
-            rows = slice(0, first + step if symmetric else height)
-            part = out[index, rows, some]
-            by_matrix(part, zeros, x[index, rows], columns[index, some], precision, kernel, False)
-            transpose(out[index, some], part[:first])
+    size = len(out)
+    zeros = np.zeros((1, size), np.float32)
+    strip = divide_up(size, _MOST_STRIPS * _NARROWEST_STRIP) * _NARROWEST_STRIP
+    step = strip if symmetric else size
+    for first in range(0, size, step):
+        some, rows = slice(first, first + step), slice(0, first + step)
+        part = out[rows, some]
+        by_matrix(part, zeros, left[rows], right.T[some], Precision.FLOAT32.value, kernel, False)
+        transpose(out[some], part[:first])

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from seqloom.kernels.cpu.products.blocks import Packed, by_matrices, by_matrix, by_packed, rows_of
+from seqloom.kernels.cpu.products.blocks import Packed, by_matrix, by_packed, rows_of
 from seqloom.kernels.cpu.products.instructions import PANEL_WIDTH, Precision
 from seqloom.kernels.cpu.products.tiles import micro_kernel
 from seqloom.kernels.torch_internals import parallel_for
 
-_SMALLEST_SHARE = 2**22  # the multiplications that are worth waking a thread for
+_SMALLEST_SHARE = 2**22  # the multiplications that are worth one of PyTorch's threads
+_SMALLEST_FOR_LANE = 2**25  # those spin while they wait, and an idle lane has to be woken
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 
 
@@ -60,20 +61,9 @@ def multiply(
 
     cost = out.size * x.shape[-1]
     if len(x) > len(columns):
-        _in_parts(some_rows, len(x), 1, cost)
+        in_parts(some_rows, len(x), 1, cost)
     else:
-        _in_parts(some_columns, len(columns), PANEL_WIDTH, cost)
-
-
-def multiply_stacks(out: Any, x: Any, columns: Any, precision: Precision, symmetric: bool) -> None:
-    """Compute `by_matrices`, with each thread taking some of the stack."""
-    zeros = _or_zeros(None, out)
-    options = int(precision), micro_kernel(precision).address, symmetric
-
-    def some_matrices(some: slice) -> None:
-        by_matrices(out[some], zeros, x[some], columns[some], *options)
-
-    _in_parts(some_matrices, len(x), 1, out.size * x.shape[-1])
+        in_parts(some_columns, len(columns), PANEL_WIDTH, cost)
 
 
 def multiply_by_packed(out: Any, addend: Any, x: Any, weight: Packed, rectify: bool) -> None:
@@ -84,17 +74,18 @@ def multiply_by_packed(out: Any, addend: Any, x: Any, weight: Packed, rectify: b
         panels = weight.panels[some.start // PANEL_WIDTH :]
         by_packed(out[:, some], addend[:, some], x, panels, *weight[1:], rectify, False)
 
-    _in_parts(some_columns, out.shape[1], PANEL_WIDTH, out.size * x.shape[1])
+    in_parts(some_columns, out.shape[1], PANEL_WIDTH, out.size * x.shape[1])
 
 
 def _or_zeros(addend: Any, out: Any) -> Any:
     return np.zeros((1, out.shape[-1]), np.float32) if addend is None else addend
 
 
-def _in_parts(work: Callable[[slice], None], size: int, unit: int, cost: int) -> None:
+def in_parts(work: Callable[[slice], None], size: int, unit: int, cost: int) -> None:
     """Give each thread a slice of whole units, of an axis of that size."""
     units = -(-size // unit)
-    most = max(min(units, cost // _SMALLEST_SHARE), 1)
+    smallest = _SMALLEST_SHARE if torch.get_num_threads() > 1 else _SMALLEST_FOR_LANE
+    most = max(min(units, cost // smallest), 1)
 
     def one_part(part: int, parts: int) -> None:
         work(slice(units * part // parts * unit, units * (part + 1) // parts * unit))

@@ -36,6 +36,7 @@ from seqloom.kernels.numba_internals import jit
 
 _QKV, _ATTEND, _OUT, _NORM, _INNER, _OUTER, _SECOND_NORM, _PHASES = range(8)
 _BAND_ROWS = 96
+_ROWS_WORTH_SKIPPING = 24  # the last block has a call of its own if it can leave out so many
 _FEWEST_ROWS = 16
 """A thread that has as many rows, or a quarter of that in int8, reads all the weights itself. That
 costs less than handing its columns to the others after each product."""
@@ -73,11 +74,13 @@ class CompiledEncoder:
         normalise(x, x, self._first_norm[0], True, self._first_norm[1])
         end = len(self._weights.norms) * _PHASES
         mixed, qkv = np.empty_like(x), np.empty((len(x), 3 * x.shape[1]), np.float32)
-        cut = end if places is None else end - _PHASES + _OUT
+        if places is None or len(x) - len(places) < _ROWS_WORTH_SKIPPING:
+            self._run(layout, x, mixed, qkv, layout.offsets, 0, end)
+            return torch.from_numpy(x if places is None else x[places])
+        cut = end - _PHASES + _OUT
         self._run(layout, x, mixed, qkv, layout.offsets, 0, cut)
-        if places is not None:
-            x = x[places]
-            self._run(layout, x, mixed[places], qkv, layout.offsets, cut, end)
+        x = x[places]
+        self._run(layout, x, mixed[places], qkv, layout.offsets, cut, end)
         return torch.from_numpy(x)
 
     def _run(self, layout: RowMajor, x: Any, *rest: Any) -> None:

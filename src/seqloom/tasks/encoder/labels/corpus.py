@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from seqloom.data.cache import cached
 from seqloom.data.dataset import Dataset
-from seqloom.data.layout import Ids, Indices, Ints, Lengths, RowMajor, Rows
+from seqloom.data.layout import Floats, Ids, Indices, Ints, Lengths, RowMajor, Rows, offsets_of
 from seqloom.data.plans import ITEM
 from seqloom.data.sequences import Sequences, chunks, open_writer, with_progress
 from seqloom.tasks.encoder.labels.examples import (
@@ -31,6 +31,8 @@ TARGET = 2
 NO_TARGET = -1
 _WHOLE = -1
 _OWNER, _IS_SHORTENED = range(2)
+_LEAST_WORK_OF_LANE = 6_000_000
+"""Its tokens times the square of the width. With less, lanes only take turns in the interpreter."""
 
 
 class Augmenter:
@@ -40,28 +42,36 @@ class Augmenter:
         self._tokenizer = tokenizer
         self._halves = _halves_of(tokenizer) if settings.train.subword_dropout else None
 
-    def __call__(self, sequence: Ids, item: int, epoch: int) -> Ids:
+    def __call__(
+        self, table: Ids, layout: RowMajor, items: Indices, epoch: int
+    ) -> tuple[Ids, RowMajor]:
         """What is drawn depends on the seed, the epoch and the item, and not on its batch."""
-        random = np.random.default_rng([self._settings.seed, epoch, item])
-        sequence = self._taken_apart(sequence, random)
-        is_hidden = random.random(len(sequence)) < self._settings.token_dropout
-        is_hidden &= self._tokenizer.is_ordinary[sequence[:, ID]]
-        sequence[is_hidden, ID] = self._tokenizer.mask_id
-        return sequence
+        generators = [np.random.default_rng([self._settings.seed, epoch, x]) for x in items]
 
-    def _taken_apart(self, sequence: Ids, random: np.random.Generator) -> Ids:
-        """Return a copy in which some pieces are cut in two. The first half keeps any label."""
-        if self._halves is None:
-            return sequence.copy()
-        halves = self._halves[sequence[:, ID]]
-        is_cut = random.random(len(halves)) < self._settings.subword_dropout
+        def draw(layout: RowMajor) -> Floats:
+            pairs = zip(generators, layout.lengths, strict=True)
+            return np.concatenate([random.random(length) for random, length in pairs])
+
+        if self._halves is not None:
+            is_cut = draw(layout) < self._settings.subword_dropout
+            table, layout = self._taken_apart(table, layout, self._halves[table[:, ID]], is_cut)
+        is_hidden = draw(layout) < self._settings.token_dropout
+        table[is_hidden & self._tokenizer.is_ordinary[table[:, ID]], ID] = self._tokenizer.mask_id
+        return table, layout
+
+    def _taken_apart(
+        self, table: Ids, layout: RowMajor, halves: Ids, is_cut: NDArray[np.bool_]
+    ) -> tuple[Ids, RowMajor]:
+        """Cut those pieces in two, while there is room. A first half keeps any label."""
         is_cut &= halves[:, 0] != _WHOLE
-        is_cut &= is_cut.cumsum() <= self._longest - len(sequence)
-        longer = sequence.repeat(1 + is_cut, axis=0)
-        firsts = np.flatnonzero(is_cut) + np.arange(is_cut.sum())
+        cuts = offsets_of(is_cut)
+        own_cuts = cuts[1:] - cuts[layout.offsets[layout.rows]]
+        is_cut &= own_cuts <= self._longest - layout.lengths[layout.rows]
+        longer, starts = table.repeat(1 + is_cut, axis=0), offsets_of(1 + is_cut)
+        firsts = starts[:-1][is_cut]
         longer[firsts, ID], longer[firsts + 1, ID] = halves[is_cut].T
         longer[firsts + 1, TARGET] = NO_TARGET
-        return longer
+        return longer, RowMajor(np.diff(starts[layout.offsets]))
 
 
 def _halves_of(tokenizer: WordPieces) -> Ids:
@@ -104,6 +114,7 @@ class LabelledText(Dataset):
         super().__init__(settings.batch, seed, text.sources, text.index.select(items))
         self.text = text
         self.assets = assets
+        self.fewest_in_lane = max(_LEAST_WORK_OF_LANE // settings.model.width**2, 1)
         self.sequences, notes = _encode(text, assets.tokenizer, settings.longest, pools)
         self.rows = np.flatnonzero(np.isin(notes[:, _OWNER], self.examples.items))
         """Its own among the `sequences`."""
@@ -131,9 +142,9 @@ class LabelledText(Dataset):
     def collate(self, rows: Rows, epoch: int) -> LabelBatch:
         items = rows[:, ITEM]
         sequences = [self.sequences[row] for row in self.rows[items]]
-        if augment := self._augment:
-            sequences = [augment(x, item, epoch) for x, item in zip(sequences, items, strict=True)]
-        table = np.concatenate(sequences, dtype=np.int64)
+        table, layout = np.concatenate(sequences, dtype=np.int64), RowMajor([*map(len, sequences)])
+        if self._augment:
+            table, layout = self._augment(table, layout, items, epoch)
         labelled = np.flatnonzero(table[:, TARGET] != NO_TARGET)
         labels = table[labelled, TARGET]
         is_known = (self._classes[labels] != NO_TARGET) | (self.kind != "class")
@@ -145,7 +156,7 @@ class LabelledText(Dataset):
             "majority": int(self._is_majority[labels].sum()),
             "unknown": int((table[:, ID] == self.assets.tokenizer.unknown_id).sum()),
         }
-        inputs = RowMajor(list(map(len, sequences))), table[:, ID], table[:, SEGMENT]
+        inputs = layout, table[:, ID], table[:, SEGMENT]
         targets = self.targets(labels[is_known])
         return LabelBatch(
             counts, len(table), *inputs, labelled, labels, labelled[is_known], targets

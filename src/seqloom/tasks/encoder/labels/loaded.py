@@ -2,9 +2,9 @@
 
 import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from itertools import pairwise
 from typing import Any, TypeVar
 
-import numpy as np
 from numpy.typing import NDArray
 
 from seqloom.data.dataset import Dataset
@@ -51,13 +51,13 @@ class LoadedLabeller(LoadedEncoder[LabelSettings, LabelAssets, Labeller]):
         model = self._model
 
         def read_batch(batch: SequenceBatch) -> list[R]:
-            starts = batch.layout.offsets[:-1]
+            offsets: Any = batch.layout.offsets
             if model.head.pools:
-                output, starts = model.output_at(batch, starts), np.arange(len(starts))
+                output, offsets = model.output_at(batch, offsets[:-1]), range(len(offsets))
             else:
                 output = model(batch)
             rows = self._task.probabilities(model.head.logits(output)).numpy(force=True)
-            return list(map(read, np.split(rows, starts[1:])))
+            return [read(rows[first:end]) for first, end in pairwise(offsets)]
 
         return run_encoder(self._bundle, sequences, read_batch, self._answering())
 

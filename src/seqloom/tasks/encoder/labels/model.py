@@ -2,13 +2,12 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from seqloom.data.layout import Indices
 from seqloom.kernels.cpu.dropout import dropout
-from seqloom.kernels.devices import take, to_device
+from seqloom.kernels.devices import take
 from seqloom.nn.layers import Linear, OutputProjection
 from seqloom.pretrained.stock import library, make_stock
 from seqloom.tasks.encoder.labels.examples import Outputs
@@ -29,15 +28,11 @@ class Head(nn.Module):
         self.pools = pools
         self.rate = settings.head_rate
         self.scale = outputs.scale
-        self._offsets = np.array(outputs.offsets or [0.0] * len(outputs.labels))
-
-    @property
-    def offsets(self) -> Tensor:
-        weight = self.output.weight
-        return to_device(self._offsets, weight.device).to(weight.dtype)
+        offsets = outputs.offsets or [0.0] * len(outputs.labels)
+        self.offsets = nn.Buffer(torch.tensor(offsets, dtype=torch.float64), persistent=False)
 
     def add_output(self, width: int) -> None:
-        self.output = OutputProjection(nn.Parameter(torch.empty(len(self._offsets), width)))
+        self.output = OutputProjection(nn.Parameter(torch.empty(len(self.offsets), width)))
         self.reset()
 
     @torch.no_grad()
@@ -50,7 +45,7 @@ class Head(nn.Module):
 
     def logits(self, x: Tensor) -> Tensor:
         """Map the encoder's output at some places to (places, labels), or to the number."""
-        return self.output(self(x)) * self.scale + self.offsets
+        return self.offsets.add(self.output(self(x)), alpha=self.scale)
 
     def plain_output(self, temperature: float = 1.0) -> tuple[Tensor, Tensor]:
         """Return the weight and the bias of a linear layer that gives the logits by itself."""
