@@ -226,7 +226,7 @@ def test_a_model_that_was_changed_on_purpose_opens_without_its_checksums(trained
 
 
 def test_an_extended_run_that_stopped_answers_with_its_newest_checkpoint(train, cli, tmp_path):
-    changes = {"schedule.name": "constant", "train.final": "last"}
+    changes = {"schedule.name": "constant", "train.final": "last", "decode.cache": False}
     run = train("word-lm", changes | {"train.steps": 4}).path
     with stop_at(8):
         seqloom.resume(run, {"train.steps": 20})

@@ -108,7 +108,7 @@ def test_onnx_streams_the_acoustic_model(trained, data, tmp_path, cli):
 
 def test_onnx_streams_the_word_model(trained, tmp_path, cli):
     cli("export", trained("word-lm").path, "--to", "onnx", "--out", tmp_path / "out")
-    model, bundle = opened(trained("word-lm"))
+    model, bundle = opened(trained("word-lm"), {"decode.cache": False})
     line = "the red fox runs over hill"
     (ids,) = bundle.assets.encode([line])
     found = streamed(tmp_path / "out", "tokens", np.array([bundle.assets.end_id, *ids]))

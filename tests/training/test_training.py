@@ -152,8 +152,8 @@ def test_orthogonalising_on_the_gram_matrix_equals_the_plain_iteration(rank, dty
         gram = x @ x.mT
         x = 3.4445 * x + (-4.7750 * gram + 2.0315 * gram @ gram) @ x
     wide = wide.to(dtype)
-    assert (orthogonalise(wide) - x).norm() < 1e-3 * x.norm()
-    assert (orthogonalise(wide.mT.contiguous()) - x.mT).norm() < 1e-3 * x.norm()
+    assert (torch.stack(orthogonalise(wide)) - x).norm() < 1e-3 * x.norm()
+    assert (torch.stack(orthogonalise(wide.mT.contiguous())) - x.mT).norm() < 1e-3 * x.norm()
 
 
 def test_the_norm_is_clipped_with_the_penalty_included():
@@ -280,7 +280,7 @@ def test_patience_stops_early_and_the_best_model_is_kept(train):
     )
     losses = [event["loss"] for event in events(run, "valid")]
     assert losses.index(min(losses)) == len(losses) - 3
-    assert run.valid["loss"] == pytest.approx(min(losses))
+    assert math.log(run.valid["perplexity_without_cache"]) == pytest.approx(min(losses))
     with pytest.raises(seqloom.InputError, match="raise train.patience"):
         seqloom.resume(run)
 

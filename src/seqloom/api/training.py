@@ -99,8 +99,8 @@ def average(run: PathLike, last: int, out: PathLike, overrides: Overrides = None
     bundle = stored.bundle(overrides, weights, stored.folder.checkpoints)
     # What the run chose for its final weights suits their neighbours better than nothing does.
     end = last_figures(read_events(stored.folder)).get("end", {})
-    unset = bundle.settings.by_key().keys() - bundle.settings.flat().keys()
-    chosen = {key: x for key, x in end.items() if key in unset and end.get("kept") != "start"}
+    free = bundle.settings.by_key().keys() - normalise_keys(overrides).keys()
+    chosen = {key: x for key, x in end.items() if key in free and end.get("kept") != "start"}
     with writing_folder(out) as model_folder:
         bundle.shareable().save(model_folder, chosen)
         write_listing(model_folder)

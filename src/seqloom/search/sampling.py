@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from seqloom.data.layout import Floats
@@ -18,7 +17,11 @@ S = TypeVar("S")
 
 @dataclass(frozen=True)
 class Sampling:
-    """The options of `sample`, checked."""
+    """A `temperature` of 0 takes the likeliest token, and a `top_k` of 0 draws from them all.
+
+    Of those, only the fewest that together have `top_p` of the probability are kept (Holtzman et
+    al., 2020).
+    """
 
     temperature: float = 1.0
     top_k: int = 0
@@ -32,13 +35,14 @@ class Sampling:
         require_within("the seed", self.seed, 0, 2**63 - 1)
 
     def draw(self, logits: Floats, generator: np.random.Generator) -> int:
-        """Draw one token as `sample` would, without sorting all of a large vocabulary."""
+        """Draw one token, without sorting all of a large vocabulary."""
         if self.temperature == 0:
             return int(logits.argmax())
         ids = np.arange(len(logits))
         if 0 < self.top_k < len(logits):
             ids = np.sort(np.argpartition(-logits, self.top_k)[: self.top_k])
-        weights = np.exp((logits[ids].astype(float) - logits.max()) / self.temperature)
+            logits = logits[ids]
+        weights = np.exp((logits.astype(float) - logits.max()) / self.temperature)
         if self.top_p < 1:
             mass = weights.sum()
             likely = np.flatnonzero(weights >= min((1 - self.top_p) * mass / len(ids), 1))
@@ -48,40 +52,15 @@ class Sampling:
         bounds = weights.cumsum()
         return int(ids[np.searchsorted(bounds[:-1], generator.random() * bounds[-1], "right")])
 
-
-def sample(
-    step: Callable[[Sequence[int], S], tuple[Tensor, S]],
-    prompt: Sequence[int],
-    state: S,
-    *,
-    temperature: float,
-    top_k: int,
-    top_p: float,
-    seed: int,
-) -> Iterator[int]:
-    """Yield tokens without end.
-
-    `step` reads some tokens and gives the (vocabulary,) logits of the next one. A `temperature`
-    of 0 always takes the likeliest token, and a `top_k` of 0 draws from them all. Of those, only
-    the fewest that together have `top_p` of the probability are kept (Holtzman et al., 2020).
-    """
-    generator = torch.Generator().manual_seed(seed)
-    tokens = prompt
-    while True:
-        logits, state = step(tokens, state)
-        candidates = 1 if temperature == 0 else min(top_k or len(logits), len(logits))
-        logits = logits.cpu().double()
-        if candidates < len(logits):
-            top_ids = logits.topk(candidates).indices
-        else:  # NumPy sorts several times as fast
-            top_ids = torch.from_numpy(np.argsort(-logits.numpy(force=True)))
-        top_logits = logits[top_ids]
-        weights = ((top_logits - top_logits[0]) / (temperature or 1)).exp()
-        if top_p < 1:
-            weights[1:][weights.cumsum(0)[:-1] >= top_p * weights.sum()] = 0
-        token = int(top_ids[torch.multinomial(weights, 1, generator=generator)])
-        yield token
-        tokens = [token]
+    def tokens(
+        self, step: Callable[[Sequence[int], S], tuple[Tensor, S]], prompt: Sequence[int], state: S
+    ) -> Iterator[int]:
+        """Yield tokens without end. `step` reads some, and gives the logits of the next one."""
+        generator, tokens = np.random.default_rng(self.seed), prompt
+        while True:
+            logits, state = step(tokens, state)
+            tokens = [self.draw(logits.numpy(force=True), generator)]
+            yield tokens[0]
 
 
 def sample_sentences(

@@ -46,7 +46,7 @@ class Task(Generic[M]):
     fills_lanes: ClassVar[bool] = False
     """Whether its batches have so many positions that lanes pay even for a large start."""
 
-    decodes_loss: ClassVar[bool] = False
+    decodes_loss = False
     """Whether `decode` gives all the metrics, so that validation needs no other pass."""
 
     def __init__(self, model: M) -> None:

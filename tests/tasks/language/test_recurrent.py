@@ -27,7 +27,8 @@ def test_a_uniform_model_has_the_perplexity_of_its_vocabulary(
     monkeypatch.setattr(corpus, "SEGMENT", 5)
     text = write_lines(tmp_path / "text", ["a b c d e", "a", "e d c b a a b"] * 3)
     model, bundle = opened(
-        train("word-lm", {"data.train": text, "train.steps": 1, "batch.window": None} | batching)
+        train("word-lm", {"data.train": text, "train.steps": 1, "batch.window": None} | batching),
+        {"decode.cache": False},
     )
     for weight in bundle.model.parameters():
         weight.data.zero_()
@@ -45,7 +46,7 @@ def test_chunks_with_carried_state_give_the_one_pass_loss(name, train, tmp_path)
 
 
 def test_the_word_model_equals_a_stock_pytorch_one(train):
-    run = train("word-lm", {"model.tied": False, "model.layers": 1})
+    run = train("word-lm", {"model.tied": False, "model.layers": 1, "decode.cache": False})
     model, bundle = opened(run)
     own = weights(run)
     lstm = torch.nn.LSTM(8, 16)

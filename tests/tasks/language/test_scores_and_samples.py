@@ -10,7 +10,7 @@ import torch
 from corpora import write_lines
 
 import seqloom
-from seqloom.search.sampling import sample
+from seqloom.search.sampling import Sampling
 
 pytestmark = pytest.mark.quick
 
@@ -71,9 +71,7 @@ def test_text_appears_before_the_rest_is_drawn(name, trained):
 @pytest.mark.parametrize(("top_p", "kept"), [(0, 1), (0.45, 1), (0.55, 2), (0.85, 3), (1, 4)])
 def test_top_p_keeps_the_fewest_tokens_that_reach_it(top_p, kept):
     chances = torch.tensor([0.5, 0.3, 0.15, 0.05])
-    tokens = sample(
-        lambda *_: (chances.log(), None), [0], None, temperature=1, top_k=0, top_p=top_p, seed=0
-    )
+    tokens = Sampling(top_p=top_p).tokens(lambda *_: (chances.log(), None), [0], None)
     counts = Counter(islice(tokens, 1000))
     assert counts.keys() == set(range(kept))
     assert counts[0] / 1000 == pytest.approx(0.5 / float(chances[:kept].sum()), abs=0.05)

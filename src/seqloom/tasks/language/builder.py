@@ -22,7 +22,7 @@ from seqloom.tasks.language.settings import (
     LanguageSettings,
     WordSettings,
 )
-from seqloom.tasks.language.task import CharacterTask, HierarchicalTask, LanguageTask, SampledTask
+from seqloom.tasks.language.task import CharacterTask, HierarchicalTask, SampledTask, WordTask
 from seqloom.tasks.language.text import EncodedText, encode_text, open_text
 from seqloom.tasks.language.word_model import WordModel
 from seqloom.tasks.samples import Samples
@@ -100,9 +100,11 @@ class WordBuilder(LanguageBuilder[WordSettings]):
     def make_model(self, assets: Tokenizer) -> WordModel:
         return WordModel(len(assets), self.settings.model)
 
-    def make_task(self, model: WordModel, assets: Tokenizer) -> LanguageTask:
-        sampled = self.settings.train.sampled_words
-        return SampledTask(model, sampled) if 0 < sampled < len(assets) else LanguageTask(model)
+    def make_task(self, model: WordModel, assets: Tokenizer) -> WordTask:
+        sampled, decoding = self.settings.train.sampled_words, self.settings.decode
+        if 0 < sampled < len(assets):
+            return SampledTask(model, decoding, sampled)
+        return WordTask(model, decoding)
 
 
 class CharacterBuilder(LanguageBuilder[CharacterSettings]):

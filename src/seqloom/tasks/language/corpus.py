@@ -19,7 +19,16 @@ from seqloom.data.layout import (
     cut_long,
     offsets_of,
 )
-from seqloom.data.plans import ITEM, LENGTH, START, Plan, draw_examples, training_plan
+from seqloom.data.plans import (
+    ITEM,
+    LENGTH,
+    START,
+    Plan,
+    draw_examples,
+    plan_of,
+    similar_lengths,
+    training_plan,
+)
 from seqloom.data.sequences import Sequences, count_ids
 from seqloom.data.tokenizers import Tokenizer
 from seqloom.tasks.language.settings import LanguageBatchSettings
@@ -27,6 +36,7 @@ from seqloom.tasks.language.text import EncodedText
 
 SEGMENT = 4096
 """Evaluation restarts the state after this many tokens, whatever its batch size."""
+_WHOLE_POSITIONS = 3 * SEGMENT
 
 
 @dataclass(frozen=True)
@@ -69,6 +79,13 @@ class TokenStream(Dataset):
         if self.has_strips:
             return training_plan(self.lengths(epoch), self.batch, self.seed or 0, epoch)
         return super().plan(epoch)
+
+    def whole_examples(self, tokens: int = 0) -> Plan:
+        """Plan to read them without windows: all, or evenly spaced ones of about so many tokens."""
+        lengths = self.lengths(0)
+        items = np.arange(len(lengths))[:: -(-len(self.ids) // tokens) if tokens else 1]
+        batches = similar_lengths(lengths[items], self.batch.eval_size, _WHOLE_POSITIONS)
+        return plan_of(lengths, [items[batch] for batch in batches])
 
     def collate(self, rows: Rows, epoch: int) -> TokenBatch:
         ring = self._ring(epoch)

@@ -18,10 +18,11 @@ from seqloom.formats.chats import Chat, as_prompt
 from seqloom.formats.text import normalise_text
 from seqloom.kernels.devices import pad
 from seqloom.nn.stages import State
-from seqloom.search.sampling import Sampling, sample
+from seqloom.search.sampling import Sampling
 from seqloom.settings.data import StreamSettings
 from seqloom.tasks.language.corpus import batch_predicting, batch_reading
-from seqloom.tasks.language.settings import CharacterSettings, LanguageSettings
+from seqloom.tasks.language.neural_cache import with_cache
+from seqloom.tasks.language.settings import CharacterSettings, LanguageSettings, WordDecodeSettings
 from seqloom.tasks.language.text import size_in_bytes
 from seqloom.tasks.loaded import (
     LoadedModel,
@@ -38,7 +39,7 @@ from seqloom.training.task import Metrics, bits
 PICTURED_CHARACTERS = 90
 
 Draw = Callable[..., Iterator[int]]
-"""`sample` with the user's options and length: it takes a step, a prompt and a state."""
+"""`Sampling.tokens` with the user's options and length: it takes a step, a prompt and a state."""
 
 
 class LanguageModel(LoadedModel[LanguageSettings, Tokenizer, Any]):
@@ -134,7 +135,7 @@ class LanguageModel(LoadedModel[LanguageSettings, Tokenizer, Any]):
         self, prompt: str, length: int, sampling: Sampling, add: Callable[[str], None]
     ) -> None:
         def draw(*model: Any) -> Iterator[int]:
-            return islice(sample(*model, **vars(sampling)), length)
+            return islice(sampling.tokens(*model), length)
 
         with self._decoding(self._settings.decode):
             for part in chain([prompt], self._continue(normalise_text(prompt), draw)):
@@ -153,13 +154,17 @@ class LanguageModel(LoadedModel[LanguageSettings, Tokenizer, Any]):
         return completions
 
     def _log_probabilities(self, encoded: list[list[int]]) -> list[float]:
+        decoding = self._settings.decode
+        cache = decoding.fitted_cache if isinstance(decoding, WordDecodeSettings) else []
+
         def run(items: Indices) -> list[float]:
             batch = batch_predicting([encoded[item] for item in items], self._assets)
             hidden, _ = self._model(batch)
             losses = self._model.output.cross_entropy(hidden, batch.targets).per_row
+            losses = with_cache(batch, hidden, losses, cache) if cache else losses
             return sequence_log_probabilities(losses, batch.layout)
 
-        with self._decoding(self._settings.decode) as lanes:
+        with self._decoding(decoding) as lanes:
             return map_batched(run, list(map(len, encoded)), self._settings.batch.eval_size, lanes)
 
     def _continue(self, prompt: str, draw: Draw) -> Iterator[str]:

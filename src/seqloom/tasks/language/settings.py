@@ -31,6 +31,9 @@ from seqloom.settings.schema import (
 from seqloom.settings.trainer import TrainSettings
 from seqloom.tasks.sizing import ModelSize, Sizes, transformer_shape
 
+CACHE_LIMIT = 30
+"""The most that a number of the neural cache may be. Its votes then stay within float32."""
+
 _HIERARCHICAL = when("model.cell", "hmlstm")
 _LARGE = {"vocab.size": 7936, "batch.tokens": 8192}
 
@@ -128,8 +131,23 @@ class WordTrainSettings(LanguageTrainSettings):
     off, since they upset the order of frequency in which it takes the vocabulary to be."""
 
 
+CacheNumber = Annotated[float, Field(ge=0, le=CACHE_LIMIT)]
+
+
+class WordDecodeSettings(DecodeSettings):
+    cache: bool | Annotated[list[CacheNumber], Field(min_length=3, max_length=3)] = True
+    """In `evaluate` and `score`, make the words that a text has already used likelier. `true` fits
+    the weight, the sharpness and the fading of that cache to the validation data at the end of the
+    run, and is off until then."""
+
+    @property
+    def fitted_cache(self) -> list[float]:
+        return [] if isinstance(self.cache, bool) else self.cache
+
+
 class WordSettings(RecurrentSettings):
     train: WordTrainSettings
+    decode: WordDecodeSettings = WordDecodeSettings()
     model: WordModelSettings = WordModelSettings()
 
     defaults = WORD_SIZES.standard | {

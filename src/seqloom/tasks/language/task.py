@@ -1,23 +1,32 @@
 """The loss and the metrics of the word and character models."""
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
+from seqloom.data.layout import Rows
 from seqloom.errors import log
 from seqloom.nn.sampled_softmax import Strata, sampled_cross_entropy
 from seqloom.nn.stages import State
+from seqloom.parallel.lanes import Lanes
 from seqloom.parallel.micro_batches import Sums
+from seqloom.parallel.world import sum_dicts
+from seqloom.settings.schema import Flat
 from seqloom.tasks.language.character_models import HierarchicalModel
 from seqloom.tasks.language.corpus import TokenBatch, TokenStream
-from seqloom.tasks.language.settings import CharacterModelSettings
+from seqloom.tasks.language.neural_cache import fit_cache, voters_in, with_cache
+from seqloom.tasks.language.settings import CharacterModelSettings, WordDecodeSettings
 from seqloom.tasks.language.text import unigram_loss
 from seqloom.tasks.language.word_model import WordModel
-from seqloom.training.task import Metrics, Task, bits, perplexity
+from seqloom.training.task import Decoded, Metrics, Task, bits, perplexity
 
 _SAMPLING = 2**31  # keeps the sample's random numbers apart from those of any rank's dropout
+_READ_TO_FIT = 80_000
+_POSITIONS_TO_FIT = 3000
+"""The cache is fitted at about so many positions, among so many tokens of validation data."""
 
 
 class LanguageTask(Task[Any]):
@@ -36,14 +45,55 @@ class LanguageTask(Task[Any]):
         return {"unigram_loss": unigram_loss(train.text, valid.text)}
 
 
-class SampledTask(LanguageTask):
-    """Trains against a sample of the words, which is drawn anew for each update."""
+class WordTask(LanguageTask):
+    """Also fits a neural cache, and scores with it."""
 
     model: WordModel
+
+    def __init__(self, model: WordModel, decoding: WordDecodeSettings) -> None:
+        super().__init__(model)
+        self.decoding = decoding
+        self.decodes_loss = bool(decoding.fitted_cache)
+
+    def decode(self, dataset: TokenStream, lanes: Lanes, final: bool) -> Decoded:
+        if not (cache := self.decoding.fitted_cache):
+            return Decoded()
+
+        def run(rows: Rows) -> dict[str, float]:
+            batch, outputs, losses = self._read(dataset, rows)
+            sums = {"loss": with_cache(batch, outputs, losses, cache), "alone": losses}
+            return {
+                **batch.counts,
+                **{name: float(x.cpu().double().sum()) for name, x in sums.items()},
+            }
+
+        sums = sum_dicts(lanes.map(run, list(dataset.whole_examples())))
+        alone = perplexity(sums["alone"] / sums["tokens"])
+        return Decoded(self.metrics(sums) | {"perplexity_without_cache": alone})
+
+    def calibrate(self, valid: TokenStream, lanes: Lanes) -> Flat:
+        if self.decoding.cache is not True:
+            return {}
+        plan = valid.whole_examples(_READ_TO_FIT)
+        stride = max(min(len(valid.ids), _READ_TO_FIT) // _POSITIONS_TO_FIT, 1)
+        found = lanes.map(lambda rows: [*voters_in(*self._read(valid, rows), stride)], list(plan))
+        cache = fit_cache(list(chain.from_iterable(found)))
+        self.decoding = self.decoding.model_copy(update={"cache": cache})
+        return {"decode.cache": cache}
+
+    def _read(self, dataset: TokenStream, rows: Rows) -> tuple[TokenBatch, Tensor, Tensor]:
+        batch = dataset.collate(rows, 0)
+        outputs, _ = self.model(batch)
+        return batch, outputs, self.model.output.cross_entropy(outputs, batch.targets).per_row
+
+
+class SampledTask(WordTask):
+    """Trains against a sample of the words, which is drawn anew for each update."""
+
     objective = {"sampled_loss": "tokens"}
 
-    def __init__(self, model: WordModel, words: int) -> None:
-        super().__init__(model)
+    def __init__(self, model: WordModel, decoding: WordDecodeSettings, words: int) -> None:
+        super().__init__(model, decoding)
         self.strata = Strata(len(model.output.weight), words)
 
     def begin_update(self, key: tuple[int, ...]) -> None:
