@@ -1,11 +1,12 @@
-"""Every command that applies a model, with `check` and the exports, beside its method in Python.
+"""Every command that applies a model, with `check` and the exports, and its method in Python.
 
 Each is timed on one item and on a large input, of data that its model has not met. A tenth of that
-input shows whether time and memory grow faster than the work.
+input shows whether time and memory grow faster than the work. A method takes turns with its peer.
 """
 
 import argparse
 import compileall
+import json
 import logging
 import os
 import re
@@ -18,16 +19,28 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from statistics import median
+from tempfile import TemporaryDirectory, mkdtemp
 from timeit import repeat
 from typing import Any, NamedTuple
 
+import torch
+from common.arithmetic import ProductCounter, product_rate
 from common.models import lines_of, trained
 from common.places import HERE, data
+from common.tables import print_headings, print_row
+from corpora import write_lines
+from speed import ratio, take_turns
+from stock import applying
 
 import seqloom
+from seqloom.kernels.cpu.products import Precision
+from seqloom.kernels.devices import cpu_as_gpu
+from seqloom.kernels.gpu.fusion import Fused
+from seqloom.parallel.lanes import Lanes
 
-TRIES = 3
+ROUNDS = 3
+TRIES = 15
 MEASURED = """
 import atexit, re, sys
 from seqloom.cli import main
@@ -56,22 +69,32 @@ def cost_of(*words: object) -> Cost:
     return Cost(seconds, importing, int(re.findall(r"VmHWM:\s*(\d+)", done.stderr)[0]) / 1024)
 
 
-def write_lines(path: Path, lines: Sequence[str]) -> Path:
-    path.write_text("".join(f"{line}\n" for line in lines), "utf-8")
-    return path
+class Peer(NamedTuple):
+    name: str
+    ways: Callable[[Path, Path], applying.Ways]
 
 
 @dataclass(frozen=True)
 class Verb:
-    """By default its items are lines, which the command reads from a file."""
+    """By default its items are lines, which the command reads from a file.
+
+    Without a peer, it is held to the same method on PyTorch's own operators.
+    """
 
     model: str
     command: str
     items: Callable[[], Sequence[Any]]
     large: int
+    peer: Peer | None = None
     unit: str = "lines"
     words: Callable[[list[Any], Path], list[Any]] | None = None
     call: Callable[[Any, list[Any], Path], Any] | None = None
+    variant: str = ""
+    overrides: dict[str, Any] | None = None
+
+    @property
+    def name(self) -> str:
+        return f"`{self.command}`, `{self.model}`{self.variant}"
 
     def some(self, count: int) -> list[Any]:
         return list(islice(cycle(self.items()), count))
@@ -80,13 +103,24 @@ class Verb:
         words = (self.words or _from_file)(self.some(count), folder)
         return cost_of(self.command, trained(self.model), *words)
 
-    def in_python(self, model: Any, count: int, folder: Path) -> float:
-        items = self.some(count)
-        if self.call:
-            call = partial(self.call, model, items, folder)
-        else:
-            call = partial(getattr(model, self.command.replace("-", "_")), items)
-        return min(repeat(call, number=1, repeat=TRIES * 2 if count == 1 else 1))
+    def method(self, folder: Path, dtype: torch.dtype = torch.float32) -> Callable[..., Any]:
+        model = seqloom.load(trained(self.model), "cpu", self.overrides)
+        model._model.to(dtype)
+        if call := self.call:
+            return lambda items: call(model, items, folder)
+        return getattr(model, self.command.replace("-", "_"))
+
+    def ways_of_peer(self, folder: Path) -> applying.Ways:
+        if self.peer:
+            return self.peer.ways(trained(self.model), Path(mkdtemp(dir=folder)))
+        return [cpu_as_gpu()(self.method(folder))]
+
+    def operations(self, count: int, folder: Path) -> float:
+        """Count those of the products that so many items need, from a twentieth of them."""
+        method, items = self.method(folder, torch.float64), self.some(count // 20)
+        with Lanes(divide=False, threads=1), ProductCounter() as counter:
+            method(items)
+        return counter.operations * count / len(items)
 
 
 def _from_file(lines: list[str], folder: Path) -> list[Any]:
@@ -106,11 +140,14 @@ def _table(clips: list[tuple[Path, str]], folder: Path) -> Path:
     return write_lines(folder / "clips.tsv", [f"{file}\t{text}" for file, text in clips])
 
 
-def _features(rows: list[str], folder: Path) -> str:
-    """Each gets a key of its own."""
+def _matrices() -> list[str]:
     archive = data("kaldi/fsdd/test/feats.ark")
-    listed = (f"u{number:06} {archive}:{x.rpartition(':')[2]}" for number, x in enumerate(rows))
-    return f"scp:{write_lines(folder / 'feats.scp', list(listed))}"
+    return [f"{archive}:{x.rpartition(':')[2]}" for x in lines_of("kaldi/fsdd/test/feats.scp")]
+
+
+def _features(places: list[str], folder: Path) -> str:
+    listed = [f"u{number:06} {place}" for number, place in enumerate(places)]
+    return f"scp:{write_lines(folder / 'feats.scp', listed)}"
 
 
 def _masked() -> list[str]:
@@ -121,87 +158,100 @@ def _pairs() -> list[str]:
     return list(map("\t".join, zip(_ENGLISH(), _GERMAN(), strict=True)))
 
 
-def _scoring(model: str, large: int) -> Verb:
-    return Verb(model, "score", _NEWS, large)
-
-
-def _evaluating(model: str, large: int) -> Verb:
+def _evaluating(model: str, large: int, peer: Peer | None = None) -> Verb:
     def written(lines: list[str], folder: Path) -> Path:
         return write_lines(folder / "text.txt", lines)
 
     return Verb(
-        model,
-        "evaluate",
-        _NEWS,
-        large,
+        *(model, "evaluate", _NEWS, large, peer),
         words=lambda *given: ["--data", written(*given)],
         call=lambda model, *given: model.evaluate(written(*given)),
     )
 
 
-def _generating(model: str, large: int) -> Verb:
+def _generating(model: str, large: int, peer: Peer | None = None) -> Verb:
     return Verb(
-        model,
-        "generate",
-        lambda: [None],
-        large,
-        "tokens",
-        lambda items, _: ["--prompt", "the", "--length", len(items)],
-        lambda model, items, _: model.generate("the", length=len(items)),
+        *(model, "generate", lambda: [None], large, peer, "tokens"),
+        words=lambda items, _: ["--prompt", "the", "--length", len(items)],
+        call=lambda model, items, _: model.generate("the", length=len(items)),
     )
+
+
+def _transcribing(peer: Peer | None, beam: int | None = None) -> Verb:
+    options = ["--beam", beam] if beam else []
+    return Verb(
+        *("ctc", "transcribe", _clips, 130, peer, "recordings"),
+        words=lambda clips, _: [*(file for file, _ in clips), *options],
+        call=lambda model, clips, _: model.transcribe([file for file, _ in clips]),
+        overrides={"decode.beam": beam} if beam else None,
+        variant=f", beam {beam}" if beam else "",
+    )
+
+
+def _filling(name: str, entry: Callable[[int, str], str]) -> Verb:
+    """Translate a file with an entry for each line. The peer is handed the lines alone."""
+
+    def files(lines: list[str], folder: Path) -> tuple[Path, Path]:
+        source = write_lines(folder / name, [entry(*x) for x in enumerate(lines)])
+        return source, Path(mkdtemp(dir=folder), name)
+
+    def words(*given: Any) -> list[Any]:
+        source, output = files(*given)
+        return ["--input", source, "--output", output]
+
+    return Verb(
+        *("transformer", "translate", _ENGLISH, 1000, _TRANSLATING, "entries", words),
+        call=lambda model, *given: model.translate_file(*files(*given)),
+        variant=f", `{Path(name).suffix}`",
+    )
+
+
+def _encoding(verb: str, **changes: Any) -> Verb:
+    peer = Peer(_ONNX, partial(applying.encoding, verb))
+    return Verb(verb, verb, partial(lines_of, "banking77/test.tsv"), 1500, peer, **changes)
 
 
 _ENGLISH = partial(lines_of, "multi30k/test_2016_flickr.en")
 _GERMAN = partial(lines_of, "multi30k/test_2016_flickr.de")
 _NEWS = partial(lines_of, "ptb/ptb.test.txt")
-_QUESTIONS = partial(lines_of, "banking77/test.tsv")
+
+_ONNX, _CT2 = "ONNX Runtime", "CTranslate2"
+_TRANSLATING = Peer(_CT2, applying.translating)
+_WORDS = Peer(_ONNX, applying.scoring_words)
 
 VERBS = [
-    Verb("transformer", "translate", _ENGLISH, 2000),
+    Verb("transformer", "translate", _ENGLISH, 1000, _TRANSLATING),
+    _filling("de.po", lambda n, x: f'msgctxt "{n}"\nmsgid {json.dumps(x)}\nmsgstr ""\n'),
+    _filling("page.md", lambda _, line: f"{line}\n"),
     Verb("gnmt", "translate", _ENGLISH, 1000),
+    Verb("transformer", "score", _pairs, 4000, Peer(_CT2, applying.scoring_pairs), "pairs"),
+    Verb("word-lm", "score", _NEWS, 3000, _WORDS),
+    Verb("char-lm", "score", _NEWS, 1000),
+    Verb("text-lm", "score", _NEWS, 2000, Peer(_CT2, applying.scoring_text)),
+    _evaluating("word-lm", 3000, _WORDS),
+    _evaluating("char-lm", 1000),
+    _evaluating("text-lm", 1500, Peer(_CT2, partial(applying.scoring_text, is_one_text=True))),
+    _generating("word-lm", 3000, Peer(_ONNX, applying.generating_words)),
+    _generating("char-lm", 2000),
+    _generating("text-lm", 2000, Peer(_CT2, applying.generating_text)),
+    Verb("char-lm", "segment", _NEWS, 1000),
     Verb(
-        "transformer",
-        "score",
-        _pairs,
-        10_000,
-        "pairs",
-        call=lambda model, pairs, _: model.score([tuple(x.split("\t")) for x in pairs]),
+        *("acoustic", "forward", _matrices, 3000, Peer(_ONNX, applying.scoring_frames)),
+        unit="utterances",
+        words=lambda *given: ["--features", _features(*given), "--output", f"ark:{os.devnull}"],
+        call=lambda model, *given: list(model.log_likelihoods(_features(*given))),
     ),
-    *(_scoring(*x) for x in [("word-lm", 7000), ("char-lm", 2000), ("text-lm", 4000)]),
-    *(_evaluating(*x) for x in [("word-lm", 7000), ("char-lm", 2000), ("text-lm", 4000)]),
-    *(_generating(*x) for x in [("word-lm", 4000), ("char-lm", 4000), ("text-lm", 4000)]),
-    Verb("char-lm", "segment", _NEWS, 2000),
+    _transcribing(None),
+    _transcribing(Peer(_ONNX, applying.transcribing), beam=1),
     Verb(
-        "acoustic",
-        "forward",
-        partial(lines_of, "kaldi/fsdd/test/feats.scp"),
-        5000,
-        "utterances",
-        lambda *given: ["--features", _features(*given), "--output", f"ark:{os.devnull}"],
-        lambda model, *given: list(model.log_likelihoods(_features(*given))),
+        *("ctc", "align", _clips, 130, None, "recordings"),
+        words=lambda *given: ["--data", _table(*given)],
+        call=lambda model, *given: model.align(_table(*given)),
     ),
-    Verb(
-        "ctc",
-        "transcribe",
-        _clips,
-        130,
-        "recordings",
-        lambda clips, _: [file for file, _ in clips],
-        lambda model, clips, _: model.transcribe([file for file, _ in clips]),
-    ),
-    Verb(
-        "ctc",
-        "align",
-        _clips,
-        130,
-        "recordings",
-        lambda *given: ["--data", _table(*given)],
-        lambda model, *given: model.align(_table(*given)),
-    ),
-    Verb("bert", "fill-mask", _masked, 10_000),
-    Verb("classify", "classify", _QUESTIONS, 3000),
-    Verb("tag", "tag", _QUESTIONS, 3000),
-    Verb("embed", "embed", _QUESTIONS, 3000, words=_to_vectors),
+    Verb("bert", "fill-mask", _masked, 6000, Peer("transformers", applying.filling_masks)),
+    _encoding("classify"),
+    _encoding("tag"),
+    _encoding("embed", words=_to_vectors),
 ]
 EXPORTS = [
     ("transformer", "ctranslate2"),
@@ -214,27 +264,42 @@ EXPORTS = [
 ]
 
 
-def print_row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
+def _rate(way: Callable[[list[Any]], Any], items: list[Any]) -> float:
+    """Items a second. Of a single one, this is the median of several calls."""
+    time.sleep(0.1)  # threads of the side before may still be spinning
+    torch.set_num_threads(applying.THREADS)  # CTranslate2 sets OpenMP's for the whole process
+    calls = repeat(partial(way, items), number=1, repeat=TRIES if len(items) == 1 else 1)
+    return len(items) / median(calls)
 
 
-def print_headings(*names: str) -> None:
-    print()
-    print_row(*names)
-    print_row("---", *["---:"] * (len(names) - 1))
+def time_method(verb: Verb, folder: Path, limit: float) -> None:
+    ours = verb.method(folder)
+    one, tenth, many = (verb.some(count) for count in (1, verb.large // 10, verb.large))
+    ways = verb.ways_of_peer(folder)
+    for way in ours, *ways:
+        way(tenth)  # to warm up
+    rates, ratios = [], []
+    for items, trial in (one, one), (many, tenth):
+        best = max(ways, key=partial(_rate, items=trial))
+        own, theirs = take_turns([partial(_rate, way, items) for way in (ours, best)], ROUNDS)
+        rates.append(median(own))
+        ratios.append(ratio(own, theirs))
+    print_row(
+        verb.name,
+        f"{1000 / rates[0]:.1f}",
+        f"{rates[1]:,.0f} {verb.unit}",
+        f"{rates[1] * verb.operations(verb.large, folder) / verb.large / limit:.0%}",
+        f"{10 * _rate(ours, tenth) / rates[1]:.1f}",
+        verb.peer.name if verb.peer else "PyTorch's operators",
+        *ratios,
+    )
 
 
-def time_verb(verb: Verb, folder: Path) -> None:
-    model = seqloom.load(trained(verb.model), "cpu")
-    counts = 1, verb.large // 10, verb.large
-    one, tenth, whole = (verb.in_python(model, count, folder) for count in counts)
+def time_command(verb: Verb, folder: Path) -> None:
     first = min(verb.by_command(1, folder) for _ in range(2))
     last = verb.by_command(verb.large, folder)
     print_row(
-        f"`{verb.command}`, `{verb.model}`",
-        f"{one * 1000:.1f}",
-        f"{verb.large / whole:,.0f} {verb.unit}",
-        f"{whole / tenth:.1f}",
+        verb.name,
         f"{first.seconds:.2f}",
         f"{first.seconds - first.importing:.2f}",
         f"{last.seconds:.1f} for {verb.large:,}",
@@ -262,17 +327,25 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", metavar="NAME", help="a command or a model")
     only = set(parser.parse_args().only)
+    verbs = [verb for verb in VERBS if not only or only & {verb.command, verb.model}]
     compileall.compile_dir(HERE.parent / "src", quiet=1)  # as installing does
     logging.getLogger("seqloom").setLevel(logging.ERROR)
+    Fused.has_compiler = False
+    limit = product_rate(Precision.FLOAT32)
+    print(f"The limit is {limit / 1e9:,.0f} GFLOP/s, in float32.")
     with TemporaryDirectory() as temporary:
         os.environ["SEQLOOM_CACHE"] = str(Path(temporary, "cache"))
         print_headings(
-            *("Command, model", "Python: one item, ms", "A second, of many"),
-            *("Time of ten times the input", "Command: one item, s", "Beyond imports"),
-            *("Many, s", "Peak MiB of one, and of many"),
+            *("Method, model", "One item, ms", "A second, of many", "Of the limit"),
+            *("Time of ten times the input", "Against", "Ratio for one", "For many"),
         )
-        for verb in VERBS:
-            if not only or only & {verb.command, verb.model}:
-                time_verb(verb, Path(temporary))
+        for verb in verbs:
+            time_method(verb, Path(temporary), limit)
+        print_headings(
+            *("Command, model", "One item, s", "Beyond imports", "Many, s"),
+            "Peak MiB of one, and of many",
+        )
+        for verb in verbs:
+            time_command(verb, Path(temporary))
         if not only or only & {"check", "export"}:
             time_others(Path(temporary))

@@ -25,6 +25,7 @@ import fit_overhead
 import torch
 from common.setups import BATCHES, TASKS, Setup, full_size, tiny, write_all, write_full_size
 from common.starts import STARTS
+from common.tables import print_headings, print_row
 from safetensors.torch import load_file
 from speed import hardware, ratio, take_turns
 from stock import attention, convolutional, published, recurrent, updating
@@ -76,16 +77,6 @@ class Notes(logging.Handler):
 
 
 log.addHandler(Notes())
-
-
-def print_row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def print_headings(*names: str) -> None:
-    print()
-    print_row(*names)
-    print_row(*["---"] * len(names))
 
 
 @contextmanager

@@ -154,9 +154,10 @@ def hardware(device: str = "cpu") -> str:
 
 
 def print_table(names: list[str], rounds: int) -> None:
-    limit, precision = max(product_rate() for _ in range(rounds)), fastest_precision().name.lower()
+    precision = fastest_precision()
+    limit = max(product_rate(precision) for _ in range(rounds))
     print(f"Measured with PyTorch {torch.__version__} on {hardware()}.")
-    print(f"The limit is {limit / 1e9:,.0f} GFLOP/s, in {precision}.\n")
+    print(f"The limit is {limit / 1e9:,.0f} GFLOP/s, in {precision.name.lower()}.\n")
     print("|", " | ".join(HEADINGS), "|\n|", " | ".join(HEADINGS.values()), "|")
     timed = []
     for name in names:

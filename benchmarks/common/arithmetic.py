@@ -11,12 +11,14 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from seqloom.kernels.cpu.products import Arithmetic, Precision, by_weight, fastest_precision
+from seqloom.kernels.cpu.products import Arithmetic, Precision, by_weight
 
 _PRODUCTS = torch.ops.aten.mm, torch.ops.aten.addmm, torch.ops.aten.addmm_
 
 
-class _Counter(TorchDispatchMode):
+class ProductCounter(TorchDispatchMode):
+    """It sees the products of this thread that are PyTorch's, as all are in float64."""
+
     operations = 0
 
     def __torch_dispatch__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -36,7 +38,7 @@ def operations_per_token(task: Any, dataset: Any, batches: int) -> float:
     task.model.double().train()
     task.begin_update((0,))
     tokens = 0
-    with _Counter() as counter:
+    with ProductCounter() as counter:
         for rows in islice(dataset.plan(), batches):
             batch = dataset.collate(rows[:: max(len(rows) // 4, 1)], 0)
             task.loss(batch, {})
@@ -44,8 +46,8 @@ def operations_per_token(task: Any, dataset: Any, batches: int) -> float:
     return 3 * counter.operations / tokens
 
 
-def product_rate() -> float:
-    """Operations a second in the best large product of any library, in the fastest precision."""
+def product_rate(precision: Precision) -> float:
+    """Operations a second in the best large product of any library."""
     size = 2048
     left, right = torch.ones(2, size, size)
     ways: list[Callable[[], Any]] = [
@@ -54,7 +56,7 @@ def product_rate() -> float:
         partial(_by_onednn, left, right),
         partial(_by_seqloom, Arithmetic(), left, right),
     ]
-    if fastest_precision() == Precision.BFLOAT16:
+    if precision == Precision.BFLOAT16:
         ways = [
             partial(_by_onednn, left.bfloat16(), right.bfloat16()),
             partial(_by_seqloom, Arithmetic(Precision.BFLOAT16), left, right),
