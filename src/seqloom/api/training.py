@@ -99,7 +99,7 @@ def average(run: PathLike, last: int, out: PathLike, overrides: Overrides = None
     bundle = stored.bundle(overrides, weights, stored.folder.checkpoints)
     # What the run chose for its final weights suits their neighbours better than nothing does.
     end = last_figures(read_events(stored.folder)).get("end", {})
-    free = bundle.settings.by_key().keys() - normalise_keys(overrides).keys()
+    free = bundle.settings.by_key().keys() - {*bundle.settings.idle(), *normalise_keys(overrides)}
     chosen = {key: x for key, x in end.items() if key in free and end.get("kept") != "start"}
     with writing_folder(out) as model_folder:
         bundle.shareable().save(model_folder, chosen)

@@ -62,6 +62,8 @@ class Lanes:
                 idle.add_one()
             return result
 
+        if len(items) == 1:  # this thread is as good as a lane, and need not be started or woken
+            return [copy_context().run(run, items[0])]
         futures = [self._pool.submit(copy_context().run, run, item) for item in items]
         wait(futures)
         return [future.result() for future in futures]

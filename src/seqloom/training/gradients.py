@@ -71,16 +71,12 @@ class Gradients:
             weight.grad = None
 
 
-def _goes_alone(tensor: Tensor) -> bool:
-    """The CPU takes a large tensor through all the steps while it is in the cache."""
-    return on_cpu(tensor) and tensor.numel() > _LARGE
-
-
 def _groups(tensors: Weights) -> list[Weights]:
-    """Group by device those for which a call each would cost more than the work."""
+    """The CPU takes a large tensor alone, while it is in the cache. The others go together by
+    device, since a call for each would cost more than the work."""
     groups: dict[object, Weights] = defaultdict(dict)
     for name, tensor in tensors.items():
-        groups[name if _goes_alone(tensor) else tensor.device][name] = tensor
+        groups[name if on_cpu(tensor) and tensor.numel() > _LARGE else tensor.device][name] = tensor
     return list(groups.values())
 
 
@@ -95,7 +91,7 @@ def _clip_values(gradients: list[Tensor], limit: float) -> Sequence[Tensor]:
 
 
 def _squared_norms(gradients: list[Tensor]) -> list[Tensor]:
-    if _goes_alone(gradients[0]):
+    if on_cpu(gradients[0]):
         return [flat @ flat for flat in map(torch.ravel, gradients)]
     return list(torch.stack(foreach.norm(gradients)).square().unbind())
 

@@ -87,8 +87,14 @@ def test_an_average_keeps_the_cache_of_its_run(train, tmp_path, cli):
 
 
 @pytest.mark.parametrize("value", ["[1,2]", "[1,2,31]", "often"])
-def test_a_wrong_cache_is_refused_by_name(value, trained, cli):
-    assert (
-        "decode.cache"
-        in cli("evaluate", trained("word-lm").path, f"decode.cache={value}", status=2).err
-    )
+def test_a_wrong_cache_is_refused(value, trained, cli):
+    done = cli("evaluate", trained("word-lm").path, f"decode.cache={value}", status=2)
+    assert "give true, false, or three numbers" in done.err
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"), [("0.7,4,0.5", CACHE), ("[0.7,4,0.5]", CACHE), ("False", False)]
+)
+def test_it_can_be_given_on_the_command_line(typed, meant, trained):
+    _, bundle = opened(trained("word-lm"), {"decode.cache": typed})
+    assert bundle.settings.decode.cache == meant

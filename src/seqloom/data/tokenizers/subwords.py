@@ -30,6 +30,7 @@ _FILE = "sentencepiece.model"
 _LEARNED_BYTES = 4192  # SentencePiece learns nothing from a longer line
 _UNKNOWN_TEXT = " <unk> "
 _CONTROL_BYTES = (*range(0x20), 0x7F)
+_FEW_TEXTS = 50
 
 # A model is a protocol buffer, and joining two of those merges them. These are parts of one.
 _UNKNOWN_TYPE, _CONTROL_TYPE, _UNUSED_TYPE = b"\x18\x02", b"\x18\x03", b"\x18\x05"
@@ -122,7 +123,7 @@ class Subwords(Tokenizer):
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
         lines = list(map(single_spaced, lines))
-        encoded = encode_in_pieces(lines, self._processor.encode)
+        encoded = encode_in_pieces(lines, partial(_encoded, self._processor))
         for number, line in enumerate(lines):
             if SPACE in line and self.byte_ids:
                 encoded[number] = self.encode_fragment(f" {line}")
@@ -131,7 +132,7 @@ class Subwords(Tokenizer):
     def encode_fragment(self, text: str) -> list[int]:
         """Encode a part of a line with just the spaces that it has. A line starts with one."""
         parts = text.split(SPACE) if self.byte_ids else [text]
-        ids, *rest = encode_in_pieces(parts, self._encode_with_spaces)
+        ids, *rest = encode_in_pieces(parts, partial(_encoded, self._space_keeper))
         for part in rest:  # SentencePiece would take the character between them for a space
             ids += [*(self.byte_ids[byte] for byte in SPACE.encode()), *part]
         return ids
@@ -187,8 +188,10 @@ class Subwords(Tokenizer):
     def _space_keeper(self) -> SentencePieceProcessor:
         return SentencePieceProcessor(model_proto=self._model + _KEEP_SPACES)
 
-    def _encode_with_spaces(self, texts: list[str]) -> list[list[int]]:
-        return [self._space_keeper.encode(text) for text in texts]  # a list would start threads
+
+def _encoded(processor: SentencePieceProcessor, texts: list[str]) -> list[list[int]]:
+    """A list starts threads, which takes as long as some fifty sentences do."""
+    return processor.encode(texts) if len(texts) > _FEW_TEXTS else [*map(processor.encode, texts)]
 
 
 class SubwordsOrBytes(Subwords):

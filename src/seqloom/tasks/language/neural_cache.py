@@ -21,6 +21,7 @@ from seqloom.kernels.cpu.products import matmul
 from seqloom.kernels.devices import take, to_device
 from seqloom.tasks.language.corpus import TokenBatch
 from seqloom.tasks.language.settings import CACHE_LIMIT
+from seqloom.training.optimizers import Optimizer
 
 REACH = 2048
 """The farthest position that votes."""
@@ -82,11 +83,15 @@ def with_cache(
     return mixed
 
 
+class _LBFGS(torch.optim.LBFGS):
+    add_param_group = Optimizer.add_param_group  # which does not import PyTorch's compiler
+
+
 def fit_cache(sample: Sequence[Voters]) -> list[float]:
     """Find the weight, the sharpness and the fading with the least loss."""
     guess = sample[0].losses.new_tensor(_FIRST_GUESS)
     logits = (guess / CACHE_LIMIT).logit().requires_grad_()
-    optimizer = torch.optim.LBFGS([logits], max_eval=_FITTING_STEPS, line_search_fn="strong_wolfe")
+    optimizer = _LBFGS([logits], max_eval=_FITTING_STEPS, line_search_fn="strong_wolfe")
     count = sum(len(voters.places) for voters in sample)
 
     def mean_loss() -> float:

@@ -1,8 +1,10 @@
 """The settings and the sizes of the three language models."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from seqloom.settings.data import DataSettings, StreamSettings, VocabularySize
 from seqloom.settings.recipe import (
@@ -131,14 +133,20 @@ class WordTrainSettings(LanguageTrainSettings):
     off, since they upset the order of frequency in which it takes the vocabulary to be."""
 
 
-CacheNumber = Annotated[float, Field(ge=0, le=CACHE_LIMIT)]
-
-
 class WordDecodeSettings(DecodeSettings):
-    cache: bool | Annotated[list[CacheNumber], Field(min_length=3, max_length=3)] = True
+    cache: bool | list[float] = True
     """In `evaluate` and `score`, make the words that a text has already used likelier. `true` fits
     the weight, the sharpness and the fading of that cache to the validation data at the end of the
     run, and is off until then."""
+
+    @field_validator("cache", mode="wrap")
+    @classmethod
+    def _is_a_switch_or_three_numbers(cls, value: Any, parse: Callable[[Any], Any]) -> Any:
+        with suppress(ValidationError):
+            cache = parse(value[0] if isinstance(value, list) and len(value) == 1 else value)
+            if isinstance(cache, bool) or [0 <= x <= CACHE_LIMIT for x in cache] == [True] * 3:
+                return cache
+        raise ValueError(f"give true, false, or three numbers from 0 to {CACHE_LIMIT}")
 
     @property
     def fitted_cache(self) -> list[float]:

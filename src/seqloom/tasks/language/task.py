@@ -1,6 +1,7 @@
 """The loss and the metrics of the word and character models."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -61,11 +62,9 @@ class WordTask(LanguageTask):
 
         def run(rows: Rows) -> dict[str, float]:
             batch, outputs, losses = self._read(dataset, rows)
-            sums = {"loss": with_cache(batch, outputs, losses, cache), "alone": losses}
-            return {
-                **batch.counts,
-                **{name: float(x.cpu().double().sum()) for name, x in sums.items()},
-            }
+            both = with_cache(batch, outputs, losses, cache), losses
+            loss, alone = (float(x.cpu().double().sum()) for x in both)
+            return {**batch.counts, "loss": loss, "alone": alone}
 
         sums = sum_dicts(lanes.map(run, list(dataset.whole_examples())))
         alone = perplexity(sums["alone"] / sums["tokens"])
@@ -94,7 +93,11 @@ class SampledTask(WordTask):
 
     def __init__(self, model: WordModel, decoding: WordDecodeSettings, words: int) -> None:
         super().__init__(model, decoding)
-        self.strata = Strata(len(model.output.weight), words)
+        self._words = words
+
+    @cached_property
+    def strata(self) -> Strata:
+        return Strata(len(self.model.output.weight), self._words)
 
     def begin_update(self, key: tuple[int, ...]) -> None:
         self.drawn = self.strata.draw(np.random.default_rng([*key, _SAMPLING]))

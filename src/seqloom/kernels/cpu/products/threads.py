@@ -85,12 +85,13 @@ def in_parts(work: Callable[[slice], None], size: int, unit: int, cost: int) -> 
     """Give each thread a slice of whole units, of an axis of that size."""
     units = -(-size // unit)
     smallest = _SMALLEST_SHARE if torch.get_num_threads() > 1 else _SMALLEST_FOR_LANE
-    most = max(min(units, cost // smallest), 1)
+    if (most := min(units, cost // smallest)) < 2:
+        return work(slice(0, size))
 
     def one_part(part: int, parts: int) -> None:
         work(slice(units * part // parts * unit, units * (part + 1) // parts * unit))
 
-    in_threads(one_part, most)
+    return in_threads(one_part, most)
 
 
 def in_threads(work: Callable[[int, int], None], most: int) -> None:

@@ -150,13 +150,18 @@ class TextLanguageModel(LanguageModel):
     def _stack(self) -> Stack:
         return stack_of(self._model, self._arithmetic_for(self._settings.decode).precision)
 
+    @cached_property
+    def _kinds_of_pieces(self) -> tuple[Tensor, Tensor]:
+        """Mark those that have a control character, and those that begin with no space."""
+        pieces = self._assets.pieces
+        is_control = torch.tensor([bool(_CONTROL.search(piece)) for piece in pieces])
+        return is_control, torch.tensor([not piece.startswith(b" ") for piece in pieces])
+
     def _continue(self, prompt: str, draw: Draw) -> Iterator[str]:
         """A space belongs to the piece after it. So one that ends the prompt is not read, but
         must begin the first piece that is drawn."""
-        pieces = self._assets.pieces
         space = " " if prompt.endswith(" ") else ""
-        is_control = torch.tensor([bool(_CONTROL.search(piece)) for piece in pieces])
-        cannot_begin = torch.tensor([not piece.startswith(space.encode()) for piece in pieces])
+        is_control, is_unspaced = self._kinds_of_pieces
         reader, end = CachedReader(self._model, self._stack), self._assets.end_id
 
         def step(tokens: Sequence[int], banned: Tensor) -> tuple[Tensor, Tensor]:
@@ -166,5 +171,6 @@ class TextLanguageModel(LanguageModel):
             return reader.read(tokens).cpu().masked_fill(banned, -torch.inf), is_control
 
         context = self._context(prompt.removesuffix(space))
-        parts = self._assets.spell(draw(step, context, is_control | cannot_begin))
+        cannot_begin = is_control | is_unspaced if space else is_control
+        parts = self._assets.spell(draw(step, context, cannot_begin))
         return (part if index else part.removeprefix(space) for index, part in enumerate(parts))

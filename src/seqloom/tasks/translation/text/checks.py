@@ -13,6 +13,7 @@ _ENDINGS = {
     "!": r"[!\uff01]",
     ":": r"[:\uff1a]",
 }
+_AT_END = {name: regex.compile(f"(?:{signs})$") for name, signs in _ENDINGS.items()}
 _REPEATED = regex.compile(r"(\p{L}.{1,40}?)(?:\W?\1){2}")
 _WORD = regex.compile(r"\p{L}{3,}")
 _BRACKETS = ("()", "[]", "{}")
@@ -38,9 +39,7 @@ def failed_checks(finder: SpanFinder, source: str, translation: str) -> list[str
 
 def _ending(text: str) -> str:
     tail = text.rstrip()[-3:]
-    return next(
-        (name for name, signs in _ENDINGS.items() if regex.search(f"(?:{signs})$", tail)), ""
-    )
+    return next((name for name, ending in _AT_END.items() if ending.search(tail)), "")
 
 
 def _unclosed(text: str, brackets: str) -> int:

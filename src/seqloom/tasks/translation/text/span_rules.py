@@ -119,10 +119,11 @@ class SpanRules(Record):
         foreign = [_foreign_words(statistics.scripts)] if statistics.scripts else []
         if "scripts" in kinds and (foreign or unwritable):
             patterns["scripts"] = "|".join(filter(None, [*foreign, unwritable]))
+        hint_holds = "scripts" not in patterns or ("Latn" in statistics.scripts and not unwritable)
         protection = Protection(
             patterns,
             own_patterns,
-            self.hint if "Latn" in statistics.scripts and not unwritable else "",
+            self.hint if hint_holds else "",
             statistics.rewritten,
             is_on=bool(kinds),
             copies_wordless=bool(kinds and (statistics.scripts or unwritable)),

@@ -27,6 +27,7 @@ _FRAGILE_KINDS = ("links", "emails", "placeholders", "numbers", "paths", "patter
 """Text that touches one of these can change what it means."""
 _SYNTAX = {"placeholders": "%{}<>", "tags": "{}<>", "markup": "*[]"}
 _LETTER = regex.compile(r"\p{L}")
+_DIGIT = regex.compile(r"\d")
 _CASED = regex.compile(r"\p{LC}")
 _WORDS_IN_CAPITALS = regex.compile(r"\p{Lu}{4}\W++\p{Lu}|\p{Lu}\W++\p{Lu}{4}")
 _SENTENCE_START = regex.compile(r"(?:^[^\w\0]*+|[.!?]\s++)\p{Ll}|\bi\b")
@@ -267,7 +268,7 @@ def digits_of(text: str) -> str:
 
 def has_digits_of(source: str, target: str) -> bool:
     """Tell whether the target has each of the source's numbers, however it groups their digits."""
-    return any(
+    return not _DIGIT.search(source) or any(
         Counter(map(digits_of, regex.findall(pattern, source)))
         <= Counter(map(digits_of, regex.findall(pattern, target)))
         for pattern in (r"\d++", r"\d++(?:[\s.,:']\d++)*+")
