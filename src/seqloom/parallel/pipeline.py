@@ -101,6 +101,7 @@ class Pipeline(Engine):
         if self.world.is_main:
             for name, tensor in self._remote.items():
                 tensor.data = weights[name].to(self.device)
+            self.model.to(self.device)  # for the other stages' buffers that are never stored
         yield
         self._release_remote()
 
