@@ -36,7 +36,8 @@ def orthogonalise(x: Tensor) -> Sequence[Tensor]:
     kernel = micro_kernel(Precision.FLOAT32).address
 
     def some_matrices(some: slice) -> None:
-        _products_of_steps(products.numpy()[some], wide[some], kernel)
+        for number in range(len(x))[some]:
+            products.numpy()[number] = _product_of_steps(wide[number], kernel)
 
     in_parts(some_matrices, len(x), 1, x.numel() * size)
     pairs = zip(x, products, strict=True)
@@ -44,22 +45,19 @@ def orthogonalise(x: Tensor) -> Sequence[Tensor]:
 
 
 @jit()
-def _products_of_steps(out: Any, wide: Any, kernel: int) -> None:
-    size = out.shape[1]
-    gram, factor, half, product = np.empty((4, size, size), np.float32)
-    for number in range(len(out)):
-        # The two take turns to hold the product so far, and the last turn is that of `out`.
-        before, now = (product, out[number]) if _STEPS % 2 else (out[number], product)
-        square_product(gram, wide[number], wide[number].T, kernel, True)
-        _polynomial(now, gram, kernel)
-        for step in range(1, _STEPS):
-            last = now if step == 1 else factor
-            square_product(half, last, gram, kernel, True)
-            square_product(gram, half, last, kernel, True)
-            _polynomial(factor, gram, kernel)
-            before, now = now, before
-            # This is symmetric too, but for errors that mirroring would move to where they count.
-            square_product(now, factor, before, kernel, False)
+def _product_of_steps(wide: Any, kernel: int) -> Any:
+    gram, factor, spare = np.empty((3, len(wide), len(wide)), np.float32)
+    square_product(gram, wide, wide.T, kernel, True)
+    _polynomial(factor, gram, kernel)
+    product = factor.copy()
+    for _ in range(_STEPS - 1):
+        square_product(spare, factor, gram, kernel, True)
+        square_product(gram, spare, factor, kernel, True)
+        _polynomial(factor, gram, kernel)
+        # This is symmetric too, but for errors that mirroring would move to where they count.
+        square_product(spare, factor, product, kernel, False)
+        product, spare = spare, product
+    return product
 
 
 @jit()
@@ -68,7 +66,7 @@ def _polynomial(out: Any, gram: Any, kernel: int) -> None:
     for r in range(len(out)):
         for u in each_block(out):
             out[r, u] *= _QUADRATIC
-        for u in each_block(out):
+        for u in each_block(out):  # apart, so that it rounds as PyTorch's operations do
             out[r, u] += gram[r, u] * _LINEAR
         out[r, r] += np.float32(_CONSTANT)
 
