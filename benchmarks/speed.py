@@ -18,6 +18,7 @@ import torch
 from common.arithmetic import operations_per_token, product_rate
 from common.jobs import DECODING, ENCODING, JOBS, RECIPES, Side, Training
 from common.places import DATA, HERE, MissingData, python_for
+from common.tables import print_row
 from llvmlite.binding import get_host_cpu_name
 
 from seqloom.kernels.cpu.products import fastest_precision, instruction_set
@@ -158,12 +159,13 @@ def print_table(names: list[str], rounds: int) -> None:
     limit = max(product_rate(precision) for _ in range(rounds))
     print(f"Measured with PyTorch {torch.__version__} on {hardware()}.")
     print(f"The limit is {limit / 1e9:,.0f} GFLOP/s, in {precision.name.lower()}.\n")
-    print("|", " | ".join(HEADINGS), "|\n|", " | ".join(HEADINGS.values()), "|")
+    print_row(*HEADINGS)
+    print_row(*HEADINGS.values())
     timed = []
     for name in names:
         try:
             for row in compare(name, rounds, limit):
-                print("|", " | ".join(row), "|", flush=True)
+                print_row(*row)
             timed.append(name)
         except MissingData as error:
             print(f"skipped {name}: {error}", file=sys.stderr)

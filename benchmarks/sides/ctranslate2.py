@@ -7,6 +7,18 @@ from sentencepiece import SentencePieceProcessor
 
 from sides import brief, take_turns
 
+
+def translate(
+    translator: Translator, pieces: SentencePieceProcessor, lines: list[str]
+) -> list[str]:
+    sources = pieces.encode(lines, out_type=str)
+    limit = 2 * max(map(len, sources)) + 10
+    found = translator.translate_batch(
+        sources, beam_size=5, max_batch_size=64, max_decoding_length=limit
+    )
+    return pieces.decode([result.hypotheses[0] for result in found])
+
+
 if __name__ == "__main__":
     told = brief()
     exported = Path(told.folder, "exported")
@@ -18,13 +30,4 @@ if __name__ == "__main__":
         intra_threads=max(told.threads // told.workers, 1),
     )
     lines = Path(told.folder, "source").read_text(encoding="utf-8").splitlines()
-
-    def translate() -> int:
-        sources = pieces.encode(lines, out_type=str)
-        limit = 2 * max(map(len, sources)) + 10
-        found = translator.translate_batch(
-            sources, beam_size=5, max_batch_size=64, max_decoding_length=limit
-        )
-        return len(pieces.decode([result.hypotheses[0] for result in found]))
-
-    take_turns(translate)
+    take_turns(lambda: len(translate(translator, pieces, lines)))

@@ -20,6 +20,7 @@ import torch
 import transformers
 from common.jobs import Encoding
 from sentencepiece import SentencePieceProcessor
+from sides.ctranslate2 import translate
 from sides.onnx_runtime import Encoder
 from tokenizers import Tokenizer
 
@@ -93,14 +94,7 @@ def _translators(run: Path, folder: Path) -> tuple[Any, list[Any]]:
 
 def translating(run: Path, folder: Path) -> Ways:
     pieces, translators = _translators(run, folder)
-
-    def translate(translator: Any, lines: list[str]) -> list[str]:
-        sources = pieces.encode(lines, out_type=str)
-        options = {"max_batch_size": 64, "max_decoding_length": 2 * max(map(len, sources)) + 10}
-        found = translator.translate_batch(sources, beam_size=5, **options)
-        return pieces.decode([result.hypotheses[0] for result in found])
-
-    return [partial(translate, x) for x in translators]
+    return [partial(translate, x, pieces) for x in translators]
 
 
 def scoring_pairs(run: Path, folder: Path) -> Ways:
