@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import shutil
 import struct
 import subprocess
@@ -327,6 +328,26 @@ def test_a_command_with_random_output_runs_once_and_its_run_resumes(data, tmp_pa
         record(recordings[0], "cba")
         with pytest.raises(InputError, match="is not what this run started with"):
             seqloom.resume(run, allowed | {"train.steps": 3})
+
+
+def test_segments_that_are_read_in_lanes_run_their_command_once(trained, tmp_path, caplog):
+    soundfile.write(silence := tmp_path / "silence.wav", np.zeros(60 * RATE), RATE)
+    (script := tmp_path / "slow.py").write_text(
+        "import sys, time\n"
+        "open(sys.argv[2], 'a').write('x')\n"
+        "time.sleep(0.2)\n"
+        "sys.stdout.buffer.write(open(sys.argv[1], 'rb').read())\n"
+    )
+    (folder := tmp_path / "kaldi").mkdir()
+    command = f"{sys.executable} -S {script} {silence} {tmp_path / 'counter'} |"
+    ends = {f"u{number:02}": 1 if number % 9 else 50 for number in range(20)}
+    write_lines(folder / "wav.scp", [f"rec {command}"])
+    write_lines(folder / "segments", [f"{key} rec 0 {end}" for key, end in ends.items()])
+    write_lines(folder / "text", [f"{key} a" for key in ends])
+    found = seqloom.load(trained("ctc"), "cpu", {"data.allow_commands": True}).align(folder)
+    assert (tmp_path / "counter").read_text() == "x"
+    assert [(x.utterance, x.end) for x in found] == list(ends.items())
+    assert re.findall(r"utterance (\w+) is silent", caplog.text) == list(ends)
 
 
 @pytest.mark.parametrize(("speakers", "held_out"), [(8, 5), (4, 10), (2, 2)])

@@ -1,7 +1,7 @@
 """The Transformer's encoder and decoder, over packed sequences, and decoding step by step."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -23,6 +23,11 @@ from seqloom.nn.transformer_blocks import (
     through_layers,
 )
 
+if TYPE_CHECKING:
+    from seqloom.kernels.cpu.stacks.relu_layers import CompiledLayers
+
+_FEWEST_NEW_PLACES = 64
+
 
 class Encoder(nn.Module):
     """A stack of encoder layers, which ends in a norm if they begin with theirs."""
@@ -33,6 +38,8 @@ class Encoder(nn.Module):
         self.norm = shape.norm(shape.pre_norm)
 
     def forward(self, x: Tensor, layout: RowMajor) -> Tensor:
+        if compiled := compiled_layers(self, x, causal=False):
+            return compiled(x, layout)
         return self.norm(through_layers(self.layers, x, layout))
 
 
@@ -68,6 +75,8 @@ class Decoder(nn.Module):
         self.norm = shape.norm(shape.pre_norm)
 
     def forward(self, y: Tensor, targets: RowMajor, memory: Tensor, sources: RowMajor) -> Tensor:
+        if compiled := compiled_layers(self, y, causal=True):
+            return compiled(y, targets, self.memories(memory), sources)
         return self.norm(through_layers(self.layers, y, targets, memory, sources))
 
     def step(
@@ -90,10 +99,25 @@ class Decoder(nn.Module):
             y = layer.feed_forward(layer.cross_attention(y, memory, targets, sources))
         return self.norm(y)
 
-    def for_search(self, y: Tensor) -> Any:
-        """Return what takes `step` fastest."""
-        block: Any = self.layers[0].feed_forward
-        shape, precision = block.shape, frozen_precision()
+    def memories(self, memory: Tensor) -> Tensor:
+        """Make each layer's keys and values of the sources, as (layers, places, 2 x width)."""
+        layers: list[Any] = list(self.layers)
+        width = len(layers[0].cross_attention.key_value.weight)
+        memories = memory.new_empty(len(layers), len(memory), width)
+        for own, layer in zip(memories, layers, strict=True):
+            own.copy_(layer.cross_attention.key_value(memory))
+        return memories
+
+
+def compiled_layers(stack: Any, x: Tensor, causal: bool) -> "CompiledLayers | None":
+    """Return a stack's `layers` and last `norm` as one compiled call, where that can serve."""
+    precision = frozen_precision()
+    if not precision or stack.training or not compiles(x) or torch.get_num_threads() > 1:
+        return None
+
+    def make() -> "CompiledLayers | None":
+        block = stack.layers[0].feed_forward
+        shape = block.shape
         fits = (
             shape.width // shape.heads % VECTOR_WIDTH == 0
             and shape.attention_width == shape.width
@@ -101,11 +125,13 @@ class Decoder(nn.Module):
             and not shape.gated
             and isinstance(block.inner, Linear)  # and has no adapter
         )
-        if not (precision and fits and compiles(y) and torch.get_num_threads() == 1):
-            return self
-        from seqloom.kernels.cpu.stacks.decoder_step import CompiledDecoder  # slow to import
+        if not fits:
+            return None
+        from seqloom.kernels.cpu.stacks.relu_layers import CompiledLayers  # slow to import
 
-        return made_once(self, lambda: CompiledDecoder(self, precision))
+        return CompiledLayers(stack, causal, precision)
+
+    return made_once(stack, make)
 
 
 class CachedDecoder:
@@ -125,13 +151,9 @@ class CachedDecoder:
         """`embed` takes tokens and their places in their sequences."""
         self.embed = embed
         self.sources = sources
-        self.step = decoder.for_search(memory).step
-        layers: list[Any] = list(decoder.layers)
-        width = len(layers[0].cross_attention.key_value.weight)
-        self.memories = memory.new_empty(len(layers), len(memory), width)
-        for own, layer in zip(self.memories, layers, strict=True):
-            own.copy_(layer.cross_attention.key_value(memory))
-        self.caches = memory.new_empty(len(layers), 0, width)
+        self.step = (compiled_layers(decoder, memory, causal=True) or decoder).step
+        self.memories = decoder.memories(memory)
+        self.caches = self.memories[:, :0]
         self.places = np.empty((len(sources.lengths), 0), np.int64)
         """Each hypothesis's places in the caches, as (hypotheses, length)."""
 
@@ -140,6 +162,7 @@ class CachedDecoder:
         size = self.caches.shape[1]
         self.places = next_places(self.places, parents, size)
         if self.places[-1, -1] >= size:
-            self.caches = F.pad(self.caches, (0, 0, 0, size // 8 + len(tokens)))
+            more = max(size // 8 + len(tokens), _FEWEST_NEW_PLACES)
+            self.caches = F.pad(self.caches, (0, 0, 0, more))
         by_sentence = RowMajor(np.bincount(owners, minlength=len(self.sources.lengths)))
         return self.step(y, self.caches, self.places, self.memories, by_sentence, self.sources)

@@ -9,10 +9,13 @@ from torch import Tensor
 
 from seqloom.data.layout import Floats
 from seqloom.errors import require_within
+from seqloom.kernels.cpu.ranking import place_of_share
 from seqloom.search.beam import DecoderStep, Hypothesis, length_penalty
 from seqloom.search.constraints import Constraints
 
 S = TypeVar("S")
+
+_COLDEST = 1e-30  # float32 holds the logits over this
 
 
 @dataclass(frozen=True)
@@ -42,24 +45,24 @@ class Sampling:
         if 0 < self.top_k < len(logits):
             ids = np.sort(np.argpartition(-logits, self.top_k)[: self.top_k])
             logits = logits[ids]
-        weights = np.exp((logits.astype(float) - logits.max()) / self.temperature)
+        weights = np.exp((logits - logits.max()) / max(self.temperature, _COLDEST))
         if self.top_p < 1:
-            mass = weights.sum()
+            mass = weights.sum(dtype=float)
             likely = np.flatnonzero(weights >= min((1 - self.top_p) * mass / len(ids), 1))
             order = likely[np.argsort(-weights[likely], kind="stable")]
-            kept = order[: np.searchsorted(weights[order].cumsum(), self.top_p * mass) + 1]
+            bounds = weights[order].cumsum(dtype=float)
+            kept = order[: np.searchsorted(bounds, self.top_p * mass) + 1]
             ids, weights = ids[kept], weights[kept]
-        bounds = weights.cumsum()
-        return int(ids[np.searchsorted(bounds[:-1], generator.random() * bounds[-1], "right")])
+        return int(ids[place_of_share(weights, generator.random())])
 
     def tokens(
-        self, step: Callable[[Sequence[int], S], tuple[Tensor, S]], prompt: Sequence[int], state: S
+        self, step: Callable[[Sequence[int], S], tuple[Floats, S]], prompt: Sequence[int], state: S
     ) -> Iterator[int]:
         """Yield tokens without end. `step` reads some, and gives the logits of the next one."""
         generator, tokens = np.random.default_rng(self.seed), prompt
         while True:
             logits, state = step(tokens, state)
-            tokens = [self.draw(logits.numpy(force=True), generator)]
+            tokens = [self.draw(logits, generator)]
             yield tokens[0]
 
 

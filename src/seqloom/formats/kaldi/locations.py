@@ -10,10 +10,11 @@ import subprocess
 import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Lock
 from typing import IO, Self
 
 from seqloom.errors import InputError, refuse
@@ -39,13 +40,16 @@ class _DeferredCommand(InputFile):
     """Runs only if its output is needed. That may be random, as with sox's dither, so the command
     is known by its text and by the files that it names."""
 
+    _running = Lock()  # lanes may come to two segments of one recording at once
+
     def __init__(self, command: str, run: Callable[[], Path]) -> None:
         self.name = command
-        self._run = run
+        self._run = cache(run)
 
-    @cached_property
+    @property
     def path(self) -> Path:  # type: ignore[override]
-        return self._run()
+        with self._running:
+            return self._run()
 
     def digest(self, of_file: Callable[[Path], str]) -> str:
         words = self.name.split()

@@ -62,6 +62,9 @@ def advance_cells(
             h[r, u] = o[r, u] * tanh(c_new[r, u])
 
 
+advance_one_step = Kernel(advance_cells)
+
+
 @helper
 def retreat_cells(
     gradients: Tensors, gates: Tensor, c_old: Tensor, c_new: Tensor, peepholes: Tensor | None

@@ -1,6 +1,7 @@
 """The likeliest few classes of each row, without sorting or normalising the rest."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from seqloom.data.layout import Ids
+from seqloom.data.layout import Floats, Ids
 from seqloom.kernels.cpu.kernel import compiles, each_block, exp, fetch_next_row, helper
 from seqloom.kernels.cpu.simd import VECTOR_WIDTH, any_exceeds, horizontal_sum
 from seqloom.kernels.numba_internals import jit
@@ -24,7 +25,9 @@ def likeliest(
     wanted: Sequence[int] = (),
 ) -> tuple[NDArray[Any], Ids]:
     """Compute `top_k` of `output(states)`. On the CPU only a few rows of logits exist at a time."""
-    chunks = states.tensor_split(-(-len(states) // _CPU_CHUNK_ROWS) if states.is_cpu else 1)
+    if not states.is_cpu or len(states) <= _CPU_CHUNK_ROWS:
+        return top_k(output(states), count, banned, wanted)
+    chunks = states.tensor_split(-(-len(states) // _CPU_CHUNK_ROWS))
     ranked = (top_k(output(rows), count, banned, wanted) for rows in chunks)
     scores, classes = zip(*ranked, strict=True)
     return np.concatenate(scores), np.concatenate(classes)
@@ -45,10 +48,14 @@ def top_k(
     scores = np.full((len(logits), count + len(wanted)), -np.inf, np.float32)
     classes = np.zeros(scores.shape, np.int64)
     classes[:, count:] = wanted
-    is_banned = np.zeros(logits.shape[1], bool)
-    is_banned[np.array(banned, np.int64)] = True
+    is_banned = _marked(logits.shape[1], *banned)
     _rank(scores, classes, logits.contiguous().numpy(), count, is_banned)
     return scores, classes
+
+
+@lru_cache(maxsize=8)
+def _marked(size: int, *classes: int) -> NDArray[np.bool_]:
+    return np.isin(np.arange(size), classes)
 
 
 def top_k_reference(
@@ -102,3 +109,16 @@ def _rank(scores: Any, classes: Any, logits: Any, count: int, is_banned: Any) ->
         log_mass = np.log(horizontal_sum(mass))
         for column in range(scores.shape[1]):
             scores[r, column] = (scores[r, column] - peak) - log_mass
+
+
+@jit(nogil=False)
+def place_of_share(weights: Floats, share: float) -> int:
+    """Find where the running sum of the weights passes a share of the whole, which is below 1."""
+    whole = running = 0.0
+    for weight in weights:
+        whole += weight
+    for place, weight in enumerate(weights):
+        running += weight
+        if running > share * whole:
+            return place
+    return len(weights) - 1

@@ -2,20 +2,20 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, islice
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from seqloom.data.findings import MUCH_UNKNOWN
-from seqloom.data.layout import Indices
+from seqloom.data.layout import Floats, Indices
 from seqloom.data.tokenizers import Tokenizer
 from seqloom.errors import InputError, log, require_within
 from seqloom.files import PathLike
 from seqloom.formats.chats import Chat, as_prompt
 from seqloom.formats.text import normalise_text
+from seqloom.kernels.cpu.kernel import compiles
 from seqloom.kernels.devices import pad
 from seqloom.nn.stages import State
 from seqloom.search.sampling import Sampling
@@ -24,6 +24,7 @@ from seqloom.tasks.language.corpus import batch_predicting, batch_reading
 from seqloom.tasks.language.neural_cache import with_cache
 from seqloom.tasks.language.settings import CharacterSettings, LanguageSettings, WordDecodeSettings
 from seqloom.tasks.language.text import size_in_bytes
+from seqloom.tasks.language.word_model import WordModel, WordReader
 from seqloom.tasks.loaded import (
     LoadedModel,
     Score,
@@ -137,7 +138,7 @@ class LanguageModel(LoadedModel[LanguageSettings, Tokenizer, Any]):
         def draw(*model: Any) -> Iterator[int]:
             return islice(sampling.tokens(*model), length)
 
-        with self._decoding(self._settings.decode):
+        with self._decoding(self._settings.decode, divide=False):
             for part in chain([prompt], self._continue(normalise_text(prompt), draw)):
                 add(part)
 
@@ -179,7 +180,7 @@ class LanguageModel(LoadedModel[LanguageSettings, Tokenizer, Any]):
         lines = self._assets.encode(prompt.replace("\r\n", "\n").split("\n"))
         return [token for ids in lines for token in (self._assets.end_id, *ids)]
 
-    def _next_logits(self, tokens: Sequence[int], state: State) -> tuple[Tensor, State]:
+    def _next_logits(self, tokens: Sequence[int], state: State) -> tuple[Floats, State]:
         tokenizer = self._assets
         batch = self._settings.batch
         line_starts = [place for place, token in enumerate(tokens) if token == tokenizer.end_id]
@@ -187,10 +188,18 @@ class LanguageModel(LoadedModel[LanguageSettings, Tokenizer, Any]):
         if line_starts and learned_lines:  # each from a fresh state
             tokens = tokens[line_starts[-1] :]
             state = {}
-        hidden, state = self._model(batch_reading(tokens, tokenizer), state)
-        logits = self._model.output(hidden[-1:])[0]
-        logits[tokenizer.unknown_id] = -torch.inf
+        if state and len(tokens) == 1 and self._reader:
+            logits = self._reader.read(tokens[0], state)
+        else:
+            hidden, state = self._model(batch_reading(tokens, tokenizer), state)
+            logits = self._model.output(hidden[-1:])[0].numpy(force=True)
+        logits[tokenizer.unknown_id] = -np.inf
         return logits, state
+
+    @cached_property
+    def _reader(self) -> WordReader | None:
+        suits = isinstance(self._model, WordModel) and compiles(self._model.output.weight)
+        return WordReader(self._model) if suits else None
 
     def _tidy(self, lines: Iterable[str]) -> list[str]:
         return normalise_lines(lines)

@@ -1,9 +1,14 @@
 """The LSTM language model of Zaremba, Sutskever and Vinyals (2014)."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from seqloom.data.layout import Floats
+from seqloom.kernels.cpu.lstm import advance_one_step
+from seqloom.kernels.cpu.products import frozen_linear
 from seqloom.nn.layers import Embedding, Linear, OutputProjection, normal_matrix
 from seqloom.nn.recurrent import RecurrentStack
 from seqloom.nn.stages import Stage, Stages, State
@@ -49,6 +54,31 @@ class WordModel(nn.Module):
             width=self.layers.output_size,
             runs_forward_in_time=True,
         )
+
+
+class WordReader:
+    """Reads one word more, on arrays and with frozen weights. `WordModel` is the reference."""
+
+    def __init__(self, model: WordModel) -> None:
+        layers: list[Any] = list(model.layers)
+        self._vectors = model.embedding.weight.numpy(force=True)
+        self._layers = [
+            (frozen_linear(x.lstm.incoming, x.lstm.bias), frozen_linear(x.lstm.recurrent))
+            for x in layers
+        ]
+        linears: list[Any] = [model.projection, model.output]
+        self._outputs = [frozen_linear(x.weight, x.bias) for x in linears if hasattr(x, "weight")]
+
+    def read(self, word: int, state: State) -> Floats:
+        """Return the logits of the next word, and advance the state in place."""
+        x = self._vectors[word : word + 1]
+        for (incoming, recurrent), own in zip(self._layers, state.values(), strict=True):
+            output, cell = own.numpy().reshape(2, 1, -1)
+            advance_one_step.compiled(recurrent(output, incoming(x)), cell, cell, output, None)
+            x = output
+        for linear in self._outputs:
+            x = linear(x)
+        return x[0]
 
 
 def _zipf_logits(words: int) -> Tensor:

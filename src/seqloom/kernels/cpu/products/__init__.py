@@ -33,6 +33,7 @@ __all__ = [
     "add_product",
     "by_weight",
     "fastest_precision",
+    "frozen_linear",
     "frozen_precision",
     "input_gradient",
     "instruction_set",
@@ -136,6 +137,22 @@ def by_weight(x: Tensor, weight: Tensor, bias: Tensor | None, rectify: bool = Fa
         factors = _as_array(x), _as_array(weight)
         multiply(out.numpy(), addend, *factors, _unpacked_precision(), rectify)
     return out
+
+
+def frozen_linear(weight: Tensor, bias: Tensor | None = None) -> Callable[..., Any]:
+    """Prepare `by_weight` for arrays, since for a single row tensors cost as much as the product.
+
+    The function takes `x` and, in place of the bias, anything else to add.
+    """
+    packed, width = _kept(weight), len(weight)
+    own = np.zeros((1, width), np.float32) if bias is None else bias.numpy(force=True)[None]
+
+    def multiplied(x: Any, addend: Any = own) -> Any:
+        out = np.empty((len(x), width), np.float32)
+        multiply_by_packed(out, addend, x, packed, False)
+        return out
+
+    return multiplied
 
 
 def input_gradient(d_out: Tensor, weight: Tensor, onto: Tensor | None = None) -> Tensor:

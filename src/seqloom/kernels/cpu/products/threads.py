@@ -17,6 +17,7 @@ from seqloom.kernels.torch_internals import parallel_for
 
 _SMALLEST_SHARE = 2**22  # the multiplications that are worth one of PyTorch's threads
 _SMALLEST_FOR_LANE = 2**25  # those spin while they wait, and an idle lane has to be woken
+_ROWS_FOR_NOTHING = 8  # so many are multiplied in the time that the weights take to arrive
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 
 
@@ -74,7 +75,8 @@ def multiply_by_packed(out: Any, addend: Any, x: Any, weight: Packed, rectify: b
         panels = weight.panels[some.start // PANEL_WIDTH :]
         by_packed(out[:, some], addend[:, some], x, panels, *weight[1:], rectify, False)
 
-    in_parts(some_columns, out.shape[1], PANEL_WIDTH, out.size * x.shape[1])
+    cost = max(len(x), _ROWS_FOR_NOTHING) * x.shape[1] * out.shape[1]
+    in_parts(some_columns, out.shape[1], PANEL_WIDTH, cost)
 
 
 def _or_zeros(addend: Any, out: Any) -> Any:

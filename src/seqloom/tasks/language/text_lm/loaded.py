@@ -6,10 +6,8 @@ from itertools import chain
 
 import numpy as np
 import regex
-import torch
-from torch import Tensor
 
-from seqloom.data.layout import Indices, offsets_of
+from seqloom.data.layout import Floats, Indices, offsets_of
 from seqloom.data.tokenizers.byte_pairs import require_text
 from seqloom.errors import InputError, first_few, log, refuse
 from seqloom.formats.chats import Chat, as_prompt
@@ -151,26 +149,28 @@ class TextLanguageModel(LanguageModel):
         return stack_of(self._model, self._arithmetic_for(self._settings.decode).precision)
 
     @cached_property
-    def _kinds_of_pieces(self) -> tuple[Tensor, Tensor]:
-        """Mark those that have a control character, and those that begin with no space."""
+    def _kinds_of_pieces(self) -> tuple[Indices, Indices]:
+        """List those that have a control character, and those that begin with no space."""
         pieces = self._assets.pieces
-        is_control = torch.tensor([bool(_CONTROL.search(piece)) for piece in pieces])
-        return is_control, torch.tensor([not piece.startswith(b" ") for piece in pieces])
+        controls = np.flatnonzero([bool(_CONTROL.search(piece)) for piece in pieces])
+        return controls, np.flatnonzero([not piece.startswith(b" ") for piece in pieces])
 
     def _continue(self, prompt: str, draw: Draw) -> Iterator[str]:
         """A space belongs to the piece after it. So one that ends the prompt is not read, but
         must begin the first piece that is drawn."""
         space = " " if prompt.endswith(" ") else ""
-        is_control, is_unspaced = self._kinds_of_pieces
+        controls, unspaced = self._kinds_of_pieces
         reader, end = CachedReader(self._model, self._stack), self._assets.end_id
 
-        def step(tokens: Sequence[int], banned: Tensor) -> tuple[Tensor, Tensor]:
+        def step(tokens: Sequence[int], banned: Indices) -> tuple[Floats, Indices]:
             if self._settings.decode.lines_apart is True and end in tokens:
                 reader.tokens.clear()
                 tokens = tokens[len(tokens) - 1 - tokens[::-1].index(end) :]
-            return reader.read(tokens).cpu().masked_fill(banned, -torch.inf), is_control
+            logits = reader.read(tokens).numpy(force=True)
+            logits[banned] = -np.inf
+            return logits, controls
 
         context = self._context(prompt.removesuffix(space))
-        cannot_begin = is_control | is_unspaced if space else is_control
+        cannot_begin = np.union1d(controls, unspaced) if space else controls
         parts = self._assets.spell(draw(step, context, cannot_begin))
         return (part if index else part.removeprefix(space) for index, part in enumerate(parts))

@@ -9,6 +9,7 @@ from seqloom.kernels.cpu.dropout import dropout
 from seqloom.kernels.cpu.rotation import wavelengths_of
 from seqloom.nn.layers import Embedding, OutputProjection, normal_matrix
 from seqloom.nn.stages import Stage, Stages
+from seqloom.nn.transformer import compiled_layers
 from seqloom.nn.transformer_blocks import (
     BlockShape,
     FeedForward,
@@ -40,6 +41,8 @@ class TextModel(nn.Module):
     def forward(self, batch: WindowBatch) -> Tensor:
         """Return what `output` predicts each next token from, as (positions, width)."""
         x = self.embed(batch.inputs, batch.layout.times)
+        if compiled := compiled_layers(self, x, causal=True):
+            return compiled(x, batch.layout)
         return self.norm(through_layers(self.layers, x, batch.layout))
 
     def embed(self, ids: Ids, times: Indices) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 
 from torch import Tensor
 
@@ -40,7 +41,10 @@ class TextTask(Task[TextModel]):
     def __init__(self, model: TextModel, settings: TextSettings) -> None:
         super().__init__(model)
         self._settings = settings
-        self._is_large = sum(map(Tensor.numel, model.parameters())) > LARGE
+
+    @cached_property
+    def _is_large(self) -> bool:
+        return sum(map(Tensor.numel, self.model.parameters())) > LARGE
 
     def after_update(self) -> None:
         """Holes in the heap would grow to gigabytes, and mapping memory anew costs little here."""

@@ -4,11 +4,12 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from seqloom.data.sequences import with_progress
+from seqloom.data.sequences import chunks, with_progress
 from seqloom.errors import InputError, log, refuse
 from seqloom.files import PathLike
 from seqloom.formats.audio.corpora import ClipFinder
@@ -27,6 +28,9 @@ from seqloom.tasks.speech.recognition.front_ends import FrontEnd
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_AT_ONCE = 16  # the clips that are opened together
+_SECONDS_AHEAD = 30
 
 Report = Callable[[Transcript], None]
 InputsReport = Callable[[Inputs], None]
@@ -115,9 +119,9 @@ class Recognizer(LoadedModel[Any, Any, Any]):
                 files = [clip.file.name for clip in clips]
                 language_model = getattr(settings.decode, "lm", None)
                 on_inputs([*files, *locator.names, language_model, *self._bundle.files])
-            attempts = (_Attempt(Reading(clip)) for clip in clips)
-            recordings = ((x, x.frames(listener.front_end)) for x in attempts)
+            begin = partial(_begun, listener.front_end)
             with self._decoding(settings.decode) as lanes:
+                recordings = (x for some in chunks(clips, _AT_ONCE) for x in lanes.map(begin, some))
                 for attempt, pieces in listener.hear(recordings, lanes):
                     transcripts.append(attempt.transcript(decode, pieces))
                     if on_each:
@@ -134,14 +138,10 @@ class _Attempt:
 
     def frames(self, front_end: FrontEnd) -> Iterator[Features]:
         reading = self.reading
-        where = reading.clip.where
         try:
-            seconds = with_progress(reading.blocks(front_end.rate), f"Seconds of {where}", every=10)
-            yield from front_end.frames(seconds)
+            yield from front_end.frames(reading.blocks(front_end.rate))
             if Fault.EMPTY in reading.faults:
-                raise InputError(f"{where}: it has no samples")
-            for fault in reading.faults:
-                log.warning("%s is %s", where, FAULTS_IN_WORDS[fault])
+                raise InputError(f"{reading.clip.where}: it has no samples")
         except InputError as error:
             self.error = str(error)
             yield from front_end.frames([])  # so that it keeps its place among the others
@@ -152,6 +152,8 @@ class _Attempt:
             text, words = decode(clip, pieces)
         except InputError as error:
             self.error = self.error or f"{clip.where}: {error}"
+        for fault in self.reading.faults & ~Fault.EMPTY:
+            log.warning("%s is %s", clip.where, FAULTS_IN_WORDS[fault])
         names = clip.key, clip.recording or clip.key
         if self.error:
             return Transcript(clip.file.name, "", [], 0, 0, *names, error=self.error)
@@ -161,6 +163,14 @@ class _Attempt:
             words[-1] = replace(words[-1], end=end)
         start = round(clip.start, 3)
         return Transcript(clip.file.name, text, words, start, end, *names, channel=clip.channel)
+
+
+def _begun(front_end: FrontEnd, clip: Clip) -> tuple[_Attempt, Iterable[Features]]:
+    """Make the frames of a clip's first seconds now, and leave any others until they are wanted."""
+    attempt = _Attempt(Reading(clip))
+    later = attempt.frames(front_end)
+    seconds = chain([*islice(later, _SECONDS_AHEAD)], later)
+    return attempt, with_progress(seconds, f"Seconds of {clip.where}", every=10)
 
 
 def _recordings(finder: ClipFinder, path: str) -> Iterable[Clip]:

@@ -1,4 +1,4 @@
-"""The Transformer's search steps, held to its own modules and to the whole forward pass."""
+"""Compiled layers and search steps, held to the modules and to the whole forward pass."""
 
 from dataclasses import replace
 
@@ -9,8 +9,8 @@ from torch.testing import assert_close
 
 from seqloom.data.layout import RowMajor
 from seqloom.kernels.cpu.products import Arithmetic, Precision
-from seqloom.kernels.cpu.stacks.decoder_step import CompiledDecoder
-from seqloom.nn.transformer import CachedDecoder, Decoder
+from seqloom.kernels.cpu.stacks.relu_layers import CompiledLayers
+from seqloom.nn.transformer import CachedDecoder, Decoder, Encoder
 from seqloom.parallel.lanes import Lanes
 from seqloom.tasks.translation.models.transformer import Transformer
 from seqloom.tasks.translation.settings import TransformerModelSettings
@@ -23,8 +23,11 @@ SOURCES = RowMajor(np.array([5, 1, 19]))
 
 def random_model(**choices):
     settings = TransformerModelSettings(layers=2, width=WIDTH, heads=2, ffn=72, **choices)
-    model = Transformer(TOKENS, settings).eval().requires_grad_(False)
-    for weight in model.parameters():
+    return shaken(Transformer(TOKENS, settings))
+
+
+def shaken(model):
+    for weight in model.eval().requires_grad_(False).parameters():
         weight.add_(0.1 * torch.randn_like(weight))
     return model
 
@@ -52,24 +55,37 @@ def test_the_compiled_decoder_steps_as_its_modules_do(norm, positions, precision
             CachedDecoder(model.target_embedding, model.decoder, memory, SOURCES) for _ in range(2)
         )
         plain.step = model.decoder.step
-        assert isinstance(compiled.step.__self__, CompiledDecoder)
+        assert isinstance(compiled.step.__self__, CompiledLayers)
         for step in random_steps(20):
             assert_close(compiled(*step), plain(*step), rtol=0, atol=tolerance)
 
 
 def test_the_compiled_decoder_has_the_biases_of_attention():
     model, memory = random_model(), torch.randn(25, WIDTH)
-    decoder = Decoder(replace(model.shape, attention_bias=True), 2).eval().requires_grad_(False)
-    for weight in decoder.parameters():
-        weight.add_(0.1 * torch.randn_like(weight))
+    decoder = shaken(Decoder(replace(model.shape, attention_bias=True), 2))
     with torch.no_grad(), Lanes(False, threads=1), Arithmetic(frozen=True).in_use():
         compiled, plain = (
             CachedDecoder(model.target_embedding, decoder, memory, SOURCES) for _ in range(2)
         )
         plain.step = decoder.step
-        assert isinstance(compiled.step.__self__, CompiledDecoder)
+        assert isinstance(compiled.step.__self__, CompiledLayers)
         for step in random_steps(6):
             assert_close(compiled(*step), plain(*step), rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "choices",
+    [{}, {"pre_norm": False, "rotary": False}, {"rms": True, "buckets": 8, "farthest": 16}],
+)
+def test_compiled_layers_read_whole_sequences_as_their_modules_do(choices):
+    shape, targets = replace(random_model().shape, **choices), RowMajor(np.array([300, 2, 7]))
+    encoder, decoder = (shaken(kind(shape, 2)) for kind in (Encoder, Decoder))
+    x, y = torch.randn(25, WIDTH), torch.randn(309, WIDTH)
+    frozen = Arithmetic(frozen=True)
+    with torch.no_grad(), Lanes(False, threads=1), frozen.in_use():
+        found = decoder(y, targets, encoder(x, SOURCES), SOURCES)
+    assert all(isinstance(frozen.kept[stack], CompiledLayers) for stack in (encoder, decoder))
+    assert_close(found, decoder(y, targets, encoder(x, SOURCES), SOURCES), rtol=0, atol=1e-4)
 
 
 @torch.no_grad()
