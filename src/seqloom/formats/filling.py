@@ -161,7 +161,7 @@ def _holds_records(path: str, encoding: str) -> bool:
 
 
 def _are_same(place: PathLike, path: str) -> bool:
-    return not is_stream(place) and Path(place).is_file() and Path(place).samefile(path)
+    return Path(place).is_file() and Path(place).samefile(path) and not is_stream(place)
 
 
 def _packed(content: bytes, output: PathLike) -> bytes:

@@ -1,7 +1,7 @@
 """Compiling with Numba: all that seqloom uses of its private interfaces.
 
 Without them kernels are compiled in every process and count references, which only costs time.
-`cgutils` and `imputils` have no stand-in, so `pyproject.toml` bounds Numba's version.
+`call_compiled`, `cgutils` and `imputils` have no stand-in, so `pyproject.toml` bounds the version.
 """
 
 import hashlib
@@ -15,7 +15,7 @@ import numba
 from llvmlite import binding
 from numba.core import cgutils, event, imputils
 
-__all__ = ["c_function", "cgutils", "compile_clock", "cpu_features", "imputils", "jit"]
+__all__ = ["c_function", "call_compiled", "cgutils", "compile_clock", "cpu_features", "imputils", "jit"]
 
 compile_clock = event.TimingListener()
 event.register("numba:compile", compile_clock)
@@ -61,6 +61,14 @@ def c_function(signature: Any, function: Callable[..., None]) -> Any:
     _cache_on_disk(compiled, function)
     compiled.compile()
     return compiled
+
+
+def call_compiled(context: Any, builder: Any, kind: Any, signature: Any, args: Any) -> Any:
+    """Emit a call of the compiled function whose type is `kind`. Return whether it has raised."""
+    compiled = kind.dispatcher.get_compile_result(signature)
+    context.add_linking_libs([compiled.library])
+    status, _ = context.call_internal_no_propagate(builder, compiled.fndesc, signature, args)
+    return status.is_error
 
 
 def cpu_features() -> str:

@@ -41,15 +41,12 @@ def flash_attention() -> Callable[..., Any] | None:
 
 
 @cache
-def parallel_for(callback_type: Any) -> Callable[..., None]:
-    """Find `torch_parallel_for` in PyTorch's C library. Without it, one thread does all."""
-    try:
+def parallel_for() -> int:
+    """Find the address of `torch_parallel_for` in PyTorch's C library. With 0, one thread does all."""
+    with suppress(OSError, AttributeError):
         library = ctypes.CDLL("torch_cpu.dll" if os.name == "nt" else torch._C.__file__)
-        function = library.torch_parallel_for
-    except (OSError, AttributeError):
-        return lambda first, end, _, callback, context: callback(first, end, context)
-    function.argtypes = [*[ctypes.c_int64] * 3, callback_type, ctypes.c_void_p]
-    return function
+        return ctypes.cast(library.torch_parallel_for, ctypes.c_void_p).value or 0
+    return 0
 
 
 # `Fused` calls the rest, and goes on an operation at a time if one of them fails.

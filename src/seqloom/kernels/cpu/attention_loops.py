@@ -30,6 +30,7 @@ _SPACE = "Tuple((f4[:, ::1], f4[::1], f4[:, ::1], i8[:, ::1]))"
 _REST = f"f4[::1], f4[::1], i8[::1], i8[::1], i8, i8, {_SPACE}"
 
 
+@helper
 def workspace(head_size: int, most_queries: int, most_keys: int) -> tuple[Any, ...]:
     """Allocate room for a head's transposed keys, the masks of keys, and two matrices like `p`."""
     longest = padded(most_keys)

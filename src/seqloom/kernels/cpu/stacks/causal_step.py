@@ -13,7 +13,8 @@ from seqloom.kernels.cpu.kernel import each_block, tanh
 from seqloom.kernels.cpu.norm import normalise
 from seqloom.kernels.cpu.products import Precision
 from seqloom.kernels.cpu.products.blocks import add_bias
-from seqloom.kernels.cpu.products.threads import in_threads
+from seqloom.kernels.cpu.products.forking import fork
+from seqloom.kernels.cpu.products.threads import fork_in_threads
 from seqloom.kernels.cpu.rotation import turn
 from seqloom.kernels.cpu.stacks.phases import (
     INNER,
@@ -90,12 +91,7 @@ class CompiledStack:
         work = _Work._make(
             [x.numpy(), *buffers, cache.numpy(), places, sequences, times, factors, counters]
         )
-
-        def run(_: int, threads: int) -> None:
-            space = attention_loops.workspace(0, 1, int(times.max()) + 1)
-            _claim_tasks(shape, self._weights, work, space, threads)
-
-        in_threads(run, self._weights.most_threads(work.x))
+        fork_in_threads(_fork, self._weights.most_threads(work.x), shape, self._weights, work)
         return x
 
 
@@ -142,7 +138,8 @@ def _gelu(x: Any) -> None:
 
 
 @jit()
-def _claim_tasks(shape: Any, stack: Any, work: Any, space: Any, parts: int) -> None:
+def _claim_tasks(_: int, parts: int, shape: Any, stack: Any, work: Any) -> None:
+    space = attention_loops.workspace(0, 1, work.places.shape[1])
     x, panels, biases, product = work.x, stack.panels, stack.biases, (stack.precision, stack.kernel)
     activated = work.activated if shape.activation == _SWIGLU else work.inner
     while True:
@@ -174,3 +171,8 @@ def _claim_tasks(shape: Any, stack: Any, work: Any, space: Any, parts: int) -> N
         elif shape.activation == _GELU:
             _gelu(activated[rows])
         finish(work.counters)
+
+
+@jit()
+def _fork(team: int, part: int, parts: int, args: Any) -> bool:
+    return fork(_claim_tasks, team, part, parts, args)

@@ -17,7 +17,8 @@ from seqloom.kernels.cpu.kernel import each_block, exp, larger
 from seqloom.kernels.cpu.norm import gain_and_shift, normalise
 from seqloom.kernels.cpu.products import Precision
 from seqloom.kernels.cpu.products.blocks import add_bias, even_step
-from seqloom.kernels.cpu.products.threads import in_threads
+from seqloom.kernels.cpu.products.forking import fork
+from seqloom.kernels.cpu.products.threads import fork_in_threads
 from seqloom.kernels.cpu.products.tiles import micro_kernel
 from seqloom.kernels.cpu.stacks.phases import (
     INNER,
@@ -86,13 +87,8 @@ class CompiledEncoder:
     def _run(self, layout: RowMajor, x: Any, *rest: Any) -> None:
         inner = np.empty((len(x), self._weights.biases[INNER].shape[2]), np.float32)
         work = _Work._make([x, *rest, new_counters(), inner])
-        sizes = x.shape[1] // self._shape[0], layout.longest, layout.longest
-
-        def run(_: int, threads: int) -> None:
-            space = attention_loops.workspace(*sizes)
-            _claim_tasks(self._shape, self._weights, work, space, threads)
-
-        in_threads(run, self._weights.most_threads(x))
+        most = self._weights.most_threads(x)
+        fork_in_threads(_fork, most, self._shape, self._weights, work, layout.longest)
 
 
 @jit(error_model="numpy", counts_references=False)
@@ -143,7 +139,8 @@ def _by_row(number: int, epsilon: float, stack: Any, arrays: Any, part: int, par
 
 
 @jit()
-def _claim_tasks(shape: Any, stack: Any, work: Any, space: Any, parts: int) -> None:
+def _claim_tasks(_: int, parts: int, shape: Any, stack: Any, work: Any, longest: int) -> None:
+    space = attention_loops.workspace(work.x.shape[1] // shape[0], longest, longest)
     x, mixed, qkv, inner = arrays = work.x, work.mixed, work.qkv, work.inner
     while True:
         number, part = claim(work.counters, work.end - work.first, parts)
@@ -163,3 +160,8 @@ def _claim_tasks(shape: Any, stack: Any, work: Any, space: Any, parts: int) -> N
                 for later in range(1 if phase == _QKV else _PHASES - _OUT):
                     _by_row(number + later, shape[1], stack, own, 0, 1)
         finish(work.counters)
+
+
+@jit()
+def _fork(team: int, part: int, parts: int, args: Any) -> bool:
+    return fork(_claim_tasks, team, part, parts, args)

@@ -112,7 +112,7 @@ class CompiledLayers:
         work = _Work._make([*keys, targets.offsets, sources.offsets, times, *tables])
         most_keys = max(sources.longest, targets.longest, work.places.shape[1])
         sizes = x.shape[1] // self._shape.heads, targets.longest, most_keys
-        _through(self._shape, self._weights, x.numpy(), work, attention_loops.workspace(*sizes))
+        _through(self._shape, self._weights, x.numpy(), work, sizes)
         return x
 
 
@@ -144,7 +144,8 @@ def _attend_to_target(shape: Any, work: Any, layer: int, qkv: Any, out: Any, spa
 
 
 @jit()
-def _through(shape: Any, stack: Any, y: Any, work: Any, space: Any) -> None:
+def _through(shape: Any, stack: Any, y: Any, work: Any, sizes: Any) -> None:
+    space = attention_loops.workspace(*sizes)
     buffer, precision, kernel = np.empty_like(y), stack.precision, stack.kernel
     for layer in range(len(stack.norms)):
         for place, first, last in _SUBLAYERS:

@@ -29,7 +29,7 @@ from seqloom.tasks.speech.recognition.front_ends import FrontEnd
 T = TypeVar("T")
 R = TypeVar("R")
 
-_AT_ONCE = 16  # the clips that are opened together
+_AT_ONCE = 32  # the clips that are opened together
 _SECONDS_AHEAD = 30
 
 Report = Callable[[Transcript], None]
@@ -169,8 +169,10 @@ def _begun(front_end: FrontEnd, clip: Clip) -> tuple[_Attempt, Iterable[Features
     """Make the frames of a clip's first seconds now, and leave any others until they are wanted."""
     attempt = _Attempt(Reading(clip))
     later = attempt.frames(front_end)
-    seconds = chain([*islice(later, _SECONDS_AHEAD)], later)
-    return attempt, with_progress(seconds, f"Seconds of {clip.where}", every=10)
+    seconds = list(islice(later, _SECONDS_AHEAD))
+    if len(seconds) < _SECONDS_AHEAD:
+        return attempt, seconds
+    return attempt, with_progress(chain(seconds, later), f"Seconds of {clip.where}", every=10)
 
 
 def _recordings(finder: ClipFinder, path: str) -> Iterable[Clip]:
