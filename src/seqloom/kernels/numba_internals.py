@@ -15,7 +15,15 @@ import numba
 from llvmlite import binding
 from numba.core import cgutils, event, imputils
 
-__all__ = ["c_function", "call_compiled", "cgutils", "compile_clock", "cpu_features", "imputils", "jit"]
+__all__ = [
+    "c_function",
+    "call_compiled",
+    "cgutils",
+    "compile_clock",
+    "cpu_features",
+    "imputils",
+    "jit",
+]
 
 compile_clock = event.TimingListener()
 event.register("numba:compile", compile_clock)

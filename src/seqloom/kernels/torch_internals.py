@@ -42,7 +42,7 @@ def flash_attention() -> Callable[..., Any] | None:
 
 @cache
 def parallel_for() -> int:
-    """Find the address of `torch_parallel_for` in PyTorch's C library. With 0, one thread does all."""
+    """Return the address of `torch_parallel_for`, or 0, with which one thread does all."""
     with suppress(OSError, AttributeError):
         library = ctypes.CDLL("torch_cpu.dll" if os.name == "nt" else torch._C.__file__)
         return ctypes.cast(library.torch_parallel_for, ctypes.c_void_p).value or 0

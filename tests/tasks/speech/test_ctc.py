@@ -85,6 +85,7 @@ def test_it_learns_and_hears_any_level_rate_and_channels(run, tmp_path, cli):
     table = write_lines(tmp_path / "list.csv", ["File", "a.wav", "b.flac", "c.wav"])
     for inputs in sorted(tmp_path.glob("?.*")), [tmp_path], [table]:
         assert cli("transcribe", run.path, *inputs).lines == ["cab", "bac cba", ""]
+        assert seqloom.load(run).transcribe(inputs) == ["cab", "bac cba", ""]
 
 
 def test_bad_files_are_all_named_and_the_good_ones_written(run, tmp_path, cli):

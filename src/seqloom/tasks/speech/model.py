@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from seqloom.data.layout import Indices
+from seqloom.data.plans import POSITIONS
 from seqloom.formats.kaldi.locations import Locator
 from seqloom.kernels.devices import take, to_device
 from seqloom.nn.layers import OutputProjection, normal_matrix
@@ -19,6 +20,8 @@ from seqloom.settings.recipe import ModelSettings, OptionalWidth
 from seqloom.settings.schema import ANY_TIME, LOCAL
 from seqloom.tasks.loaded import map_batched
 from seqloom.tasks.speech.features import FeatureBatch, Features, FeatureStatistics, pack_by_time
+
+_POSITIONS_IN_CACHE = 2048  # of a batch. Only a recurrence or a GPU gains from more
 
 
 class SpeechDataSettings(DataSettings):
@@ -114,4 +117,6 @@ def log_posteriors(
         results = model.output(by_utterance).log_softmax(1).split(layout.lengths.tolist())
         return [result.cpu().numpy() for result in results]
 
-    return map_batched(run, [len(frames) for frames in utterances], batch_size, lanes)
+    gains_from_more = isinstance(model, SpeechModel) or not model.output.weight.is_cpu
+    positions = POSITIONS if gains_from_more else _POSITIONS_IN_CACHE
+    return map_batched(run, [len(frames) for frames in utterances], batch_size, lanes, positions)

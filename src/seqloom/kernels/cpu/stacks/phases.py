@@ -30,7 +30,7 @@ feed-forward block's two layers, and in a decoder those of the attention to the 
 
 _ROWS_OF_A_TASK = 24  # with fewer, a product is divided by its columns
 _CLAIMED, _DONE, _COUNTERS = 0, 16, 32  # each has a cache line of its own
-_WEIGHTS_OF_A_TASK = 2**18
+_WEIGHTS_OF_A_TASK = 2**15
 
 
 class LayerWeights(NamedTuple):

@@ -54,6 +54,9 @@ class CTCListener(Listener[Features]):
             steps += len(piece)
         return joined_pieces(texts), words
 
+    def untimed(self, clip: Clip, pieces: Iterator[Features]) -> tuple[str, list[Word]]:
+        return self._search.text(pieces), []
+
     def aligner(self) -> Decode:
         return self._aligned
 

@@ -52,6 +52,10 @@ class Listener(ABC, Generic[R]):
     @abstractmethod
     def transcript(self, clip: Clip, pieces: Iterator[R]) -> tuple[str, list[Word]]: ...
 
+    def untimed(self, clip: Clip, pieces: Iterator[R]) -> tuple[str, list[Word]]:
+        """Give the same text, and leave out the words if that saves time."""
+        return self.transcript(clip, pieces)
+
     def aligner(self) -> Decode:
         raise InputError("align needs a CTC model, such as facebook/wav2vec2-base-960h")
 
@@ -64,7 +68,7 @@ class Recognizer(LoadedModel[Any, Any, Any]):
 
     def transcribe(self, files: Iterable[PathLike]) -> list[str]:
         """Return the text of each recording."""
-        transcripts = self.transcribe_with_times(files)
+        transcripts = self._transcripts(_paths_of(files), _recordings, self._listener.untimed)
         refuse(transcript.error for transcript in transcripts if transcript.error)
         return [transcript.text for transcript in transcripts]
 
@@ -79,10 +83,8 @@ class Recognizer(LoadedModel[Any, Any, Any]):
 
         `on_each` gets each of those at once. Before any, `on_inputs` gets the files that are read.
         """
-        if isinstance(files, str | Path):
-            raise InputError("expected a list of files, not one")
-        paths = (os.fspath(file) for file in files)
-        return self._transcripts(paths, _recordings, self._listener.transcript, on_each, on_inputs)
+        decode = self._listener.transcript
+        return self._transcripts(_paths_of(files), _recordings, decode, on_each, on_inputs)
 
     def align(
         self,
@@ -105,8 +107,8 @@ class Recognizer(LoadedModel[Any, Any, Any]):
         paths: Iterable[str],
         find: Callable[[ClipFinder, str], Iterable[Clip]],
         decode: Decode,
-        on_each: Report | None,
-        on_inputs: InputsReport | None,
+        on_each: Report | None = None,
+        on_inputs: InputsReport | None = None,
     ) -> list[Transcript]:
         """Decode each clip that `find` finds at the paths. A bad one does not stop the others."""
         settings = self._settings
@@ -173,6 +175,12 @@ def _begun(front_end: FrontEnd, clip: Clip) -> tuple[_Attempt, Iterable[Features
     if len(seconds) < _SECONDS_AHEAD:
         return attempt, seconds
     return attempt, with_progress(chain(seconds, later), f"Seconds of {clip.where}", every=10)
+
+
+def _paths_of(files: Iterable[PathLike]) -> Iterator[str]:
+    if isinstance(files, str | Path):
+        raise InputError("expected a list of files, not one")
+    return (os.fspath(file) for file in files)
 
 
 def _recordings(finder: ClipFinder, path: str) -> Iterable[Clip]:
