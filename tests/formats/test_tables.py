@@ -153,6 +153,13 @@ def test_every_form_of_a_corpus_gives_the_same_first_loss(name, clean_loss, data
     assert translation_loss(path, data) == clean_loss
 
 
+@pytest.mark.parametrize(("end", "inside"), [("\r", "\n"), ("\n", "\r")])
+def test_breaks_inside_cells_may_outnumber_the_rows(end, inside, file):
+    wanted = [(inside.join(source.split()), target) for source, target in PAIRS]
+    content = as_csv([EN_DE, *wanted], end=end, quoting=csv.QUOTE_ALL)
+    assert pairs(file(content, "table.csv")) == wanted
+
+
 def test_another_corpus_gives_another_first_loss(clean_loss, data, file):
     assert translation_loss(file(as_tsv([EN_DE[::-1], *PAIRS])), data) != clean_loss
 

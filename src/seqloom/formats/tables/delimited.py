@@ -54,7 +54,8 @@ def table_rows(layout: Layout) -> Iterator[Row]:
 
 
 def ends_in_returns(sample: list[str]) -> bool:
-    return sum(line.count("\r") for line in sample) > len(sample)
+    between_cells = QUOTED.sub("", "\n".join(sample))
+    return between_cells.count("\r") > between_cells.count("\n") + 1
 
 
 def _table_lines(path: str, encoding: str) -> Iterator[str]:
