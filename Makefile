@@ -32,6 +32,7 @@ oldest:
 bench: .venv/.dev
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/commands.py
+	$(BIN)/python benchmarks/growth.py
 
 race: .venv/.dev
 	$(BIN)/python benchmarks/race.py

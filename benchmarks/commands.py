@@ -297,13 +297,13 @@ def time_method(verb: Verb, folder: Path, limit: float) -> None:
 
 def time_command(verb: Verb, folder: Path) -> None:
     first = min(verb.by_command(1, folder) for _ in range(2))
-    last = verb.by_command(verb.large, folder)
+    tenth, last = (verb.by_command(count, folder) for count in (verb.large // 10, verb.large))
     print_row(
         verb.name,
         f"{first.seconds:.2f}",
         f"{first.seconds - first.importing:.2f}",
         f"{last.seconds:.1f} for {verb.large:,}",
-        f"{first.mebibytes:.0f}, {last.mebibytes:.0f}",
+        f"{first.mebibytes:.0f}, {tenth.mebibytes:.0f}, {last.mebibytes:.0f}",
     )
 
 
@@ -314,6 +314,7 @@ def time_others(folder: Path) -> None:
 
     print_headings("Command", "Seconds", "Beyond imports", "Peak MiB")
     print_cost("`--help`", cost_of("--help"))
+    os.environ["SEQLOOM_CACHE"] = mkdtemp(dir=folder)  # training the models has filled the other
     corpus = f"data.train={data('multi30k/train')}", "data.source=en", "data.target=de"
     for name in "`check transformer` on Multi30k", "The same with the data in the cache":
         print_cost(name, cost_of("check", "transformer", *corpus))
@@ -343,7 +344,7 @@ if __name__ == "__main__":
             time_method(verb, Path(temporary), limit)
         print_headings(
             *("Command, model", "One item, s", "Beyond imports", "Many, s"),
-            "Peak MiB of one, and of many",
+            "Peak MiB of one, a tenth, and many",
         )
         for verb in verbs:
             time_command(verb, Path(temporary))

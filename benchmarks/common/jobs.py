@@ -171,8 +171,12 @@ class Encoding:
 _PTB, _PLAYS, _PAIRS = "ptb/ptb.train.txt", "shakespeare/input.txt", "multi30k/train"
 _FRAMES = "kaldi/fsdd/train"
 _GERMAN = {"data.source": "en", "data.target": "de"}
+_FROM_WHISPER = {"train.init_from": "openai/whisper-tiny"}
 _SORTED = {"batch.mixed": False}
 _UNGUIDED = _SORTED | {"train.guided_alignment": 0}
+# It pads each recording to a whole window, so a few make a large batch.
+_FEW_CLIPS = {"augment.joined": 0, "augment.windows": 0, "batch.size": 4}
+_WHISPER = _stock("transformers", "whisper", _FEW_CLIPS)
 _LSTM = _stock("nn.LSTM", "lstm")
 _BERT = _stock("transformers", "bert", _SORTED)
 
@@ -187,9 +191,11 @@ RECIPES: dict[str, Training] = {
     "gnmt": Training("gnmt", _PAIRS, 5, [_stock("nn.LSTM", "gnmt", _UNGUIDED)], _GERMAN),
     "acoustic": Training("acoustic", _FRAMES, 10, [_LSTM]),
     "ctc": Training("ctc", "an4/train.tsv", 6, [_stock("nn.Conv1d", "ctc")]),
+    "whisper": Training("whisper", "dutch/train.tsv", 2, [_WHISPER], _FROM_WHISPER),
     "bert": Training("bert", "wikitext2/valid.txt", 5, [_BERT]),
     "classify": Training("classify", "banking77/train.tsv", 30, [_BERT]),
     "tag": Training("tag", "wolof/train.conllu.gz", 15, [_BERT]),
+    "embed": Training("embed", "stsb/train.csv", 10, [_BERT]),
 }
 """Each task's own recipe, at its standard size."""
 

@@ -15,6 +15,7 @@ MODELS = {
     "transformer": attention.Transformer,
     "bert": attention.Bert,
     "ctc": convolutional.Recogniser,
+    "whisper": attention.Whisper,
 }
 
 if __name__ == "__main__":
