@@ -174,9 +174,12 @@ _GERMAN = {"data.source": "en", "data.target": "de"}
 _FROM_WHISPER = {"train.init_from": "openai/whisper-tiny"}
 _SORTED = {"batch.mixed": False}
 _UNGUIDED = _SORTED | {"train.guided_alignment": 0}
-# It pads each recording to a whole window, so a few make a large batch.
+# It pads each recording to a whole window, so a few make a large batch, and all updates are alike.
+# Ours are not: a round must be long enough to have its share of joined recordings.
 _FEW_CLIPS = {"augment.joined": 0, "augment.windows": 0, "batch.size": 4}
-_WHISPER = _stock("transformers", "whisper", _FEW_CLIPS)
+_WHISPER = _on_pytorch(
+    "transformers", Side("pytorch", {"model": "whisper", "overrides": _FEW_CLIPS, "updates": 1})
+)
 _LSTM = _stock("nn.LSTM", "lstm")
 _BERT = _stock("transformers", "bert", _SORTED)
 
@@ -191,7 +194,7 @@ RECIPES: dict[str, Training] = {
     "gnmt": Training("gnmt", _PAIRS, 5, [_stock("nn.LSTM", "gnmt", _UNGUIDED)], _GERMAN),
     "acoustic": Training("acoustic", _FRAMES, 10, [_LSTM]),
     "ctc": Training("ctc", "an4/train.tsv", 6, [_stock("nn.Conv1d", "ctc")]),
-    "whisper": Training("whisper", "dutch/train.tsv", 2, [_WHISPER], _FROM_WHISPER),
+    "whisper": Training("whisper", "dutch/train.tsv", 12, [_WHISPER], _FROM_WHISPER),
     "bert": Training("bert", "wikitext2/valid.txt", 5, [_BERT]),
     "classify": Training("classify", "banking77/train.tsv", 30, [_BERT]),
     "tag": Training("tag", "wolof/train.conllu.gz", 15, [_BERT]),

@@ -28,7 +28,7 @@ from seqloom import InputError
 from seqloom.api.loading import export_model, open_model
 from seqloom.data.layout import RowMajor
 from seqloom.formats.chats import Message
-from seqloom.kernels.cpu.products import Precision
+from seqloom.kernels.cpu.products import Arithmetic, Precision
 from seqloom.kernels.devices import cpu_as_gpu
 from seqloom.kernels.gpu.fusion import Fused
 from seqloom.pretrained.adapters import add_lora, merged
@@ -152,15 +152,15 @@ def test_adapters_have_the_gradients_of_their_merged_weights(family, start):
 def test_reading_bit_by_bit_gives_the_logits_of_one_pass(family, is_compiled, start, monkeypatch):
     monkeypatch.setattr("seqloom.tasks.language.text_lm.reading._TOKENS_AT_ONCE", 60)
     model = open_model(start(family)).model
-    with inference(model, divide=False):
-        stack = stack_of(model, Precision.FLOAT32) if is_compiled else PlainStack(model)
+    with inference(model, Arithmetic(frozen=True), divide=False):
+        stack = stack_of(model) if is_compiled else PlainStack(model)
         texts = Texts(model, stack, SEQUENCES, [2] * len(SEQUENCES))
         wanted = [our_logits(model, [ids])[-1] for ids in SEQUENCES]
-        assert_close(texts.logits, torch.stack(wanted), rtol=1e-4, atol=1e-4)
+        assert_close(texts.logits, torch.stack(wanted).numpy(), rtol=1e-4, atol=1e-4)
         texts.read(np.array([11, 12, 13]), np.array([1, 3, 4]))
         texts.read(np.array([14]), np.array([3]))
         wanted = our_logits(model, [[*SEQUENCES[3], 12, 14]])[-1:]
-        assert_close(texts.logits, wanted, rtol=1e-4, atol=1e-4)
+        assert_close(texts.logits, wanted.numpy(), rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("precision", list(Precision))
@@ -170,8 +170,10 @@ def test_no_bit_of_a_text_depends_on_its_neighbours_or_the_threads(precision, st
     with loaded._decoding(loaded._settings.decode, divide=False):
         alone = [Texts(loaded._model, loaded._stack, [ids], [0]).logits for ids in SEQUENCES]
         torch.set_num_threads(2)
-        together = Texts(loaded._model, loaded._stack, SEQUENCES, [0] * 5).logits
-    assert torch.equal(together, torch.cat(alone))
+        together = Texts(loaded._model, loaded._stack, SEQUENCES * 2, [0] * 10).logits
+        copies = Texts(loaded._model, loaded._stack, [[7]] * 3, [0] * 3).logits
+    assert np.array_equal(together, np.concatenate(alone * 2))
+    assert (copies == copies[0]).all()
 
 
 @every_family

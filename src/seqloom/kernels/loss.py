@@ -60,10 +60,11 @@ def _softmax(
     target_logits: Tensor,
     statistics: tuple[Tensor, ...],
     floor: float,
-    d_bias: Tensor,
+    d_bias: Tensor | None,
 ) -> None:
     """Turn logits into probabilities less `floor`, visiting each row while it is in the cache.
 
+    Without `d_bias` no gradient is wanted, and only the statistics count.
     Logits are measured from the target's, so the peak is never below the 0 of an unused element.
     `statistics` are four (rows, 1) tensors. They receive each row's largest logit, its softmax's
     denominator, the sum of its logits, and the number of classes that rank below its target.
@@ -86,10 +87,11 @@ def _softmax(
             logits[r, u] = exp(logits[r, u] - peak)
             mass = mass + logits[r, u]
         mass = total(mass)
-        normaliser = 1 / mass
-        for u in each_block(logits):
-            logits[r, u] = logits[r, u] * normaliser - floor
-            d_bias[u] += across_rows(logits[r, u])
+        if d_bias is not None:
+            normaliser = 1 / mass
+            for u in each_block(logits):
+                logits[r, u] = logits[r, u] * normaliser - floor
+                d_bias[u] += across_rows(logits[r, u])
         for u in each_block(peaks):
             peaks[r, u] = peak
             masses[r, u] = mass
@@ -108,7 +110,7 @@ class _Scored(NamedTuple):
 
 
 def _score(
-    rows: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, smoothing: float, d_bias: Tensor
+    rows: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, smoothing: float, d_bias: Any
 ) -> _Scored:
     """Score (rows, width) against (rows, 1) targets, and add to the gradient of the bias."""
     classes = len(weight)
@@ -117,21 +119,22 @@ def _score(
     statistics = target_logits.new_empty(4, *target_logits.shape).unbind()
     _softmax(logits, target_logits, statistics, smoothing / classes, d_bias)
     peaks, masses, logit_sums, lower_counts = statistics
-    # With the targets' own term added, `logits` holds the gradient of the logits.
-    target_terms = torch.full_like(target_logits, smoothing - 1)
-    logits.scatter_add_(1, targets, target_terms)
-    d_bias.index_add_(0, targets[:, 0], target_terms[:, 0])
+    if d_bias is not None:  # with the targets' own term added, `logits` holds their gradient
+        target_terms = torch.full_like(target_logits, smoothing - 1)
+        logits.scatter_add_(1, targets, target_terms)
+        d_bias.index_add_(0, targets[:, 0], target_terms[:, 0])
     losses = (masses.log() + peaks)[:, 0]
     return _Scored(losses, lower_counts[:, 0] == classes - 1, logit_sums, logits)
 
 
 def _score_fused(
-    rows: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, smoothing: float, d_bias: Tensor
+    rows: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, smoothing: float, d_bias: Any
 ) -> _Scored:
     """Do the same on a GPU. Under autocast, the logits and their gradient stay in 16 bits."""
     shares = bias.new_full((1,), smoothing)
     scored = _Scored(*_fused_softmax(rows @ weight.T, bias, targets, shares))
-    d_bias += scored.d_logits.sum(0, dtype=d_bias.dtype)
+    if d_bias is not None:
+        d_bias += scored.d_logits.sum(0, dtype=d_bias.dtype)
     return scored
 
 
@@ -175,7 +178,7 @@ class _Chunked(torch.autograd.Function):
         d_x = x.new_empty(x.shape)
         smoothing_loss = x.new_zeros(())
         d_weight = None
-        d_bias = torch.zeros_like(bias)
+        d_bias = torch.zeros_like(bias) if differentiate else None
         chunks = (_chunks(whole, classes) for whole in (x, targets[:, None], losses, correct, d_x))
         for rows, target_ids, row_losses, row_correct, d_rows in zip(*chunks, strict=True):
             scored = score(rows, weight, bias, target_ids, smoothing, d_bias)

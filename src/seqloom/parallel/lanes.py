@@ -4,7 +4,7 @@ Sharing every small operation among threads gains little, and collapses when ano
 takes a core, since all of them wait for the slowest. Lanes meet only a few times in an update.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextvars import copy_context
 from itertools import count
@@ -74,3 +74,17 @@ class Lanes:
         for items, found in zip(batches, self.map(run, batches), strict=True):
             results.update(zip(items, found, strict=True))
         return [results[item] for item in range(len(results))]
+
+
+def one_ahead(batches: Iterator[list[T]]) -> Iterator[list[T]]:
+    """Have another thread make each batch while the one before it is in use."""
+    context = copy_context()
+
+    def make() -> list[T]:
+        return context.run(lambda: next(batches, []))
+
+    with ThreadPoolExecutor(1, "ahead") as pool:
+        coming = pool.submit(make)
+        while batch := coming.result():
+            coming = pool.submit(make)
+            yield batch

@@ -39,21 +39,21 @@ class Sampling:
 
     def draw(self, logits: Floats, generator: np.random.Generator) -> int:
         """Draw one token, without sorting all of a large vocabulary."""
+        likeliest = logits.argmax()
         if self.temperature == 0:
-            return int(logits.argmax())
-        ids = np.arange(len(logits))
+            return int(likeliest)
         if 0 < self.top_k < len(logits):
             ids = np.sort(np.argpartition(-logits, self.top_k)[: self.top_k])
-            logits = logits[ids]
-        weights = np.exp((logits - logits.max()) / max(self.temperature, _COLDEST))
-        if self.top_p < 1:
-            mass = weights.sum(dtype=float)
-            likely = np.flatnonzero(weights >= min((1 - self.top_p) * mass / len(ids), 1))
-            order = likely[np.argsort(-weights[likely], kind="stable")]
-            bounds = weights[order].cumsum(dtype=float)
-            kept = order[: np.searchsorted(bounds, self.top_p * mass) + 1]
-            ids, weights = ids[kept], weights[kept]
-        return int(ids[place_of_share(weights, generator.random())])
+            return int(ids[self.draw(logits[ids], generator)])
+        weights = np.exp((logits - logits[likeliest]) / max(self.temperature, _COLDEST))
+        if self.top_p == 1:
+            return place_of_share(weights, generator.random())
+        mass = weights.sum(dtype=float)
+        likely = np.flatnonzero(weights >= min((1 - self.top_p) * mass / len(weights), 1))
+        order = likely[np.argsort(-weights[likely], kind="stable")]
+        bounds = weights[order].cumsum(dtype=float)
+        kept = order[: np.searchsorted(bounds, self.top_p * mass) + 1]
+        return int(kept[place_of_share(weights[kept], generator.random())])
 
     def tokens(
         self, step: Callable[[Sequence[int], S], tuple[Floats, S]], prompt: Sequence[int], state: S

@@ -16,7 +16,7 @@ from seqloom.tasks.language.corpus import batch_reading
 pytestmark = pytest.mark.quick
 
 CACHE = [0.7, 4.0, 0.5]
-LINES = ["the red fox runs over the red hill near the red fox", "a", "old tree old tree old tree"]
+LINES = ["the red fox runs over the red hill near the red fox", "a", "old tree " * 20]
 
 
 @torch.no_grad()
@@ -36,12 +36,15 @@ def score_by_the_formula(bundle, line, reach):
 
 
 @pytest.mark.parametrize("reach", [3, 100])
-def test_scores_follow_the_formula_whatever_their_neighbours(reach, train, monkeypatch):
+@pytest.mark.parametrize(("exact", "error"), [(EXACT, 1e-9), ({}, 1e-5)], ids=["plain", "compiled"])
+def test_scores_follow_the_formula_whatever_their_neighbours(
+    reach, exact, error, train, monkeypatch
+):
     monkeypatch.setattr(neural_cache, "REACH", reach)
     monkeypatch.setattr(neural_cache, "_ROWS", 5)
-    model, bundle = opened(train("word-lm", EXACT | {"decode.cache": CACHE}))
+    model, bundle = opened(train("word-lm", exact | {"decode.cache": CACHE}))
     wanted = [score_by_the_formula(bundle, line, reach) for line in LINES]
-    assert model.score(LINES) == pytest.approx(wanted, rel=1e-9)
+    assert model.score(LINES) == pytest.approx(wanted, rel=error)
 
 
 def test_evaluation_gives_the_perplexity_with_and_without_it(train):

@@ -18,9 +18,10 @@ import seqloom
 from seqloom import InputError
 from seqloom.data.layout import offsets_of
 from seqloom.data.tokenizers import BytePairs
-from seqloom.kernels.cpu.products import Precision
+from seqloom.kernels.cpu.products import Arithmetic
 from seqloom.tasks.language.text_lm.reading import CachedReader, stack_of
 from seqloom.tasks.language.text_lm.windows import Windows
+from seqloom.tasks.loaded import inference
 
 pytestmark = pytest.mark.quick
 
@@ -160,14 +161,14 @@ def test_a_long_line_is_scored_whole(run, caplog):
 def test_cached_keys_and_values_give_the_logits_of_a_plain_pass(run):
     model = opened(run)[1].model.eval()
     tokens = np.random.default_rng(0).integers(276, size=40).tolist()
-    reader = CachedReader(model, stack_of(model, Precision.FLOAT32))
-    with torch.no_grad():
-        assert_close(reader.read(tokens[:5]), logits_after(model, tokens[:5])[-1])
+    with inference(model, Arithmetic(frozen=True)):
+        reader = CachedReader(model, stack_of(model))
+        assert_close(reader.read(tokens[:5]), logits_after(model, tokens[:5])[-1].numpy())
         for end in range(6, 41):
             logits = reader.read(tokens[end - 1 : end])
             assert 6 <= len(reader.tokens) <= 12
             plain = logits_after(model, tokens[end - len(reader.tokens) : end])[-1]
-            assert_close(logits, plain, rtol=1e-4, atol=1e-4)
+            assert_close(logits, plain.numpy(), rtol=1e-4, atol=1e-4)
 
 
 def test_even_wild_samples_are_text_without_control_characters(run):

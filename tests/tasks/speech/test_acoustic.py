@@ -273,6 +273,18 @@ def test_forward_undoes_the_delay_and_divides_by_the_priors(output, trained, dat
     )
 
 
+def test_a_fault_that_is_read_ahead_is_raised_in_its_turn(trained, tmp_path, monkeypatch):
+    monkeypatch.setattr("seqloom.tasks.speech.features._GROUP_FRAMES", 1)
+    features = utterances(4, 0)[0]
+    *sound, last = features
+    features[last][1, 0] = np.nan
+    archive = write_archive(tmp_path / "x.ark", features)
+    found = seqloom.load(trained("acoustic")).log_likelihoods(f"ark:{archive}")
+    assert [next(found)[0] for _ in sound] == sound
+    with pytest.raises(InputError, match=f"utterance {last}: frame 1 has a feature that is NaN"):
+        next(found)
+
+
 def test_forward_never_overwrites_its_input(trained, tmp_path, cli):
     archive = write_archive(tmp_path / "x.ark", utterances(2, 0)[0])
     words = "--features", f"scp:{tmp_path}/x.scp", "--output", f"ark:{archive}"

@@ -84,11 +84,12 @@ def index_table(
 def _scp_entries(scp: InputFile, reader: Reader, locator: Locator) -> Iterator[Entry]:
     """Yield an entry for each line. Files that cannot be found are reported at the end."""
     problems: dict[str, str] = {}
+    listing = Path(scp.name)
     for key, place, where in locator.table(scp):
         location, offset, ranges = _PLACE.fullmatch(place).groups("")  # type: ignore[union-attr]
         if location not in problems:
             try:
-                source = locator.find(location, Path(scp.name), f"{where}, utterance {key}")
+                source = locator.find(location, listing, f"{where}, utterance {key}")
                 yield Entry(key, source, reader, int(offset or 0), ranges)
             except InputError as error:
                 problems[location] = str(error)

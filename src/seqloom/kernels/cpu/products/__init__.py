@@ -40,6 +40,7 @@ __all__ = [
     "made_once",
     "matmul",
     "pack",
+    "packed_once",
     "suits_micro_kernel",
     "weight_gradient",
 ]
@@ -144,7 +145,7 @@ def frozen_linear(weight: Tensor, bias: Tensor | None = None) -> Callable[..., A
 
     The function takes `x` and, in place of the bias, anything else to add.
     """
-    packed, width = _kept(weight), len(weight)
+    packed, width = packed_once(weight), len(weight)
     own = np.zeros((1, width), np.float32) if bias is None else bias.numpy(force=True)[None]
 
     def multiplied(x: Any, addend: Any = own) -> Any:
@@ -192,7 +193,7 @@ def pack(weight: Tensor) -> Any:
     """
     if not compiles(weight):
         return weight
-    return _kept(weight.T) if frozen_precision() else _packed(weight.T)
+    return packed_once(weight.T) if frozen_precision() else _packed(weight.T)
 
 
 def add_product(out: Tensor, x: Tensor, weight: Any, step: int) -> None:
@@ -253,7 +254,7 @@ def _strips(weight: Tensor) -> Sequence[Tensor]:
 
 def _by_kept(out: Tensor, addend: Any, x: Tensor, columns: Tensor, rectify: bool) -> None:
     rows = np.ascontiguousarray(x.numpy(force=True))
-    multiply_by_packed(out.numpy(), addend, rows, _kept(columns), rectify)
+    multiply_by_packed(out.numpy(), addend, rows, packed_once(columns), rectify)
 
 
 def _packed(columns: Tensor) -> Packed:
@@ -270,7 +271,8 @@ def _packed(columns: Tensor) -> Packed:
     return packed._replace(panels=panels)
 
 
-def _kept(columns: Tensor) -> Packed:
+def packed_once(columns: Tensor) -> Packed:
+    """Pack a frozen weight, or find it with the arithmetic that is in use."""
     key = (columns.data_ptr(), columns.shape, columns.stride())
     return made_once(key, lambda: _packed(columns))
 

@@ -1,17 +1,16 @@
-"""Some more tokens through all the layers of a causal model, in `phases`."""
+"""Some more tokens through all the layers of a causal model and its output layer, in `phases`."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch import Tensor
 
-from seqloom.data.layout import Indices
+from seqloom.data.layout import Floats, Indices
 from seqloom.kernels.cpu import attention_loops
 from seqloom.kernels.cpu.gating import gate
 from seqloom.kernels.cpu.kernel import each_block, tanh
 from seqloom.kernels.cpu.norm import normalise
-from seqloom.kernels.cpu.products import Precision
+from seqloom.kernels.cpu.products import Packed, Precision
 from seqloom.kernels.cpu.products.blocks import add_bias
 from seqloom.kernels.cpu.products.forking import fork
 from seqloom.kernels.cpu.products.threads import fork_in_threads
@@ -45,10 +44,11 @@ class Shape(NamedTuple):
     activation: int
     centres: bool
     epsilon: float
+    tokens: int
 
 
 class _Work(NamedTuple):
-    """What the threads share. Each matrix has a row for each token."""
+    """What the threads share. Each matrix has a row for each token, or each that is wanted."""
 
     x: Any
     normalised: Any
@@ -56,10 +56,12 @@ class _Work(NamedTuple):
     mixed: Any
     inner: Any
     activated: Any
+    logits: Any
     cache: Any
     places: Any
     sequences: Any
     times: Any
+    wanted: Any
     factors: Any
     counters: Any
 
@@ -68,31 +70,21 @@ class CompiledStack:
     """Pre-norm layers whose weights are packed once."""
 
     def __init__(
-        self, layers: Iterable[LayerWeights], count: int, shape: Shape, precision: Precision
+        self, layers: Iterable[LayerWeights], count: int, shape: Shape, norm: Any, output: Packed
     ) -> None:
-        self._shape = shape
-        self._weights = stacked(layers, count, precision)
-
-    def step(
-        self,
-        x: Tensor,
-        cache: Tensor,
-        places: Indices,
-        sequences: Indices,
-        times: Indices,
-        factors: Any,
-    ) -> Tensor:
-        """Take `x` through the layers in place. `PlainStack.step` is the reference."""
-        shape = self._shape
+        self._weights = stacked(layers, count, Precision(output.precision))
+        self._fixed = shape, self._weights, (norm, output.panels, np.zeros((1, shape.tokens), "f"))
         qkv, width, inner, _ = (bias.shape[2] for bias in self._weights.biases)
-        widths = width, qkv, shape.heads * shape.head_size, inner, shape.ffn
-        buffers = [np.empty((len(x), size), np.float32) for size in widths]
-        counters = new_counters()
-        work = _Work._make(
-            [x.numpy(), *buffers, cache.numpy(), places, sequences, times, factors, counters]
-        )
-        fork_in_threads(_fork, self._weights.most_threads(work.x), shape, self._weights, work)
-        return x
+        self._widths = width, qkv, shape.heads * shape.head_size, inner, shape.ffn
+        self._tokens = shape.tokens
+
+    def step(self, x: Floats, cache: Floats, where: tuple[Indices, ...], factors: Any) -> Floats:
+        """Take `x` through the layers in place. `PlainStack.step` is the reference."""
+        buffers = [np.empty((len(x), width), np.float32) for width in self._widths]
+        logits = np.empty((len(where[-1]), self._tokens), np.float32)
+        work = _Work._make([x, *buffers, logits, cache, *where, factors, new_counters()])
+        fork_in_threads(_fork, self._weights.most_threads(x), *self._fixed, work)
+        return logits
 
 
 @jit(counts_references=False)
@@ -138,17 +130,34 @@ def _gelu(x: Any) -> None:
 
 
 @jit()
-def _claim_tasks(_: int, parts: int, shape: Any, stack: Any, work: Any) -> None:
+def _predict(
+    shape: Any, end: Any, work: Any, product: Any, phase: int, part: int, parts: int
+) -> None:
+    """Take the wanted rows through the last norm, and in the next phase the output layer."""
+    norm, panels, no_bias = end
+    ends = work.normalised[: len(work.wanted)]
+    if phase == _NORM:
+        for r in range(part, len(ends), parts):
+            row = work.x[work.wanted[r] : work.wanted[r] + 1]
+            normalise(ends[r : r + 1], row, norm, shape.centres, shape.epsilon)
+    elif len(ends):
+        multiply_share(work.logits, no_bias, ends, panels, product, False, part, parts)
+
+
+@jit()
+def _claim_tasks(_: int, parts: int, shape: Any, stack: Any, end: Any, work: Any) -> None:
     space = attention_loops.workspace(0, 1, work.places.shape[1])
     x, panels, biases, product = work.x, stack.panels, stack.biases, (stack.precision, stack.kernel)
     activated = work.activated if shape.activation == _SWIGLU else work.inner
     while True:
-        number, part = claim(work.counters, len(work.cache) * _PHASES, parts)
+        number, part = claim(work.counters, len(work.cache) * _PHASES + 2, parts)
         if number < 0:
             return
         layer, phase = divmod(number, _PHASES)
         rows = share(len(x), part, parts)
-        if phase in (_NORM, _SECOND_NORM):
+        if layer == len(work.cache):
+            _predict(shape, end, work, product, phase, part, parts)
+        elif phase in (_NORM, _SECOND_NORM):
             # The branch's input is taken, so the bias of its end can join the residual already.
             second = int(phase == _SECOND_NORM)
             norm = stack.norms[layer, second]

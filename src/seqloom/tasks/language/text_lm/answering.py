@@ -59,7 +59,7 @@ class Answerer:
         texts = Texts(self.model, self.stack, prompts, limits)
         active = list(range(len(prompts)))
         while True:
-            rows = texts.logits[:, : len(tokenizer)].float().numpy(force=True)
+            rows = texts.logits[:, : len(tokenizer)]
             going = []
             for item, logits in zip(active, rows, strict=True):
                 token, ids = self.sampling.draw(logits, generators[item]), answers[item].ids

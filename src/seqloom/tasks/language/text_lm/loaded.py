@@ -146,7 +146,7 @@ class TextLanguageModel(LanguageModel):
 
     @cached_property
     def _stack(self) -> Stack:
-        return stack_of(self._model, self._arithmetic_for(self._settings.decode).precision)
+        return stack_of(self._model)
 
     @cached_property
     def _kinds_of_pieces(self) -> tuple[Indices, Indices]:
@@ -166,7 +166,7 @@ class TextLanguageModel(LanguageModel):
             if self._settings.decode.lines_apart is True and end in tokens:
                 reader.tokens.clear()
                 tokens = tokens[len(tokens) - 1 - tokens[::-1].index(end) :]
-            logits = reader.read(tokens).numpy(force=True)
+            logits = reader.read(tokens)
             logits[banned] = -np.inf
             return logits, controls
 

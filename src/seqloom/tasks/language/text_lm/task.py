@@ -92,9 +92,8 @@ class TextTask(Task[TextModel]):
         tokenizer = chats.encoded.tokenizer
         prompts, references = (side[:count] for side in chats.last_turns())
         limits = [len(reference) + _SPARE_TOKENS for reference in references]
-        arithmetic = decoding_arithmetic(self.model, self._settings.decode)
-        with arithmetic.in_use():
-            stack = stack_of(self.model, arithmetic.precision)
+        with decoding_arithmetic(self.model, self._settings.decode).in_use():
+            stack = stack_of(self.model)
             answerer = Answerer(self.model, stack, tokenizer, Sampling(temperature=0))
             answers = answerer.answer_all(prompts, limits, chats.batch.eval_size, lanes)
         return [

@@ -9,6 +9,7 @@ from seqloom.errors import InputError, log
 from seqloom.formats.kaldi.locations import Locator
 from seqloom.formats.kaldi.writer import write_matrices
 from seqloom.kernels.cpu.products import Arithmetic
+from seqloom.parallel.lanes import one_ahead
 from seqloom.tasks.builder import Bundle
 from seqloom.tasks.loaded import LoadedModel, inference
 from seqloom.tasks.samples import Picture, Samples
@@ -83,7 +84,7 @@ class AcousticModel(LoadedModel[AcousticSettings, AcousticAssets, SpeechModel]):
 
     def _score(self, utterances: Utterances) -> Utterances:
         log_priors = self._assets.log_priors
-        for group in group_by_frames(utterances):
+        for group in one_ahead(group_by_frames(utterances)):
             arithmetic, frames = self._arithmetic_for(self._settings.decode), [x for _, x in group]
             results = frame_log_posteriors(self._model, self._settings, frames, arithmetic)
             for (key, _), result in zip(group, results, strict=True):
@@ -98,7 +99,7 @@ def frame_log_posteriors(
 ) -> list[Features]:
     """Return each utterance's log-posteriors as (frames, pdfs), with the delay undone."""
     delay = settings.model.delay
-    extended = [np.pad(frames, ((0, delay), (0, 0)), "edge") for frames in utterances]
+    extended = [np.concatenate([frames, frames[-1:].repeat(delay, 0)]) for frames in utterances]
     with inference(model, arithmetic) as lanes:
         results = log_posteriors(model, extended, settings.batch.eval_size, lanes)
     return [result[delay:] for result in results]

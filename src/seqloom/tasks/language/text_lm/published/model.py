@@ -41,6 +41,7 @@ class PublishedModel(TextModel):
         self.context = settings.context
         self.key_heads, self.wavelengths = architecture.key_heads, architecture.wavelengths
         self.activation = "gelu_new" if is_gpt2 else "swiglu"
+        self.embedding_scale = 1.0
         self.norm = shape.norm()  # a model's first weight tells the type that it computes in
         words = normal_matrix(architecture.tokens, shape.width, 1)
         self.embedding = Embedding(words)
