@@ -107,7 +107,8 @@ def compare(name: str, rounds: int, limit: float) -> Iterator[list[str]]:
     if isinstance(job, Training):
         setup = job.setup()
         task = setup.builder.build(setup.assets).task()
-        share = f"{speed * operations_per_token(task, setup.splits.train, 5) / limit:.0%}"
+        operations = operations_per_token(task, setup.splits.train, max(job.updates, 5))
+        share = f"{speed * operations / limit:.0%}"
     own = [f"`{name}`", f"{speed:,.0f}", share]
     if not job.peers:
         yield [*own, "", "", "", "", "", peaks[OURS]]

@@ -37,13 +37,14 @@ def operations_per_token(task: Any, dataset: Any, batches: int) -> float:
     """
     task.model.double().train()
     task.begin_update((0,))
-    tokens = 0
-    with ProductCounter() as counter:
-        for rows in islice(dataset.plan(), batches):
-            batch = dataset.collate(rows[:: max(len(rows) // 4, 1)], 0)
-            task.loss(batch, {})
-            tokens += batch.counts["tokens"]
-    return 3 * counter.operations / tokens
+    operations = tokens = 0.0
+    for rows in islice(dataset.plan(), batches):
+        few = rows[:: max(len(rows) // 4, 1)]
+        with ProductCounter() as counter:
+            task.loss(batch := dataset.collate(few, 0), {})
+        operations += counter.operations * len(rows) / len(few)
+        tokens += batch.counts["tokens"] * len(rows) / len(few)
+    return 3 * operations / tokens
 
 
 def product_rate(precision: Precision) -> float:
