@@ -157,7 +157,7 @@ def hardware(device: str = "cpu") -> str:
 
 def print_table(names: list[str], rounds: int) -> None:
     precision = fastest_precision()
-    limit = max(product_rate(precision) for _ in range(rounds))
+    limit = product_rate(precision)
     print(f"Measured with PyTorch {torch.__version__} on {hardware()}.")
     print(f"The limit is {limit / 1e9:,.0f} GFLOP/s, in {precision.name.lower()}.\n")
     print_row(*HEADINGS)

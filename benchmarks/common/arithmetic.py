@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from seqloom.kernels.cpu.products import Arithmetic, Precision, by_weight
 
 _PRODUCTS = torch.ops.aten.mm, torch.ops.aten.addmm, torch.ops.aten.addmm_
+_ROUNDS = 8  # a shared machine may be slow for seconds on end
 
 
 class ProductCounter(TorchDispatchMode):
@@ -48,7 +49,7 @@ def operations_per_token(task: Any, dataset: Any, batches: int) -> float:
 
 
 def product_rate(precision: Precision) -> float:
-    """Operations a second in the best large product of any library."""
+    """Operations a second in the best large product of any library, at its best of some rounds."""
     size = 2048
     left, right = torch.ones(2, size, size)
     ways: list[Callable[[], Any]] = [
@@ -68,7 +69,7 @@ def product_rate(precision: Precision) -> float:
         seconds = timeit.repeat(lambda: float(multiply()[0, 0]), number=1, repeat=5)
         return 2 * size**3 / min(seconds)
 
-    return max(map(rate, ways))
+    return max(map(rate, ways * _ROUNDS))
 
 
 def _by_onednn(x: Tensor, weight: Tensor) -> Tensor:
