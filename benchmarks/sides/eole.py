@@ -3,6 +3,7 @@
 import json
 import logging
 from pathlib import Path
+from tempfile import mkdtemp
 from unittest.mock import patch
 
 import torch
@@ -33,7 +34,7 @@ def configuration() -> TrainConfig:
     }
     if getattr(brief(), "bfloat16", None) == "autocast":  # it enters autocast itself
         training["compute_dtype"] = "bf16"
-    folder = Path(brief().folder)
+    folder = Path(mkdtemp(dir=brief().folder))  # Eole's other ways start at the same time
     for side in "source", "target":
         (folder / f"train.{side}").touch()
     path = eole_files.write_config(folder, CORPUS["symbols"], model, training)
